@@ -1,0 +1,62 @@
+# Builds vitbench-runner and the Python module against the torch of one interpreter:
+#   cmake -B build -DPython_EXECUTABLE=.venv/bin/python && cmake --build build && ctest --test-dir build
+cmake_minimum_required(VERSION 3.24)
+project(vitbench LANGUAGES CXX)
+
+option(VITBENCH_TESTS "Build the tests of the core" ON)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# The work is done inside libtorch, so a higher level would only lengthen the build on first use.
+add_compile_options(-O1 -Wall -Wextra)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+function(find_python_package variable package)
+  if(NOT ${variable})
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" -c
+              "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+      OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
+    if(failed)
+      message(FATAL_ERROR "${Python_EXECUTABLE} has no ${package}: install it, or set ${variable} to its folder")
+    endif()
+    set(${variable} "${folder}" PARENT_SCOPE)
+  endif()
+endfunction()
+find_python_package(TORCH_PACKAGE torch)
+find_python_package(PYBIND11_PACKAGE pybind11)
+find_python_package(NLOHMANN_JSON_PACKAGE nlohmann_json)
+
+# find_package(Torch) wants a CUDA toolkit whenever torch is a CUDA build, so the libraries are named here.
+# libtorch registers its backends as it loads, and exports nothing that we call: hence --no-as-needed.
+add_library(libtorch INTERFACE)
+target_include_directories(libtorch SYSTEM INTERFACE
+  "${PYBIND11_PACKAGE}/include" "${NLOHMANN_JSON_PACKAGE}/include"
+  "${TORCH_PACKAGE}/include" "${TORCH_PACKAGE}/include/torch/csrc/api/include")
+target_link_options(libtorch INTERFACE "LINKER:--no-as-needed")
+target_link_libraries(libtorch INTERFACE
+  "${TORCH_PACKAGE}/lib/libtorch.so" "${TORCH_PACKAGE}/lib/libtorch_cpu.so" "${TORCH_PACKAGE}/lib/libc10.so")
+
+add_library(core STATIC
+  cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp cpp/core/parity.cpp cpp/core/probes.cpp
+  cpp/core/timing.cpp)
+target_include_directories(core PUBLIC cpp)
+target_link_libraries(core PUBLIC libtorch)
+
+add_executable(vitbench-runner cpp/core/torchscript.cpp cpp/core/aoti.cpp cpp/runner/main.cpp)
+target_link_libraries(vitbench-runner PRIVATE core)
+
+Python_add_library(_vitbench_core MODULE cpp/bindings/module.cpp)
+target_link_libraries(_vitbench_core PRIVATE core "${TORCH_PACKAGE}/lib/libtorch_python.so")
+
+if(VITBENCH_TESTS)
+  enable_testing()
+  foreach(name timing parity launch)
+    add_executable(test_${name} cpp/tests/test_${name}.cpp)
+    target_link_libraries(test_${name} PRIVATE core)
+    add_test(NAME ${name} COMMAND test_${name})
+  endforeach()
+endif()

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+JOBS ?= 2
+
+.PHONY: run test test-gpu lint benchmark
+
+run: $(VENV)/installed
+	$(BIN)/vitbench export
+	$(BIN)/vitbench run
+
+test: $(VENV)/installed-dev
+	$(BIN)/cmake -B build -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DPython_EXECUTABLE=$(BIN)/python \
+		-DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+	$(BIN)/cmake --build build -j $(JOBS)
+	$(BIN)/ctest --test-dir build --output-on-failure
+	$(BIN)/pytest -n $(JOBS) --dist loadfile
+
+test-gpu: $(VENV)/installed-dev
+	$(BIN)/pytest -m gpu
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror cpp/*/*
+
+benchmark: $(VENV)/installed-dev
+	$(BIN)/pytest -s benchmarks
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install -e '.[dev]'
+	touch $@ $(VENV)/installed

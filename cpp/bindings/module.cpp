@@ -1,0 +1,69 @@
+// libtorch has no loader for eager or fx, so they enter the core as Python callables.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "core/launch.h"
+
+namespace py = pybind11;
+
+namespace vitbench {
+namespace {
+
+py::object to_python(const c10::IValue& value) {
+  if (value.isTensor()) return py::cast(value.toTensor());
+  if (value.isBool()) return py::bool_(value.toBool());
+  if (value.isInt()) return py::int_(value.toInt());
+  if (value.isDouble()) return py::float_(value.toDouble());
+  if (value.isString()) return py::str(value.toStringRef());
+  if (value.isNone()) return py::none();
+  if (value.isGenericDict()) {
+    py::dict items;
+    for (const auto& entry : value.toGenericDict()) items[to_python(entry.key())] = to_python(entry.value());
+    return items;
+  }
+  py::list items;
+  for (const auto& item : value.isTuple() ? value.toTupleRef().elements().asArrayRef() : value.toListRef()) {
+    items.append(to_python(item));
+  }
+  if (value.isTuple()) return py::tuple(items);
+  return items;
+}
+
+class PythonSubject final : public Subject {
+ public:
+  PythonSubject(py::object callable, py::object flatten)
+      : callable_(std::move(callable)), flatten_(std::move(flatten)) {}
+
+  void bind(const c10::IValue& inputs) override { arguments_ = to_python(inputs); }
+
+  void call() override {
+    returned_ = py::object();
+    returned_ = py::reinterpret_steal<py::object>(PyObject_CallObject(callable_.ptr(), arguments_.ptr()));
+    if (!returned_) throw py::error_already_set();
+  }
+
+  std::vector<Output> outputs() const override {
+    std::vector<Output> outputs;
+    for (auto& [name, value] : flatten_(returned_).cast<std::vector<std::pair<std::string, at::Tensor>>>()) {
+      outputs.push_back({name, value});
+    }
+    return outputs;
+  }
+
+ private:
+  py::object callable_, flatten_, arguments_, returned_;
+};
+
+void launch_python(const std::string& job_file, const py::object& load, const py::object& flatten) {
+  launch(read_job(job_file), [&](c10::Device) { return std::make_unique<PythonSubject>(load(), flatten); });
+}
+
+}  // namespace
+}  // namespace vitbench
+
+PYBIND11_MODULE(_vitbench_core, module) {
+  module.def(
+      "launch", vitbench::launch_python, py::arg("job_file"), py::arg("load"), py::arg("flatten"),
+      "Runs a job on the callable that `load()` returns. `flatten` gives a result's (name, tensor) pairs.");
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "core/timing.h"
+
+namespace vitbench {
+
+// The CPU or a GPU, current while this object lives. It goes through c10, so that a build without
+// CUDA's headers compiles the very code that a GPU runs.
+class TorchDevice final : public Device {
+ public:
+  TorchDevice(const std::string& name, int threads, bool tf32);
+  void synchronize() override;
+  c10::Device id() const { return id_; }
+
+ private:
+  c10::Device id_;
+  c10::DeviceGuard guard_;
+};
+
+}  // namespace vitbench

@@ -1,0 +1,52 @@
+#include "core/job.h"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+namespace vitbench {
+namespace {
+
+Mode parse_mode(const std::string& name) {
+  if (name == "load") return Mode::kLoad;
+  if (name == "check") return Mode::kCheck;
+  if (name == "time") return Mode::kTime;
+  if (name == "hazards") return Mode::kHazards;
+  throw std::invalid_argument("unknown mode '" + name + "': use load, check, time or hazards");
+}
+
+}  // namespace
+
+Job read_job(const std::filesystem::path& file) {
+  std::ifstream stream(file);
+  if (!stream) throw std::invalid_argument("the file cannot be read");
+  const auto json = nlohmann::json::parse(stream);
+  const auto path = [&](const nlohmann::json& value) {
+    return file.parent_path() / value.get<std::string>();
+  };
+
+  Job job;
+  for (const auto& [key, value] : json.items()) {
+    if (value.is_null()) continue;
+    // clang-format off
+    if (key == "format") job.format = value;
+    else if (key == "artifact") job.artifact = path(value);
+    else if (key == "probes") job.probes = path(value);
+    else if (key == "device") job.device = value;
+    else if (key == "threads") job.threads = value;
+    else if (key == "tf32") job.tf32 = value;
+    else if (key == "stateful") job.stateful = value;
+    else if (key == "brief") job.brief = value;
+    else if (key == "mode") job.mode = parse_mode(value);
+    else if (key == "first_probe") job.first_probe = value;
+    else if (key == "answers") job.answers = path(value);
+    else if (key == "control") job.control = path(value);
+    else throw std::invalid_argument("unknown key '" + key + "'");
+    // clang-format on
+  }
+  if (job.format.empty() || job.probes.empty())
+    throw std::invalid_argument("'format' and 'probes' are required");
+  return job;
+}
+
+}  // namespace vitbench

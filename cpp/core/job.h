@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+namespace vitbench {
+
+enum class Mode {
+  kLoad,     // Load, and make one call.
+  kCheck,    // Everything but the timing.
+  kTime,     // Check, time, and check again.
+  kHazards,  // Try each probe once, whether or not the artifact refuses it.
+};
+
+// A job file. docs/runner.md describes the keys.
+struct Job {
+  std::string format;
+  std::filesystem::path artifact;
+  std::filesystem::path probes;
+  std::string device = "cpu";
+  int threads = 1;
+  bool tf32 = false;
+  bool stateful = false;
+  bool brief = false;
+  Mode mode = Mode::kTime;
+  std::size_t first_probe = 0;
+  std::filesystem::path answers = "/dev/stdout";
+  std::filesystem::path control;  // Empty: nobody hands out turns, so the launch takes its own.
+};
+
+// Paths in the file are relative to its folder.
+Job read_job(const std::filesystem::path& file);
+
+}  // namespace vitbench

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <memory>
+
+#include "core/job.h"
+#include "core/probes.h"
+#include "core/subject.h"
+
+namespace vitbench {
+
+// What a launch stands on, so that a test can put fakes in its place.
+struct Bench {
+  c10::Device device_id;
+  Device& device;
+  Clock& clock;
+  std::ostream& answers;
+  std::istream* control;  // Null where the launch takes its own turns.
+};
+
+// Goes through the stages of a launch, with a JSON line to `bench.answers` for each step.
+void run_stages(const Job& job, const Probes& probes, Subject& subject, const Bench& bench);
+
+using Loader = std::function<std::unique_ptr<Subject>(c10::Device)>;
+
+// Sets up the device, loads the subject and runs the stages. Throws what the subject throws.
+void launch(const Job& job, const Loader& load);
+
+// Ends the answers of a launch that threw.
+void report_failure(const Job& job, const std::string& message);
+
+}  // namespace vitbench

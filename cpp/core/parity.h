@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace vitbench {
+
+// How far one output lies from the truth. Nothing here says whether that is too far.
+struct Distance {
+  double error = 0;       // The worst image's RMS difference, over the output's scale.
+  double peak_error = 0;  // The worst value's difference, over the scale plus the true value's size.
+  double max_abs_error = 0;
+  std::optional<double> cosine;          // The worst image's.
+  std::optional<double> top1_agreement;  // Only for a matrix with a row an image.
+  // Floating outputs: non-finite values that do not sit where the truth's do. Others: unequal values.
+  std::int64_t mismatches = 0;
+};
+
+// `actual` has the shape of `truth`. `scale` is the RMS of the truth's values across all probes.
+// Values of an integer output count only where `trusted` is set, if it is defined.
+Distance measure(const at::Tensor& actual, const at::Tensor& truth, double scale, std::int64_t images,
+                 const at::Tensor& trusted = {});
+
+}  // namespace vitbench

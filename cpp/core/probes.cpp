@@ -1,0 +1,61 @@
+#include "core/probes.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/jit_type.h>
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include <fstream>
+
+namespace vitbench {
+namespace {
+
+std::vector<at::Tensor> tensors(const c10::IValue& list) {
+  std::vector<at::Tensor> result;
+  for (const auto& item : list.toListRef()) result.push_back(item.toTensor());
+  return result;
+}
+
+}  // namespace
+
+Probes read_probes(const std::filesystem::path& file) {
+  std::vector<char> bytes(std::filesystem::file_size(file));
+  std::ifstream(file, std::ios::binary).read(bytes.data(), bytes.size());
+  const auto stored = torch::jit::pickle_load(bytes).toGenericDict();
+
+  Probes result;
+  const c10::IValue names = stored.at("names"), scales = stored.at("scales"), probes = stored.at("probes");
+  for (const auto& name : names.toListRef()) result.names.push_back(name.toStringRef());
+  for (const auto& scale : scales.toListRef()) result.scales.push_back(scale.toDouble());
+  for (const auto& item : probes.toListRef()) {
+    const auto probe = item.toGenericDict();
+    result.probes.push_back({probe.at("timed_shape").toBool(), probe.at("images").toInt(), probe.at("inputs"),
+                             tensors(probe.at("truth")), tensors(probe.at("eager"))});
+  }
+  return result;
+}
+
+c10::IValue copy_to(const c10::IValue& inputs, c10::Device device) {
+  if (inputs.isTensor()) {
+    const auto& tensor = inputs.toTensor();
+    return tensor.to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+  }
+  if (inputs.isTuple()) {
+    std::vector<c10::IValue> items;
+    for (const auto& item : inputs.toTupleRef().elements()) items.push_back(copy_to(item, device));
+    return c10::ivalue::Tuple::create(std::move(items));
+  }
+  if (inputs.isList()) {
+    c10::impl::GenericList items(c10::AnyType::get());
+    for (const auto& item : inputs.toListRef()) items.push_back(copy_to(item, device));
+    return items;
+  }
+  if (inputs.isGenericDict()) {
+    c10::impl::GenericDict items(c10::AnyType::get(), c10::AnyType::get());
+    for (const auto& entry : inputs.toGenericDict())
+      items.insert(entry.key(), copy_to(entry.value(), device));
+    return items;
+  }
+  return inputs;
+}
+
+}  // namespace vitbench

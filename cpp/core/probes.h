@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace vitbench {
+
+struct Probe {
+  bool timed_shape = true;  // False for another batch, size or layout.
+  std::int64_t images = 1;
+  c10::IValue inputs;
+  std::vector<at::Tensor> truth;  // Empty, like `eager`, for a hazard that eager refuses.
+  std::vector<at::Tensor> eager;
+};
+
+struct Probes {
+  std::vector<std::string> names;  // One an output, like `scales`.
+  std::vector<double> scales;
+  std::vector<Probe> probes;  // Those of the timed shape come first.
+};
+
+Probes read_probes(const std::filesystem::path& file);
+
+// A copy, even on the CPU, because a model may write to its input. Strides are kept.
+c10::IValue copy_to(const c10::IValue& inputs, c10::Device device);
+
+}  // namespace vitbench

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <vector>
+
+#include "core/timing.h"
+
+namespace c10 {
+struct IValue;
+}
+
+namespace vitbench {
+
+struct Output {
+  std::string name;  // Its path in the returned structure, such as "aux.0". Empty where the format has none.
+  at::Tensor value;
+};
+
+// A loaded case. Inputs and outputs are converted outside call(), which is all that is timed.
+class Subject : public Callable {
+ public:
+  // Sets the arguments of the calls that follow: a tuple, with its tensors already on the device.
+  virtual void bind(const c10::IValue& inputs) = 0;
+  // What the latest call returned, flattened.
+  virtual std::vector<Output> outputs() const = 0;
+};
+
+}  // namespace vitbench

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "core/subject.h"
+
+namespace vitbench {
+
+std::unique_ptr<Subject> load_torchscript(const std::filesystem::path& file, c10::Device device);
+
+}  // namespace vitbench

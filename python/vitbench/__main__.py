@@ -1,0 +1,3 @@
+from vitbench.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Private. Flags to flows, and results to exit codes."""

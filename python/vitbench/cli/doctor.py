@@ -1,0 +1,15 @@
+"""`vitbench doctor`."""
+
+import argparse
+
+from vitbench.flows.doctor import examine
+from vitbench.records.doctor import Health
+from vitbench.records.gate import Exit
+from vitbench.report import terminal
+from vitbench.report.console import open_console
+
+
+def command(flags: argparse.Namespace) -> Exit:
+    diagnoses = list(examine(flags.timeout))
+    terminal.print_diagnoses(open_console(), diagnoses)
+    return Exit.USAGE if any(diagnosis.health is Health.MISSING for diagnosis in diagnoses) else Exit.OK

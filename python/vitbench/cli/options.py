@@ -1,0 +1,51 @@
+"""The groups of flags that several commands share, as the flows take them."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from vitbench.flows.measure import MeasureOptions
+from vitbench.host.planning import Request
+from vitbench.host.selection import parse_margin, parse_model, parse_selection
+from vitbench.host.suites import load_suite
+from vitbench.records.errors import UsageError
+from vitbench.report.console import open_console
+from vitbench.report.progress import ProgressDisplay
+
+_SELECT = (
+    "format",
+    "device",
+    "precision",
+    "batch",
+    "size",
+    "dynamic",
+    "inputs",
+    "pretrained",
+    "weights",
+    "model_kwargs",
+)
+
+
+def request_of(flags: argparse.Namespace, models: Sequence[str]) -> Request:
+    return Request(
+        models=tuple(parse_model(spec) for spec in models),
+        suite=None if flags.suite is None else load_suite(flags.suite),
+        flags=parse_selection({key: getattr(flags, key) for key in _SELECT}),
+    )
+
+
+def margin_of(flags: argparse.Namespace) -> float | None:
+    try:
+        return None if flags.margin is None else parse_margin(flags.margin)
+    except UsageError as error:
+        raise UsageError(f"Bad margin: {error}") from None
+
+
+def measure_options(flags: argparse.Namespace) -> MeasureOptions:
+    return MeasureOptions(flags.parity_only, flags.rounds, flags.threads, margin_of(flags))
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[ProgressDisplay]:
+    with contextlib.closing(ProgressDisplay(open_console(stderr=True))) as display:
+        yield display

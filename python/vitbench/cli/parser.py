@@ -1,0 +1,154 @@
+"""The commands and their flags. It imports nothing heavy, so that --help is instant."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import vitbench
+from vitbench.records.errors import UsageError, suggestion
+
+Flags = Callable[[argparse.ArgumentParser], None]
+_EXIT_CODES = "Exit codes: 1 something is broken or unverifiable; 2 usage or environment; 3 something is slow; 0."
+_MODEL = "timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, file.py:factory or package.module:factory"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        unknown = message.partition("unrecognized arguments: ")[2].partition(" ")[0]
+        hint = suggestion(unknown, self._option_string_actions) if unknown.startswith("-") else ""
+        raise UsageError(f"{message[0].upper()}{message[1:]}.{hint} See `{self.prog} --help`.")
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or not 1 <= int(text) <= 10_000:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 10,000")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= 1e6:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0, and up to a million")
+    return seconds
+
+
+def _select(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "what to export", "Repeat a flag, or give a comma list. Flags override the suite."
+    ).add_argument
+    add("--suite", metavar="NAME|FILE", help="a built-in suite, or a TOML file (default, with no model: the device's)")
+    add(
+        "--format",
+        action="append",
+        metavar="F",
+        help="torchscript, fx or aoti; FORMAT:ROUTE pins a route (default: all)",
+    )
+    add("--device", metavar="D", help="auto, cpu or cuda[:N] (default: auto)")
+    add(
+        "--precision",
+        action="append",
+        metavar="P",
+        help="float32, tf32, float16 or bfloat16 (default: float16 on CUDA, float32 on the CPU)",
+    )
+    add("--batch", action="append", metavar="N", help="(default: 1)")
+    add("--size", action="append", metavar="H[xW]", help="(default: the model's own, else 224)")
+    add(
+        "--dynamic", action="append", metavar="batch|size[=MIN:MAX]", help="one artifact for a range, checked across it"
+    )
+    add("--inputs", action="append", metavar="FILE", help="images, folders of them, .npy or .pt, to check on as well")
+    add(
+        "--pretrained", action="store_true", default=None, help="the library's published weights (default: seeded ones)"
+    )
+    add("--weights", metavar="FILE", help="a .safetensors or .pth checkpoint")
+    add(
+        "--model-kwargs",
+        action="append",
+        metavar="KEY=VALUE",
+        help="for the model's constructor; never split at commas",
+    )
+
+
+def _measure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("how to measure").add_argument
+    add("--parity-only", action="store_true", help="skip the timing, and nothing else")
+    add("--rounds", type=_count, default=3, metavar="N", help="screening rounds (default: 3); a suspect gets 10 more")
+    add("--threads", type=_count, default=1, metavar="N", help="CPU threads of a launch (default: 1)")
+
+
+def _output(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what to write, and what fails").add_argument
+    add("--json", type=Path, metavar="FILE", help="the result file, in place of a new one in --results")
+    add("--results", type=Path, metavar="DIR", help="(default: ./results)")
+    add("--margin", metavar="PERCENT", help="how much slower still counts as ok (default: 5)")
+    add(
+        "--fail-on",
+        action="append",
+        metavar="LIST|none",
+        help="verdicts and kinds of finding that also exit 1; none clears 1 and 3",
+    )
+
+
+def _artifacts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--artifacts", type=Path, default=Path("artifacts"), metavar="DIR", help="(default: ./artifacts)"
+    )
+
+
+def _timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout", type=_seconds, default=900.0, metavar="SECONDS", help="a job's deadline (default: 900)"
+    )
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=_MODEL)
+    parser.add_argument(
+        "--jobs", type=_count, metavar="N", help="how many at once (default: one a core, as memory allows)"
+    )
+    parser.add_argument("--force", action="store_true", help="reuse nothing")
+    parser.add_argument("--strict", action="store_true", help="exit 1 if any export fails")
+    parser.epilog = "Exit codes: 2 usage or environment; 0 if an artifact was saved or reused; else 1."
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", metavar="D", help="only the cases exported for cpu or cuda[:N]")
+    parser.add_argument("-k", dest="text", default="", metavar="TEXT", help="only the cases whose id contains this")
+
+
+COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
+    "export": ("Save models as TorchScript, fx and AOTI.", (_export, _artifacts, _timeout, _select)),
+    "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
+    "doctor": ("Say what is missing, and how to get it.", (_timeout,)),
+}
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Prints the help or the version and exits, where they are asked for."""
+    if arguments and arguments[0] in COMMANDS:
+        summary, flags = COMMANDS[arguments[0]]
+        parser = _Parser(f"vitbench {arguments[0]}", description=summary, allow_abbrev=False)
+        parser.epilog = _EXIT_CODES if _output in flags else None
+        for add_to in flags:
+            add_to(parser)
+        return parser.parse_intermixed_args(arguments[1:], argparse.Namespace(command=arguments[0]))
+
+    listing = "".join(f"  {name:10}{summary}\n" for name, (summary, _) in COMMANDS.items())
+    parser = _Parser(
+        "vitbench",
+        usage="vitbench COMMAND [FLAGS]",
+        description=f"Are your exported Vision Transformers right, and are they fast?\n\ncommands:\n{listing}",
+        epilog="Start with: vitbench export && vitbench run",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"vitbench {vitbench.__version__}")
+    if arguments and not arguments[0].startswith("-"):
+        raise UsageError(
+            f"There is no command {arguments[0]!r}.{suggestion(arguments[0], COMMANDS)} See `vitbench --help`."
+        )
+    parser.parse_args(arguments)
+    raise UsageError(f"Name a command.\n{parser.format_help().rstrip()}")

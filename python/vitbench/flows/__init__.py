@@ -1,0 +1,1 @@
+"""Private. What each command does, step by step."""

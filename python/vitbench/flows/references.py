@@ -1,0 +1,80 @@
+"""Makes each reference once, and reuses it while nothing that it was made from has changed."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from vitbench.flows.workshop import Workshop
+from vitbench.host import files
+from vitbench.host.parallel import in_parallel
+from vitbench.host.workers import Imported
+from vitbench.records.case import DEFAULT_SIZE, Reference, Source, digest
+from vitbench.records.errors import Cause, Failure, UsageError
+from vitbench.records.job import ReferenceAnswer, ReferenceJob
+from vitbench.records.manifest import ReferenceManifest
+
+
+def ensure_references(shop: Workshop, references: Sequence[Reference]) -> dict[Reference, ReferenceManifest]:
+    """Nothing in the store changes until every model has proved to be one that can be asked for."""
+    code = files.source_digests(files.PACKAGE / "worker")
+    keys = {reference: _key(shop, reference, code) for reference in references}
+    manifests = {reference: kept for reference, key in keys.items() if (kept := _reusable(shop, reference, key))}
+    missing = [reference for reference in keys if reference not in manifests]
+    if missing:
+        shop.toolchain.workers.prepare(Imported.MODELS, Imported.TORCH)
+        shop.progress.phase("references", len(missing))
+        threads = shop.threads_each(len(missing))
+        made = in_parallel(lambda reference: _make(shop, reference, keys[reference], threads), missing, shop.jobs)
+        for reference, (manifest, staged) in zip(missing, made, strict=True):
+            shop.store.put_reference(reference, manifest, staged)
+            manifests[reference] = manifest
+    return manifests
+
+
+def _key(shop: Workshop, reference: Reference, code: list[str]) -> str:
+    installation = shop.toolchain.installation
+    device = shop.toolchain.cuda_device(reference.device)
+    return digest(
+        reference,
+        code,
+        installation.torch,
+        installation.torch_commit,
+        installation.python,
+        device and device.name,
+        os.environ.get("PYTHONPATH"),
+    )
+
+
+def _reusable(shop: Workshop, reference: Reference, key: str) -> ReferenceManifest | None:
+    manifest, folder = shop.store.reference(reference), shop.store.reference_folder(reference)
+    if shop.force or manifest is None or manifest.failure is not None or manifest.key != key:
+        return None
+    installed = shop.toolchain.installation.libraries
+    unchanged = (
+        all(installed.get(name, version) == version for name, version in manifest.libraries.items())
+        and all(files.unchanged(folder / name, stamp) for name, stamp in manifest.files.items())
+        and all(files.unchanged(Path(path), stamp) for path, stamp in manifest.read_files.items())
+    )
+    return manifest if unchanged else None
+
+
+def _make(shop: Workshop, reference: Reference, key: str, threads: int) -> tuple[ReferenceManifest, Path]:
+    model, staged = reference.model, shop.store.stage()
+    with shop.progress.step(f"{model.spec} {reference.precision} b{reference.batch}"):
+        job = ReferenceJob(reference, str(staged), threads)
+        answer = shop.toolchain.workers.call(job, ReferenceAnswer)
+    if isinstance(answer, Failure):
+        if answer.cause is Cause.USAGE:
+            raise UsageError(f"{model.spec}: {answer.reason}")
+        return ReferenceManifest(key, reference.size or DEFAULT_SIZE, None, answer), shop.store.stage()
+
+    named = [model.weights, *reference.inputs, model.name if model.source is Source.HF else None]
+    read = sorted({*answer.read_files, *(path for path in named if path and os.path.exists(path))})
+    read_files = {path: files.stamp(Path(path)) for path in read}
+    own_files = {file.name: files.stamp(file) for file in sorted(staged.iterdir())}
+    checksums = [(name, stamp.sha256) for name, stamp in [*read_files.items(), *own_files.items()]]
+    fingerprint = digest(key, checksums, sorted(answer.libraries.items()))
+    survey = answer.survey
+    return ReferenceManifest(
+        key, survey.size, survey, None, own_files, read_files, answer.libraries, fingerprint
+    ), staged

@@ -1,0 +1,1 @@
+"""Private. Files, processes and the machine. Nothing here imports torch."""

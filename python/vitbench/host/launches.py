@@ -1,0 +1,170 @@
+"""Starts a launch, and follows its answers."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from vitbench.host import diagnosis
+from vitbench.host.processes import Process
+from vitbench.host.toolchain import Toolchain
+from vitbench.host.workers import Imported, Workers
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.formats import Format
+from vitbench.records.job import ANSWERS_FD, CONTROL_FD, CoreJob, LaunchJob, Mode, StoredModel
+from vitbench.records.launch import Check, LaunchRecord, Output, Stage, Turn
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE
+from vitbench.records.words import Precision
+
+
+class Launch:
+    def __init__(self, process: Process, workers: Workers, model_files: Sequence[str]) -> None:
+        self.record = LaunchRecord()
+        self._process, self._workers, self._model_files = process, workers, model_files
+        self._ended = False
+
+    def wait_until_warm(self) -> None:
+        self._follow(until=lambda: self.record.stage is Stage.TIMING)
+
+    def pin(self, cores: Sequence[int]) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            for thread in os.listdir(f"/proc/{self._process.pid}/task"):
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread), cores)
+
+    def take(self, turn: Turn) -> None:
+        taken = len(self.record.turns)
+        if not self._ended:
+            self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us}")
+            self._follow(until=lambda: len(self.record.turns) > taken)
+
+    def finish(self) -> None:
+        self._process.say_no_more()
+        self._follow(until=lambda: False)
+
+    def close(self) -> None:
+        self._process.close()
+
+    def _follow(self, until: Callable[[], bool]) -> None:
+        deadline = self._workers.deadline(self._process)
+        try:
+            while not self._ended and not until():
+                if (line := self._process.next_line(deadline)) is None:
+                    self._end(diagnosis.ended(self._process.exit_code, self._process.output()))
+                elif line["event"] == "done":
+                    # A deployment would notice a crash on the way out, too.
+                    code = self._process.wait(deadline)
+                    self._end(diagnosis.ended(code, self._process.output()) if code else None)
+                else:
+                    self._note(line)
+        except TimeoutError:
+            self._end(diagnosis.timed_out(self._workers.timeout_seconds, self._process.output()))
+
+    def _note(self, line: Mapping[str, Any]) -> None:
+        record = self.record
+        match line["event"]:
+            case "enter":
+                record.stage, record.probe = Stage(line["stage"]), line["probe"]
+            case "loaded":
+                record.load_us = line["wall_us"]
+            case "eager":
+                record.eager[line["probe"]] = msgspec.convert(line["outputs"], tuple[Output, ...])
+            case "check":
+                record.checks.append(msgspec.convert(line, Check))
+            case "refusal":
+                record.checks.append(Check(Stage(line["stage"]), line["probe"], failure=self._raised(line)))
+            case "warm":
+                record.warm_up_calls = line["calls"]
+            case "turn":
+                record.turns.append(line["wall_us"])
+            case "raised":
+                self._end(self._raised(line))
+
+    def _raised(self, line: Mapping[str, Any]) -> Failure:
+        return diagnosis.raised(line, self._workers.workdir, self._model_files)
+
+    def _end(self, failure: Failure | None) -> None:
+        if failure is not None and self.record.stage is Stage.START and not failure.cause.blameless:
+            # Nothing of the artifact has been touched yet.
+            failure = dataclasses.replace(
+                failure, cause=Cause.MACHINE, remedy=failure.remedy or "Run `vitbench doctor`."
+            )
+        self.record.failure, self._ended = failure, True
+        self._process.close()
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Launches one case."""
+
+    toolchain: Toolchain
+    model: StoredModel
+    format: Format
+    artifact: Path | None = None
+    threads: int = 1
+
+    def job(self, mode: Mode = Mode.TIME) -> CoreJob:
+        reference = self.model.reference
+        return CoreJob(
+            format=self.format,
+            artifact=None if self.artifact is None else str(self.artifact),
+            probes=os.path.join(self.model.folder, HAZARDS_FILE if mode is Mode.HAZARDS else PROBES_FILE),
+            device=reference.device,
+            tf32=reference.precision is Precision.TF32,
+            stateful=self.model.survey.stateful,
+            threads=self.threads,
+            mode=mode,
+        )
+
+    def start(
+        self,
+        mode: Mode,
+        *,
+        brief: bool = False,
+        first_probe: int = 0,
+        from_python: bool = False,
+        environment: Mapping[str, str] | None = None,
+    ) -> Launch:
+        """A brief launch checks a few probes only. It follows one that checked them all."""
+        workers, native = self.toolchain.workers, self.toolchain.native
+        pipes = {"answers": f"/dev/fd/{ANSWERS_FD}", "control": f"/dev/fd/{CONTROL_FD}" if mode is Mode.TIME else None}
+        job = dataclasses.replace(self.job(mode), brief=brief, first_probe=first_probe, **pipes)  # type: ignore[arg-type]
+        if self.format.runs_in_cpp and not from_python:
+            process = workers.start_program([str(native.runner)], msgspec.json.encode(job), environment)
+        else:
+            # An artifact must show once that it loads with nothing but torch imported.
+            proven = self.format is Format.EAGER or brief or mode is Mode.HAZARDS
+            python_job = LaunchJob(job, self.model, str(native.folder))
+            cache = (
+                {"TORCHINDUCTOR_CACHE_DIR": str(self.toolchain.compiler_cache)} if self.format is Format.AOTI else {}
+            )
+            process = workers.start(python_job, Imported.MODELS if proven else Imported.TORCH, cache)
+        return Launch(process, workers, self.model.survey.model_files)
+
+    def run(self, mode: Mode, **options: Any) -> LaunchRecord:
+        """A launch that takes no turns, to its end."""
+        with contextlib.closing(self.start(mode, **options)) as launch:
+            launch.finish()
+            return launch.record
+
+    def probe_hazards(self) -> list[Check]:
+        """A probe that takes the process down gets its failure, and the others a new process."""
+        checks: list[Check] = []
+        while len(checks) < len(self.model.survey.hazards):
+            record = self.run(Mode.HAZARDS, first_probe=len(checks))
+            checks += record.checks
+            if record.failure is None or record.stage is not Stage.HAZARDS:
+                break
+            if record.probe == len(checks):
+                fatal = (
+                    record.failure
+                    if record.failure.cause.blameless
+                    else dataclasses.replace(record.failure, cause=Cause.CRASHED)
+                )
+                checks.append(Check(Stage.HAZARDS, len(checks), failure=fatal))
+        return checks

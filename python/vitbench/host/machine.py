@@ -1,0 +1,75 @@
+"""The CPU, the memory and the compiler."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from vitbench.records.errors import UsageError
+
+_JOB_BYTES = 4 << 30
+# Those that -march=native lets a compiler use. The rest change with microcode and hypervisors.
+_INSTRUCTION_SETS = re.compile(r"sse.*|ssse3|avx.*|amx.*|fma|f16c|bmi\d|gfni|asimd.*|sve.*|bf16|i8mm")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    path: str
+    version: str
+
+
+def cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def default_jobs() -> int:
+    return max(1, min(len(cores()), psutil.virtual_memory().available // _JOB_BYTES))
+
+
+def _cpu_info(*keys: str) -> str | None:
+    with Path("/proc/cpuinfo").open() as lines:
+        return next((line.partition(":")[2].strip() for line in lines if line.partition(":")[0].strip() in keys), None)
+
+
+def cpu_name() -> str:
+    return _cpu_info("model name") or platform.machine()
+
+
+def cpu_features() -> tuple[str, ...]:
+    flags = (_cpu_info("flags", "Features") or "").split()
+    return (platform.machine(), *sorted(filter(_INSTRUCTION_SETS.fullmatch, flags)))
+
+
+def compiler() -> Compiler:
+    named = os.environ.get("CXX")
+    path = next(filter(None, map(shutil.which, [named] if named else ["g++", "c++", "clang++"])), None)
+    remedy = "Install g++ 11 or later (on Debian and Ubuntu: apt-get install g++), or set CXX to a C++20 compiler."
+    if path is None:
+        raise UsageError(f"There is no C++ compiler{f' at CXX={named}' if named else ' on PATH'}. {remedy}")
+    said = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
+    if said.returncode != 0 or not said.stdout:
+        raise UsageError(f"The C++ compiler {path} does not run. {remedy}")
+    return Compiler(path, said.stdout.splitlines()[0])
+
+
+def cuda_toolkit() -> Path | None:
+    """Where torch looks for it."""
+    nvcc = shutil.which("nvcc")
+    named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    folder = Path(named) if named else Path(nvcc).resolve().parents[1] if nvcc else Path("/usr/local/cuda")
+    return folder if folder.is_dir() else None
+
+
+def commit(folder: Path) -> str | None:
+    """Of the user's repository."""
+    if shutil.which("git") is None:
+        return None
+    said = subprocess.run(
+        ["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=folder, capture_output=True, text=True, check=False
+    )
+    return said.stdout.strip() or None

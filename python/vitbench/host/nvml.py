@@ -1,0 +1,55 @@
+"""What the NVIDIA driver says of its cards. It only reads."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str | None
+    name: str | None
+    memory_bytes: int | None
+    driver: str | None
+
+
+def answer(question: Callable[..., Any], *arguments: Any) -> Any:
+    """None for what NVML cannot answer, as in a container or under MIG."""
+    try:
+        return question(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+@contextlib.contextmanager
+def session() -> Iterator[bool]:
+    """Yields whether there is a driver."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        answer(pynvml.nvmlShutdown)
+
+
+def gpus() -> tuple[Gpu, ...]:
+    """Every card, whatever CUDA_VISIBLE_DEVICES says. Match them to torch's by UUID."""
+    with session() as has_driver:
+        count = answer(pynvml.nvmlDeviceGetCount) if has_driver else 0
+        handles = [answer(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count or 0)]
+        return tuple(
+            Gpu(
+                uuid=answer(pynvml.nvmlDeviceGetUUID, handle),
+                name=answer(pynvml.nvmlDeviceGetName, handle),
+                memory_bytes=getattr(answer(pynvml.nvmlDeviceGetMemoryInfo, handle), "total", None),
+                driver=answer(pynvml.nvmlSystemGetDriverVersion),
+            )
+            for handle in handles
+            if handle is not None
+        )

@@ -1,0 +1,92 @@
+"""A round: fresh launches that are alive together, and take turns on the same cores."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from vitbench.host.parallel import in_parallel
+from vitbench.records.errors import Cause
+from vitbench.records.launch import LaunchRecord, Round, Seating, Turn
+
+_TRIAL = Turn(dropped_calls=1, least_calls=1, least_us=2_000)
+_SHORT_CALLS = Turn(dropped_calls=1, least_calls=2, least_us=10_000)
+_LONG_CALL = Turn(dropped_calls=0, least_calls=1, least_us=0)
+_LONG_CALL_US = 20_000
+_LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
+
+
+class TurnTaker(Protocol):
+    record: LaunchRecord
+
+    def wait_until_warm(self) -> None: ...
+    def pin(self, cores: Sequence[int]) -> None: ...
+    def take(self, turn: Turn) -> None: ...
+    def finish(self) -> None: ...
+    def close(self) -> None: ...
+
+
+Starters = Mapping[str, Callable[[], TurnTaker]]
+
+
+@dataclass(frozen=True)
+class Venue:
+    cores: Sequence[int]
+    """Those on which the turns are taken."""
+    all_cores: Sequence[int]
+    exclusively: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    """Held during the turns, so that no other run times at once."""
+
+
+def play(starters: Starters, pairs: Sequence[tuple[str, str]], venue: Venue, seating: Seating) -> Round:
+    """Where memory runs out, this goes on to a seating that needs less. `pairs` are those to be compared."""
+    if seating is Seating.TOGETHER or not pairs:
+        groups = [_take_turns(starters, venue)]
+    elif seating is Seating.PAIRS:
+        groups = [_take_turns({key: starters[key] for key in pair}, venue) for pair in pairs]
+    else:
+        groups = [{key: _take_turns({key: start}, venue)[key] for key, start in starters.items()}]
+    failures = [record.failure for group in groups for record in group.values() if record.failure]
+    if pairs and seating is not Seating.ALONE and any(failure.cause is Cause.MEMORY for failure in failures):
+        smaller = Seating.PAIRS if seating is Seating.TOGETHER and len(starters) > 2 else Seating.ALONE
+        return play(starters, pairs, venue, smaller)
+    return Round(tuple(groups), seating)
+
+
+def _take_turns(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
+    launches = {key: start() for key, start in starters.items()}
+    in_parallel(lambda launch: launch.wait_until_warm(), launches.values())
+    with venue.exclusively():
+        for launch in _alive(launches):
+            launch.pin(venue.cores)
+            launch.take(_TRIAL)
+        playing = _alive(launches)
+        turns, count = _schedule([statistics.median(launch.record.turns.pop()) for launch in playing])
+        for number in range(count):
+            for place in range(len(playing)):
+                index = (number + place) % len(playing)
+                playing[index].take(turns[index])
+    for launch in _alive(launches):
+        launch.pin(venue.all_cores)
+    in_parallel(lambda launch: launch.finish(), launches.values())
+    for launch in launches.values():
+        launch.close()
+    return {key: launch.record for key, launch in launches.items()}
+
+
+def _alive(launches: Mapping[str, TurnTaker]) -> list[TurnTaker]:
+    return [launch for launch in launches.values() if launch.record.failure is None]
+
+
+def _schedule(calls_us: Sequence[float]) -> tuple[list[Turn], int]:
+    """Each launch's turn, and how many there are. Launches of like speed get like turns, or one would run colder."""
+    fastest_us = min(calls_us, default=0)
+    least_long_us = _LONG_CALL_US if fastest_us > _LONG_CALL_US else max(_LONG_CALL_US, 2 * fastest_us)
+    turns = [_LONG_CALL if call_us > least_long_us else _SHORT_CALLS for call_us in calls_us]
+    cycle_us = sum(
+        turn.dropped_calls * call_us + max(turn.least_calls * call_us, turn.least_us)
+        for turn, call_us in zip(turns, calls_us, strict=True)
+    )
+    return turns, max(_LEAST_TURNS, min(_MOST_TURNS, int(_TURNS_US / max(1, cycle_us))))

@@ -1,0 +1,124 @@
+"""The artifacts folder. Whatever is in it is whole: things are made aside, and then moved in."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from vitbench.host import files
+from vitbench.records.case import Case, Reference, digest, size_text
+from vitbench.records.errors import UsageError
+from vitbench.records.manifest import FOLDER_SCHEMA, ArtifactManifest, Plan, ReferenceManifest
+
+_PLAN, _REFERENCE, _MANIFEST, _STAGING = "plan.json", "reference.json", "manifest.json", ".vitbench-staging"
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    schema: int
+
+
+class ArtifactStore:
+    def __init__(self, folder: Path) -> None:
+        self.shown, self.folder = folder, folder.absolute()
+
+    def reference_folder(self, reference: Reference) -> Path:
+        """Stored folders are found by this name, so its recipe is fixed."""
+        model = reference.model
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", model.spec)[-60:].strip("-")
+        size = "own" if reference.size is None else size_text(reference.size)
+        unique = digest(model.spec, model.location, reference.device, reference.variant)[:8]
+        device = re.sub(r"\W", "", reference.device)
+        return self.folder / f"{name}-{device}-{reference.precision}-b{reference.batch}-{size}-{unique}"
+
+    def case_folder(self, case: Case) -> Path:
+        return self.reference_folder(case.reference) / re.sub(r"\W", "-", str(case.target))
+
+    def reference(self, reference: Reference) -> ReferenceManifest | None:
+        manifest = files.read_record(self.reference_folder(reference) / _REFERENCE, ReferenceManifest)
+        return manifest if manifest and all(map(_is_plain_name, manifest.files)) else None
+
+    def artifact(self, case: Case) -> ArtifactManifest | None:
+        manifest = files.read_record(self.case_folder(case) / _MANIFEST, ArtifactManifest)
+        return manifest if manifest and (manifest.file is None or _is_plain_name(manifest.file)) else None
+
+    def workdir(self, plan: Plan) -> Path:
+        """Where the export ran, if the models' files are still there. Otherwise the current folder."""
+        then = Path(os.path.normpath(self.folder.resolve() / plan.workdir))
+        located = [case.reference.model.location or "" for case in plan.cases]
+        has_them = then.is_dir() and all((then / file).is_file() for file in located if file.endswith(".py"))
+        return then if has_them else Path.cwd()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Plan]:
+        """Waits for an export that is under way. A folder that cannot be written has none."""
+        if not (self.folder / _PLAN).is_file():
+            raise UsageError(
+                f"Nothing has been exported into {self.shown}. Run `vitbench export` first, or give --artifacts."
+            )
+        with FileLock(self.folder / ".lock") if os.access(self.folder, os.W_OK) else contextlib.nullcontext():
+            self._refuse_newer()
+            if (plan := files.read_record(self.folder / _PLAN, Plan)) is None or not plan.cases:
+                raise UsageError(f"{self.shown / _PLAN} is damaged. Run `vitbench export` again.")
+            yield plan
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        if self.folder.exists() and not self.folder.is_dir():
+            raise UsageError(f"{self.shown} is a file. Give --artifacts a folder.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
+            self._refuse_newer()
+            shutil.rmtree(self.folder / _STAGING, ignore_errors=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.folder / _STAGING, ignore_errors=True)
+
+    def stage(self) -> Path:
+        """An empty folder on the same disk."""
+        (self.folder / _STAGING).mkdir(exist_ok=True)
+        staged = Path(tempfile.mkdtemp(dir=self.folder / _STAGING), "new")
+        staged.mkdir()
+        return staged
+
+    def put_plan(self, cases: Sequence[Case]) -> None:
+        files.write_record(
+            self.folder / _PLAN, Plan(FOLDER_SCHEMA, os.path.relpath(Path.cwd(), self.folder.resolve()), tuple(cases))
+        )
+
+    def put_reference(self, reference: Reference, manifest: ReferenceManifest, staged: Path) -> None:
+        _move_in(staged, self.reference_folder(reference), _REFERENCE, manifest)
+
+    def put_artifact(self, case: Case, manifest: ArtifactManifest, staged: Path) -> None:
+        folder, old = self.case_folder(case), self.artifact(case)
+        if old is not None and old.file is not None:
+            (folder / old.file).unlink(missing_ok=True)
+        _move_in(staged, folder, _MANIFEST, manifest)
+
+    def _refuse_newer(self) -> None:
+        stored = files.read_record(self.folder / _PLAN, _Versioned)
+        if stored is not None and stored.schema > FOLDER_SCHEMA:
+            raise UsageError(
+                f"{self.shown} was made by a newer vitbench. Upgrade vitbench, or give another --artifacts."
+            )
+
+
+def _is_plain_name(name: str) -> bool:
+    """A manifest names files in its own folder only."""
+    return name == Path(name).name and name not in ("", "..")
+
+
+def _move_in(staged: Path, folder: Path, manifest_name: str, manifest: object) -> None:
+    """The manifest goes first and comes last, so it never describes other files than these."""
+    folder.mkdir(exist_ok=True)
+    (folder / manifest_name).unlink(missing_ok=True)
+    for file in staged.iterdir():
+        file.replace(folder / file.name)
+    files.write_record(folder / manifest_name, manifest)

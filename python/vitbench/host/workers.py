@@ -1,0 +1,131 @@
+"""Starts the jobs of one interpreter."""
+
+import contextlib
+import json
+import os
+import pickle
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from vitbench.host import diagnosis
+from vitbench.host.processes import Process, Server, StoppedError
+from vitbench.records.case import Source
+from vitbench.records.errors import Failure
+from vitbench.records.job import Job
+from vitbench.records.words import Word
+
+T = TypeVar("T")
+DEFAULT_TIMEOUT_SECONDS = 900.0
+
+_LIBRARIES = {Source.TIMM: "timm", Source.TORCHVISION: "torchvision", Source.HF: "transformers.modeling_utils"}
+_ENVIRONMENT = {
+    # Idle OpenMP threads must be asleep by the time that the next launch takes its turn.
+    "GOMP_SPINCOUNT": "30000",
+    "KMP_BLOCKTIME": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    # It would turn TF32 on whatever the precision says.
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
+    "AOTI_RUNTIME_CHECK_INPUTS": "0",
+}
+
+
+class Imported(Word):
+    """What a job finds already imported."""
+
+    NOTHING = "nothing"
+    TORCH = "torch"
+    MODELS = "models"
+
+
+class Workers:
+    def __init__(self, python: str, timeout_seconds: float, workdir: Path | None = None) -> None:
+        self.python, self.timeout_seconds, self.workdir = python, timeout_seconds, workdir or Path.cwd()
+        self._libraries: list[str] = []
+        self._servers: dict[Imported, Server] = {}
+        self._lock, self._stopped = threading.Lock(), False
+
+    def expect(self, sources: Iterable[Source]) -> None:
+        """Names the models' libraries, which are then imported once and not by every job."""
+        self._libraries = sorted({_LIBRARIES[source] for source in sources if source in _LIBRARIES})
+
+    def prepare(self, *kinds: Imported) -> None:
+        """Lets the imports go on while the host does something else."""
+        for imported in kinds:
+            self._server(imported)
+
+    def start(self, job: Job, imported: Imported, environment: Mapping[str, str] | None = None) -> Process:
+        server = self._server(imported)
+        folder = Path(tempfile.mkdtemp(dir=server.scratch))
+        (folder / "job").write_bytes(pickle.dumps(job, protocol=4))
+        own = {"VITBENCH_JOB": str(folder / "job"), "TORCHINDUCTOR_CACHE_DIR": str(folder / "tmp" / "inductor")}
+        return server.start(folder, self.workdir, {**own, **(environment or {})})
+
+    def start_program(
+        self, program: Sequence[str], job_file: bytes | None = None, environment: Mapping[str, str] | None = None
+    ) -> Process:
+        """A job file's path is added to the program's arguments."""
+        server = self._server(Imported.NOTHING)
+        folder = Path(tempfile.mkdtemp(dir=server.scratch))
+        if job_file is not None:
+            (folder / "job.json").write_bytes(job_file)
+            program = [*program, str(folder / "job.json")]
+        return server.start(folder, self.workdir, environment or {}, program)
+
+    def call(
+        self,
+        job: Job,
+        answer: type[T],
+        imported: Imported = Imported.MODELS,
+        model_files: Sequence[str] | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> T | Failure:
+        with contextlib.closing(self.start(job, imported, environment)) as process:
+            try:
+                line = process.next_line(self.deadline(process))
+            except TimeoutError:
+                return diagnosis.timed_out(self.timeout_seconds, process.output())
+            if line is None:
+                return diagnosis.ended(process.exit_code, process.output())
+            if line["event"] == "raised":
+                return diagnosis.raised(line, self.workdir, model_files)
+            return msgspec.convert(line["answer"], answer)
+
+    def deadline(self, process: Process) -> float:
+        assert process.pid  # The clock starts when the job does.
+        return time.monotonic() + self.timeout_seconds
+
+    def renew(self) -> None:
+        """Forks share their parent's memory layout, and whatever luck comes with it. This draws another."""
+        with self._lock:
+            servers, self._servers = self._servers, {}
+        for server in servers.values():
+            server.stop()
+
+    def close(self) -> None:
+        self._stopped = True
+        self.renew()
+
+    def _server(self, imported: Imported) -> Server:
+        modules = {
+            Imported.NOTHING: [],
+            Imported.TORCH: ["torch"],
+            Imported.MODELS: ["torch", "torch._dynamo", "torch._export.serde.serialize", *self._libraries],
+        }[imported]
+        with self._lock:
+            if self._stopped:
+                raise StoppedError
+            if imported not in self._servers:
+                # `-I` drops PYTHONPATH and the user's site folder, where this very torch may be installed.
+                path = [folder for folder in sys.path[1:] if folder] if self.python == sys.executable else []
+                environment = {**os.environ, **_ENVIRONMENT, "VITBENCH_IMPORT_PATH": json.dumps(path)}
+                scratch = Path(tempfile.mkdtemp(prefix="vitbench-"))
+                self._servers[imported] = Server(self.python, modules, scratch, environment)
+            return self._servers[imported]

@@ -1,0 +1,1 @@
+"""Private. Pure functions from what was measured to what it means."""

@@ -1,0 +1,99 @@
+"""Findings for what failed: eager, an export, or a launch."""
+
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import LaunchRecord, Stage
+from vitbench.records.manifest import ArtifactManifest, Attempt, ReferenceManifest, Step
+from vitbench.records.words import Verdict
+
+_KINDS = {Cause.CRASHED: Kind.CRASHED, Cause.TIMED_OUT: Kind.TIMED_OUT}
+_STEPS = {
+    Step.EXPORT: "failed",
+    Step.LOAD: "saved a file that fails in a fresh process",
+    Step.PYTHON_LOAD: "saved a package that runs in C++, and fails under aoti_load_package in a fresh Python",
+}
+_STAGES = {
+    Stage.LOAD: "while loading",
+    Stage.FIRST_CALLS: "in its first calls",
+    Stage.WARM_UP: "in warm-up, after its first calls had run",
+    Stage.TIMING: "while it was timed, after its first calls had run",
+    Stage.LATER_CALLS: "in a later call, after its first calls had run",
+    Stage.OTHER_SHAPES: "at a shape that --dynamic promises",
+}
+
+
+def not_judged(failure: Failure) -> Finding:
+    return Finding(Kind.NOT_JUDGED, failure.reason, failure.remedy or "Mend that, and run again.")
+
+
+def eager_finding(failure: Failure, when: str = "") -> Finding:
+    message = f"The model fails in eager{f' {when}' if when else ''}: {failure}"
+    return Finding(
+        _KINDS.get(failure.cause, Kind.EAGER_FAILED),
+        message,
+        _own_remedy(failure) or "Make the model run first: there is nothing to hold an export against.",
+    )
+
+
+def _own_remedy(failure: Failure) -> str | None:
+    """The remedies for what is raised are about exporters, which eager has not met."""
+    return None if failure.cause is Cause.RAISED else failure.remedy
+
+
+def launch_finding(launch: LaunchRecord, failure: Failure, is_eager: bool) -> Finding:
+    when = _STAGES.get(launch.stage, "")
+    if is_eager:
+        return eager_finding(failure, when)
+    kind = _KINDS.get(failure.cause, Kind.LOAD_FAILED if launch.stage is Stage.LOAD else Kind.CALL_FAILED)
+    return Finding(
+        kind,
+        f"It fails {when}: {failure}",
+        failure.remedy or "Do not ship this file. Pin another route, or use another format.",
+    )
+
+
+def python_load_finding(failure: Failure) -> Finding:
+    message = f"It runs in C++, and fails under aoti_load_package in a fresh Python: {failure}"
+    return Finding(Kind.LOAD_FAILED, message, failure.remedy or "Load it from C++ only, or use another torch release.")
+
+
+def reference_outcome(manifest: ReferenceManifest) -> tuple[Verdict | None, list[Finding]]:
+    if manifest.failure is None:
+        return Verdict.OK, []
+    if manifest.failure.cause.blameless:
+        return None, [not_judged(manifest.failure)]
+    return Verdict.UNVERIFIABLE, [eager_finding(manifest.failure)]
+
+
+def export_outcome(manifest: ArtifactManifest) -> tuple[Verdict | None, list[Finding]]:
+    """`ok` means only that a file was saved, and ran."""
+    failed = [(attempt, attempt.failure) for attempt in manifest.attempts if attempt.failure is not None]
+    if manifest.file is not None:
+        fallback = [_fallback(failed, str(manifest.route))] if failed else []
+        return Verdict.OK, [*fallback, *manifest.findings]
+    if failed[-1][1].cause.blameless:
+        return None, [not_judged(failed[-1][1])]
+    if all(failure.cause is Cause.UNAVAILABLE for _, failure in failed):
+        return Verdict.UNAVAILABLE, [
+            Finding(Kind.REMOVED_API, failed[0][1].reason, "Use another format, or an older torch.")
+        ]
+    return Verdict.BROKEN, [_route_finding(attempt, failure) for attempt, failure in failed]
+
+
+def _told(attempt: Attempt, failure: Failure) -> str:
+    return f"{attempt.route} {_STEPS[attempt.failed_step or Step.EXPORT]}: {failure}"
+
+
+def _route_finding(attempt: Attempt, failure: Failure) -> Finding:
+    kind = _KINDS.get(failure.cause, Kind.EXPORT_FAILED if attempt.failed_step is Step.EXPORT else Kind.LOAD_FAILED)
+    remedy = (
+        failure.remedy
+        or "Rewrite that part of the model, or use another format. `vitbench explain` shows the whole error."
+    )
+    return Finding(kind, _told(attempt, failure), remedy)
+
+
+def _fallback(failed: list[tuple[Attempt, Failure]], route: str) -> Finding:
+    message = "\n".join([*(_told(attempt, failure) for attempt, failure in failed), f"The file comes from {route}."])
+    known = failed[0][1].remedy
+    return Finding(Kind.FALLBACK, message, f"Use {route} in your own export script." + (f" {known}" if known else ""))

@@ -1,0 +1,226 @@
+"""The parity rule. docs/parity.md gives the reasons."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import Check, Distance, Output, Stage
+from vitbench.records.manifest import OutputInfo, Survey
+from vitbench.records.result import Parity
+from vitbench.records.words import Precision
+
+FACTOR, FEW_VALUES_FACTOR, FEW_VALUES = 3, 6, 5
+PEAK_FACTOR, PEAK_FLOORS = 6, 10
+NEAR_TIES = 2
+
+
+@dataclass(frozen=True)
+class Bound:
+    output: OutputInfo
+    eager_error: float
+    allowed: float
+    peak_allowed: float
+    unequal_allowed: int
+    eager_is_finite: bool
+
+    @property
+    def title(self) -> str:
+        return f"output {self.output.name!r}" if self.output.name else "the output"
+
+    @property
+    def is_blind(self) -> bool:
+        return self.output.variation < 2 * self.allowed
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What the outputs of one reference are held to."""
+
+    survey: Survey
+    precision: Precision
+    eager: Mapping[int, tuple[Output, ...]]
+    bounds: tuple[Bound, ...]
+
+    @classmethod
+    def of(
+        cls, survey: Survey, precision: Precision, eager: Mapping[int, tuple[Output, ...]], slack: float = 0
+    ) -> "Rule":
+        """`slack` is how far one copy of eager lay from another, where that is beyond rounding."""
+        if survey.copy_error > precision.floor:
+            slack = max(slack, survey.copy_error)
+        columns = zip(survey.outputs, zip(*eager.values(), strict=True), strict=True)
+        return cls(survey, precision, eager, tuple(_bound(info, column, precision, slack) for info, column in columns))
+
+    def doubts(self) -> list[Finding]:
+        """Why no check could fail, if that is so."""
+        floating = [bound for bound in self.bounds if bound.output.floating]
+        if self.survey.copy_error > self.precision.floor:
+            return [unrepeatable(self.survey.copy_error)]
+        if overflowing := [bound for bound in self.bounds if not bound.eager_is_finite]:
+            message = f"In {self.precision}, eager's {overflowing[0].title.removeprefix('the ')} is not finite, or has another shape, where the truth's is fine."
+            return [
+                Finding(
+                    Kind.EAGER_NONFINITE, message, "The model itself fails at this precision. Try bfloat16 or float32."
+                )
+            ]
+        if not floating:
+            message = "The model has no floating output, and equal labels can hide a wrong computation."
+            return [Finding(Kind.BLIND_OUTPUT, message, "Return the scores as well.")]
+        if all(bound.is_blind for bound in floating):
+            return [_blind(max(floating, key=lambda bound: bound.output.variation / bound.allowed))]
+        return []
+
+    def caveats(self) -> list[Finding]:
+        """What weakens the check without emptying it."""
+        found = [_blind(bound) for bound in self.bounds if bound.output.floating and bound.is_blind]
+        if self.survey.stateful:
+            message = "Eager answers one probe differently each time, so only the first calls are checked."
+            found.append(
+                Finding(Kind.STATEFUL, message, "If the model should have no state, look for a buffer that it updates.")
+            )
+        if self.survey.float64_problem is not None:
+            message = f"The model does not run in float64, so the truth is float32. {self.survey.float64_problem}"
+            found.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
+        return found
+
+    def summary(self, checks: Sequence[Check]) -> Parity | None:
+        """The figures of the output that comes nearest to its bound, or goes furthest past it."""
+        measured = [
+            (bound, distance) for check in checks for bound, distance in self._distances(check) if bound.output.floating
+        ]
+        if not measured:
+            return None
+        bound, worst = max(measured, key=lambda pair: pair[1].error / pair[0].allowed)
+        peak_bound, peak = max(measured, key=lambda pair: pair[1].peak_error / pair[0].peak_allowed)
+        own = [distance for other, distance in measured if other is bound]
+        agreements = [distance.top1_agreement for distance in own if distance.top1_agreement is not None]
+        return Parity(
+            error=worst.error,
+            allowed=bound.allowed,
+            output=bound.output.name or None,
+            eager_error=bound.eager_error,
+            peak_error=peak.peak_error,
+            peak_allowed=peak_bound.peak_allowed,
+            max_abs_error=max(distance.max_abs_error for distance in own),
+            cosine=min((distance.cosine for distance in own if distance.cosine is not None), default=None),
+            top1_agreement=sum(agreements) / len(agreements) if agreements else None,
+        )
+
+    def fault(self, check: Check) -> str | None:
+        """What is wrong with one call's outputs. Integers are left to `unequal`."""
+        if check.failure is not None:
+            return f"it raises {check.failure}"
+        expected = self.eager[check.probe]
+        if len(check.outputs) != len(expected):
+            return f"it returns {len(check.outputs)} outputs, where eager returns {len(expected)}"
+        for bound, output, wanted in zip(self.bounds, check.outputs, expected, strict=True):
+            if output.shape != wanted.shape and wanted.distance is not None:
+                return f"{bound.title} has the shape {list(output.shape)}, where eager's has {list(wanted.shape)}"
+            if output.dtype != wanted.dtype:
+                return f"{bound.title} is {output.dtype}, where eager's is {wanted.dtype}"
+        return next(filter(None, (beyond(bound, distance) for bound, distance in self._distances(check))), None)
+
+    def unequal(self, checks: Sequence[Check]) -> str | None:
+        """Near-ties are counted over all probes, for one call may hold a single label."""
+        counts: dict[Bound, dict[int, int]] = {}
+        for check in checks:
+            for bound, distance in self._distances(check):
+                if not bound.output.floating:
+                    by_probe = counts.setdefault(bound, {})
+                    by_probe[check.probe] = max(by_probe.get(check.probe, 0), distance.mismatches)
+        for bound, by_probe in counts.items():
+            if (count := sum(by_probe.values())) > bound.unequal_allowed:
+                return f"{count} values of {bound.title} differ from eager's, and {bound.unequal_allowed} may"
+        return None
+
+    def _distances(self, check: Check) -> Iterator[tuple[Bound, Distance]]:
+        if len(check.outputs) == len(self.bounds):
+            for bound, output in zip(self.bounds, check.outputs, strict=True):
+                if output.distance is not None and bound.eager_is_finite:
+                    yield bound, output.distance
+
+    def wrong_output(self, checks: Sequence[Check]) -> Finding | None:
+        """Says what was wrong and when, and what was right."""
+        faults = [(check, fault) for check in checks if (fault := self.fault(check)) is not None]
+        if not faults:
+            unequal = self.unequal(checks)
+            return None if unequal is None else Finding(Kind.WRONG_OUTPUT, f"Wrong: {unequal}.", _EXPLAIN)
+        wrong = {check.probe for check, _ in faults}
+        right = {check.probe for check in checks} - wrong
+        first, fault = faults[0]
+        if not self.survey.probes[first.probe].timed_shape:
+            message = f"Wrong at {self._labels(wrong)}. At {self._labels([first.probe])}, {fault.rstrip('.')}.\nRight at {self._labels(right)}."
+            remedy = "The export fixed something that --dynamic promises to leave free. Export one artifact a shape, or pin another route."
+            return Finding(Kind.WRONG_OUTPUT, message, remedy)
+        earlier = checks[: checks.index(first)]
+        if any(check.probe == first.probe for check in earlier):
+            when = "after warm-up" if first.stage is Stage.LATER_CALLS else "on a later one"
+            remedy = "It keeps state that eager does not, or the optimiser broke it. Look for a buffer that is written in place."
+            return Finding(Kind.WRONG_OUTPUT, f"Right on its first call, and wrong {when}: {fault}.", remedy)
+        return Finding(
+            Kind.WRONG_OUTPUT,
+            f"Wrong on {len(wrong)} of {len(wrong) + len(right)} probes: {self._worst(faults)}.",
+            _EXPLAIN,
+        )
+
+    def _worst(self, faults: Sequence[tuple[Check, str]]) -> str:
+        def excess(check: Check) -> float:
+            return max((distance.error / bound.allowed for bound, distance in self._distances(check)), default=math.inf)
+
+        return max(faults, key=lambda pair: excess(pair[0]))[1]
+
+    def _labels(self, probes: Iterable[int]) -> str:
+        return ", ".join(dict.fromkeys(self.survey.probes[probe].label for probe in sorted(probes)))
+
+
+_EXPLAIN = "Do not ship this file. `vitbench explain` names the first layer that differs."
+
+
+def beyond(bound: Bound, distance: Distance, leeway: float = 1) -> str | None:
+    """How a floating output exceeds its bound."""
+    if not bound.output.floating:
+        return None
+    if distance.mismatches:
+        return f"{bound.title} and the truth differ in where they are finite, at {distance.mismatches} values"
+    where = f" in {bound.title}" if bound.output.name else ""
+    if distance.error > leeway * bound.allowed:
+        return f"error {distance.error:.2g}{where}, allowed {bound.allowed:.2g}"
+    if distance.peak_error > leeway * bound.peak_allowed:
+        return f"single values{where} are off by {distance.peak_error:.2g}, allowed {bound.peak_allowed:.2g}"
+    return None
+
+
+def unrepeatable(error: float | None) -> Finding:
+    return Finding(
+        Kind.UNREPEATABLE,
+        f"Two fresh copies of eager differ{f' by {error:.2g}' if error else ''}, which is more than rounding.",
+        "If the model's code has changed, export again. Otherwise look for randomness that eval() and seeding do not stop.",
+    )
+
+
+def _blind(bound: Bound) -> Finding:
+    return Finding(
+        Kind.BLIND_OUTPUT,
+        f"From image to image {bound.title} moves by {bound.output.variation:.2g}, and an error of {bound.allowed:.2g} "
+        "is allowed, so a file that ignored its input would pass there.",
+        "Use weights under which it responds, real images (--inputs), or float32.",
+    )
+
+
+def _bound(info: OutputInfo, eager: Sequence[Output], precision: Precision, slack: float) -> Bound:
+    distances = [output.distance for output in eager if output.distance is not None]
+    error = max((distance.error for distance in distances), default=0.0)
+    peak = max((distance.peak_error for distance in distances), default=0.0)
+    mismatches = sum(distance.mismatches for distance in distances)
+    values = sum(math.prod(output.shape) for output in eager)
+    near_ties = 0 if precision is Precision.FLOAT32 else min(NEAR_TIES, values // 8)
+    factor = FEW_VALUES_FACTOR if info.values_per_image < FEW_VALUES else FACTOR
+    return Bound(
+        output=info,
+        eager_error=error,
+        allowed=max(factor * max(error, slack), precision.floor),
+        peak_allowed=math.inf if slack else max(PEAK_FACTOR * peak, PEAK_FLOORS * precision.floor),
+        unequal_allowed=values if slack else FACTOR * mismatches + near_ties,
+        eager_is_finite=len(distances) == len(eager) and not (info.floating and mismatches),
+    )

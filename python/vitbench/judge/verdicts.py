@@ -1,0 +1,152 @@
+"""From the evidence on a reference's cases to their rows in the result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from vitbench.judge import failures, hazards, latency, parity
+from vitbench.judge.parity import Rule
+from vitbench.judge.speed import Speed
+from vitbench.records.case import Reference
+from vitbench.records.evidence import Evidence
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import Round
+from vitbench.records.result import CaseResult, Parity
+from vitbench.records.words import Verdict
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """The verdict before speed is looked at."""
+
+    verdict: Verdict | None
+    findings: Sequence[Finding] = ()
+    parity: Parity | None = None
+
+
+def judge_reference(
+    cases: Sequence[Evidence], rounds: Sequence[Round], speeds: Mapping[str, Speed]
+) -> list[CaseResult]:
+    """Eager comes first among the cases. `speeds` are those against eager, by id."""
+    eager = cases[0]
+    return [_row(evidence, eager, rounds, speeds.get(evidence.id)) for evidence in cases]
+
+
+def rule_on(evidence: Evidence, eager: Evidence) -> Ruling:
+    """Whether the case is right."""
+    ruling = _before_any_launch(evidence)
+    if ruling.verdict is Verdict.OK:
+        launched = _on_launches(evidence, None if evidence is eager else _straying(eager))
+        ruling = Ruling(launched.verdict, [*launched.findings, *ruling.findings], launched.parity)
+    altered = any(finding.kind is Kind.ALTERED for finding in evidence.findings)
+    verdict = None if altered and ruling.verdict is Verdict.OK else ruling.verdict
+    return Ruling(verdict, [*evidence.findings, *ruling.findings], ruling.parity)
+
+
+def _before_any_launch(evidence: Evidence) -> Ruling:
+    if evidence.obstacle is not None:
+        return Ruling(None, [failures.not_judged(evidence.obstacle)])
+    if evidence.export is None:
+        return Ruling(*failures.reference_outcome(evidence.reference))
+    return Ruling(*failures.export_outcome(evidence.export))
+
+
+def rule_of(evidence: Evidence, slack: float = 0) -> Rule | None:
+    """None until a launch has got as far as its first call."""
+    survey = evidence.reference.survey
+    eager = next(
+        (launch.eager for launch in evidence.launches if survey and len(launch.eager) == len(survey.probes)), None
+    )
+    return Rule.of(survey, evidence.case.reference.precision, eager, slack) if survey and eager else None
+
+
+def _straying(eager: Evidence) -> float | None:
+    """How far eager's own launches lie from its stored answers, where that is too far."""
+    rule, checks = rule_of(eager), [check for launch in eager.launches for check in launch.checks]
+    if rule is None or rule.wrong_output(checks) is None:
+        return None
+    summary = rule.summary(checks)
+    return summary.error or 0.0 if summary else 0.0
+
+
+def _on_launches(evidence: Evidence, straying: float | None) -> Ruling:
+    is_eager = evidence.case.is_eager
+    checks = [check for launch in evidence.launches for check in launch.checks]
+    failed = [(launch, launch.failure) for launch in evidence.launches if launch.failure is not None]
+    excuses = [failure for _, failure in failed if failure.cause.blameless]
+    excuses += [check.failure for check in checks if check.failure and check.failure.cause.blameless]
+    checks = [check for check in checks if not (check.failure and check.failure.cause.blameless)]
+    faults = [
+        failures.launch_finding(launch, failure, is_eager) for launch, failure in failed if not failure.cause.blameless
+    ][:1]
+    if (python_load := evidence.python_load) is not None:
+        if python_load.cause.blameless:
+            excuses.append(python_load)
+        else:
+            faults.append(failures.python_load_finding(python_load))
+
+    rule = rule_of(evidence, straying or 0)
+    summary = rule.summary(checks) if rule else None
+    if rule is not None and (wrong := rule.wrong_output(checks)) is not None:
+        faults.insert(0, parity.unrepeatable(summary.error if summary else None) if is_eager else wrong)
+    if faults:
+        return Ruling(Verdict.UNVERIFIABLE if is_eager else Verdict.BROKEN, faults, summary)
+    if excuses or rule is None:
+        return Ruling(None, [failures.not_judged(excuse) for excuse in excuses[:1]], summary)
+    if doubts := rule.doubts() if straying is None else [parity.unrepeatable(straying)]:
+        return Ruling(Verdict.UNVERIFIABLE, doubts, summary)
+    hazard = hazards.hazard(rule, evidence.hazards, evidence.case.target.format)
+    return Ruling(Verdict.OK, [*rule.caveats(), *filter(None, [hazard])], summary)
+
+
+def _row(evidence: Evidence, eager: Evidence, rounds: Sequence[Round], speed: Speed | None) -> CaseResult:
+    case, survey, export = evidence.case, evidence.reference.survey, evidence.export
+    ruling = rule_on(evidence, eager)
+    verdict, findings = ruling.verdict, list(ruling.findings)
+    if verdict is Verdict.OK and rounds and not case.is_eager:
+        findings = [*latency.speed_findings(speed, rounds, case.min_speedup), *findings]
+        verdict = Verdict.SLOW if speed and speed.slow else verdict
+    if (
+        case.expected not in (None, verdict)
+        and verdict in (Verdict.OK, Verdict.SLOW)
+        and case.expected is not Verdict.OK
+    ):
+        message = f"The suite expects it to be {case.expected}, and it is {verdict}."
+        findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
+    reference = case.reference
+    return CaseResult(
+        id=evidence.id,
+        model=reference.model.spec,
+        format=case.target.format,
+        device=reference.device,
+        precision=reference.precision,
+        batch=reference.batch,
+        size=evidence.reference.size,
+        verdict=verdict,
+        route=(export.route if export else None) or case.target.route,
+        pinned=case.target.route is not None,
+        asked_by_name=case.asked_by_name,
+        variant=reference.variant,
+        options=_options(reference) or None,
+        weights=survey.weights if survey else None,
+        artifact=evidence.artifact,
+        artifact_bytes=export.stamp.bytes if export and export.stamp else None,
+        export_seconds=round(export.attempts[-1].seconds, 2) if export and export.route else None,
+        expected=case.expected,
+        findings=tuple(findings),
+        attempts=export.attempts if export else (),
+        parity=ruling.parity,
+        latency=latency.latency_of(evidence.id, eager.id, rounds, speed, survey.images) if survey else None,
+    )
+
+
+def _options(reference: Reference) -> str:
+    """What the digest in the id stands for."""
+    model, dynamic = reference.model, reference.dynamic
+    said = [f"{key}={value}" for key, value in model.kwargs]
+    said += [f"weights {model.weights}"] if model.weights else []
+    said += ["dynamic batch {}:{}".format(*dynamic.batch)] if dynamic.batch else []
+    said += (
+        ["dynamic size" + (" {}:{}".format(*dynamic.size_range) if dynamic.size_range else "")] if dynamic.size else []
+    )
+    said += [f"inputs {' '.join(reference.inputs)}"] if reference.inputs else []
+    return ", ".join(said)

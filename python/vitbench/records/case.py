@@ -1,0 +1,94 @@
+"""What is asked for: models, references and cases."""
+
+import hashlib
+from dataclasses import dataclass
+
+from vitbench.records.formats import Format, Target
+from vitbench.records.words import Precision, Verdict, Word
+
+Size = tuple[int, int]
+Range = tuple[int, int]
+
+DEFAULT_SIZE = (224, 224)
+DEFAULT_MARGIN_PERCENT = 5.0
+
+
+def size_text(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"
+
+
+def digest(*parts: object) -> str:
+    """Of values whose `repr` is the same in every process."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+class Source(Word):
+    TIMM = "timm"
+    TORCHVISION = "torchvision"
+    HF = "hf"
+    VIT_PYTORCH = "vit-pytorch"
+    FILE = "file"
+    MODULE = "module"
+
+
+@dataclass(frozen=True)
+class Model:
+    spec: str
+    source: Source
+    name: str
+    """The library's name for the model, or the factory's."""
+    location: str | None = None
+    """A factory's file or module."""
+    kwargs: tuple[tuple[str, str], ...] = ()
+    """Each value is the text of a Python literal, which keeps its type on the way through JSON."""
+    pretrained: bool = False
+    weights: str | None = None
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    batch: Range | None = None
+    size: bool = False
+    size_range: Range | None = None
+    """None for half to twice the size."""
+
+    def __bool__(self) -> bool:
+        return self.batch is not None or self.size
+
+
+@dataclass(frozen=True)
+class Reference:
+    model: Model
+    device: str
+    precision: Precision
+    batch: int
+    size: Size | None
+    """None for the model's own."""
+    dynamic: Dynamic = Dynamic()
+    inputs: tuple[str, ...] = ()
+
+    @property
+    def variant(self) -> str | None:
+        """A short digest of what is not the default. Stored ids hold it, so its recipe is fixed."""
+        model, dynamic = self.model, self.dynamic
+        parts = (model.kwargs, model.pretrained, model.weights, self.inputs, dynamic.batch, dynamic.size)
+        return digest(*parts, dynamic.size_range)[:8] if any(parts) else None
+
+
+@dataclass(frozen=True)
+class Case:
+    reference: Reference
+    target: Target
+    asked_by_name: bool = False
+    margin_percent: float | None = None
+    min_speedup: float | None = None
+    expected: Verdict | None = None
+
+    @property
+    def is_eager(self) -> bool:
+        return self.target.format is Format.EAGER
+
+    def id(self, size: Size) -> str:
+        reference = self.reference
+        parts = [reference.model.spec, self.target, reference.device, reference.precision, f"b{reference.batch}"]
+        return "/".join(str(part) for part in [*parts, size_text(size), reference.variant] if part is not None)

@@ -1,0 +1,25 @@
+"""All that is known of a case when it is judged."""
+
+from dataclasses import dataclass, field
+
+from vitbench.records.case import Case
+from vitbench.records.errors import Failure
+from vitbench.records.finding import Finding
+from vitbench.records.launch import Check, LaunchRecord
+from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
+
+
+@dataclass
+class Evidence:
+    id: str
+    case: Case
+    reference: ReferenceManifest
+    export: ArtifactManifest | None = None
+    artifact: str | None = None
+    """The file, as results name it."""
+    obstacle: Failure | None = None
+    """Why it could not be launched, through no fault of its own."""
+    findings: list[Finding] = field(default_factory=list)
+    launches: list[LaunchRecord] = field(default_factory=list)
+    python_load: Failure | None = None
+    hazards: list[Check] = field(default_factory=list)

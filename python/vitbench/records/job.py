@@ -1,0 +1,94 @@
+"""What one process is asked to do, and what it answers."""
+
+from dataclasses import dataclass
+
+from vitbench.records.case import Reference
+from vitbench.records.finding import Finding
+from vitbench.records.formats import Format
+from vitbench.records.manifest import Survey
+from vitbench.records.words import Word
+
+# The pipes to and from the host. They lie well above what a library opens while it is imported.
+ANSWERS_FD = 200
+CONTROL_FD = 201
+
+
+@dataclass(frozen=True)
+class InstallationJob:
+    """Answers with an `Installation`."""
+
+
+@dataclass(frozen=True)
+class ReferenceJob:
+    reference: Reference
+    folder: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class ReferenceAnswer:
+    survey: Survey
+    read_files: tuple[str, ...]
+    libraries: dict[str, str]
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """Enough to build a reference's model again, with the very same weights."""
+
+    reference: Reference
+    survey: Survey
+    folder: str
+
+
+@dataclass(frozen=True)
+class ExportJob:
+    model: StoredModel
+    format: Format
+    route: str
+    file: str
+    compiler_cache: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class ExportAnswer:
+    seconds: float
+    findings: tuple[Finding, ...]
+
+
+class Mode(Word):
+    LOAD = "load"
+    CHECK = "check"
+    TIME = "time"
+    HAZARDS = "hazards"
+
+
+@dataclass(frozen=True)
+class CoreJob:
+    """The job file of the C++ core. docs/runner.md describes the keys."""
+
+    format: Format
+    artifact: str | None
+    probes: str
+    device: str
+    tf32: bool
+    stateful: bool
+    threads: int = 1
+    mode: Mode = Mode.TIME
+    brief: bool = False
+    first_probe: int = 0
+    answers: str | None = None
+    control: str | None = None
+
+
+@dataclass(frozen=True)
+class LaunchJob:
+    """A launch from Python, through the same core."""
+
+    core: CoreJob
+    model: StoredModel
+    native_folder: str
+
+
+Job = InstallationJob | ReferenceJob | ExportJob | LaunchJob

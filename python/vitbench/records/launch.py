@@ -1,0 +1,83 @@
+"""What a launch saw: raw samples and distances, with nothing decided."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from vitbench.records.errors import Failure
+from vitbench.records.words import Word
+
+
+class Stage(Word):
+    START = "start"
+    LOAD = "load"
+    FIRST_CALLS = "first_calls"
+    WARM_UP = "warm_up"
+    TIMING = "timing"
+    LATER_CALLS = "later_calls"
+    OTHER_SHAPES = "other_shapes"
+    HAZARDS = "hazards"
+
+
+@dataclass(frozen=True)
+class Distance:
+    """See cpp/core/parity.h."""
+
+    error: float
+    peak_error: float
+    max_abs_error: float
+    cosine: float | None
+    top1_agreement: float | None
+    mismatches: int
+
+
+@dataclass(frozen=True)
+class Output:
+    dtype: str
+    shape: tuple[int, ...]
+    distance: Distance | None
+    """None where the truth has another shape, or there is no truth."""
+
+
+@dataclass(frozen=True)
+class Check:
+    stage: Stage
+    probe: int
+    outputs: tuple[Output, ...] = ()
+    wall_us: float | None = None
+    failure: Failure | None = None
+    """Where the call raised, and the launch went on."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    dropped_calls: int
+    least_calls: int
+    least_us: int
+
+
+@dataclass
+class LaunchRecord:
+    """Filled in as the launch goes."""
+
+    stage: Stage = Stage.START
+    probe: int | None = None
+    load_us: float | None = None
+    warm_up_calls: int | None = None
+    eager: dict[int, tuple[Output, ...]] = field(default_factory=dict)
+    """Eager's stored answers, by probe, measured as the launch's own are."""
+    checks: list[Check] = field(default_factory=list)
+    turns: list[list[float]] = field(default_factory=list)
+    failure: Failure | None = None
+
+
+class Seating(Word):
+    TOGETHER = "together"
+    PAIRS = "in pairs"
+    ALONE = "one by one"
+
+
+@dataclass(frozen=True)
+class Round:
+    groups: tuple[Mapping[str, LaunchRecord], ...]
+    """The launches that may be compared. There is one group, unless memory forced pairs."""
+    seating: Seating = Seating.TOGETHER

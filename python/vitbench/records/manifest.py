@@ -1,0 +1,128 @@
+"""What an artifacts folder holds, besides tensors. docs/files.md describes the folder."""
+
+from dataclasses import dataclass, field
+
+from vitbench.records.case import Case, Range, Size
+from vitbench.records.errors import Failure
+from vitbench.records.finding import Finding
+from vitbench.records.words import Weights, Word
+
+FOLDER_SCHEMA = 1
+PROBES_FILE = "probes.pt"
+HAZARDS_FILE = "hazards.pt"
+WEIGHTS_FILE = "weights.pt"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the latest `export` asked for."""
+
+    schema: int
+    workdir: str
+    """Where it ran, relative to the artifacts folder."""
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    bytes: int
+    modified_ns: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class OutputInfo:
+    name: str
+    floating: bool
+    values_per_image: int
+    variation: float
+    """How far the truth moves from one probe to the next, in the unit of an error."""
+
+
+@dataclass(frozen=True)
+class ProbeInfo:
+    label: str
+    timed_shape: bool
+
+
+@dataclass(frozen=True)
+class HazardInfo:
+    label: str
+    eager_answers: bool
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a reference job learnt of its model."""
+
+    size: Size
+    size_range: Range | None
+    size_step: int
+    weights: Weights
+    images: int
+    """In one call."""
+    outputs: tuple[OutputInfo, ...]
+    as_tuples: str | None
+    """An expression that turns the model's result `out` into nested tuples. None where it is so already."""
+    probes: tuple[ProbeInfo, ...]
+    hazards: tuple[HazardInfo, ...]
+    copy_error: float
+    """Between two fresh copies of eager."""
+    stateful: bool
+    float64_problem: str | None
+    model_files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReferenceManifest:
+    key: str
+    """A digest of the options and tools that it was made with."""
+    size: Size
+    survey: Survey | None
+    failure: Failure | None = None
+    files: dict[str, Stamp] = field(default_factory=dict)
+    read_files: dict[str, Stamp] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+    fingerprint: str = ""
+    """A digest of all the above, which ties artifacts to this very reference."""
+
+
+class Step(Word):
+    EXPORT = "export"
+    LOAD = "load"
+    PYTHON_LOAD = "python_load"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    route: str
+    seconds: float
+    failed_step: Step | None = None
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What compiled code is tied to."""
+
+    cpu_features: tuple[str, ...]
+    cuda_capability: str | None
+
+
+@dataclass(frozen=True)
+class ArtifactManifest:
+    key: str
+    reference_fingerprint: str
+    torch: str
+    hardware: Hardware
+    attempts: tuple[Attempt, ...]
+    file: str | None = None
+    """None where every route failed."""
+    stamp: Stamp | None = None
+    outputs: tuple[str, ...] = ()
+    """The names of the file's outputs, in the order in which its nested tuples hold them."""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def route(self) -> str | None:
+        return self.attempts[-1].route if self.attempts and self.file else None

@@ -1,0 +1,96 @@
+"""The result file. docs/files.md describes each key."""
+
+from dataclasses import dataclass, field
+
+from vitbench.records.case import Size
+from vitbench.records.finding import Finding
+from vitbench.records.formats import Format
+from vitbench.records.manifest import Attempt
+from vitbench.records.words import Precision, Verdict, Weights
+
+RESULT_SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Environment:
+    torch: str | None = None
+    device_name: str | None = None
+    torch_commit: str | None = None
+    cuda: str | None = None
+    cudnn: int | None = None
+    driver: str | None = None
+    gpu: str | None = None
+    gpu_memory_bytes: int | None = None
+    cpu: str | None = None
+    cpu_cores: int | None = None
+    threads: int | None = None
+    python: str | None = None
+    platform: str | None = None
+    compiler: str | None = None
+    vitbench: str | None = None
+    commit: str | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Parity:
+    error: float | None = None
+    allowed: float | None = None
+    output: str | None = None
+    eager_error: float | None = None
+    peak_error: float | None = None
+    peak_allowed: float | None = None
+    max_abs_error: float | None = None
+    cosine: float | None = None
+    top1_agreement: float | None = None
+
+
+@dataclass(frozen=True)
+class LaunchTiming:
+    wall_us: tuple[float, ...]
+    speedup: float | None = None
+
+
+@dataclass(frozen=True)
+class Latency:
+    median_us: float
+    speedup: float | None = None
+    launches: tuple[LaunchTiming, ...] = ()
+    speedup_interval: tuple[float, float] | None = None
+    least_speedup: float | None = None
+    spread_percent: float | None = None
+    images_per_second: float | None = None
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    id: str
+    model: str
+    format: Format
+    device: str
+    precision: Precision
+    batch: int
+    size: Size
+    verdict: Verdict | None
+    route: str | None = None
+    pinned: bool = False
+    asked_by_name: bool = False
+    variant: str | None = None
+    options: str | None = None
+    weights: Weights | None = None
+    artifact: str | None = None
+    artifact_bytes: int | None = None
+    export_seconds: float | None = None
+    expected: Verdict | None = None
+    findings: tuple[Finding, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    parity: Parity | None = None
+    latency: Latency | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    schema: int
+    created: str
+    environment: Environment
+    cases: tuple[CaseResult, ...]

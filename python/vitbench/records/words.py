@@ -1,0 +1,39 @@
+"""The closed sets that flags, suites and results spell as words."""
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Precision(Word):
+    FLOAT32 = "float32"
+    TF32 = "tf32"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self is Precision.TF32 else str(self)
+
+    @property
+    def floor(self) -> float:
+        """The error that always counts as rounding."""
+        return {Precision.FLOAT32: 1e-5, Precision.BFLOAT16: 1.6e-2}.get(self, 2e-3)
+
+
+class Weights(Word):
+    SEEDED = "seeded"
+    PRETRAINED = "pretrained"
+    OWN = "own"
+    FILE = "file"
+
+
+class Verdict(Word):
+    OK = "ok"
+    SLOW = "slow"
+    BROKEN = "broken"
+    UNVERIFIABLE = "unverifiable"
+    UNAVAILABLE = "unavailable"

@@ -1,0 +1,65 @@
+"""Writing to a terminal. Users' text stays text: it is never markup, and never an escape sequence."""
+
+import re
+import textwrap
+from collections.abc import Collection, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from vitbench.records.finding import Finding
+
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_STYLES = {
+    "ok": "green",
+    "ok?": "yellow",
+    "slow": "yellow",
+    "broken": "bold red",
+    "unverifiable": "bold red",
+    "failed": "bold red",
+    "not judged": "magenta",
+}
+_IDS_SHOWN = 4
+
+
+def open_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(_CONTROL.sub("", text), style=style)
+
+
+def print_table(
+    console: Console, header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()
+) -> None:
+    """Leaves out a column that no row fills. Nothing is cropped or wrapped, for logs are read with grep."""
+    kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    widths = {index: max(len(row[index]) for row in [header, *rows]) for index in kept}
+    for row in [header, *rows]:
+        line = Text()
+        for index in kept:
+            cell = (row[index].rjust if header[index] in right else row[index].ljust)(widths[index])
+            line += plain(f"  {cell}", "dim" if row is header else _STYLES.get(row[index], ""))
+        line.rstrip()
+        console.print(line)
+
+
+def print_paragraph(console: Console, text: str, style: str = "") -> None:
+    for line in text.splitlines():
+        wrapped = (
+            textwrap.wrap(line, console.width - 4, break_long_words=False, break_on_hyphens=False)
+            if console.is_terminal
+            else [line]
+        )
+        for part in wrapped:
+            console.print(plain(f"  {part}", style))
+
+
+def print_finding(console: Console, finding: Finding, ids: Sequence[str], *, fails: bool) -> None:
+    mark, style = ("✗", "bold red") if fails else ("!", "yellow")
+    more = f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
+    console.print()
+    console.print(plain(f"{mark} {finding.kind}", style) + plain(f"  {', '.join(ids[:_IDS_SHOWN])}{more}"))
+    print_paragraph(console, finding.message)
+    print_paragraph(console, f"→ {finding.remedy}", "cyan")

@@ -1,0 +1,74 @@
+"""What the commands print."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from vitbench.records.doctor import Diagnosis, Health
+from vitbench.records.export import Exported
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.result import Result
+from vitbench.records.words import Verdict
+from vitbench.report import wording
+from vitbench.report.console import plain, print_finding, print_table
+
+_MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
+_ASIDES = (Kind.FALLBACK, Kind.OTHER_TORCH, Kind.UNSOUND_DRAFT, Kind.HAZARD)
+
+
+def print_result(console: Console, result: Result) -> None:
+    for cases in wording.by_reference(result.cases):
+        fastest = wording.fastest(cases)
+        rows = [[*wording.cells(case), "fastest" if case is fastest else ""] for case in cases]
+        console.print()
+        console.print(plain(wording.heading(cases[0], result.environment), "bold"))
+        print_table(console, [*wording.COLUMNS, ""], rows, right=("vs eager", "images/s"))
+    for finding, cases in wording.shared_findings(result.cases).items():
+        fails = finding.kind not in _ASIDES and any(case.verdict not in (Verdict.OK, case.expected) for case in cases)
+        print_finding(console, finding, [case.id for case in cases], fails=fails)
+    console.print()
+    console.print(plain(wording.tally(result.cases), "bold") + plain(f" · {wording.setting(result.environment)}"))
+
+
+def print_exports(console: Console, exports: Sequence[Exported], folder: Path) -> None:
+    shown = [exported for exported in exports if not exported.case.is_eager] or exports
+    print_table(
+        console,
+        ["case", "route", "size", "time", "export"],
+        [_export_row(each) for each in shown],
+        right=("size", "time"),
+    )
+    found: dict[Finding, list[Exported]] = {}
+    for exported in shown:
+        for finding in exported.findings:
+            found.setdefault(finding, []).append(exported)
+    for finding, own in found.items():
+        print_finding(
+            console, finding, [exported.id for exported in own], fails=any(exported.failed for exported in own)
+        )
+    counts = ", ".join(f"{count} {word}" for word, count in Counter(map(_export_word, shown)).most_common())
+    console.print()
+    console.print(plain(counts, "bold") + plain(f" in {folder}. `vitbench run` checks and times them."))
+
+
+def _export_row(exported: Exported) -> list[str]:
+    manifest = exported.manifest
+    if manifest is None or manifest.stamp is None:
+        return [exported.id, "", "", "", _export_word(exported)]
+    size, seconds = f"{manifest.stamp.bytes / 1e6:,.1f} MB", f"{manifest.attempts[-1].seconds:.1f} s"
+    return [exported.id, manifest.route or "", size, seconds, _export_word(exported)]
+
+
+def _export_word(exported: Exported) -> str:
+    if exported.verdict is Verdict.OK:
+        return "reused" if exported.reused else "saved"
+    return "unavailable" if exported.verdict is Verdict.UNAVAILABLE else "failed"
+
+
+def print_diagnoses(console: Console, diagnoses: Iterable[Diagnosis]) -> None:
+    for diagnosis in diagnoses:
+        console.print(
+            plain(*_MARKS[diagnosis.health]) + plain(f" {diagnosis.subject:13}", "bold") + plain(diagnosis.message)
+        )

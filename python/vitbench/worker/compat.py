@@ -1,0 +1,67 @@
+"""Every difference between torch releases, and every use of a private name."""
+
+import importlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from vitbench.records.errors import UnavailableError
+
+# torch 2.16 removed the public functions. These modules still hold them.
+_PRIVATE_TORCHSCRIPT = {"script": "_script", "trace": "_trace", "save": "_serialization", "load": "_serialization"}
+
+
+def has_public_torchscript() -> bool:
+    return all(hasattr(torch.jit, name) for name in _PRIVATE_TORCHSCRIPT)
+
+
+def jit(name: str) -> Callable[..., Any]:
+    """`torch.jit.script`, `trace`, `save` or `load`, wherever this torch keeps it."""
+    try:
+        home = (
+            torch.jit
+            if hasattr(torch.jit, name)
+            else importlib.import_module(f"torch.jit.{_PRIVATE_TORCHSCRIPT[name]}")
+        )
+        function: Callable[..., Any] = getattr(home, name)
+    except (ImportError, AttributeError):
+        raise UnavailableError(f"torch {torch.__version__} has no torch.jit.{name}, public or private.") from None
+    return function
+
+
+def set_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    torch.backends.cudnn.allow_tf32 = allowed
+
+
+def cast_floating(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    """Unlike `Module.to`, this leaves complex tensors whole."""
+    return module._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+
+def draft_problems(program: Any) -> list[str]:
+    """What the report of `draft_export` holds against its graph."""
+    return [failure.failure_type.name.lower().replace("_", " ") for failure in program._report.failures]
+
+
+def unguarded_module(program: Any) -> Any:
+    """The program's GraphModule, without the submodule that checks inputs and cannot be pickled."""
+    return program.module(check_guards=False)
+
+
+def share_compiler_setup(shared_folder: str, device: torch.device) -> None:
+    """Keeps what inductor works out once a machine in a lasting folder, and all else in the job's own.
+
+    Its test of the CPU's vector instructions and its precompiled headers take longer than a small model does.
+    Its other files are as large as the weights, and would pile up.
+    """
+    own_folder = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = shared_folder
+    from torch._inductor import codecache, cpu_vec_isa
+
+    cpu_vec_isa.pick_vec_isa()
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = own_folder
+    codecache._HEADER_DIR = os.path.join(shared_folder, f"headers-{device.type}")
+    codecache._HEADER_LOCK_DIR = os.path.join(codecache._HEADER_DIR, "locks")

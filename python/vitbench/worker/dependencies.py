@@ -1,0 +1,73 @@
+"""Notes the files and libraries that a model is made from, so that a change to any of them is noticed."""
+
+import os
+import site
+import sys
+import sysconfig
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
+
+
+def library_folders() -> tuple[str, ...]:
+    """Where files change only with the version of Python, a library or vitbench."""
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(folder, "") for folder in [*folders, str(Path(__file__).parents[1])])
+
+
+class Dependencies:
+    """Listens from its creation to the end of the process."""
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+        sys.addaudithook(self._hear)
+        self._hear_safetensors()
+
+    def files(self, own_package: str | None) -> tuple[str, ...]:
+        """`own_package` counts by its files even where it is installed, for its version may stand still."""
+        modules = {name: vars(module).get("__file__") for name, module in _imported().items()}
+        ignored = (*library_folders(), *(os.path.join(folder, "") for folder in (*_SYSTEM, tempfile.gettempdir())))
+        files = {file for file in {*self._read, *filter(None, modules.values())} if not file.startswith(ignored)}
+        files |= {file for name, file in modules.items() if file and name.partition(".")[0] == own_package}
+        kept = (file for file in files - self._written if os.path.isfile(file) and not file.endswith(".pyc"))
+        return tuple(sorted({portable(file) for file in kept}))
+
+    def libraries(self) -> dict[str, str]:
+        owners = metadata.packages_distributions()
+        found = [metadata.distribution(owner) for name in _imported() for owner in owners.get(name, ()) if owner]
+        return {library.name: library.version for library in found}
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | os.PathLike):
+            writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            (self._written if writes else self._read).add(os.path.abspath(arguments[0]))
+
+    def _hear_safetensors(self) -> None:
+        """It opens files from Rust, where no audit hook hears it."""
+        try:
+            import safetensors.torch
+        except ImportError:
+            return
+        original = safetensors.safe_open
+
+        def safe_open(filename: str, *args: Any, **kwargs: Any) -> Any:
+            self._read.add(os.path.abspath(filename))
+            return original(filename, *args, **kwargs)
+
+        for module in _imported().values():
+            if vars(module).get("safe_open") is original:
+                vars(module)["safe_open"] = safe_open
+
+
+def _imported() -> dict[str, Any]:
+    return {name: module for name, module in list(sys.modules.items()) if hasattr(module, "__dict__")}
+
+
+def portable(file: str) -> str:
+    """Relative where it lies below the working folder, so that a project can be moved."""
+    path = Path(os.path.abspath(file))
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,78 @@
+"""ExportedPrograms, which fx and AOTI both start from."""
+
+from typing import Any
+
+import torch
+
+from vitbench.records.finding import Finding, Kind
+from vitbench.worker import compat
+from vitbench.worker.formats.exportable import Exportable
+from vitbench.worker.structure import tensors_of
+
+
+class FixedDimensionError(Exception):
+    pass
+
+
+def export(model: Exportable) -> Any:
+    program = torch.export.export(
+        model.with_tuple_outputs(), model.example, dynamic_shapes=_shapes(model), strict=False
+    )
+    return _checked(program, model)
+
+
+def draft_export(model: Exportable) -> Any:
+    program = torch.export.draft_export(model.with_tuple_outputs(), model.example, dynamic_shapes=_shapes(model))
+    if problems := compat.draft_problems(program):
+        counts = ", ".join(f"{problems.count(problem)} × {problem}" for problem in dict.fromkeys(problems))
+        model.findings.append(
+            Finding(
+                Kind.UNSOUND_DRAFT,
+                f"draft_export's report calls the graph unsound ({counts}): it took values of the example for granted.",
+                "Parity holds for inputs shaped like the probes. Check your real inputs with --inputs.",
+            )
+        )
+    model.reset()  # A draft runs the model for real.
+    return _checked(program, model)
+
+
+def _shapes(model: Exportable) -> Any:
+    """`AUTO` leaves what it cannot prove to the probes, where a named `Dim` would refuse a model that is right."""
+    if not any(model.dynamic_dimensions):
+        return None
+    shapes = torch.export.ShapesCollection()
+    for tensor, dimensions in zip(tensors_of(model.example), model.dynamic_dimensions, strict=True):
+        if dimensions:
+            shapes[tensor] = dict.fromkeys(dimensions, torch.export.Dim.AUTO)
+    return shapes
+
+
+def _checked(program: Any, model: Exportable) -> Any:
+    """`AUTO` also fixes a dimension without a word."""
+    values = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    fixed = {
+        f"the {name} at {tensor.shape[index]}": None
+        for tensor, dimensions in zip(tensors, model.dynamic_dimensions, strict=True)
+        for index, name in dimensions.items()
+        if str(tensor.shape[index]).isdigit()
+    }
+    if fixed:
+        raise FixedDimensionError(
+            f"The model's code fixes {' and '.join(fixed)}, which --dynamic promises to leave free."
+        )
+    return program
+
+
+def plain_graph_module(program: Any) -> Any:
+    """A GraphModule that can be pickled and scripted, which `program.module()` cannot."""
+    module = compat.unguarded_module(program)
+    graph, copies = torch.fx.Graph(), dict[Any, Any]()
+    outputs = graph.graph_copy(module.graph, copies)
+    graph.output(torch.utils._pytree.tree_unflatten(list(outputs), program.call_spec.out_spec))
+    for node in list(graph.nodes):
+        if node.op == "call_function" and "_assert_tensor_metadata" in str(node.target):
+            graph.erase_node(node)
+        elif node.op == "call_function":
+            node.target = getattr(node.target, "overloadpacket", node.target)
+    return torch.fx.GraphModule(module, graph)

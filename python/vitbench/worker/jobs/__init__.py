@@ -1,0 +1,45 @@
+"""One module a job. Each is imported only by the process that runs it."""
+
+import dataclasses
+import importlib
+import json
+import os
+import pickle
+import traceback
+from pathlib import Path
+
+from vitbench.records.errors import Cause, UnavailableError, UsageError
+from vitbench.records.job import ANSWERS_FD, ExportJob, InstallationJob, LaunchJob, ReferenceJob
+
+MODULES = {
+    InstallationJob: "installation",
+    ReferenceJob: "reference",
+    ExportJob: "export",
+    LaunchJob: "launch",
+}
+
+
+def run(job_file: Path) -> None:
+    job = pickle.loads(job_file.read_bytes())
+    try:
+        answer = importlib.import_module(f"{__name__}.{MODULES[type(job)]}").run(job)
+    except UsageError as error:
+        _write(event="raised", cause=Cause.USAGE, message=str(error))
+    except UnavailableError as error:
+        _write(event="raised", cause=Cause.UNAVAILABLE, message=str(error))
+    except BaseException as error:  # A model may call sys.exit.
+        _write(event="raised", message=f"{type(error).__name__}: {error}", trace=_frames(error))
+    else:
+        if answer is not None:
+            _write(event="done", answer=dataclasses.asdict(answer))
+
+
+def _frames(error: BaseException) -> str:
+    """The frames of an error and then of its cause, so that the innermost come last."""
+    cause = "" if error.__cause__ is None else "".join(traceback.format_tb(error.__cause__.__traceback__))
+    return "".join(traceback.format_tb(error.__traceback__)) + cause
+
+
+def _write(**line: object) -> None:
+    with os.fdopen(ANSWERS_FD, "w", closefd=False) as answers:
+        print(json.dumps(line), file=answers)

@@ -1,0 +1,41 @@
+"""Describes this interpreter and its torch."""
+
+import os
+import platform
+import sys
+import sysconfig
+import warnings
+from importlib import metadata
+
+import torch
+
+from vitbench.records.environment import CudaDevice, Installation
+from vitbench.records.job import InstallationJob
+from vitbench.worker import compat
+
+
+def run(_: InstallationJob) -> Installation:
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    # The first on the path is the one that is imported.
+    installed = reversed(list(metadata.distributions()))
+    return Installation(
+        python=platform.python_version(),
+        python_headers=sysconfig.get_path("include"),
+        torch=str(torch.__version__),
+        torch_commit=torch.version.git_version,
+        torch_folder=os.path.dirname(torch.__file__),
+        cuda=torch.version.cuda,
+        cudnn=torch.backends.cudnn.version() if count else None,
+        devices=tuple(_describe(index) for index in range(count)),
+        cuda_problem=str(said[0].message).splitlines()[0] if said and not count else None,
+        public_torchscript=compat.has_public_torchscript(),
+        libraries={found.name: found.version for found in installed if found.metadata["Name"]},
+        site_folders=tuple(folder for folder in sys.path if os.path.isdir(folder)),
+    )
+
+
+def _describe(index: int) -> CudaDevice:
+    properties = torch.cuda.get_device_properties(index)
+    return CudaDevice(properties.name, f"GPU-{properties.uuid}", f"{properties.major}.{properties.minor}")

@@ -1,0 +1,217 @@
+"""Makes a reference: the weights, the probes, eager's answers and the truth."""
+
+import contextlib
+import dataclasses
+import inspect
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from vitbench.records.case import Range, Reference, Size, Source, size_text
+from vitbench.records.errors import UsageError
+from vitbench.records.job import ReferenceAnswer, ReferenceJob
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, HazardInfo, ProbeInfo, Survey
+from vitbench.records.words import Precision, Weights
+from vitbench.worker import compat, models, probes, shapes, user_inputs
+from vitbench.worker.dependencies import Dependencies, portable
+from vitbench.worker.drawing import Drawer
+from vitbench.worker.models.built import Built, first_line, seed_everything
+from vitbench.worker.models.seeded import seed_weights
+from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.structure import as_tuples_expression, flatten, map_tensors, placed, tensors_of
+
+LEAST_IMAGES = 16
+_USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
+
+
+def run(job: ReferenceJob) -> ReferenceAnswer:
+    torch.set_num_threads(job.threads)
+    dependencies = Dependencies()
+    survey = _Maker(job.reference, job.folder).make()
+    model = job.reference.model
+    own_package = str(model.location).partition(".")[0] if model.source is Source.MODULE else None
+    read_files = dependencies.files(own_package)
+    model_files = tuple(sorted({*survey.model_files, *(file for file in read_files if file.endswith(".py"))}))
+    return ReferenceAnswer(dataclasses.replace(survey, model_files=model_files), read_files, dependencies.libraries())
+
+
+class _Maker:
+    def __init__(self, reference: Reference, folder: str) -> None:
+        self.reference, self.folder = reference, folder
+        self.dtype = models.dtype_of(reference.precision)
+        self.tf32 = reference.precision is Precision.TF32
+        self.built = models.construct(reference)
+        self.drawer = Drawer(self.built)
+        self.size = shapes.settle_size(reference, self.drawer)
+        self.patch = shapes.patch_side(self.built.module, self.size)
+        self.size_range: Range | None = shapes.size_range(reference, self.size, self.patch)
+        self.timed = (reference.batch, self.size)
+
+    def make(self) -> Survey:
+        timed = self._timed_probes(self.reference.batch)
+        with self._blaming_the_size():
+            eager = self._ready(self.built)
+            models.store_weights(eager.module, self.folder)
+            result = eager.raw(timed[0].inputs)
+        names, first = [name for name, _ in flatten(result)], probes.answer_of(result)
+        if not names:
+            raise TypeError(f"The model returns a {type(result).__name__}, in which there is no tensor")
+        timed = self._with_enough_images(timed, first)
+        checked = timed + self._promised_probes()
+        checked[0].eager = first
+        for probe in checked[1:]:
+            with self._blaming_the_promise(probe):
+                probe.eager = eager(probe.inputs)
+        repeats = [eager(timed[0].inputs) for _ in range(2)]
+
+        truth, float64_problem = self._answer_with_the_truth(checked)
+        if any(len(answer) != len(names) for probe in checked for answer in (probe.eager, probe.truth)):
+            raise TypeError("The number of the model's outputs changes from call to call")
+        units = probes.scales(checked)
+        copy_error = probes.difference(self._fresh_copy()(timed[0].inputs), first, units)
+        floor = self.reference.precision.floor
+        stateful = any(probes.difference(repeat, first, units) > floor for repeat in repeats)
+        hazards = [] if stateful else list(self._hazards(eager, truth, timed[0]))
+        probes.save(Path(self.folder, PROBES_FILE), names, units, checked)
+        probes.save(Path(self.folder, HAZARDS_FILE), names, units, hazards)
+        return Survey(
+            size=self.size,
+            size_range=self.size_range,
+            size_step=self.patch,
+            weights=self.built.weights,
+            images=timed[0].images,
+            outputs=probes.describe_outputs(names, timed, units),
+            as_tuples=as_tuples_expression(result),
+            probes=tuple(ProbeInfo(probe.label, probe.timed_shape) for probe in checked),
+            hazards=tuple(HazardInfo(probe.label, bool(probe.truth)) for probe in hazards),
+            copy_error=copy_error,
+            stateful=stateful,
+            float64_problem=float64_problem,
+            model_files=_model_files(self.built.module),
+        )
+
+    def _ready(self, built: Built) -> Caller:
+        if built.weights is Weights.SEEDED:
+            seed_weights(built.module, self.drawer.example(1, self.size))
+        return Caller(models.place(built.module, self.reference), self.reference.device, self.dtype, self.tf32)
+
+    def _fresh_copy(self) -> Caller:
+        copy = self._ready(models.construct(self.reference))
+        seed_everything(2)  # A model that draws numbers as it runs must not draw the same ones by chance.
+        return copy
+
+    def _probe(self, shape: shapes.Shape, index: int) -> Probe:
+        inputs = placed(self.drawer.probe(*shape, index), "cpu", self.dtype)
+        return Probe(shapes.label(shape, self.timed), inputs, shape[0], timed_shape=shape == self.timed)
+
+    def _timed_probes(self, images: int) -> list[Probe]:
+        given = user_inputs.read(self.reference.inputs, self.drawer, *self.timed)
+        own = [Probe(label, placed(inputs, "cpu", self.dtype), images, timed_shape=True) for label, inputs in given]
+        drawn = max(2, math.ceil(LEAST_IMAGES / images) - len(own))
+        return own + [self._probe(self.timed, index) for index in range(drawn)]
+
+    def _with_enough_images(self, timed: list[Probe], first: probes.Answer) -> list[Probe]:
+        """Where the inputs ignore the batch, an image is a row of the output, and fewer probes may do."""
+        if self.drawer.differ(self.timed, (self.reference.batch + 1, self.size)):
+            return timed
+        rows = next((len(output) for output in first if output.dim() > 1 and len(output)), 1)
+        kept = len(timed) if self.reference.inputs else max(2, math.ceil(LEAST_IMAGES / rows))
+        return [dataclasses.replace(probe, images=rows) for probe in timed[:kept]]
+
+    def _promised_probes(self) -> list[Probe]:
+        promised = shapes.promised(self.reference, self.size, self.size_range, self.patch, self.built.own_size)
+        return [self._probe(shape, 100 + index) for index, shape in enumerate(promised)]
+
+    def _answer_with_the_truth(self, checked: list[Probe]) -> tuple[Caller, str | None]:
+        def answer_in(dtype: torch.dtype) -> Caller:
+            module = compat.cast_floating(models.rebuild(self.reference, self.folder).module, dtype)
+            truth = Caller(module, self.reference.device, dtype)
+            for probe in checked:
+                probe.truth = truth(probe.inputs)
+            return truth
+
+        try:
+            return answer_in(torch.float64), None
+        except Exception as error:
+            if _lacks_memory(error):
+                raise
+            problem = first_line(error)
+        return answer_in(torch.float32), problem
+
+    def _hazards(self, eager: Caller, truth: Caller, first: Probe) -> Iterator[Probe]:
+        """Inputs outside the promise. Those that eager refuses have no answers."""
+        for index, shape in enumerate(shapes.unpromised(self.reference, self.size, self.size_range, self.patch)):
+            with contextlib.suppress(Exception):
+                if not self.drawer.differ(self.timed, shape):
+                    continue
+                probe = self._probe(shape, 200 + index)
+                with contextlib.suppress(Exception):
+                    answers = eager(probe.inputs), truth(probe.inputs)
+                    if all(len(answer) == len(first.truth) for answer in answers):
+                        probe.eager, probe.truth = answers
+                yield probe
+        if any(tensor.dim() == 4 for tensor in tensors_of(first.inputs)):
+            inputs = map_tensors(lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t, first.inputs)
+            yield dataclasses.replace(first, label="channels_last", inputs=inputs)
+        wider = torch.float64 if self.dtype == torch.float32 else torch.float32
+        label = f"{str(wider).removeprefix('torch.')} input"
+        yield dataclasses.replace(first, label=label, inputs=placed(first.inputs, "cpu", wider))
+
+    @contextlib.contextmanager
+    def _blaming_the_size(self) -> Iterator[None]:
+        """A model that fails at this size and runs at another was given the wrong size."""
+        try:
+            yield
+        except Exception as error:
+            if not _lacks_memory(error) and (other := self._a_size_that_runs()) not in (None, self.size):
+                raise UsageError(
+                    f"It refuses the size {size_text(self.size)}: {first_line(error)} "
+                    f"It runs at {size_text(other or self.size)}. Give a --size that it takes."
+                ) from error
+            raise
+
+    def _a_size_that_runs(self) -> Size | None:
+        with contextlib.suppress(Exception):
+            asked = models.construct(self.reference, with_weights=False)
+            plain = models.construct(dataclasses.replace(self.reference, size=None), with_weights=False)
+            others = filter(None, [plain.own_size, *((side, side) for side in _USUAL_SIDES)])
+            for built, size in [(asked, self.size), *((plain, size) for size in others)]:
+                with contextlib.suppress(Exception):
+                    Caller(built.module.float(), "cpu", torch.float32).raw(Drawer(built).example(1, size))
+                    return size
+        return None
+
+    @contextlib.contextmanager
+    def _blaming_the_promise(self, probe: Probe) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if probe.timed_shape or _lacks_memory(error):
+                raise
+            if "x" not in probe.label:
+                refused, remedy = "batch", "Narrow --dynamic batch=MIN:MAX, or leave it out."
+            else:
+                refused, remedy = "height and width", "Narrow --dynamic size=MIN:MAX, or give each --size in its place."
+                if self.reference.model.source is Source.TIMM:
+                    remedy += " timm's ViTs take any size with --model-kwargs dynamic_img_size=True."
+            raise UsageError(
+                f"--dynamic promises {probe.label}, and eager itself refuses that {refused}: {first_line(error)} {remedy}"
+            ) from error
+
+
+def _lacks_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory"))
+
+
+def _model_files(module: torch.nn.Module) -> tuple[str, ...]:
+    """Where its layers are written, torch's and einops's aside."""
+    files = set()
+    for layer_type in {base for layer in module.modules() for base in type(layer).__mro__}:
+        if layer_type.__module__.partition(".")[0] not in ("torch", "einops", "builtins") and "forward" in vars(
+            layer_type
+        ):
+            with contextlib.suppress(TypeError, OSError):
+                files.add(portable(inspect.getfile(layer_type)))
+    return tuple(sorted(files))

@@ -1,0 +1,36 @@
+"""`timm:NAME`."""
+
+from typing import Any
+
+import torch
+
+from vitbench.records.case import Size
+from vitbench.records.errors import UsageError, suggestion
+from vitbench.records.words import Weights
+from vitbench.worker.models.built import Built, Request, as_size, library, library_fault
+
+
+def build(request: Request) -> Built:
+    timm, name = library("timm", "timm"), request.model.name
+    if not timm.is_model(name):
+        hint = suggestion(name, timm.list_models()) or " `timm.list_models()` gives the names."
+        raise UsageError(f"timm {timm.__version__} has no model {name!r}.{hint}")
+    kwargs = request.kwargs
+    with library_fault(request):
+        try:
+            module = timm.create_model(name, pretrained=request.pretrained, **{**_size_kwarg(request.size), **kwargs})
+        except TypeError as error:
+            if "img_size" not in str(error):
+                raise
+            module = timm.create_model(name, pretrained=request.pretrained, **kwargs)
+
+    def preprocess(image: Any, size: Size) -> torch.Tensor:
+        config = timm.data.resolve_model_data_config(module)
+        return timm.data.create_transform(**{**config, "input_size": (3, *size)})(image)
+
+    weights = Weights.PRETRAINED if request.pretrained else Weights.SEEDED
+    return Built(module, weights, as_size(kwargs.get("img_size")), preprocess=preprocess)
+
+
+def _size_kwarg(size: Size | None) -> dict[str, Any]:
+    return {} if size is None else {"img_size": size[0] if size[0] == size[1] else size}

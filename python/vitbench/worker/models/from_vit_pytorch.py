@@ -1,0 +1,58 @@
+"""`vit-pytorch:NAME`. The library has no named sizes, so each model gets those of its README."""
+
+import functools
+from typing import Any
+
+import torch
+
+from vitbench.records.case import Size
+from vitbench.records.errors import UsageError, suggestion
+from vitbench.records.words import Weights
+from vitbench.worker.models.built import Built, Request, as_size, library, library_fault
+
+_DEFAULTS = {
+    "image_size": 256,
+    "patch_size": 32,
+    "num_classes": 1000,
+    "dim": 1024,
+    "depth": 6,
+    "heads": 16,
+    "mlp_dim": 2048,
+}
+_CLASSES = {
+    "navit": ("na_vit", "NaViT", {}),
+    "vit": ("vit", "ViT", {}),
+    "simple_vit": ("simple_vit", "SimpleViT", {}),
+    "deepvit": ("deepvit", "DeepViT", {}),
+    "cait": ("cait", "CaiT", {"cls_depth": 2}),
+}
+# Five images in three groups: the height and width of each, as divisors of the model's size.
+_NAVIT_GROUPS = (((1, 1), (2, 2)), ((2, 1), (1, 2)), ((4, 1),))
+
+
+def build(request: Request) -> Built:
+    name = request.model.name
+    if name not in _CLASSES:
+        raise UsageError(
+            f"vit-pytorch has no model {name!r}.{suggestion(name, _CLASSES)} It has {', '.join(_CLASSES)}."
+        )
+    if request.model.pretrained:
+        raise UsageError("vit-pytorch publishes no weights. Drop --pretrained, or give --weights FILE.")
+    module_name, class_name, extra = _CLASSES[name]
+    model_class = getattr(library(f"vit_pytorch.{module_name}", "vit-pytorch"), class_name)
+    kwargs: dict[str, Any] = {**_DEFAULTS, **extra}
+    if request.size is not None and name != "navit":
+        kwargs["image_size"] = request.size[0] if request.size[0] == request.size[1] else request.size
+    kwargs.update(request.kwargs)
+    with library_fault(request):
+        module = model_class(**kwargs)
+    size = as_size(kwargs["image_size"])
+    inputs = functools.partial(_navit_inputs, size, kwargs["patch_size"]) if name == "navit" else None
+    return Built(module, Weights.SEEDED, size, inputs)
+
+
+def _navit_inputs(own: Any, patch: int, _batch: int, _size: Size) -> tuple[list[list[torch.Tensor]]]:
+    def side(whole: int, divisor: int) -> int:
+        return max(1, whole // divisor // patch) * patch
+
+    return ([[torch.randn(3, side(own[0], h), side(own[1], w)) for h, w in group] for group in _NAVIT_GROUPS],)

@@ -1,0 +1,87 @@
+"""Probes with their answers, and the file in which the C++ core reads them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+
+from vitbench.records.manifest import OutputInfo
+from vitbench.worker import compat
+from vitbench.worker.structure import Inputs, flatten, placed
+
+Answer = list[torch.Tensor]
+
+
+@dataclass
+class Probe:
+    label: str
+    inputs: Inputs
+    """On the CPU, rounded to the reference's precision."""
+    images: int
+    timed_shape: bool = False
+    eager: Answer = field(default_factory=list)
+    truth: Answer = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Caller:
+    module: torch.nn.Module
+    device: str
+    dtype: torch.dtype
+    tf32: bool = False
+
+    def raw(self, inputs: Inputs) -> object:
+        compat.set_tf32(self.tf32)
+        with torch.inference_mode():
+            return self.module(*placed(inputs, self.device, self.dtype))
+
+    def __call__(self, inputs: Inputs) -> Answer:
+        return answer_of(self.raw(inputs))
+
+
+def answer_of(result: object) -> Answer:
+    """A copy that owns no more than its values. Complex ones count as pairs of reals."""
+    tensors = (tensor.detach().to("cpu", copy=True).resolve_conj() for _, tensor in flatten(result))
+    return [torch.view_as_real(tensor) if tensor.is_complex() else tensor for tensor in tensors]
+
+
+def scales(probes: Sequence[Probe]) -> list[float]:
+    """Each output's RMS value across all probes: the unit of its errors."""
+    result = []
+    for truths in zip(*(probe.truth for probe in probes), strict=True):
+        finite = [truth[truth.isfinite()].double() for truth in truths]
+        mean_square = sum(float(values.square().sum()) for values in finite) / max(1, sum(map(len, finite)))
+        result.append(math.sqrt(mean_square) if 0 < mean_square < math.inf else 1.0)
+    return result
+
+
+def difference(one: Answer, other: Answer, units: Sequence[float]) -> float:
+    """The largest RMS difference of a floating output, where both are finite."""
+    if [tensor.shape for tensor in one] != [tensor.shape for tensor in other]:
+        return 1.0
+    errors = [
+        float((a.double() - b.double()).nan_to_num(0, 0, 0).square().mean().sqrt()) / unit
+        for a, b, unit in zip(one, other, units, strict=True)
+        if a.is_floating_point() and a.numel()
+    ]
+    return min(max(errors, default=0.0), 1e30)
+
+
+def describe_outputs(names: Sequence[str], timed: Sequence[Probe], units: Sequence[float]) -> tuple[OutputInfo, ...]:
+    described = []
+    for index, (name, unit) in enumerate(zip(names, units, strict=True)):
+        # Row against the same row of the next probe: rows may differ from each other and still ignore the input.
+        steps = [difference([a.truth[index]], [b.truth[index]], [unit]) for a, b in pairwise(timed)]
+        first = timed[0].truth[index]
+        variation = math.sqrt(sum(step**2 for step in steps) / len(steps))
+        described.append(
+            OutputInfo(name, first.is_floating_point(), max(1, first.numel() // timed[0].images), variation)
+        )
+    return tuple(described)
+
+
+def save(file: Path, names: Sequence[str], units: Sequence[float], probes: Sequence[Probe]) -> None:
+    torch.save({"names": list(names), "scales": list(units), "probes": [dict(vars(probe)) for probe in probes]}, file)

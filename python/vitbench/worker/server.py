@@ -1,0 +1,122 @@
+"""Imports libraries once, and forks a process for each job. It never runs a model itself.
+
+Each job has a guardian process, which holds one end of a socket: the lifeline. When the host closes the other
+end, or dies, the guardian kills the job with all that it started, and removes its temporary folder.
+"""
+
+import contextlib
+import importlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from vitbench.records.job import ANSWERS_FD, CONTROL_FD
+
+
+def serve(socket_fd: int, scratch: str, modules: Sequence[str]) -> NoReturn:
+    sys.path[:0] = json.loads(os.environ.get("VITBENCH_IMPORT_PATH", "[]"))
+    if os.environ.pop("VITBENCH_ONE_JOB", None):
+        _run_job()
+    for module in modules:
+        with contextlib.suppress(Exception):  # The job that needs the module says what is wrong with it.
+            importlib.import_module(module)
+    requests = socket.socket(fileno=socket_fd)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        message, fds, _, _ = socket.recv_fds(requests, 1 << 17, 3)
+        if not message:
+            break
+        if os.fork() == 0:
+            with _never_returning():
+                requests.close()
+                _guard(json.loads(message), *fds)
+        for fd in fds:
+            os.close(fd)
+    with contextlib.suppress(ChildProcessError):
+        os.wait()  # With SIGCHLD ignored, this waits for every guardian.
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+@contextlib.contextmanager
+def _never_returning() -> Iterator[None]:
+    """Keeps a forked process out of its parent's loop."""
+    try:
+        yield
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _guard(request: dict[str, Any], lifeline: int, answers: int, control: int) -> None:
+    # A handler, unlike the default, interrupts the wait below as soon as the job ends.
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    woken, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    pid = os.fork()
+    if pid == 0:
+        with _never_returning():
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.dup2(answers, ANSWERS_FD)
+            os.dup2(control, CONTROL_FD)
+            for fd in (lifeline, answers, control, woken, wake):
+                os.close(fd)
+            _become(request)
+    os.close(answers)
+    os.close(control)
+    with contextlib.suppress(OSError):
+        os.setpgid(pid, pid)
+    with contextlib.suppress(OSError):
+        os.write(lifeline, str(pid).encode())
+        while os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+            if lifeline in select.select([lifeline, woken], [], [])[0]:
+                break
+            os.read(woken, 64)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with contextlib.suppress(OSError):
+        os.write(lifeline, str(code).encode())
+    shutil.rmtree(request["environment"]["TMPDIR"], ignore_errors=True)
+
+
+def _become(request: dict[str, Any]) -> None:
+    os.setpgid(0, 0)
+    log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.chdir(request["workdir"])
+    os.environ.update(request["environment"])
+    tempfile.tempdir = None
+    with contextlib.suppress(OSError):  # When memory runs out, the kernel is to kill a job and not the host.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if request["program"]:
+        os.execv(request["program"][0], request["program"])
+    if _cuda_has_started():
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "VITBENCH_ONE_JOB": "1"})
+    _run_job()
+
+
+def _cuda_has_started() -> bool:
+    """A library that touches CUDA while it is imported leaves CUDA unusable in every fork."""
+    return any(os.path.realpath(fd).startswith(("/dev/nvidia", "/dev/dxg")) for fd in Path("/proc/self/fd").iterdir())
+
+
+def _run_job() -> NoReturn:
+    from vitbench.worker.jobs import run
+
+    run(Path(os.environ["VITBENCH_JOB"]))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
