@@ -75,7 +75,7 @@ class Stages {
     if (job_.mode == Mode::kTime) take_turns();
     if (job_.stateful) return;
 
-    const std::size_t later = job_.brief ? kCallsToOptimise : std::max(timed, kCallsToOptimise);
+    const std::size_t later = job_.brief ? 2 : std::max(timed, kCallsToOptimise);
     for (std::size_t i = 0; i < later; ++i) check("later_calls", i % timed);
     if (job_.brief) return;
     for (std::size_t i = timed; i < all; ++i) {

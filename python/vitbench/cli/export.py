@@ -19,7 +19,8 @@ from vitbench.report.console import open_console
 def command(flags: argparse.Namespace) -> Exit:
     request, store = request_of(flags, flags.models), ArtifactStore(flags.artifacts)
     with progress_display() as progress, open_toolchain(sys.executable, flags.timeout) as toolchain:
-        shop = Workshop(toolchain, store, progress, flags.jobs or machine.default_jobs(), flags.force)
+        # Compiles wait on each other for the headers that they share, and the spare job fills that time.
+        shop = Workshop(toolchain, store, progress, flags.jobs or machine.default_jobs(spare=1), flags.force)
         exports = export(shop, plan_cases(request, toolchain.resolve))
     terminal.print_exports(open_console(), exports, store.shown)
     return export_exit(exports, strict=flags.strict)

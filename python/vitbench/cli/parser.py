@@ -108,7 +108,7 @@ def _timeout(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=_MODEL)
     parser.add_argument(
-        "--jobs", type=_count, metavar="N", help="how many at once (default: one a core, as memory allows)"
+        "--jobs", type=_count, metavar="N", help="how many at once (default: one a core and one more, as memory allows)"
     )
     parser.add_argument("--force", action="store_true", help="reuse nothing")
     parser.add_argument("--strict", action="store_true", help="exit 1 if any export fails")
@@ -120,9 +120,26 @@ def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-k", dest="text", default="", metavar="TEXT", help="only the cases whose id contains this")
 
 
+def _check(parser: argparse.ArgumentParser) -> None:
+    kinds = "TorchScript, a pickled GraphModule, an ExportedProgram or an AOTI package. Loading it runs its code"
+    parser.add_argument("files", nargs="+", metavar="FILE", help=kinds)
+    parser.add_argument("--model", required=True, help=f"what it was exported from: {_MODEL}")
+
+
+def _explain(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", metavar="TEXT", help="a part of the case's id")
+    parser.add_argument(
+        "--repro", type=Path, metavar="FILE.py", help="write a script that shows the fault without vitbench"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write what was found")
+    parser.epilog = _EXIT_CODES
+
+
 COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "export": ("Save models as TorchScript, fx and AOTI.", (_export, _artifacts, _timeout, _select)),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
+    "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
+    "explain": ("Say where a broken case goes wrong.", (_explain, _artifacts, _timeout)),
     "doctor": ("Say what is missing, and how to get it.", (_timeout,)),
 }
 

@@ -1,6 +1,6 @@
 """`vitbench run`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from vitbench.flows.entrants import entrants_of, stored_evidence
 from vitbench.flows.measure import Group, MeasureOptions, measure
@@ -9,6 +9,7 @@ from vitbench.host import results
 from vitbench.host.store import ArtifactStore
 from vitbench.host.toolchain import Toolchain
 from vitbench.host.workers import Imported
+from vitbench.judge.speed import Comparison, Speed
 from vitbench.records.errors import UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.manifest import Plan
@@ -45,22 +46,36 @@ def run(
     options: MeasureOptions,
     progress: Progress,
 ) -> Result:
-    prepare(toolchain, selected, progress)
-    entrants = [entrants_of(store, toolchain, cases, options.threads) for cases in selected]
-    return judge(toolchain, [Group.against_eager(own, options.margin_percent) for own in entrants], options, progress)
+    groups = groups_of(store, toolchain, selected, options, progress)
+    return result_of(toolchain, groups, measure(groups, options, progress), options)
 
 
-def prepare(toolchain: Toolchain, selected: Sequence[Sequence[Evidence]], progress: Progress) -> None:
+def groups_of(
+    store: ArtifactStore,
+    toolchain: Toolchain,
+    selected: Sequence[Sequence[Evidence]],
+    options: MeasureOptions,
+    progress: Progress,
+) -> list[Group]:
     toolchain.workers.expect(cases[0].case.reference.model.source for cases in selected)
     toolchain.workers.prepare(Imported.MODELS, Imported.TORCH)
+    require_runner(toolchain, progress)
+    return [
+        Group.against_eager(entrants_of(store, toolchain, cases, options.threads), options.margin_percent)
+        for cases in selected
+    ]
+
+
+def require_runner(toolchain: Toolchain, progress: Progress) -> None:
     if not toolchain.native.is_built:
         progress.phase("the runner's first build", 1)
         with progress.step(f"torch {toolchain.installation.torch}"):
             toolchain.native.ensure(toolchain.workers)
 
 
-def judge(toolchain: Toolchain, groups: Sequence[Group], options: MeasureOptions, progress: Progress) -> Result:
-    speeds = measure(groups, options, progress)
+def result_of(
+    toolchain: Toolchain, groups: Sequence[Group], speeds: Mapping[Comparison, Speed], options: MeasureOptions
+) -> Result:
     rows = tuple(row for group in groups for row in group.rows(speeds))
     return Result(
         RESULT_SCHEMA, results.now(), toolchain.environment({row.device for row in rows}, options.threads), rows

@@ -27,8 +27,9 @@ def cores() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 
 
-def default_jobs() -> int:
-    return max(1, min(len(cores()), psutil.virtual_memory().available // _JOB_BYTES))
+def default_jobs(spare: int = 0) -> int:
+    """One a core, and any spare ones, as memory allows."""
+    return max(1, min(len(cores()) + spare, psutil.virtual_memory().available // _JOB_BYTES))
 
 
 def _cpu_info(*keys: str) -> str | None:

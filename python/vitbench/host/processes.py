@@ -54,7 +54,9 @@ class Process:
                 self._buffer = rest
                 with contextlib.suppress(ValueError):  # A crash may cut a line short.
                     return dict(json.loads(line))
-            elif (self.exit_code is not None and not select.select([self._answers], [], [], 0)[0]) or not self._read(deadline):
+            elif (self.exit_code is not None and not select.select([self._answers], [], [], 0)[0]) or not self._read(
+                deadline
+            ):
                 return None
 
     def _read(self, deadline: float) -> bool:

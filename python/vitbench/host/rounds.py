@@ -65,8 +65,7 @@ def _take_turns(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
         playing = _alive(launches)
         turns, count = _schedule([statistics.median(launch.record.turns.pop()) for launch in playing])
         for number in range(count):
-            for place in range(len(playing)):
-                index = (number + place) % len(playing)
+            for index in _order(number, len(playing)):
                 playing[index].take(turns[index])
     for launch in _alive(launches):
         launch.pin(venue.all_cores)
@@ -74,6 +73,12 @@ def _take_turns(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
     for launch in launches.values():
         launch.close()
     return {key: launch.record for key, launch in launches.items()}
+
+
+def _order(number: int, launches: int) -> list[int]:
+    """It rotates, and turns round after each full rotation, so that no launch always follows the same one."""
+    order = [(number + place) % launches for place in range(launches)]
+    return order[::-1] if launches > 2 and number // launches % 2 else order
 
 
 def _alive(launches: Mapping[str, TurnTaker]) -> list[TurnTaker]:

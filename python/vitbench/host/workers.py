@@ -50,6 +50,7 @@ class Workers:
         self.python, self.timeout_seconds, self.workdir = python, timeout_seconds, workdir or Path.cwd()
         self._libraries: list[str] = []
         self._servers: dict[Imported, Server] = {}
+        self._keeper: Server | None = None
         self._lock, self._stopped = threading.Lock(), False
 
     def expect(self, sources: Iterable[Source]) -> None:
@@ -98,6 +99,13 @@ class Workers:
                 return diagnosis.raised(line, self.workdir, model_files)
             return msgspec.convert(line["answer"], answer)
 
+    def scratch(self) -> Path:
+        """A folder that goes when the command does, even if that is killed."""
+        with self._lock:
+            if self._keeper is None:
+                self._keeper = Server(self.python, [], Path(tempfile.mkdtemp(prefix="vitbench-")), os.environ)
+            return self._keeper.scratch
+
     def deadline(self, process: Process) -> float:
         assert process.pid  # The clock starts when the job does.
         return time.monotonic() + self.timeout_seconds
@@ -112,6 +120,8 @@ class Workers:
     def close(self) -> None:
         self._stopped = True
         self.renew()
+        if self._keeper is not None:
+            self._keeper.stop()
 
     def _server(self, imported: Imported) -> Server:
         modules = {

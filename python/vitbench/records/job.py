@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from vitbench.records.case import Reference
+from vitbench.records.case import Model, Reference, Size
 from vitbench.records.finding import Finding
 from vitbench.records.formats import Format
 from vitbench.records.manifest import Survey
-from vitbench.records.words import Word
+from vitbench.records.words import Precision, Word
 
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
 ANSWERS_FD = 200
@@ -33,12 +33,26 @@ class ReferenceAnswer:
 
 
 @dataclass(frozen=True)
+class Tap:
+    """A module's first argument, or its result."""
+
+    module: str
+    is_input: bool
+    author: str
+    """The module whose own code last touched the value: this one for a result, and its caller for an argument."""
+    in_tuple: bool
+    stride: int
+    """Only every so many values are kept."""
+
+
+@dataclass(frozen=True)
 class StoredModel:
     """Enough to build a reference's model again, with the very same weights."""
 
     reference: Reference
     survey: Survey
     folder: str
+    taps: tuple[Tap, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,4 +105,39 @@ class LaunchJob:
     native_folder: str
 
 
-Job = InstallationJob | ReferenceJob | ExportJob | LaunchJob
+@dataclass(frozen=True)
+class InspectionJob:
+    file: str
+    format: Format
+    model: Model
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    """What a user's file tells of its inputs."""
+
+    precision: Precision | None = None
+    batch: int | None = None
+    size: Size | None = None
+    device: str | None = None
+    shape_is_binding: bool = False
+    """A trace remembers its example, and may well take other shapes."""
+
+
+@dataclass(frozen=True)
+class ExposureJob:
+    """Makes a reference whose outputs are followed by what goes into and out of each module."""
+
+    model: StoredModel
+    probes: tuple[int, ...]
+    inside_torch_layers: bool
+    folder: str
+
+
+@dataclass(frozen=True)
+class ExposureAnswer:
+    survey: Survey
+    taps: tuple[Tap, ...]
+
+
+Job = InstallationJob | ReferenceJob | ExportJob | LaunchJob | InspectionJob | ExposureJob

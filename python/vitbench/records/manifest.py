@@ -43,6 +43,8 @@ class OutputInfo:
 class ProbeInfo:
     label: str
     timed_shape: bool
+    shape: tuple[int, Size]
+    """The batch and size that it was drawn at."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,12 @@ class Survey:
     stateful: bool
     float64_problem: str | None
     model_files: tuple[str, ...]
+    model_class: tuple[str, str]
+    """Its module and its name."""
+    model_arguments: str
+    """What a source passed to that class, as a Python literal."""
+    arguments: int
+    """How many a call takes."""
 
 
 @dataclass(frozen=True)

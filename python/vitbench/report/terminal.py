@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from vitbench.records.doctor import Diagnosis, Health
+from vitbench.records.explanation import Explanation
 from vitbench.records.export import Exported
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Result
@@ -15,6 +16,7 @@ from vitbench.report import wording
 from vitbench.report.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
+_NEAR_LAYERS = 5
 _ASIDES = (Kind.FALLBACK, Kind.OTHER_TORCH, Kind.UNSOUND_DRAFT, Kind.HAZARD)
 
 
@@ -65,6 +67,35 @@ def _export_word(exported: Exported) -> str:
     if exported.verdict is Verdict.OK:
         return "reused" if exported.reused else "saved"
     return "unavailable" if exported.verdict is Verdict.UNAVAILABLE else "failed"
+
+
+def print_explanation(console: Console, explanation: Explanation) -> None:
+    case, layers = explanation.case, explanation.layers
+    console.print(plain(f"{case.id}  {case.route or ''}  {wording.verdict(case)}", "bold"))
+    for attempt in case.attempts if case.artifact is None else ():
+        if attempt.failure is not None and attempt.failure.detail:
+            console.print(plain(f"\nThe end of what {attempt.route} said:", "bold"))
+            console.print(plain(attempt.failure.detail.strip(), "dim"))
+    for finding in case.findings:
+        print_finding(console, finding, [], fails=finding.kind not in _ASIDES and case.verdict is not Verdict.OK)
+    if layers:
+        first = next((index for index, layer in enumerate(layers) if layer.differs), len(layers))
+        # All that is near the first difference, and elsewhere the outputs of the outer modules.
+        shown = [
+            [
+                layer.module,
+                layer.at,
+                wording.error(layer.error) or "none",
+                wording.error(layer.allowed),
+                "differs" if layer.differs else "",
+            ]
+            for index, layer in enumerate(layers)
+            if abs(index - first) <= _NEAR_LAYERS or (layer.at == "output" and layer.module.count(".") <= 1)
+        ]
+        console.print()
+        print_table(console, ["module", "at its", "error", "allowed", ""], shown)
+    console.print()
+    console.print(plain(explanation.summary, "bold"))
 
 
 def print_diagnoses(console: Console, diagnoses: Iterable[Diagnosis]) -> None:

@@ -21,7 +21,8 @@ def library_folders() -> tuple[str, ...]:
 class Dependencies:
     """Listens from its creation to the end of the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, output_folder: str) -> None:
+        self._own = (output_folder, tempfile.gettempdir())
         self._read: set[str] = set()
         self._written: set[str] = set()
         sys.addaudithook(self._hear)
@@ -30,7 +31,7 @@ class Dependencies:
     def files(self, own_package: str | None) -> tuple[str, ...]:
         """`own_package` counts by its files even where it is installed, for its version may stand still."""
         modules = {name: vars(module).get("__file__") for name, module in _imported().items()}
-        ignored = (*library_folders(), *(os.path.join(folder, "") for folder in (*_SYSTEM, tempfile.gettempdir())))
+        ignored = (*library_folders(), *(os.path.join(folder, "") for folder in (*_SYSTEM, *self._own)))
         files = {file for file in {*self._read, *filter(None, modules.values())} if not file.startswith(ignored)}
         files |= {file for name, file in modules.items() if file and name.partition(".")[0] == own_package}
         kept = (file for file in files - self._written if os.path.isfile(file) and not file.endswith(".pyc"))

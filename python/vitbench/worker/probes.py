@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from vitbench.records.case import Size
 from vitbench.records.manifest import OutputInfo
 from vitbench.worker import compat
 from vitbench.worker.structure import Inputs, flatten, placed
@@ -21,6 +22,7 @@ class Probe:
     inputs: Inputs
     """On the CPU, rounded to the reference's precision."""
     images: int
+    shape: tuple[int, Size]
     timed_shape: bool = False
     eager: Answer = field(default_factory=list)
     truth: Answer = field(default_factory=list)

@@ -1,5 +1,7 @@
 """AOTInductor packages. The C++ runner measures them, and Python must be able to load them too."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,8 +32,9 @@ def max_autotune(model: Exportable, file: str) -> None:
 
 def load(file: str, device: str) -> Any:
     """As the documentation says to, with nothing imported beforehand that a user would not import."""
-    index = torch.device(device).index
-    return torch._inductor.aoti_load_package(file, device_index=-1 if index is None else index)
+    index, named = torch.device(device).index, Path(tempfile.mkdtemp(), "model.pt2")
+    named.symlink_to(file)  # It refuses any other suffix.
+    return torch._inductor.aoti_load_package(str(named), device_index=-1 if index is None else index)
 
 
 ROUTES = {"export": export, "draft_export": draft_export, "max_autotune": max_autotune}

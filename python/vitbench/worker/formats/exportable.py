@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from vitbench.records.finding import Finding
+from vitbench.records.job import Tap
+from vitbench.worker import taps
 from vitbench.worker.structure import Inputs, as_tuples
 
 
@@ -22,6 +24,8 @@ class Exportable:
     reset: Callable[[], None]
     """Undoes what a call did to the model's state."""
     compiler_cache: str
+    taps: tuple[Tap, ...] = ()
+    """What is returned after the model's own outputs."""
     findings: list[Finding] = field(default_factory=list)
 
     def with_tuple_outputs(self) -> torch.nn.Module:
@@ -30,6 +34,6 @@ class Exportable:
         scope: dict[str, Any] = {"as_tuples": as_tuples}
         exec(f"def forward(self, {names}):\n    return as_tuples(self.model({names}))", scope)
         wrapper = type("Exported", (torch.nn.Module,), {"forward": scope["forward"], "__module__": "exported"})()
-        wrapper.model = self.module
+        wrapper.model = taps.Exposed(self.module, self.taps) if self.taps else self.module
         wrapper.training = False
         return wrapper

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from vitbench.worker import compat
+from vitbench.worker import compat, taps
 from vitbench.worker.formats import fx, program
 from vitbench.worker.formats.exportable import Exportable
 
@@ -19,9 +19,13 @@ class Exported(torch.nn.Module):
 
 
 def script(model: Exportable, file: str) -> None:
-    scripted = compat.jit("script")(model.module)
-    if model.as_tuples is not None:
-        scripted = returning(model.as_tuples, scripted, len(model.example))
+    if model.taps:
+        scripted, tapped = taps.script_exposed(model.module, model.taps)
+        scripted = returning(f"({model.as_tuples or 'out'}, {tapped})", scripted, len(model.example))
+    elif model.as_tuples is None:
+        scripted = compat.jit("script")(model.module)
+    else:
+        scripted = returning(model.as_tuples, compat.jit("script")(model.module), len(model.example))
     compat.jit("save")(scripted, file)
 
 

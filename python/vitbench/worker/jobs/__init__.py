@@ -9,13 +9,23 @@ import traceback
 from pathlib import Path
 
 from vitbench.records.errors import Cause, UnavailableError, UsageError
-from vitbench.records.job import ANSWERS_FD, ExportJob, InstallationJob, LaunchJob, ReferenceJob
+from vitbench.records.job import (
+    ANSWERS_FD,
+    ExportJob,
+    ExposureJob,
+    InspectionJob,
+    InstallationJob,
+    LaunchJob,
+    ReferenceJob,
+)
 
 MODULES = {
     InstallationJob: "installation",
     ReferenceJob: "reference",
     ExportJob: "export",
     LaunchJob: "launch",
+    InspectionJob: "inspection",
+    ExposureJob: "exposure",
 }
 
 

@@ -49,4 +49,5 @@ def exportable(stored: StoredModel, compiler_cache: str) -> Exportable:
         dynamic_dimensions=dimensions,
         reset=lambda: models.restore_weights(built.module, stored.folder),
         compiler_cache=compiler_cache,
+        taps=stored.taps,
     )

@@ -28,7 +28,7 @@ _USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
 
 def run(job: ReferenceJob) -> ReferenceAnswer:
     torch.set_num_threads(job.threads)
-    dependencies = Dependencies()
+    dependencies = Dependencies(job.folder)
     survey = _Maker(job.reference, job.folder).make()
     model = job.reference.model
     own_package = str(model.location).partition(".")[0] if model.source is Source.MODULE else None
@@ -84,12 +84,15 @@ class _Maker:
             images=timed[0].images,
             outputs=probes.describe_outputs(names, timed, units),
             as_tuples=as_tuples_expression(result),
-            probes=tuple(ProbeInfo(probe.label, probe.timed_shape) for probe in checked),
+            probes=tuple(ProbeInfo(probe.label, probe.timed_shape, probe.shape) for probe in checked),
             hazards=tuple(HazardInfo(probe.label, bool(probe.truth)) for probe in hazards),
             copy_error=copy_error,
             stateful=stateful,
             float64_problem=float64_problem,
             model_files=_model_files(self.built.module),
+            model_class=(type(self.built.module).__module__, type(self.built.module).__name__),
+            model_arguments=repr(self.built.class_arguments),
+            arguments=len(timed[0].inputs),
         )
 
     def _ready(self, built: Built) -> Caller:
@@ -104,11 +107,14 @@ class _Maker:
 
     def _probe(self, shape: shapes.Shape, index: int) -> Probe:
         inputs = placed(self.drawer.probe(*shape, index), "cpu", self.dtype)
-        return Probe(shapes.label(shape, self.timed), inputs, shape[0], timed_shape=shape == self.timed)
+        return Probe(shapes.label(shape, self.timed), inputs, shape[0], shape, timed_shape=shape == self.timed)
 
     def _timed_probes(self, images: int) -> list[Probe]:
         given = user_inputs.read(self.reference.inputs, self.drawer, *self.timed)
-        own = [Probe(label, placed(inputs, "cpu", self.dtype), images, timed_shape=True) for label, inputs in given]
+        own = [
+            Probe(label, placed(inputs, "cpu", self.dtype), images, self.timed, timed_shape=True)
+            for label, inputs in given
+        ]
         drawn = max(2, math.ceil(LEAST_IMAGES / images) - len(own))
         return own + [self._probe(self.timed, index) for index in range(drawn)]
 

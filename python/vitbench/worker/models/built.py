@@ -5,7 +5,7 @@ import contextlib
 import importlib
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -38,6 +38,8 @@ class Built:
     inputs: Callable[[int, Size], Any] | None = None
     preprocess: Callable[[Any, Size], torch.Tensor] | None = None
     """From an RGB image to a tensor of the size."""
+    class_arguments: dict[str, Any] = field(default_factory=dict)
+    """Where vitbench chose them, so that a script can build the same model."""
 
 
 def seed_everything(seed: int) -> None:

@@ -40,7 +40,7 @@ def build(request: Request) -> Built:
             raise UsageError(f"{name} has no preprocessor_config.json. Give --inputs as .npy or .pt.") from error
         return processor(image, return_tensors="pt", **_sizes(processor, size))["pixel_values"][0]
 
-    return Built(module, Weights.OWN, own_size, preprocess=preprocess)
+    return Built(module, Weights.OWN, own_size, preprocess=preprocess, class_arguments=request.kwargs)
 
 
 def _vision_part(transformers: Any, config: Any) -> tuple[Any, Any]:

@@ -1,0 +1,98 @@
+"""Whether a user's file was given the inputs and the weights that it was made for. If not, it is not to blame."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from vitbench.judge.verdicts import Ruling
+from vitbench.records.case import Reference, Size, size_text
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.finding import Kind
+from vitbench.records.job import FileFacts
+from vitbench.records.words import Verdict, Weights
+
+# Rounding every weight to bfloat16 stays below this, and that is a fault of the file.
+_LEAST_ERROR_OF_OTHER_WEIGHTS = 0.03
+_MOST_SHARE_OF_OTHER_WEIGHTS = 0.05
+_DIMENSION_FLAGS = {"0": "--batch", "2": "--size", "3": "--size"}
+
+
+def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
+    """Where a file is silent and the others agree, it is taken to be like them."""
+    said = {
+        name: {getattr(facts, name) for facts in every} - {None} for name in ("precision", "batch", "size", "device")
+    }
+    return dataclasses.replace(own, **{name: min(values) for name, values in said.items() if len(values) == 1})
+
+
+def other_inputs(facts: FileFacts, reference: Reference, size: Size) -> Failure | None:
+    if facts.device not in (None, reference.device.partition(":")[0]):
+        return Failure(
+            Cause.MACHINE, f"The file was made for {facts.device}.", remedy=f"Check it with --device {facts.device}."
+        )
+    wanted = []
+    if facts.precision is not None and facts.precision.dtype != reference.precision.dtype:
+        wanted.append(f"--precision {facts.precision}")
+    if facts.shape_is_binding and facts.batch not in (None, reference.batch):
+        wanted.append(f"--batch {facts.batch}")
+    if facts.shape_is_binding and facts.size is not None and facts.size != size:
+        wanted.append(f"--size {size_text(facts.size)}")
+    if not wanted:
+        return None
+    return Failure(
+        Cause.USAGE,
+        f"The file was made for other inputs: {' '.join(wanted)}.",
+        remedy="Give those flags, or leave them out.",
+    )
+
+
+def other_instructions(needed: Sequence[str], features: Sequence[str]) -> Failure | None:
+    here = {feature.replace("_", "") for feature in features}
+    names = {"avx512": "avx512f", "amx_tile": "amxtile", "avx2": "avx2"}
+    if lacking := [name for name in needed if name in names and names[name] not in here]:
+        reason = f"It was compiled for a CPU with {', '.join(lacking)}, which this one lacks."
+        return Failure(Cause.MACHINE, reason, remedy="Check it on a machine like that which compiled it.")
+    return None
+
+
+def package_refusal(failure: Failure) -> Failure | None:
+    """From what AOTI's own check of its inputs said. It also refuses a dynamic batch of 1, which is no mistake."""
+    said = f"{failure.reason}\n{failure.detail}"
+    if match := re.search(r"(?:unmatched dim value|dim value is too large) at (\d+), expected\D*(\d+)", said):
+        flag = _DIMENSION_FLAGS.get(match[1], "--model")
+        reason, remedy = (
+            f"The package takes {match[2]} in dimension {match[1]} of an input.",
+            f"Give the {flag} that it was exported for.",
+        )
+    elif "unmatched dtype" in said:
+        reason, remedy = "The package takes another dtype.", "Give the --precision that it was exported for."
+    elif match := re.search(r"unmatched (stride|device)|Expected \d+ inputs|[Nn]umber of inputs", said):
+        reason, remedy = (
+            f"The package takes other inputs ({match[0]}).",
+            "Name a factory whose inputs() gives what it was exported for.",
+        )
+    else:
+        return None
+    return Failure(Cause.USAGE, reason, remedy=remedy)
+
+
+def may_have_other_weights(ruling: Ruling) -> bool:
+    kinds = {finding.kind for finding in ruling.findings}
+    far = ruling.parity is None or (ruling.parity.error or 0) > _LEAST_ERROR_OF_OTHER_WEIGHTS
+    return ruling.verdict is Verdict.BROKEN and far and bool(kinds & {Kind.WRONG_OUTPUT, Kind.CALL_FAILED})
+
+
+def other_weights(share: float | None, weights: Weights) -> Failure | None:
+    """`share` is how many of the model's tensors are in the file."""
+    if share is None or share > _MOST_SHARE_OF_OTHER_WEIGHTS:
+        return None
+    whose = (
+        "the seeded weights that a library model gets by default"
+        if weights is Weights.SEEDED
+        else "the model's weights"
+    )
+    return Failure(
+        Cause.USAGE,
+        f"The file does not hold {whose}, so its answers cannot agree with the model's.",
+        remedy="Give the weights that it was exported with: --weights FILE, or --pretrained.",
+    )

@@ -1,0 +1,54 @@
+"""What `vitbench explain` found. docs/explain.md describes each key."""
+
+from dataclasses import dataclass
+
+from vitbench.records.case import Reference
+from vitbench.records.manifest import Survey
+from vitbench.records.result import CaseResult, Environment
+
+
+@dataclass(frozen=True)
+class Layer:
+    module: str
+    at: str
+    """`input` or `output`."""
+    error: float | None
+    """None where the export never reached it, or gave another shape."""
+    allowed: float
+    differs: bool
+
+
+@dataclass(frozen=True)
+class Location:
+    first_difference: str | None
+    """A module's name, which is empty for the model's own `forward`. None where no module can be named."""
+    summary: str
+    layers: tuple[Layer, ...] = ()
+
+
+@dataclass(frozen=True)
+class Explanation:
+    schema: int
+    id: str
+    first_difference: str | None
+    summary: str
+    layers: tuple[Layer, ...]
+    case: CaseResult
+    environment: Environment
+
+
+@dataclass(frozen=True)
+class Repro:
+    """What a script needs to repeat a case."""
+
+    explanation: Explanation
+    reference: Reference
+    survey: Survey
+    route: str
+    workdir: str
+    folder: str
+    """The reference's, for weights and inputs that a script cannot draw."""
+    probe: int
+    calls: int
+    """How many to make, for a fault that shows late."""
+    seeding_source: str

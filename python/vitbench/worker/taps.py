@@ -1,0 +1,141 @@
+"""Makes a model return what goes into and out of its modules."""
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+import torch
+
+from vitbench.records.job import Tap
+from vitbench.worker import compat
+from vitbench.worker.structure import Inputs
+
+_MOST_VALUES = 8192
+_CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
+_INPUT, _RESULT = "tapped_input", "tapped_result"
+
+Listener = Callable[[str, bool, str, Any], None]
+
+
+@contextlib.contextmanager
+def _listening(model: torch.nn.Module, hear: Listener) -> Iterator[None]:
+    """Wraps every module call. Hooks would not do: fx skips them, and torch leaves its fast paths for them."""
+    names = {id(module): name for name, module in model.named_modules() if name}
+    call, callers = torch.nn.Module.__call__, [""]
+
+    def tapped(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if (name := names.get(id(module))) is None:
+            return call(module, *args, **kwargs)
+        hear(name, True, callers[-1], next(iter([*args, *kwargs.values()]), None))
+        callers.append(name)
+        result = call(module, *args, **kwargs)
+        hear(name, False, callers.pop(), result)
+        return result
+
+    torch.nn.Module.__call__ = tapped
+    try:
+        yield
+    finally:
+        torch.nn.Module.__call__ = call
+
+
+def find_taps(model: torch.nn.Module, inputs: Inputs, *, inside_torch_layers: bool) -> tuple[Tap, ...]:
+    """In the order of one call. A module that is called twice has no one result, and gets no tap."""
+    layers, found = dict(model.named_modules()), list[Tap]()
+
+    def hear(name: str, is_input: bool, author: str, value: Any) -> None:
+        in_tuple = not is_input and isinstance(value, tuple) and bool(value)
+        tensor = value[0] if in_tuple else value
+        if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
+            found.append(Tap(name, is_input, author, in_tuple, _stride(tensor.shape)))
+
+    def is_hidden(name: str) -> bool:
+        parents = (layers[name[:end]] for end, letter in enumerate(name) if letter == ".")
+        return any(
+            type(layer).__module__.startswith("torch.nn") and not isinstance(layer, _CONTAINERS) for layer in parents
+        )
+
+    with _listening(model, hear), torch.inference_mode():
+        model(*inputs)
+    calls = Counter((tap.module, tap.is_input) for tap in found)
+    return tuple(
+        tap
+        for tap in found
+        if calls[tap.module, tap.is_input] == 1
+        and type(layers[tap.module]) is not torch.nn.Identity
+        and (inside_torch_layers or not is_hidden(tap.module))
+    )
+
+
+def _stride(shape: torch.Size) -> int:
+    """It shares no factor with the shape, so that the values kept come from every channel and position."""
+    values = max(1, shape.numel())
+    return next(stride for stride in count(-(-values // _MOST_VALUES)) if math.gcd(stride, values) == 1)
+
+
+class Exposed(torch.nn.Module):
+    """Returns the model's result, and then the taps. One that was not reached is empty."""
+
+    def __init__(self, model: torch.nn.Module, taps: Sequence[Tap]) -> None:
+        super().__init__()
+        self.model, self.taps, self.training = model, {(tap.module, tap.is_input): tap for tap in taps}, False
+
+    def forward(self, *inputs: Any) -> tuple[Any, tuple[Any, ...]]:
+        seen = {}
+
+        def hear(name: str, is_input: bool, _: str, value: Any) -> None:
+            if (tap := self.taps.get((name, is_input))) is not None:
+                seen[tap] = (value[0] if tap.in_tuple else value).flatten()[:: tap.stride].clone()
+
+        with _listening(self.model, hear):
+            result = self.model(*inputs)
+        return result, tuple(seen[tap] if tap in seen else torch.zeros(0) for tap in self.taps.values())
+
+
+def script_exposed(model: torch.nn.Module, taps: Sequence[Tap]) -> tuple[Any, str]:
+    """Scripts a model whose modules keep their latest argument and result, and gives an expression for the taps.
+
+    Python cannot listen to scripted calls, so this edits the graphs.
+    """
+    for module in model.modules():
+        vars(module).update({_INPUT: torch.zeros(0), _RESULT: torch.zeros(0)})
+    scripted = compat.jit("script")(model)
+    tapped = {tap.module for tap in taps}
+    for name, module in scripted.named_modules():
+        if name in tapped and (graph := compat.forward_graph(module)) is not None:
+            _keep_values(graph)
+
+    def spell(tap: Tap) -> str:
+        path = "self.model"
+        for name in tap.module.split("."):
+            path = f"getattr({path}, {name!r})"
+        return f"{path}.{_INPUT if tap.is_input else _RESULT}.flatten()[::{tap.stride}]"
+
+    return scripted, "(" + "".join(f"{spell(tap)}, " for tap in taps) + ")"
+
+
+def _keep_values(graph: Any) -> None:
+    if any(node.s("name") in (_INPUT, _RESULT) for node in graph.findAllNodes("prim::SetAttr")):
+        return  # Modules of one type share their graph.
+    owner, *arguments = graph.inputs()
+
+    def keep(value: Any, name: str) -> None:
+        if value.type().kind() == "TensorType":
+            graph.insertNode(graph.create("prim::SetAttr", [owner, graph.insert("aten::clone", [value])], 0)).s_(
+                "name", name
+            )
+
+    graph.setInsertPoint(next(iter(graph.nodes()), graph.return_node()))
+    if arguments:
+        keep(arguments[0], _INPUT)
+    graph.setInsertPoint(graph.return_node())
+    result = next(graph.outputs())
+    if result.type().kind() == "TupleType" and (types := result.type().elements()):
+        items = list(graph.insertNode(graph.create("prim::TupleUnpack", [result], len(types))).outputs())
+        for item, item_type in zip(items, types, strict=True):
+            item.setType(item_type)
+        result = items[0]
+    keep(result, _RESULT)
