@@ -14,7 +14,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.formats import Format
 from vitbench.records.job import StoredModel
-from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
+from vitbench.records.manifest import Hardware, ReferenceManifest
 
 _EXPORT_AGAIN = "Run `vitbench export` again, with --force if it finds nothing to do."
 
@@ -75,9 +75,9 @@ def entrants_of(store: ArtifactStore, toolchain: Toolchain, cases: Sequence[Evid
 
     def enter(evidence: Evidence) -> Entrant:
         export, format = evidence.export, evidence.case.target.format
-        evidence.obstacle = (
-            evidence.obstacle or obstacle or (_other_hardware(toolchain, evidence.case, export) if export else None)
-        )
+        evidence.obstacle = evidence.obstacle or obstacle
+        if evidence.obstacle is None and export is not None and export.file is not None and format is Format.AOTI:
+            evidence.obstacle = other_hardware(export.hardware, toolchain.hardware(reference.device))
         if evidence.obstacle is not None or (export is not None and evidence.artifact is None):
             return Entrant(evidence)
         if export is None or export.stamp is None:
@@ -103,10 +103,7 @@ def entrants_of(store: ArtifactStore, toolchain: Toolchain, cases: Sequence[Evid
     return in_parallel(enter, cases)
 
 
-def _other_hardware(toolchain: Toolchain, case: Case, export: ArtifactManifest) -> Failure | None:
-    if case.target.format is not Format.AOTI or export.file is None:
-        return None
-    made, here = export.hardware, toolchain.hardware(case.reference.device)
+def other_hardware(made: Hardware, here: Hardware) -> Failure | None:
     if lacking := [feature for feature in made.cpu_features if feature not in here.cpu_features]:
         reason = f"It was compiled for a CPU with {', '.join(lacking[:6])}, which this one lacks."
     elif made.cuda_capability != here.cuda_capability:

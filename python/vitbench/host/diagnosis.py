@@ -7,38 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vitbench.host import symptoms
 from vitbench.records.errors import Cause, Failure
 
-_MORE_MEMORY = "Free some memory, or use a smaller --batch or fewer --jobs."
-_MACHINE_FAULTS = (
-    (r"out of memory|OutOfMemoryError|MemoryError|bad_alloc|[Cc]an't allocate memory|Cannot allocate memory|"
-     r"_STATUS_ALLOC_FAILED|Killed signal terminated program", Cause.MEMORY, _MORE_MEMORY),
-    (r"No space left on device|Disk quota exceeded|File too large|failed writing file|unexpected pos \d+ vs|"
-     r"file write failed|iostream error", Cause.MACHINE,
-     "Free some disk space, in the artifacts folder and in TMPDIR."),
-    (r"Read-only file system|Too many open files", Cause.MACHINE, "Use a folder that can be written, and check ulimit -n."),
-    (r"CUDA_HOME|cuda(_runtime(_api)?)?\.h: No such file|crt/host_\w+\.h: No such file|cannot find -lcuda|"
-     r"No such file or directory: '\S*nvcc'|TritonMissing", Cause.MACHINE,
-     "AOTI needs a CUDA toolkit and triton to compile for a GPU. Install them, and set CUDA_HOME."),
-    (r"InvalidCxxCompiler|No working C\+\+ compiler", Cause.MACHINE, "Install g++, or set CXX."),
-    (r"no kernel image is available|driver on your system is too old|Found no NVIDIA driver|driver version is insufficient|"
-     r"busy or unavailable|uncorrectable ECC", Cause.MACHINE, "Run `vitbench doctor`."),
-    (r"failed to map segment from shared object", Cause.MACHINE, "Set TMPDIR to a folder from which programs may run."),
-)  # fmt: skip
-_MISSING_OPERATOR = re.compile(r"(?:Unknown builtin op:|Could not find schema for) (\w+::\w+)|torch\.ops\.(\w+\.\w+).*(?:resolve|regist)|resolve torch\.ops\.(\w+\.\w+)")  # fmt: skip
-_REMEDIES = (
-    (r"cannot be used as inputs to control flow|Proxy object cannot be iterated|'Proxy' object|not Proxy|'len' is not supported",
-     "symbolic_trace cannot follow code that looks at a tensor's shape or values. Move that code into a function "
-     "under torch.fx.wrap, or use torch.export."),
-    (r"[Dd]ata.dependent|Could not extract specialized integer",
-     "The code depends on a tensor's values. Use torch.where or torch.cond, or state what holds with torch._check."),
-    (r"FixedDimensionError", "Look for int() or a comparison on that dimension, or leave it out of --dynamic."),
-    (r"einops", "einops functions cannot be scripted. Use the layers in einops.layers.torch, or trace."),
-    (r"variable number of arguments|keyword-only arguments", "TorchScript takes no *args or **kwargs. Name the arguments, or trace."),
-    (r"Could not export Python function call", "A function under torch.jit.ignore cannot be saved. Script it, or mark it torch.jit.unused."),
-    (r"[Nn]umpy", "An exporter cannot see into numpy. Write that step with torch operators."),
-    (r"Can't (pickle|get) (local|attribute)|No module named", "The file refers to code that a fresh process cannot import. Use torch.export."),
-)  # fmt: skip
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _NOT_A_MODEL = re.compile(
     r"-packages/(torch|einops|numpy)/|/vitbench/worker/|/lib/python[\d.]+/(?!(site|dist)-packages)"
@@ -56,23 +27,15 @@ def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | 
     if (fault := _machine_fault(message, detail)) is not None:
         return fault
     where = _model_line(message, trace, workdir, model_files)
-    if missing := _MISSING_OPERATOR.search(message):
-        operator = next(filter(None, missing.groups())).replace(".", "::")
-        remedy = (
-            "Its library must be loaded wherever the file runs. Link that there, or use only torch's own operators."
-        )
-        return Failure(
-            Cause.RAISED, f"It needs the operator {operator}, which torch alone lacks.", where, remedy, detail
-        )
-    known = next((remedy for pattern, remedy in _REMEDIES if re.search(pattern, message)), None)
-    return Failure(Cause.RAISED, _reason(message), where, known, detail)
+    remedy = next((remedy for pattern, remedy in symptoms.REMEDIES if re.search(pattern, message)), None)
+    return Failure(Cause.RAISED, symptoms.in_plain_words(message) or _reason(message), where, remedy, detail)
 
 
 def ended(exit_code: int | None, output: str) -> Failure:
     """Of a process that went without an answer."""
     if exit_code == -signal.SIGKILL:
         reason = "The process was killed from outside, as happens when memory runs out."
-        return Failure(Cause.MEMORY, reason, remedy=_MORE_MEMORY, detail=output)
+        return Failure(Cause.MEMORY, reason, remedy=symptoms.MORE_MEMORY, detail=output)
     if exit_code == -signal.SIGXFSZ:
         return Failure(Cause.MACHINE, "A file grew past the limit on its size.", remedy="Raise ulimit -f.")
     if (fault := _machine_fault(output[-500:], output)) is not None:
@@ -97,7 +60,7 @@ def timed_out(seconds: float, output: str) -> Failure:
 def _machine_fault(message: str, detail: str) -> Failure | None:
     # An error that quotes source code may quote any words at all.
     said = [line for line in message.splitlines() if not line.startswith("    ")]
-    for pattern, cause, remedy in _MACHINE_FAULTS:
+    for pattern, cause, remedy in symptoms.MACHINE_FAULTS:
         if line := next((line for line in said if re.search(pattern, line)), None):
             return Failure(cause, line.strip()[:_REASON_LENGTH], remedy=remedy, detail=detail)
     return None

@@ -22,6 +22,23 @@ from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE
 from vitbench.records.words import Precision
 
 
+def note(record: LaunchRecord, line: Mapping[str, Any]) -> None:
+    """Takes down one line of a launch that is going well."""
+    match line["event"]:
+        case "enter":
+            record.stage, record.probe = Stage(line["stage"]), line["probe"]
+        case "loaded":
+            record.load_us = line["wall_us"]
+        case "eager":
+            record.eager[line["probe"]] = msgspec.convert(line["outputs"], tuple[Output, ...])
+        case "check":
+            record.checks.append(msgspec.convert(line, Check))
+        case "warm":
+            record.warm_up_calls = line["calls"]
+        case "turn":
+            record.turns.append(line["wall_us"])
+
+
 class Launch:
     def __init__(self, process: Process, workers: Workers, model_files: Sequence[str]) -> None:
         self.record = LaunchRecord()
@@ -60,30 +77,14 @@ class Launch:
                     # A deployment would notice a crash on the way out, too.
                     code = self._process.wait(deadline)
                     self._end(diagnosis.ended(code, self._process.output()) if code else None)
+                elif line["event"] == "raised":
+                    self._end(self._raised(line))
+                elif line["event"] == "refusal":
+                    self.record.checks.append(Check(Stage(line["stage"]), line["probe"], failure=self._raised(line)))
                 else:
-                    self._note(line)
+                    note(self.record, line)
         except TimeoutError:
             self._end(diagnosis.timed_out(self._workers.timeout_seconds, self._process.output()))
-
-    def _note(self, line: Mapping[str, Any]) -> None:
-        record = self.record
-        match line["event"]:
-            case "enter":
-                record.stage, record.probe = Stage(line["stage"]), line["probe"]
-            case "loaded":
-                record.load_us = line["wall_us"]
-            case "eager":
-                record.eager[line["probe"]] = msgspec.convert(line["outputs"], tuple[Output, ...])
-            case "check":
-                record.checks.append(msgspec.convert(line, Check))
-            case "refusal":
-                record.checks.append(Check(Stage(line["stage"]), line["probe"], failure=self._raised(line)))
-            case "warm":
-                record.warm_up_calls = line["calls"]
-            case "turn":
-                record.turns.append(line["wall_us"])
-            case "raised":
-                self._end(self._raised(line))
 
     def _raised(self, line: Mapping[str, Any]) -> Failure:
         return diagnosis.raised(line, self._workers.workdir, self._model_files)

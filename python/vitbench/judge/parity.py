@@ -110,7 +110,7 @@ class Rule:
     def fault(self, check: Check) -> str | None:
         """What is wrong with one call's outputs. Integers are left to `unequal`."""
         if check.failure is not None:
-            return f"it raises {check.failure}"
+            return f"it raises: {check.failure}"
         expected = self.eager[check.probe]
         if len(check.outputs) != len(expected):
             return f"it returns {len(check.outputs)} outputs, where eager returns {len(expected)}"

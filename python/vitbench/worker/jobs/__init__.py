@@ -5,7 +5,6 @@ import importlib
 import json
 import os
 import pickle
-import traceback
 from pathlib import Path
 
 from vitbench.records.errors import Cause, UnavailableError, UsageError
@@ -18,6 +17,7 @@ from vitbench.records.job import (
     LaunchJob,
     ReferenceJob,
 )
+from vitbench.worker.tracebacks import frames_of
 
 MODULES = {
     InstallationJob: "installation",
@@ -38,16 +38,10 @@ def run(job_file: Path) -> None:
     except UnavailableError as error:
         _write(event="raised", cause=Cause.UNAVAILABLE, message=str(error))
     except BaseException as error:  # A model may call sys.exit.
-        _write(event="raised", message=f"{type(error).__name__}: {error}", trace=_frames(error))
+        _write(event="raised", message=f"{type(error).__name__}: {error}", trace=frames_of(error))
     else:
         if answer is not None:
             _write(event="done", answer=dataclasses.asdict(answer))
-
-
-def _frames(error: BaseException) -> str:
-    """The frames of an error and then of its cause, so that the innermost come last."""
-    cause = "" if error.__cause__ is None else "".join(traceback.format_tb(error.__cause__.__traceback__))
-    return "".join(traceback.format_tb(error.__traceback__)) + cause
 
 
 def _write(**line: object) -> None:

@@ -1,0 +1,77 @@
+"""Runs vitbench as its users do."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+MODELS = Path(__file__).parent / "models"
+SAMPLES = Path(__file__).parent / "samples"
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+    result: dict | None
+
+    def case(self, *parts):
+        """The one case whose id holds all the parts."""
+        (found,) = (case for case in self.result["cases"] if all(part in case["id"] for part in parts))
+        return found
+
+
+def message(case, kind):
+    return "\n".join(finding["message"] for finding in case["findings"] if finding["kind"] == kind)
+
+
+def kinds(case):
+    return {finding["kind"] for finding in case["findings"]}
+
+
+class Project:
+    """A folder with the test models in it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        shutil.copytree(MODELS, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+
+    def __call__(self, *arguments, **environment):
+        """`--json out.json` is read into `result`."""
+        (self.folder / "out.json").unlink(missing_ok=True)
+        command = [sys.executable, "-m", "vitbench", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=self.folder, env={**os.environ, **environment}, capture_output=True, text=True
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        written = self.folder / "out.json"
+        return Ran(
+            done.returncode, done.stdout, done.stderr, json.loads(written.read_text()) if written.exists() else None
+        )
+
+    def export_suite(self, text, *flags):
+        (self.folder / "suite.toml").write_text(text)
+        return self("export", "--suite", "suite.toml", "--device", "cpu", *flags)
+
+    def check_parity(self, *flags):
+        return self("run", "--parity-only", "--json", "out.json", *flags)
+
+    def python(self, *arguments):
+        return subprocess.run([sys.executable, *arguments], cwd=self.folder, capture_output=True, text=True)
+
+
+def table(spec, **keys):
+    """One model of a suite."""
+    lines = "".join(
+        f"{key} = {json.dumps(value) if not isinstance(value, dict) else _inline(value)}\n"
+        for key, value in keys.items()
+    )
+    return f'[[models]]\nmodel = "{spec}"\n{lines}'
+
+
+def _inline(values):
+    return "{ " + ", ".join(f'"{key}" = {json.dumps(value)}' for key, value in values.items()) + " }"

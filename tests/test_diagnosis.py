@@ -1,0 +1,32 @@
+"""Whose fault a failure is."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from vitbench.host import diagnosis
+from vitbench.records.errors import Cause
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", Cause.MEMORY),
+        ("RuntimeError: DefaultCPUAllocator: can't allocate memory", Cause.MEMORY),
+        ("InductorError: C++ compile error\n\nOutput:\nfatal error: No space left on device", Cause.MACHINE),
+        ("InductorError: OSError: CUDA_HOME environment variable is not set.", Cause.MACHINE),
+        ("RuntimeError: CUDA error: no kernel image is available for execution on the device", Cause.MACHINE),
+        ("RuntimeError: CUDA error: an illegal memory access was encountered", Cause.RAISED),
+        ("RuntimeError: \nUnknown type:\n    # or we run out of memory\n    ~~~ <--- HERE", Cause.RAISED),
+    ],
+)
+def test_the_machines_fault_is_never_the_artifacts(message, cause):
+    assert diagnosis.raised({"message": message}, Path(), ()).cause is cause
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [(-signal.SIGKILL, Cause.MEMORY), (-signal.SIGSEGV, Cause.CRASHED), (0, Cause.CRASHED)]
+)
+def test_a_process_that_ends_without_an_answer(code, cause):
+    assert diagnosis.ended(code, "").cause is cause

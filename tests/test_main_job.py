@@ -1,0 +1,99 @@
+"""`export && run`, and what is reused."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from driving import Project, kinds, table
+
+FORMATS = ("eager", "torchscript", "fx", "aoti")
+
+
+@pytest.fixture(scope="module")
+def ran(shared_project):
+    exported = shared_project("export", "vit_tiny_patch16_224", "--device=cpu", "--size=32", "--model-kwargs=depth=1")
+    assert (exported.code, exported.out.count("saved")) == (0, 4), exported.err
+    return shared_project("run", "--rounds=2", "--margin=10000", "--json=out.json")
+
+
+def test_every_format_is_right_and_timed(ran):
+    assert ran.code == 0
+    assert [(case["format"], case["route"], case["verdict"], case["weights"]) for case in ran.result["cases"]] == [
+        (format, route, "ok", "seeded")
+        for format, route in zip(FORMATS, (None, "script", "symbolic_trace", "export"), strict=True)
+    ]
+    for case in ran.result["cases"]:
+        assert 0 < case["parity"]["error"] < case["parity"]["allowed"] == 1e-5
+        assert [12 <= len(launch["wall_us"]) <= 200 for launch in case["latency"]["launches"]] == [True, True]
+        assert f"\n  {case['format']} " in ran.out
+
+
+def test_the_result_says_where_it_was_measured(ran):
+    environment = ran.result["environment"]
+    assert ran.result["schema"] == 1
+    assert all(environment[key] for key in ("torch", "python", "cpu", "device_name"))
+    assert {"timm", "numpy"} <= set(environment["libraries"])
+
+
+def test_the_runner_runs_by_hand_and_holds_no_python(ran, shared_project):
+    (runner,) = (
+        line.split(None, 2)[2] for line in shared_project("doctor").out.splitlines() if line[2:].startswith("runner")
+    )
+    job = (shared_project.folder / "artifacts" / ran.case("/aoti/")["artifact"]).with_name("job.json")
+    lines = [json.loads(line) for line in subprocess.check_output([runner, job], text=True).splitlines()]
+    assert (sum(line["event"] == "turn" for line in lines), lines[-1]) == (40, {"event": "done"})
+    assert "python" not in "".join(
+        line.split()[0] for line in subprocess.check_output(["ldd", runner], text=True).splitlines()
+    )
+
+
+def test_a_moved_folder_runs_and_damage_is_noticed(ran, shared_project, tmp_path):
+    moved = Project(tmp_path)
+    shutil.copytree(shared_project.folder / "artifacts", tmp_path / "there")
+    (tmp_path / "there" / ran.case("/aoti/")["artifact"]).write_bytes(b"PK, cut short")
+    (tmp_path / "there" / ran.case("/fx/")["artifact"]).unlink()
+    after = moved.check_parity("--artifacts", "there")
+    assert [case["verdict"] for case in after.result["cases"]] == ["ok", "ok", None, "broken"]
+    assert kinds(after.case("/aoti/")) == {"altered", "load_failed"}
+
+    next((tmp_path / "there").glob("*/probes.pt")).write_bytes(b"")
+    after = moved.check_parity("--artifacts", "there")
+    assert (after.code, {case["verdict"] for case in after.result["cases"]}) == (2, {None})
+
+
+def test_what_cannot_reach_its_min_speedup_is_slow_and_exits_3(project):
+    project.export_suite(table("tiny.py:vit", format="torchscript", min_speedup={"torchscript": 1e6}))
+    ran = project("run", "--rounds=1")
+    (file,) = (project.folder / "results").iterdir()
+    case = json.loads(file.read_text())["cases"][1]
+    assert (ran.code, case["verdict"], len(case["latency"]["launches"])) == (3, "slow", 1 + 10)
+
+
+def test_an_artifact_is_rebuilt_when_anything_that_it_was_made_from_changes(project):
+    def export():
+        ran = project("export", "mine.py:make", "--format=torchscript", "--device=cpu")
+        assert ran.code == 0, ran.err
+        return ran.out.splitlines()[1].split()[-1]
+
+    def edit(name, old, new):
+        file = Path(project.folder, name)
+        file.write_text(file.read_text().replace(old, new))
+
+    (project.folder / "depth.txt").write_text("1")
+    (project.folder / "mine.py").write_text(
+        "import tiny\ndef make():\n    return tiny.ViT(int(open('depth.txt').read()))\n"
+    )
+    assert (export(), export()) == ("saved", "reused")
+    edit("depth.txt", "1", "2")
+    assert export() == "saved"
+    edit("tiny.py", "F.gelu", "F.relu")
+    assert (export(), export()) == ("saved", "reused")
+
+    edit("tiny.py", "F.relu", "F.silu")
+    stale = project.check_parity()
+    assert {(case["verdict"], "unrepeatable" in kinds(case)) for case in stale.result["cases"]} == {
+        ("unverifiable", True)
+    }

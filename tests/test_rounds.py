@@ -1,0 +1,108 @@
+"""The order of a round, on a fake launcher."""
+
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from vitbench.host import rounds
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.launch import LaunchRecord, Seating, Turn
+
+VENUE = rounds.Venue(cores=[3], all_cores=[0, 1, 2, 3])
+
+
+class FakeMachine:
+    def __init__(self, calls_us, room=99, dies_at=None):
+        self.calls_us, self.room, self.dies_at = calls_us, room, dies_at or {}
+        self.log, self.alive = [], 0
+
+    def play(self):
+        starters = {key: lambda key=key: FakeLaunch(self, key) for key in self.calls_us}
+        baseline, *others = starters
+        return rounds.play(starters, [(baseline, key) for key in others], VENUE, Seating.TOGETHER)
+
+    def turns(self):
+        """Without each launch's trial turn."""
+        return [(key, turn) for step, key, turn in self.log if step == "take"][len(self.calls_us) :]
+
+
+class FakeLaunch:
+    def __init__(self, machine, key):
+        self.machine, self.key, self.record = machine, key, LaunchRecord()
+        machine.alive += 1
+        if machine.alive > machine.room:
+            self.record.failure = Failure(Cause.MEMORY, "out of memory")
+
+    def wait_until_warm(self):
+        self.machine.log.append(("warm", self.key, None))
+
+    def pin(self, cores):
+        self.machine.log.append(("pin", self.key, cores))
+
+    def take(self, turn):
+        if len(self.record.turns) == self.machine.dies_at.get(self.key):
+            self.record.failure = Failure(Cause.CRASHED, "died")
+        if self.record.failure is None:
+            self.machine.log.append(("take", self.key, turn))
+            self.record.turns.append([self.machine.calls_us[self.key]] * turn.least_calls)
+
+    def finish(self):
+        self.machine.log.append(("finish", self.key, None))
+
+    def close(self):
+        self.machine.alive -= 1
+
+
+def test_launches_take_forty_turns_in_rotating_order():
+    machine = FakeMachine({"a": 1000, "b": 1000, "c": 1000})
+    (group,) = machine.play().groups
+    order = "".join(key for key, _ in machine.turns())
+    assert order.startswith("abcbcacab")
+    assert all(sorted(order[start : start + 3]) == ["a", "b", "c"] for start in range(0, len(order), 3))
+    assert [len(record.turns) for record in group.values()] == [40, 40, 40]
+    assert {turn for _, turn in machine.turns()} == {Turn(dropped_calls=1, least_calls=2, least_us=10_000)}
+
+
+def test_no_launch_always_follows_the_same_one():
+    machine = FakeMachine(dict.fromkeys("abcd", 1000))
+    machine.play()
+    before = Counter(one for (one, _), (other, _) in pairwise(machine.turns()) if other == "b")
+    assert max(before.values()) <= 20
+
+
+def test_all_are_warm_before_any_turn_and_none_finishes_before_the_last():
+    machine = FakeMachine({"a": 1000, "b": 1000})
+    machine.play()
+    steps = [step for step, _, _ in machine.log if step != "pin"]
+    assert steps == ["warm"] * 2 + ["take"] * 82 + ["finish"] * 2
+    for key in "ab":
+        assert [(step, value) for step, own, value in machine.log if own == key][1] == ("pin", [3])
+
+
+def test_a_long_call_is_a_turn_of_its_own_and_there_are_at_least_twelve():
+    machine = FakeMachine({"a": 900_000, "b": 800_000})
+    machine.play()
+    assert Counter(machine.turns()) == {(key, Turn(0, 1, 0)): 12 for key in "ab"}
+
+
+def test_launches_either_side_of_20_ms_get_the_same_kind_of_turn():
+    machine = FakeMachine({"a": 21_000, "b": 19_000})
+    machine.play()
+    assert len({turn for _, turn in machine.turns()}) == 1
+
+
+def test_a_launch_that_dies_in_mid_round_costs_no_other_its_turns():
+    (group,) = FakeMachine(dict.fromkeys("abc", 1000), dies_at={"b": 7}).play().groups
+    assert [(len(record.turns), bool(record.failure)) for record in group.values()] == [
+        (40, False),
+        (7, True),
+        (40, False),
+    ]
+
+
+@pytest.mark.parametrize(("room", "seating", "groups"), [(2, Seating.PAIRS, ["ab", "ac"]), (1, Seating.ALONE, ["abc"])])
+def test_launches_that_do_not_fit_together_go_in_pairs_or_else_one_by_one(room, seating, groups):
+    played = FakeMachine(dict.fromkeys("abc", 1000), room=room).play()
+    assert (played.seating, ["".join(group) for group in played.groups]) == (seating, groups)
+    assert not any(record.failure for group in played.groups for record in group.values())

@@ -1,0 +1,104 @@
+"""The speed verdicts, on made-up samples."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from vitbench.judge import latency, speed
+from vitbench.judge.speed import Comparison
+from vitbench.records.launch import LaunchRecord, Round, Seating
+
+LIMIT = speed.limit_of(5)
+CASE = Comparison("case", "eager", LIMIT)
+
+
+def decided(screening, confirmation=None, case=CASE):
+    return speed.decide({case: screening}, {case: confirmation} if confirmation else {})[case]
+
+
+def kinds(measured):
+    return [str(finding.kind) for finding in latency.speed_findings(measured, [], None)]
+
+
+def noisy(generator, slowdown, rounds, noise=0.01):
+    wild = (generator.gauss(0, 0.3) if generator.random() < 0.03 else 0 for _ in range(rounds))
+    return [math.log(slowdown) + generator.gauss(0, noise) + jump for jump in wild]
+
+
+def a_run(generator, slowdowns, limit):
+    cases = {Comparison(str(index), "eager", limit): slowdown for index, slowdown in enumerate(slowdowns)}
+    screening = {case: noisy(generator, slowdown, 3) for case, slowdown in cases.items()}
+    suspects = [case for case in cases if speed.is_suspect(screening[case], limit)]
+    speeds = speed.decide(screening, {case: noisy(generator, cases[case], 10) for case in suspects})
+    return [speeds[case].slow for case in cases]
+
+
+def test_a_confirmed_slowdown_is_slow():
+    measured = decided([0.1, 0.09, 0.11], [0.09, 0.1, 0.11, 0.1, 0.095] * 2)
+    assert (measured.slow, kinds(measured)) == (True, ["slower"])
+
+
+def test_the_rounds_that_picked_a_suspect_do_not_decide():
+    measured = decided([0.5, 0.5, 0.5], [0.001, -0.001] * 5)
+    assert (measured.slow, measured.cleared, round(measured.log_ratio, 6)) == (False, True, 0)
+
+
+def test_two_wild_rounds_neither_hide_nor_make_a_slowdown():
+    assert decided([0.1] * 3, [0.1, 0.101] * 4 + [-2, 3]).slow
+    assert decided([0.1] * 3, [0, 0.001] * 4 + [2, 3]).cleared
+
+
+@pytest.mark.parametrize(
+    ("screening", "confirmation"), [([-0.2, 0, 0.2], None), ([0.0], None), ([0.06] * 3, [0.0, 0.11] * 5)]
+)
+def test_what_is_too_noisy_to_clear_is_inconclusive(screening, confirmation):
+    measured = decided(screening, confirmation)
+    assert (measured.slow, kinds(measured)) == (False, ["inconclusive"])
+
+
+def test_min_speedup_takes_the_margins_place():
+    ratios = [-0.1, -0.101] * 5
+    assert decided(ratios[:3], ratios, Comparison("case", "eager", speed.limit_of(5, min_speedup=1.2))).slow
+    assert not speed.is_suspect([0.2] * 3, speed.limit_of(5, min_speedup=0.5))
+
+
+def test_a_borderline_suspect_that_is_slow_alone_is_not_among_many():
+    borderline = [LIMIT + 0.015 + offset for offset in (-0.01, 0.01) * 5]
+    others = {Comparison(str(index), "eager", LIMIT): [0.0, 0.001] * 5 for index in range(9)}
+    assert decided([0.1], borderline).slow
+    assert not speed.decide(dict.fromkeys([CASE, *others], (0.1,)), {CASE: borderline, **others})[CASE].slow
+
+
+def test_simulated_runs_raise_no_false_alarm_and_find_small_slowdowns():
+    generator = random.Random(0)
+    runs = [a_run(generator, [1.04] + [1.0] * 29, speed.limit_of(2)) for _ in range(200)]
+    assert not any(slow for run in runs for slow in run[1:])
+    assert sum(run[0] for run in runs) >= 190
+
+
+@given(st.lists(st.floats(-1, 1), min_size=2, max_size=20))
+def test_the_estimate_is_the_trimmed_mean_and_lies_in_its_interval(ratios):
+    measured = decided([0.1], ratios)
+    assert measured.log_ratio == pytest.approx(stats.trim_mean(ratios, 0.2), abs=1e-9)
+    assert measured.interval[0] <= measured.log_ratio <= measured.interval[1]
+    assert not (measured.slow and measured.cleared)
+
+
+def test_turns_see_a_few_percent_on_a_machine_that_jumps_by_fifty():
+    machine = [1.0] * 19 + [1.5] * 21
+    eager = LaunchRecord(turns=[[100 * pace] * 3 for pace in machine])
+    # The jump comes two turns late for the other launch, which is enough to tip its pooled median.
+    case = LaunchRecord(turns=[[103 * pace] * 3 for pace in [1.0, 1.0, *machine[:-2]]])
+    assert speed.log_ratio(case, eager, Seating.TOGETHER) == pytest.approx(math.log(1.03))
+    assert speed.log_ratio(case, eager, Seating.ALONE) < -0.3
+
+
+def test_a_result_keeps_200_evenly_spaced_samples():
+    launches = {"eager": LaunchRecord(turns=[[2000.0] * 1000]), "case": LaunchRecord(turns=[[*range(1, 1001)]])}
+    (launch,) = latency.latency_of("case", "eager", [Round((launches,))], None, 1).launches
+    assert launch.wall_us == tuple(range(1, 1001, 5))
+    assert launch.speedup == pytest.approx(2000 / 500.5, rel=1e-5)
