@@ -77,8 +77,7 @@ def test_a_package_that_loads_in_cpp_and_not_in_a_fresh_python_is_broken(files):
         import zipfile
         with zipfile.ZipFile("package") as old, zipfile.ZipFile("cpp_only.pt2", "w") as new:
             for name in old.namelist():
-                content = old.read(name)
-                new.writestr(name, content.replace(b"builtins.dict", b"userslib.Args") if name.endswith(".so") else content)
+                new.writestr(name, old.read(name).replace(b"builtins.dict", b"userslib.Args"))
     """
     assert files.python("-c", code).returncode == 0
     ran = check(files, "cpp_only.pt2", "--batch=2", "--parity-only")

@@ -15,9 +15,12 @@ from vitbench.records.gate import Exit
 def command(flags: argparse.Namespace) -> Exit:
     store, device = ArtifactStore(flags.artifacts), parse_device(flags.device)
     outputs, options = Outputs.of(flags), measure_options(flags)
-    with store.reading() as plan, progress_display() as progress:
-        with open_toolchain(sys.executable, flags.timeout, store.workdir(plan)) as toolchain:
-            if device != "auto":
-                toolchain.resolve(device)
-            result = run(store, toolchain, select(store, plan, device, flags.text), options, progress)
+    with (
+        store.reading() as plan,
+        progress_display() as progress,
+        open_toolchain(sys.executable, flags.timeout, store.workdir(plan)) as toolchain,
+    ):
+        if device != "auto":
+            toolchain.resolve(device)
+        result = run(store, toolchain, select(store, plan, device, flags.text), options, progress)
     return outputs.deliver(result)

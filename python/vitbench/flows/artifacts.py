@@ -99,7 +99,10 @@ def _removed_api(shop: Workshop, case: Case) -> list[Finding]:
     installation = shop.toolchain.installation
     if case.target.format is not Format.TORCHSCRIPT or installation.public_torchscript:
         return []
-    message = f"torch {installation.torch} has no public torch.jit.script, trace or save. This file was made with their private twins."
+    message = (
+        f"torch {installation.torch} has no public torch.jit.script, trace or save. "
+        "This file was made with their private twins."
+    )
     return [
         Finding(
             Kind.REMOVED_API,

@@ -69,9 +69,9 @@ def _cases(shop: Workshop, file: ForeignFile, facts: FileFacts, request: Request
         flags,
         format=(Target(file.format),),
         device=facts.device if usable and flags.device in (None, "auto") else flags.device,
-        precision=flags.precision or (facts.precision and (facts.precision,)),
+        precision=flags.precision or ((facts.precision,) if facts.precision else None),
         batch=flags.batch or ((facts.batch,) if facts.batch else None),
-        size=flags.size or (facts.size and (facts.size,)),
+        size=flags.size or ((facts.size,) if facts.size else None),
     )
     return [
         case
@@ -101,16 +101,15 @@ def _entrants(
     threads: int,
 ) -> list[Entrant]:
     eager = Case(reference, Target(Format.EAGER))
-    model = manifest.survey and shop.stored_model(reference, manifest.survey)
-    entrants = [
-        Entrant(
-            Evidence(eager.id(manifest.size), eager, manifest),
-            model and Launcher(shop.toolchain, model, Format.EAGER, None, threads),
-        )
-    ]
+    model = shop.stored_model(reference, manifest.survey) if manifest.survey else None
+
+    def launcher_of(format: Format, file: Path | None) -> Launcher | None:
+        return Launcher(shop.toolchain, model, format, file, threads) if model else None
+
+    entrants = [Entrant(Evidence(eager.id(manifest.size), eager, manifest), launcher_of(Format.EAGER, None))]
     for file, case in cases.items():
         evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, artifact=file.path)
-        launcher = model and Launcher(shop.toolchain, model, file.format, Path(file.path).absolute(), threads)
+        launcher = launcher_of(file.format, Path(file.path).absolute())
         if launcher is not None:
             evidence.obstacle = (
                 fit.other_inputs(facts[file], reference, manifest.size)

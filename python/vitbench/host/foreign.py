@@ -47,7 +47,7 @@ def _in_archive(path: str, archive: zipfile.ZipFile) -> ForeignFile:
     names = {name.partition("/")[2]: name for name in archive.namelist()}
     if compiled := [name for name in names.values() if "data/aotinductor/" in name]:
         labels = [json.loads(archive.read(name)) for name in compiled if name.endswith("metadata.json")]
-        label = next((label for label in labels if "AOTI_DEVICE_KEY" in label), {})
+        label: dict[str, str] = next((label for label in labels if "AOTI_DEVICE_KEY" in label), {})
         return ForeignFile(
             path, Format.AOTI, label.get("AOTI_DEVICE_KEY"), tuple(label.get("AOTI_CPU_ISA", "").lower().split())
         )

@@ -118,6 +118,7 @@ class NativeBuild:
             errors = [line for line in process.output().splitlines() if "error" in line.lower()]
         raise UsageError(
             f"The runner did not build against torch {self.installation.torch} with {self.compiler.version}. "
-            f"{errors[0].strip()[:300] if errors else ''}\nIt needs a C++20 compiler (set CXX to choose one), 2 GB of memory "
+            f"{errors[0].strip()[:300] if errors else ''}\nIt needs a C++20 compiler (set CXX to choose one), 2 "
+            "GB of memory "
             f"and some disk space. The end of the output is in {log}."
         )

@@ -23,7 +23,7 @@ MOST_PROBE_VALUES = 1 << 30
 class Request:
     models: tuple[Model, ...] = ()
     suite: Suite | None = None
-    flags: Selection = Selection()
+    flags: Selection = dataclasses.field(default_factory=Selection)
 
 
 def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[Case]:

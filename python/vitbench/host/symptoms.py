@@ -7,7 +7,8 @@ from vitbench.records.errors import Cause
 MORE_MEMORY = "Free some memory, or use a smaller --batch or fewer --jobs."
 MACHINE_FAULTS = (
     (
-        r"out of memory|MemoryError|bad_alloc|[Cc]an(no|')t allocate memory|_STATUS_ALLOC_FAILED|Killed signal terminated",
+        r"out of memory|MemoryError|bad_alloc|[Cc]an(no|')t allocate memory|_STATUS_ALLOC_FAILED|"
+        r"Killed signal terminated",
         Cause.MEMORY,
         MORE_MEMORY,
     ),
@@ -20,7 +21,8 @@ MACHINE_FAULTS = (
     (r"Read-only file system", Cause.MACHINE, "Use a folder that can be written."),
     (r"Too many open files", Cause.MACHINE, "Raise ulimit -n."),
     (
-        r"CUDA_HOME|(cuda\w*|crt/\w+)\.h: No such file|cannot find -lcuda|No such file or directory: '\S*nvcc'|TritonMissing",
+        r"CUDA_HOME|(cuda\w*|crt/\w+)\.h: No such file|cannot find -lcuda|No such file or directory: '\S*nvcc'|"
+        r"TritonMissing",
         Cause.MACHINE,
         "AOTI needs a CUDA toolkit and triton to compile for a GPU. Install them, and set CUDA_HOME.",
     ),

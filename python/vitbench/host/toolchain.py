@@ -53,10 +53,14 @@ class Toolchain:
         if installation.devices:
             return f"There is no {device}: torch sees {len(installation.devices)} GPU(s), counted from cuda:0."
         if not self.gpus:
-            return "There is no CUDA GPU here: no NVIDIA driver answers with one. Use --device cpu, or see `vitbench doctor`."
+            return (
+                "There is no CUDA GPU here: no NVIDIA driver answers with one. "
+                "Use --device cpu, or see `vitbench doctor`."
+            )
         why = "It is a CPU build" if installation.cuda is None else installation.cuda_problem or "CUDA finds no device"
         return (
-            f"torch {installation.torch} cannot use the {self.gpus[0].name} (driver {self.gpus[0].driver}): {why.rstrip('.')}. "
+            f"torch {installation.torch} cannot use the {self.gpus[0].name} (driver {self.gpus[0].driver}): "
+            f"{why.rstrip('.')}. "
             "Install a CUDA build of torch that fits the driver, check CUDA_VISIBLE_DEVICES, or use --device cpu."
         )
 
@@ -127,7 +131,8 @@ def find_installation(workers: Workers, gpus: tuple[nvml.Gpu, ...]) -> Installat
     workers.timeout_seconds = patience
     if isinstance(found, Failure):
         raise UsageError(
-            f"torch cannot be imported by {workers.python}: {found.reason}\nRun `pip install torch torchvision timm` there."
+            f"torch cannot be imported by {workers.python}: "
+            f"{found.reason}\nRun `pip install torch torchvision timm` there."
         )
     if tuple(map(int, re.findall(r"\d+", found.torch)[:2])) < OLDEST_TORCH:
         raise UsageError(

@@ -10,7 +10,8 @@ from vitbench.records.launch import Check, Output
 
 VANISHED = (
     "The fault vanishes when the model is exported again with its intermediates exposed. That changes what a compiler "
-    "may fuse or fold, so the fault probably lies in such an optimisation, unless the file or the model has changed since. "
+    "may fuse or fold, so the fault probably lies in such an optimisation, unless the file or the model has "
+    "changed since. "
     "No module can be named."
 )
 

@@ -58,7 +58,10 @@ class Rule:
         if self.survey.copy_error > self.precision.floor:
             return [unrepeatable(self.survey.copy_error)]
         if overflowing := [bound for bound in self.bounds if not bound.eager_is_finite]:
-            message = f"In {self.precision}, eager's {overflowing[0].title.removeprefix('the ')} is not finite, or has another shape, where the truth's is fine."
+            message = (
+                f"In {self.precision}, eager's {overflowing[0].title.removeprefix('the ')} is not finite, or has "
+                "another shape, where the truth's is fine."
+            )
             return [
                 Finding(
                     Kind.EAGER_NONFINITE, message, "The model itself fails at this precision. Try bfloat16 or float32."
@@ -150,13 +153,22 @@ class Rule:
         right = {check.probe for check in checks} - wrong
         first, fault = faults[0]
         if not self.survey.probes[first.probe].timed_shape:
-            message = f"Wrong at {self._labels(wrong)}. At {self._labels([first.probe])}, {fault.rstrip('.')}.\nRight at {self._labels(right)}."
-            remedy = "The export fixed something that --dynamic promises to leave free. Export one artifact a shape, or pin another route."
+            message = (
+                f"Wrong at {self._labels(wrong)}. "
+                f"At {self._labels([first.probe])}, {fault.rstrip('.')}.\nRight at {self._labels(right)}."
+            )
+            remedy = (
+                "The export fixed something that --dynamic promises to leave free. "
+                "Export one artifact a shape, or pin another route."
+            )
             return Finding(Kind.WRONG_OUTPUT, message, remedy)
         earlier = checks[: checks.index(first)]
         if any(check.probe == first.probe for check in earlier):
             when = "after warm-up" if first.stage is Stage.LATER_CALLS else "on a later one"
-            remedy = "It keeps state that eager does not, or the optimiser broke it. Look for a buffer that is written in place."
+            remedy = (
+                "It keeps state that eager does not, or the optimiser broke it. "
+                "Look for a buffer that is written in place."
+            )
             return Finding(Kind.WRONG_OUTPUT, f"Right on its first call, and wrong {when}: {fault}.", remedy)
         return Finding(
             Kind.WRONG_OUTPUT,
@@ -195,7 +207,8 @@ def unrepeatable(error: float | None) -> Finding:
     return Finding(
         Kind.UNREPEATABLE,
         f"Two fresh copies of eager differ{f' by {error:.2g}' if error else ''}, which is more than rounding.",
-        "If the model's code has changed, export again. Otherwise look for randomness that eval() and seeding do not stop.",
+        "If the model's code has changed, export again. "
+        "Otherwise look for randomness that eval() and seeding do not stop.",
     )
 
 

@@ -84,4 +84,4 @@ def unpromised(reference: Reference, size: Size, sizes: Range | None, patch: int
 def label(shape: Shape, timed: Shape) -> str:
     """What sets a shape apart from the timed one."""
     parts = [f"batch {shape[0]}"] if shape[0] != timed[0] else []
-    return " at ".join(parts + [size_text(shape[1])] if shape[1] != timed[1] or not parts else parts)
+    return " at ".join([*parts, size_text(shape[1])] if shape[1] != timed[1] or not parts else parts)

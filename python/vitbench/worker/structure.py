@@ -24,7 +24,8 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise UsageError(
-        f"An input is a {type(value).__name__}. Inputs may be tensors, numbers, text and None, in lists, tuples and dicts."
+        f"An input is a {type(value).__name__}. "
+        "Inputs may be tensors, numbers, text and None, in lists, tuples and dicts."
     )
 
 

@@ -95,7 +95,8 @@ def _images(file: Path, content: Any, built: Built, size: Size) -> Iterator[torc
             yield row.float()
         else:
             raise UsageError(
-                f"{file} holds {row.dtype} images of shape {list(row.shape)}, and the model takes {[3, *size]}. Floating "
+                f"{file} holds {row.dtype} images of shape {list(row.shape)}, and the model takes {[3, *size]}. "
+                "Floating "
                 f"values are taken as already preprocessed, at {size_text(size)}: give --size, or uint8 pixels."
             )
 

@@ -41,7 +41,7 @@ def returning(expression: str, scripted: Any, arguments: int) -> Any:
 
 def trace(model: Exportable, file: str) -> None:
     example = tuple(torch.tensor(value) if isinstance(value, int | float) else value for value in model.example)
-    # The probes do what the trace's own check does, on other inputs, and a wrong answer must not look like a failed export.
+    # The probes do the work of the trace's own check, and a wrong answer must not look like a failed export.
     traced = compat.jit("trace")(model.with_tuple_outputs(), example, check_trace=False)
     model.reset()
     compat.jit("save")(traced, file)

@@ -203,7 +203,8 @@ class _Maker:
                 if self.reference.model.source is Source.TIMM:
                     remedy += " timm's ViTs take any size with --model-kwargs dynamic_img_size=True."
             raise UsageError(
-                f"--dynamic promises {probe.label}, and eager itself refuses that {refused}: {first_line(error)} {remedy}"
+                f"--dynamic promises {probe.label}, and eager itself refuses that {refused}: "
+                f"{first_line(error)} {remedy}"
             ) from error
 
 
