@@ -33,9 +33,9 @@ def other_inputs(facts: FileFacts, reference: Reference, size: Size) -> Failure 
     wanted = []
     if facts.precision is not None and facts.precision.dtype != reference.precision.dtype:
         wanted.append(f"--precision {facts.precision}")
-    if facts.shape_is_binding and facts.batch not in (None, reference.batch):
+    if facts.batch not in (None, reference.batch):
         wanted.append(f"--batch {facts.batch}")
-    if facts.shape_is_binding and facts.size is not None and facts.size != size:
+    if facts.size is not None and facts.size != size:
         wanted.append(f"--size {size_text(facts.size)}")
     if not wanted:
         return None

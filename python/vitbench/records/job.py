@@ -120,8 +120,6 @@ class FileFacts:
     batch: int | None = None
     size: Size | None = None
     device: str | None = None
-    shape_is_binding: bool = False
-    """A trace remembers its example, and may well take other shapes."""
 
 
 @dataclass(frozen=True)

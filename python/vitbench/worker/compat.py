@@ -67,12 +67,6 @@ def share_compiler_setup(shared_folder: str, device: torch.device) -> None:
     codecache._HEADER_LOCK_DIR = os.path.join(codecache._HEADER_DIR, "locks")
 
 
-def load_with_traced_inputs(file: str) -> tuple[Any, list[Any]]:
-    """A TorchScript module, and the example that it was traced on, where the file has kept that."""
-    module = jit("load")(file, map_location="cpu", _restore_shapes=True)
-    return module, list(module._c._retrieve_traced_inputs().get("forward", []))
-
-
 def forward_graph(scripted: Any) -> Any:
     """None for a module that the scripted code never calls."""
     return scripted.forward.graph if scripted._c._has_method("forward") else None

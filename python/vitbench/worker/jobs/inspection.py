@@ -1,7 +1,6 @@
 """Asks a user's file which inputs it was made for."""
 
 from collections import Counter
-from typing import Any
 
 import torch
 
@@ -14,26 +13,24 @@ from vitbench.worker.models import from_factory
 
 
 def run(job: InspectionJob) -> FileFacts:
+    """An ExportedProgram knows its inputs. Other files tell only the dtype that most of their weights have."""
     from_factory.make_importable(job.model)
     if job.format is Format.TORCHSCRIPT:
-        module, example = compat.load_with_traced_inputs(job.file)
-        traced = [tensor for tensor in example if isinstance(tensor, torch.Tensor)]
-        return _facts(traced, list(module.parameters()), binding=False)
-    module = fx.load(job.file, "cpu")
-    values = [node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder"]
-    return _facts(
-        [value for value in values if isinstance(value, torch.Tensor)], list(module.parameters()), binding=True
-    )
+        module, inputs = compat.jit("load")(job.file, map_location="cpu"), []
+    else:
+        module = fx.load(job.file, "cpu")
+        inputs = [node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder"]
+    for images in inputs:
+        if isinstance(images, torch.Tensor) and images.dim() == 4 and images.is_floating_point():
+            batch, _, height, width = (int(side) if str(side).isdigit() else None for side in images.shape)
+            return FileFacts(
+                _precision(images.dtype), batch, (height, width) if height and width else None, images.device.type
+            )
+    values: Counter[torch.dtype] = Counter()
+    for parameter in module.parameters():
+        values[parameter.dtype] += parameter.numel()
+    return FileFacts(_precision(values.most_common(1)[0][0]) if values else None)
 
 
-def _facts(inputs: list[Any], parameters: list[Any], *, binding: bool) -> FileFacts:
-    images = next((tensor for tensor in inputs if tensor.dim() == 4 and tensor.is_floating_point()), None)
-    weighed = Counter[str]()
-    for tensor in parameters if images is None else [images]:
-        weighed[str(tensor.dtype).removeprefix("torch.")] += 1 if images is not None else tensor.numel()
-    precision = next((Precision(name) for name, _ in weighed.most_common(1) if name in map(str, Precision)), None)
-    if images is None:
-        return FileFacts(precision=precision)
-    batch, _, height, width = (int(side) if str(side).isdigit() else None for side in images.shape)
-    size = (height, width) if height and width else None
-    return FileFacts(precision, batch, size, images.device.type if binding else None, binding)
+def _precision(dtype: torch.dtype) -> Precision | None:
+    return next((precision for precision in Precision if str(dtype) == f"torch.{precision}"), None)
