@@ -16,6 +16,11 @@ def snapshot(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name != ".lock"}
 
 
+def hear_interrupts():
+    """A shell's background job ignores them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture(scope="module")
 def exported(shared_project):
     assert shared_project("export", "tiny.py:vit", "--format=fx", "--device=cpu").code == 0
@@ -82,7 +87,11 @@ def test_jobs_and_their_temporary_files_go_with_the_host(project, ending):
     )
     command = [sys.executable, "-m", "vitbench", "export", "slow.py:make", "--device=cpu"]
     host = subprocess.Popen(
-        command, cwd=project.folder, env={**os.environ, "TMPDIR": str(scratch)}, stderr=subprocess.PIPE
+        command,
+        cwd=project.folder,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        preexec_fn=hear_interrupts,
     )
     while not started.exists():
         assert host.poll() is None

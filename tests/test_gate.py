@@ -5,7 +5,7 @@ import pytest
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.formats import Format
 from vitbench.records.gate import Gate
-from vitbench.records.result import CaseResult
+from vitbench.records.result import CaseResult, Environment, Result
 from vitbench.records.words import Precision, Verdict
 
 
@@ -38,4 +38,4 @@ HAZARDOUS = case("ok", findings=(Finding(Kind.HAZARD, "", ""),))
     ],
 )
 def test_the_first_code_that_applies(cases, gate, code):
-    assert gate.of_cases(cases) == code
+    assert gate.of_result(Result(1, "", Environment(), tuple(cases))) == code

@@ -17,10 +17,12 @@ c10::Device initialised(const std::string& name) {
 
 }  // namespace
 
-TorchDevice::TorchDevice(const std::string& name, int threads, bool tf32)
-    : id_(initialised(name)), guard_(id_) {
+TorchDevice::TorchDevice(const std::string& name) : id_(initialised(name)), guard_(id_) {}
+
+void TorchDevice::configure(int threads, bool tf32) const {
   at::set_num_threads(threads);
   // A float32 artifact obeys the flags of the process that loads it, and cuDNN's is on by default.
+  at::globalContext().setFloat32MatmulPrecision("highest");
   at::globalContext().setAllowTF32CuBLAS(tf32);
   at::globalContext().setAllowTF32CuDNN(tf32);
 }

@@ -11,7 +11,8 @@ namespace vitbench {
 // CUDA's headers compiles the very code that a GPU runs.
 class TorchDevice final : public Device {
  public:
-  TorchDevice(const std::string& name, int threads, bool tf32);
+  explicit TorchDevice(const std::string& name);
+  void configure(int threads, bool tf32) const;
   void synchronize() override;
   c10::Device id() const { return id_; }
 

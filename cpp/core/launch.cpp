@@ -171,7 +171,8 @@ void run_stages(const Job& job, const Probes& probes, Subject& subject, const Be
 void launch(const Job& job, const Loader& load) {
   std::ofstream answers(job.answers, std::ios::app);
   std::ifstream control(job.control);
-  TorchDevice device(job.device, job.threads, job.tf32);
+  TorchDevice device(job.device);
+  device.configure(job.threads, job.tf32);
   SteadyClock clock;
   const Probes probes = read_probes(job.probes);
 
@@ -180,6 +181,7 @@ void launch(const Job& job, const Loader& load) {
   const auto subject = load(device.id());
   device.synchronize();
   write(answers, {{"event", "loaded"}, {"wall_us", clock.now_us() - start}});
+  device.configure(job.threads, job.tf32);  // Loading may have imported code that sets these.
 
   run_stages(job, probes, *subject,
              {device.id(), device, clock, answers, job.control.empty() ? nullptr : &control});

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
@@ -17,6 +18,7 @@ from vitbench.records.gate import Exit
 def command(flags: argparse.Namespace) -> Exit:
     files = [foreign.recognise(path) for path in dict.fromkeys(flags.files)]
     request, outputs, options = request_of(flags, [flags.model]), Outputs.of(flags), measure_options(flags)
+    outputs.refuse_to_overwrite(map(Path, flags.files))
     asked = {target.format for target in request.flags.format or ()}
     if asked and (other := next((file for file in files if file.format not in asked), None)):
         raise UsageError(f"{other.path} is {other.format}. Leave out --format: a file's content says what it is.")

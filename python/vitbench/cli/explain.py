@@ -36,4 +36,4 @@ def command(flags: argparse.Namespace) -> Exit:
         console.print(plain(f"`python {flags.repro}` repeats the export and the check without vitbench."))
     elif flags.repro is not None:
         console.print(plain("No script was written, for there is no export to repeat."))
-    return Gate().of_cases([explanation.case])
+    return Gate().of_case(explanation.case)

@@ -1,49 +1,57 @@
 """The OUTPUT flags: where a result goes, and what fails it."""
 
 import argparse
+import importlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from vitbench.host import results
-from vitbench.records.errors import UsageError, suggestion
-from vitbench.records.finding import Kind
-from vitbench.records.gate import Exit, Gate
+from vitbench.host import files, results
+from vitbench.records.errors import UsageError
+from vitbench.records.gate import Exit, Gate, parse_gate
 from vitbench.records.result import Result
-from vitbench.records.words import Verdict
 from vitbench.report import terminal
 from vitbench.report.console import open_console, plain
+
+# Each is a flag, and a module of `vitbench.report` with a function `render(result, gate)`.
+REPORTS = {"markdown": "markdown", "junit": "junit", "benchmark_json": "pytest_benchmark", "html": "html"}
 
 
 @dataclass(frozen=True)
 class Outputs:
     gate: Gate
     json: Path | None
-    results: Path
+    results: Path | None
+    reports: dict[str, Path]
 
     @classmethod
-    def of(cls, flags: argparse.Namespace) -> "Outputs":
-        """Refuses at once what would fail after the measuring."""
-        outputs = cls(_gate(flags.fail_on or []), flags.json, flags.results or Path("results"))
-        results.require_writable(outputs.json or outputs.results, folder=outputs.json is None)
-        return outputs
+    def of(cls, flags: argparse.Namespace, *, measures: bool = True) -> "Outputs":
+        """Refuses at once what would fail after the measuring. Only what measures keeps its result unasked."""
+        folder = None if flags.json else flags.results or (Path("results") if measures else None)
+        reports = {module: file for flag, module in REPORTS.items() if (file := getattr(flags, flag))}
+        for file in filter(None, [flags.json, *reports.values()]):
+            results.require_writable(file)
+        if folder is not None:
+            results.require_writable(folder, folder=True)
+        return cls(parse_gate(flags.fail_on or []), flags.json, folder, reports)
+
+    def refuse_to_overwrite(self, inputs: Iterable[Path]) -> None:
+        written = {file.resolve() for file in [self.json, *self.reports.values()] if file}
+        if clash := next((file for file in inputs if file.resolve() in written), None):
+            raise UsageError(f"{clash} is an input, and would be overwritten. Name another file.")
 
     def deliver(self, result: Result) -> Exit:
-        console, file = open_console(), self.json or results.new_file(self.results, result)
+        console, stored = open_console(), self.json
         try:
-            results.write(file, result)
+            if self.json is not None:
+                results.write(self.json, result)
+            elif self.results is not None:
+                stored = results.write_new(self.results, result)
+            for module, file in self.reports.items():
+                text = importlib.import_module(f"vitbench.report.{module}").render(result, self.gate)
+                files.write_whole(file, text.encode(errors="replace"))
         finally:
-            terminal.print_result(console, result)
-        console.print(plain(f"The result is in {file}."))
-        return self.gate.of_cases(result.cases)
-
-
-def _gate(lists: list[str]) -> Gate:
-    words = {word.strip().lower().replace("-", "_") for text in lists for word in text.split(",")} - {""}
-    known = [*(str(verdict) for verdict in Verdict if verdict is not Verdict.OK), *map(str, Kind)]
-    if "none" in words and len(words) > 1:
-        raise UsageError("--fail-on none stands alone. Leave out `none`, or the rest.")
-    for word in sorted(words - {"none", *known}):
-        raise UsageError(
-            f"--fail-on does not know {word!r}.{suggestion(word, known)} It takes none, or any of {', '.join(known)}."
-        )
-    return Gate(frozenset(words - {"none"}), lenient="none" in words)
+            terminal.print_result(console, result, self.gate)
+        if written := [str(file) for file in [stored, *self.reports.values()] if file]:
+            console.print(plain(f"Wrote {', '.join(written)}."))
+        return self.gate.of_result(result)

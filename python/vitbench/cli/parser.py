@@ -11,6 +11,10 @@ from vitbench.records.errors import UsageError, suggestion
 
 Flags = Callable[[argparse.ArgumentParser], None]
 _EXIT_CODES = "Exit codes: 1 something is broken or unverifiable; 2 usage or environment; 3 something is slow; 0."
+_EXIT_CODES_OF_CHANGE = (
+    "Exit codes: "
+    "1 a case broke, vanished, or gained fallback or removed_api; 2 usage or environment; 3 one got slower; 0."
+)
 _MODEL = "timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, file.py:factory or package.module:factory"
 
 
@@ -84,6 +88,10 @@ def _output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to write, and what fails").add_argument
     add("--json", type=Path, metavar="FILE", help="the result file, in place of a new one in --results")
     add("--results", type=Path, metavar="DIR", help="(default: ./results)")
+    add("--markdown", type=Path, metavar="FILE", help="for a job summary or a pull request")
+    add("--junit", type=Path, metavar="FILE", help="JUnit XML")
+    add("--benchmark-json", type=Path, metavar="FILE", help="as pytest-benchmark saves its runs")
+    add("--html", type=Path, metavar="FILE", help="one page that works offline")
     add("--margin", metavar="PERCENT", help="how much slower still counts as ok (default: 5)")
     add(
         "--fail-on",
@@ -118,6 +126,10 @@ def _export(parser: argparse.ArgumentParser) -> None:
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", metavar="D", help="only the cases exported for cpu or cuda[:N]")
     parser.add_argument("-k", dest="text", default="", metavar="TEXT", help="only the cases whose id contains this")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="DIR", help="also hold tonight against the results in this folder"
+    )
+    parser.add_argument("--python", metavar="PATH", help="run the same artifacts under this interpreter's torch")
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
@@ -135,11 +147,40 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXIT_CODES
 
 
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", type=Path, metavar="OLD.json")
+    parser.add_argument("new", type=Path, metavar="NEW.json")
+    parser.epilog = _EXIT_CODES_OF_CHANGE
+
+
+def _history(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=Path("results"), metavar="DIR", help="(default: ./results)"
+    )
+    parser.epilog = _EXIT_CODES_OF_CHANGE
+
+
+def _releases(parser: argparse.ArgumentParser) -> None:
+    kinds = "2.14.1, stable, test:2.17.0, nightly[:DATE], or the path of a Python interpreter. Oldest first"
+    parser.add_argument("torches", nargs="+", metavar="TORCH", help=kinds)
+    parser.add_argument("--model", action="append", default=[], help=_MODEL)
+    parser.add_argument("--bisect", action="store_true", help="find the first release that shows what got worse")
+    parser.epilog = _EXIT_CODES_OF_CHANGE
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", type=Path, metavar="RESULT.json", help="several runs are merged")
+
+
 COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "export": ("Save models as TorchScript, fx and AOTI.", (_export, _artifacts, _timeout, _select)),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
     "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
     "explain": ("Say where a broken case goes wrong.", (_explain, _artifacts, _timeout)),
+    "compare": ("Say what changed between two results.", (_compare, _output)),
+    "history": ("Say what changed over the nights in a folder, and when.", (_history, _output)),
+    "releases": ("Say whether torch can be upgraded.", (_releases, _timeout, _select, _measure, _output)),
+    "report": ("Write reports from stored results.", (_report, _output)),
     "doctor": ("Say what is missing, and how to get it.", (_timeout,)),
 }
 

@@ -91,7 +91,7 @@ def save(
 ) -> ExportAnswer | Failure:
     toolchain = shop.toolchain
     job = ExportJob(model, format, route, str(file), str(toolchain.compiler_cache), threads)
-    environment = {"CXX": toolchain.native.compiler.path, "TORCHINDUCTOR_COMPILE_THREADS": str(threads)}
+    environment = {"CXX": toolchain.native.compiler.path}
     return toolchain.workers.call(job, ExportAnswer, model_files=model.survey.model_files, environment=environment)
 
 

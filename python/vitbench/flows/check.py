@@ -8,7 +8,7 @@ from vitbench.flows import run
 from vitbench.flows.entrants import Entrant
 from vitbench.flows.export import build_beside
 from vitbench.flows.measure import Group, MeasureOptions, measure
-from vitbench.flows.references import ensure_references
+from vitbench.flows.references import ensure_references, unified
 from vitbench.flows.workshop import Workshop
 from vitbench.host import foreign, machine
 from vitbench.host.foreign import ForeignFile
@@ -22,7 +22,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.formats import Format, Target
 from vitbench.records.job import FileFacts, InspectionJob, Mode
 from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
-from vitbench.records.result import Result
+from vitbench.records.result import Command, Result
 
 
 def check(shop: Workshop, files: Sequence[ForeignFile], request: Request, options: MeasureOptions) -> Result:
@@ -31,25 +31,29 @@ def check(shop: Workshop, files: Sequence[ForeignFile], request: Request, option
     toolchain.workers.expect(model.source for model in request.models)
     build_beside(toolchain)
     facts = dict(zip(files, in_parallel(lambda file: _facts(shop, file, request), files, shop.jobs), strict=True))
-    by_reference: dict[Reference, dict[ForeignFile, Case]] = {}
-    for file in files:
-        for case in _cases(shop, file, fit.with_the_others(facts[file], list(facts.values())), request):
-            by_reference.setdefault(case.reference, {})[file] = case
+    planned = [
+        (file, case)
+        for file in files
+        for case in _cases(shop, file, fit.with_the_others(facts[file], [*facts.values()]), request)
+    ]
     with shop.store.writing():
-        references = ensure_references(shop, list(by_reference))
+        references = ensure_references(shop, [case.reference for _, case in planned])
+    by_reference: dict[Reference, dict[ForeignFile, Case]] = {}
+    for (file, _), case in zip(planned, unified([case for _, case in planned], references), strict=True):
+        by_reference.setdefault(case.reference, {})[file] = case
     run.require_runner(toolchain, shop.progress)
 
     groups = [
         Group.against_eager(
             _entrants(shop, reference, references[reference], cases, facts, options.threads), options.margin_percent
         )
-        for reference, cases in _merged(by_reference, references).items()
+        for reference, cases in by_reference.items()
     ]
     speeds = measure(groups, options, shop.progress)
     for group in groups:
         for entrant in group.entrants.values():
             _excuse_other_weights(entrant, group.entrants[group.eager_of[entrant.evidence.id]])
-    return run.result_of(toolchain, groups, speeds, options)
+    return dataclasses.replace(run.result_of(toolchain, groups, speeds, options), command=Command.CHECK)
 
 
 def _facts(shop: Workshop, file: ForeignFile, request: Request) -> FileFacts:
@@ -78,18 +82,6 @@ def _cases(shop: Workshop, file: ForeignFile, facts: FileFacts, request: Request
         for case in plan_cases(dataclasses.replace(request, flags=told), shop.toolchain.resolve)
         if not case.is_eager
     ]
-
-
-def _merged(
-    by_reference: dict[Reference, dict[ForeignFile, Case]], references: dict[Reference, ReferenceManifest]
-) -> dict[Reference, dict[ForeignFile, Case]]:
-    """A size that is told and the model's own may turn out to be one and the same."""
-    merged: dict[Reference, dict[ForeignFile, Case]] = {}
-    first: dict[Reference, Reference] = {}
-    for reference, cases in by_reference.items():
-        kept = first.setdefault(dataclasses.replace(reference, size=references[reference].size), reference)
-        merged.setdefault(kept, {}).update(cases)
-    return merged
 
 
 def _entrants(

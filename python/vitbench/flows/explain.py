@@ -14,6 +14,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.explanation import Explanation, Location
 from vitbench.records.finding import Kind
 from vitbench.records.job import ExposureAnswer, ExposureJob, Mode, StoredModel
+from vitbench.records.launch import Check
 from vitbench.records.result import CaseResult
 from vitbench.records.words import Verdict
 
@@ -25,7 +26,7 @@ def explain(shop: Workshop, selected: Sequence[Sequence[Evidence]], text: str) -
     result = run.run(shop.store, shop.toolchain, selected, MeasureOptions(parity_only=True), shop.progress)
     row = _pick([row for row in result.cases if text.strip().lower() in row.id.lower()], text)
     evidence = next(each for cases in selected for each in cases if each.id == row.id)
-    if row.verdict is Verdict.BROKEN and any(finding.kind is Kind.WRONG_OUTPUT for finding in row.findings):
+    if row.verdict is Verdict.BROKEN and any(finding.kind == Kind.WRONG_OUTPUT for finding in row.findings):
         shop.progress.phase("exporting again, with every layer exposed", 1)
         with shop.progress.step(row.id):
             found = _locate(shop, evidence, shop.toolchain.workers.scratch())
@@ -56,15 +57,15 @@ def _without_layers(row: CaseResult) -> str:
     return "It could not be held against eager."
 
 
-def first_wrong_probe(evidence: Evidence) -> int:
+def first_wrong_check(evidence: Evidence) -> Check | None:
     rule, checks = verdicts.rule_of(evidence), [check for launch in evidence.launches for check in launch.checks]
-    return next((check.probe for check in checks if rule and (rule.fault(check) or rule.unequal([check]))), 0)
+    return next((check for check in checks if rule and (rule.fault(check) or rule.unequal([check]))), None)
 
 
 def _locate(shop: Workshop, evidence: Evidence, folder: Path) -> Location:
     case, survey, export = evidence.case, evidence.reference.survey, evidence.export
     assert survey is not None and export is not None and export.route is not None and export.file is not None
-    wrong = first_wrong_probe(evidence)
+    wrong = check.probe if (check := first_wrong_check(evidence)) else 0
     others = range(wrong if survey.stateful else min(_OTHER_PROBES, len(survey.probes)))
     job = ExposureJob(
         shop.stored_model(case.reference, survey),

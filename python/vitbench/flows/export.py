@@ -5,9 +5,8 @@ import threading
 from collections.abc import Sequence
 
 from vitbench.flows import artifacts
-from vitbench.flows.references import ensure_references
+from vitbench.flows.references import ensure_references, unified
 from vitbench.flows.workshop import Workshop
-from vitbench.host.parallel import in_parallel
 from vitbench.host.processes import StoppedError
 from vitbench.host.toolchain import Toolchain
 from vitbench.judge import failures
@@ -23,8 +22,7 @@ def export(shop: Workshop, planned: Sequence[Case]) -> list[Exported]:
         shop.toolchain.workers.expect(case.reference.model.source for case in planned)
         build_beside(shop.toolchain)
         references = ensure_references(shop, [case.reference for case in planned])
-        # A size that is given and the model's own may turn out to be one and the same.
-        cases = list({case.id(references[case.reference].size): case for case in planned}.values())
+        cases = list({case.id(references[case.reference].size): case for case in unified(planned, references)}.values())
         shop.store.put_plan(cases)
 
         wanted = [case for case in cases if not case.is_eager and references[case.reference].failure is None]
@@ -54,7 +52,8 @@ def _make_all(shop: Workshop, references: dict[Case, ReferenceManifest]) -> dict
         shop.progress.phase(
             "exports" if shop.toolchain.native.is_built else "exports, and the runner's first build", len(longest_first)
         )
-    return dict(zip(longest_first, in_parallel(make, longest_first, shop.jobs), strict=True))
+    made = shop.side_by_side(make, longest_first, lambda manifest: manifest.attempts[-1].failure)
+    return dict(zip(longest_first, made, strict=True))
 
 
 def _outcome(case: Case, reference: ReferenceManifest, manifest: ArtifactManifest | None, reused: bool) -> Exported:

@@ -1,7 +1,7 @@
 """Launches cases: screens them in rounds, confirms the suspects, and tries the hazards."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from filelock import FileLock
@@ -31,6 +31,8 @@ class MeasureOptions:
     margin_percent: float | None = None
 
     def __post_init__(self) -> None:
+        if min(self.rounds, self.threads) < 1:
+            raise UsageError("rounds and threads must be at least 1.")
         if self.threads > len(machine.cores()):
             raise UsageError(
                 f"--threads {self.threads} needs as many cores, and there are {len(machine.cores())}. Give fewer."
@@ -140,7 +142,7 @@ def _screen(groups: Sequence[Group], options: MeasureOptions, progress: Progress
     progress.phase("screening rounds", len(groups) * options.rounds)
     ratios = {}
     for group in groups:
-        played = _play(group, list(group.entrants), group.comparisons, options.rounds, options.threads, progress)
+        played = _play(group, group.entrants, options.rounds, options.threads, progress)
         ratios.update({comparison: speed.log_ratios(played, comparison) for comparison in group.comparisons})
     return ratios
 
@@ -152,22 +154,30 @@ def _confirm(
         beyond = [each for each in group.comparisons if speed.is_suspect(screening[each], each.limit)]
         return [each for each in beyond if group.is_right(each.key) and group.is_right(each.baseline)]
 
-    todo = [(group, suspects) for group in groups if (suspects := suspects_in(group))]
-    count, ratios = max(speed.CONFIRMING_ROUNDS, options.rounds), {}
+    suspects = [suspects_in(group) for group in groups]
+    keys = {key for own in suspects for each in own for key in (each.key, each.baseline)}
+    fresh = [played for _, own in play_again(groups, keys, options, progress) for played in own]
+    return {comparison: speed.log_ratios(fresh, comparison) for own in suspects for comparison in own}
+
+
+def play_again(
+    groups: Sequence[Group], keys: Collection[str], options: MeasureOptions, progress: Progress
+) -> list[tuple[Group, list[Round]]]:
+    """Confirming rounds for these cases, each beside its eager."""
+    todo = [
+        (group, {each for key in group.entrants if key in keys for each in (key, group.eager_of[key])})
+        for group in groups
+    ]
+    todo = [(group, own) for group, own in todo if own]
+    count = max(speed.CONFIRMING_ROUNDS, options.rounds)
     if todo:
         progress.phase("confirming rounds", len(todo) * count)
     for workers in {launcher.toolchain.workers for group, _ in todo for launcher in group.launchers().values()}:
         workers.renew()
-    for group, suspects in todo:
-        keys = [key for key in group.entrants if any(key in (each.key, each.baseline) for each in suspects)]
-        played = _play(group, keys, suspects, count, options.threads, progress)
-        ratios.update({comparison: speed.log_ratios(played, comparison) for comparison in suspects})
-    return ratios
+    return [(group, _play(group, own, count, options.threads, progress)) for group, own in todo]
 
 
-def _play(
-    group: Group, keys: Sequence[str], comparisons: Sequence[Comparison], count: int, threads: int, progress: Progress
-) -> list[Round]:
+def _play(group: Group, keys: Collection[str], count: int, threads: int, progress: Progress) -> list[Round]:
     cores, before = machine.cores(), len(group.rounds)
     # One lock for the machine: two runs would take their turns on the same cores, whatever their devices.
     venue = rounds.Venue(cores[-threads:], cores, functools.partial(FileLock, files.cache_folder() / "timing.lock"))
@@ -178,7 +188,9 @@ def _play(
                 key: functools.partial(launcher.start, Mode.TIME, brief=bool(group.rounds))
                 for key, launcher in alive.items()
             }
-            pairs = [(each.baseline, each.key) for each in comparisons if each.key in alive and each.baseline in alive]
+            pairs = [
+                (each.baseline, each.key) for each in group.comparisons if each.key in alive and each.baseline in alive
+            ]
             played = rounds.play(starters, pairs, venue, group.rounds[-1].seating if group.rounds else Seating.TOGETHER)
         group.rounds.append(played)
         for key, launch in (item for seated in played.groups for item in seated.items()):

@@ -1,14 +1,14 @@
 """Makes each reference once, and reuses it while nothing that it was made from has changed."""
 
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vitbench.flows.workshop import Workshop
 from vitbench.host import files
-from vitbench.host.parallel import in_parallel
 from vitbench.host.workers import Imported
-from vitbench.records.case import DEFAULT_SIZE, Reference, Source, digest
+from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
 from vitbench.records.manifest import ReferenceManifest
@@ -24,11 +24,23 @@ def ensure_references(shop: Workshop, references: Sequence[Reference]) -> dict[R
         shop.toolchain.workers.prepare(Imported.MODELS, Imported.TORCH)
         shop.progress.phase("references", len(missing))
         threads = shop.threads_each(len(missing))
-        made = in_parallel(lambda reference: _make(shop, reference, keys[reference], threads), missing, shop.jobs)
+        made = shop.side_by_side(
+            lambda each: _make(shop, each, keys[each], threads), missing, lambda made: made[0].failure
+        )
         for reference, (manifest, staged) in zip(missing, made, strict=True):
             shop.store.put_reference(reference, manifest, staged)
             manifests[reference] = manifest
     return manifests
+
+
+def unified(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManifest]) -> list[Case]:
+    """A size that is given and the model's own may turn out to be one and the same. Their cases then share one."""
+    first: dict[Reference, Reference] = {}
+    sized = (dataclasses.replace(case.reference, size=manifests[case.reference].size) for case in cases)
+    return [
+        dataclasses.replace(case, reference=first.setdefault(key, case.reference))
+        for case, key in zip(cases, sized, strict=True)
+    ]
 
 
 def _key(shop: Workshop, reference: Reference, code: list[str]) -> str:

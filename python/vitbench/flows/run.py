@@ -18,11 +18,7 @@ from vitbench.records.result import RESULT_SCHEMA, Result
 
 def select(store: ArtifactStore, plan: Plan, device: str = "auto", text: str = "") -> list[list[Evidence]]:
     """The cases asked for, by reference. Eager always comes along, for it is what they are held against."""
-    on_device = [
-        case
-        for case in plan.cases
-        if device in ("auto", case.reference.device, case.reference.device.partition(":")[0])
-    ]
+    on_device = [case for case in plan.cases if _is_on(case.reference.device, device)]
     if not on_device:
         exported = ", ".join(dict.fromkeys(case.reference.device for case in plan.cases))
         raise UsageError(
@@ -37,6 +33,11 @@ def select(store: ArtifactStore, plan: Plan, device: str = "auto", text: str = "
         for cases, own in zip(stored, picked, strict=True)
         if own
     ]
+
+
+def _is_on(exported: str, asked: str) -> bool:
+    """`cuda` stands for every GPU, and `cuda:0` for the first, which ids call `cuda`."""
+    return asked in ("auto", exported.partition(":")[0]) or asked.removesuffix(":0") == exported
 
 
 def run(

@@ -36,8 +36,6 @@ def ended(exit_code: int | None, output: str) -> Failure:
     if exit_code == -signal.SIGKILL:
         reason = "The process was killed from outside, as happens when memory runs out."
         return Failure(Cause.MEMORY, reason, remedy=symptoms.MORE_MEMORY, detail=output)
-    if exit_code == -signal.SIGXFSZ:
-        return Failure(Cause.MACHINE, "A file grew past the limit on its size.", remedy="Raise ulimit -f.")
     if (fault := _machine_fault(output[-500:], output)) is not None:
         return fault
     if exit_code is not None and exit_code < 0:
@@ -74,7 +72,10 @@ def _reason(message: str) -> str:
         reason = " ".join(lines[:2])
     else:
         reason = lines[0]
-    return reason.rstrip(":") if len(reason) <= _REASON_LENGTH else reason[:_REASON_LENGTH] + "…"
+    reason = re.sub(r" at 0x[0-9a-f]+>", ">", reason).rstrip(":")  # An address would make each night's message new.
+    if len(reason) <= _REASON_LENGTH:
+        return reason
+    return reason[: reason.find(". ", 0, _REASON_LENGTH) + 1] or reason[:_REASON_LENGTH] + "…"
 
 
 def _model_line(message: str, trace: str, workdir: Path, model_files: Sequence[str] | None) -> str | None:
@@ -89,5 +90,5 @@ def _model_line(message: str, trace: str, workdir: Path, model_files: Sequence[s
         if path in own or (model_files is None and path.is_file() and not _NOT_A_MODEL.search(str(path))):
             shown = path.relative_to(workdir.resolve()) if path.is_relative_to(workdir.resolve()) else path
             code = linecache.getline(str(path), int(number)).strip()
-            return f"{str(shown).rpartition('site-packages/')[2]}:{number}: {code}".rstrip(": ")
+            return f"{str(shown).rpartition('site-packages/')[2]}:{number}: {code}".removesuffix(": ")
     return None

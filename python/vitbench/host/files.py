@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 def write_whole(file: Path, content: bytes) -> None:
     """The file is either as it was, or whole."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    if file.exists() and not file.is_file():  # /dev/stdout, for one.
+    if file.is_symlink() or (file.exists() and not file.is_file()):  # /dev/stdout, for one.
         file.write_bytes(content)
         return
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".partial-") as folder:

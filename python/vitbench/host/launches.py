@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from vitbench.host import diagnosis
+from vitbench.host import diagnosis, machine
 from vitbench.host.processes import Process
 from vitbench.host.toolchain import Toolchain
 from vitbench.host.workers import Imported, Workers
@@ -27,8 +28,6 @@ def note(record: LaunchRecord, line: Mapping[str, Any]) -> None:
     match line["event"]:
         case "enter":
             record.stage, record.probe = Stage(line["stage"]), line["probe"]
-        case "loaded":
-            record.load_us = line["wall_us"]
         case "eager":
             record.eager[line["probe"]] = msgspec.convert(line["outputs"], tuple[Output, ...])
         case "check":
@@ -61,6 +60,8 @@ class Launch:
             self._follow(until=lambda: len(self.record.turns) > taken)
 
     def finish(self) -> None:
+        if self.record.stage is Stage.TIMING and not self._ended:
+            self.record.peak_host_bytes = machine.peak_resident_bytes(self._process.pid)
         self._process.say_no_more()
         self._follow(until=lambda: False)
 
@@ -87,6 +88,9 @@ class Launch:
             self._end(diagnosis.timed_out(self._workers.timeout_seconds, self._process.output()))
 
     def _raised(self, line: Mapping[str, Any]) -> Failure:
+        if "API call failed" in line["message"]:  # Before torch 2.14, AOTI prints the cause and raises without it.
+            causes = re.findall(r"^(?:Error|Exception in aoti_torch): (.*)", self._process.output(), re.MULTILINE)
+            line = {**line, "message": "\n".join([*causes[-2:], line["message"]])}
         return diagnosis.raised(line, self._workers.workdir, self._model_files)
 
     def _end(self, failure: Failure | None) -> None:

@@ -1,5 +1,6 @@
 """The CPU, the memory and the compiler."""
 
+import contextlib
 import os
 import platform
 import re
@@ -30,6 +31,13 @@ def cores() -> list[int]:
 def default_jobs(spare: int = 0) -> int:
     """One a core, and any spare ones, as memory allows."""
     return max(1, min(len(cores()) + spare, psutil.virtual_memory().available // _JOB_BYTES))
+
+
+def peak_resident_bytes(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        if match := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(match[1]) * 1024
+    return None
 
 
 def _cpu_info(*keys: str) -> str | None:

@@ -8,8 +8,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], at_once: int | None = None) -> list[R]:
-    """Results in the items' order. The first error is raised at once, and leaves the caller to end the other jobs."""
+def in_parallel(
+    function: Callable[[T], R], items: Iterable[T], at_once: int | None = None, stop: Callable[[], None] | None = None
+) -> list[R]:
+    """Results in the items' order. The first error is raised at once.
+
+    `stop` ends the other jobs, and their threads are then waited for. Without it, that is left to the caller.
+    """
     todo = list(items)
     pool = ThreadPoolExecutor(at_once or max(1, len(todo)))
     try:
@@ -17,5 +22,9 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], at_once: int | N
         for future in as_completed(futures):
             future.result()
         return [future.result() for future in futures]
+    except BaseException:
+        if stop is not None:
+            stop()
+        raise
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=stop is not None, cancel_futures=True)

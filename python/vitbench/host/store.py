@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from vitbench.host import files
-from vitbench.records.case import Case, Reference, digest, size_text
+from vitbench.records.case import Case, Model, Reference, Source, digest, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.manifest import FOLDER_SCHEMA, ArtifactManifest, Plan, ReferenceManifest
 
@@ -51,9 +51,12 @@ class ArtifactStore:
     def workdir(self, plan: Plan) -> Path:
         """Where the export ran, if the models' files are still there. Otherwise the current folder."""
         then = Path(os.path.normpath(self.folder.resolve() / plan.workdir))
-        located = [case.reference.model.location or "" for case in plan.cases]
-        has_them = then.is_dir() and all((then / file).is_file() for file in located if file.endswith(".py"))
-        return then if has_them else Path.cwd()
+        needed = {path for case in plan.cases for path in _paths_of(case.reference.model)}
+
+        def found_in(folder: Path) -> int:
+            return sum((folder / path).exists() for path in needed)
+
+        return then if then.is_dir() and found_in(then) >= found_in(Path.cwd()) else Path.cwd()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Plan]:
@@ -108,6 +111,14 @@ class ArtifactStore:
             raise UsageError(
                 f"{self.shown} was made by a newer vitbench. Upgrade vitbench, or give another --artifacts."
             )
+
+
+def _paths_of(model: Model) -> list[str]:
+    """Where its code may lie, seen from the folder in which it is run."""
+    if model.source is Source.MODULE:
+        package = str(model.location).partition(".")[0]
+        return [package, f"{package}.py"]
+    return [model.location or model.name]
 
 
 def _is_plain_name(name: str) -> bool:

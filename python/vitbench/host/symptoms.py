@@ -21,7 +21,8 @@ MACHINE_FAULTS = (
     (r"Read-only file system", Cause.MACHINE, "Use a folder that can be written."),
     (r"Too many open files", Cause.MACHINE, "Raise ulimit -n."),
     (
-        r"CUDA_HOME|(cuda\w*|crt/\w+)\.h: No such file|cannot find -lcuda|No such file or directory: '\S*nvcc'|"
+        r"CUDA_HOME environment variable is not set|(cuda\w*|crt/\w+)\.h: No such file|cannot find -lcuda|"
+        r"No such file or directory: '\S*nvcc'|"
         r"TritonMissing",
         Cause.MACHINE,
         "AOTI needs a CUDA toolkit and triton to compile for a GPU. Install them, and set CUDA_HOME.",

@@ -22,7 +22,6 @@ from vitbench.records.job import Job
 from vitbench.records.words import Word
 
 T = TypeVar("T")
-DEFAULT_TIMEOUT_SECONDS = 900.0
 
 _LIBRARIES = {Source.TIMM: "timm", Source.TORCHVISION: "torchvision", Source.HF: "transformers.modeling_utils"}
 _ENVIRONMENT = {
@@ -117,9 +116,13 @@ class Workers:
         for server in servers.values():
             server.stop()
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Ends every job, and starts no other."""
         self._stopped = True
         self.renew()
+
+    def close(self) -> None:
+        self.stop()
         if self._keeper is not None:
             self._keeper.stop()
 

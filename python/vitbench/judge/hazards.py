@@ -10,7 +10,7 @@ from vitbench.records.launch import Check
 
 # Eager's own error is not known at these shapes.
 _LEEWAY = 3
-_WRONG, _CRASHES, _UNGUARDED = "is silently wrong on", "crashes or hangs on", "answers, though eager refuses,"
+_WRONG, _CRASHES, _UNGUARDED = "is silently wrong on", "crashes or hangs on", "answers where eager refuses, on"
 _RIGHT, _REFUSES = "is right on", "refuses"
 
 

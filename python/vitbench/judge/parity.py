@@ -22,6 +22,7 @@ class Bound:
     allowed: float
     peak_allowed: float
     unequal_allowed: int
+    mostly_ties: bool
     eager_is_finite: bool
 
     @property
@@ -77,6 +78,9 @@ class Rule:
     def caveats(self) -> list[Finding]:
         """What weakens the check without emptying it."""
         found = [_blind(bound) for bound in self.bounds if bound.output.floating and bound.is_blind]
+        for bound in (bound for bound in self.bounds if bound.mostly_ties):
+            message = f"Rounding alone changes so much of {bound.title} that only gross faults would show there."
+            found.append(Finding(Kind.BLIND_OUTPUT, message, "Check it in float32 too."))
         if self.survey.stateful:
             message = "Eager answers one probe differently each time, so only the first calls are checked."
             found.append(
@@ -227,13 +231,14 @@ def _bound(info: OutputInfo, eager: Sequence[Output], precision: Precision, slac
     peak = max((distance.peak_error for distance in distances), default=0.0)
     mismatches = sum(distance.mismatches for distance in distances)
     values = sum(math.prod(output.shape) for output in eager)
-    near_ties = 0 if precision is Precision.FLOAT32 else min(NEAR_TIES, values // 8)
+    near_ties = FACTOR * mismatches + (0 if precision is Precision.FLOAT32 else min(NEAR_TIES, values // 8))
     factor = FEW_VALUES_FACTOR if info.values_per_image < FEW_VALUES else FACTOR
     return Bound(
         output=info,
         eager_error=error,
         allowed=max(factor * max(error, slack), precision.floor),
         peak_allowed=math.inf if slack else max(PEAK_FACTOR * peak, PEAK_FLOORS * precision.floor),
-        unequal_allowed=values if slack else FACTOR * mismatches + near_ties,
+        unequal_allowed=values if slack else min(near_ties, (values - mismatches) // 2),
+        mostly_ties=not info.floating and near_ties > (values - mismatches) // 2,
         eager_is_finite=len(distances) == len(eager) and not (info.floating and mismatches),
     )

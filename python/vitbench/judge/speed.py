@@ -27,7 +27,6 @@ class Speed:
     limit: float
     rounds: int
     slow: bool = False
-    confirmed: bool = False
 
     @property
     def cleared(self) -> bool:
@@ -78,9 +77,7 @@ def decide(
     for comparison, ratios in screening.items():
         if comparison in tested:
             estimate, rounds = tested[comparison], len(confirmation[comparison])
-            speeds[comparison] = Speed(
-                estimate.mean, estimate.interval(), comparison.limit, rounds, comparison in slow, True
-            )
+            speeds[comparison] = Speed(estimate.mean, estimate.interval(), comparison.limit, rounds, comparison in slow)
         elif ratios:
             interval = _Estimate.of(ratios).interval() if len(ratios) > 1 else None
             speeds[comparison] = Speed(statistics.median(ratios), interval, comparison.limit, len(ratios))

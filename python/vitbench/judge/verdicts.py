@@ -37,7 +37,7 @@ def rule_on(evidence: Evidence, eager: Evidence) -> Ruling:
     if ruling.verdict is Verdict.OK:
         launched = _on_launches(evidence, None if evidence is eager else _straying(eager))
         ruling = Ruling(launched.verdict, [*launched.findings, *ruling.findings], launched.parity)
-    altered = any(finding.kind is Kind.ALTERED for finding in evidence.findings)
+    altered = any(finding.kind == Kind.ALTERED for finding in evidence.findings)
     verdict = None if altered and ruling.verdict is Verdict.OK else ruling.verdict
     return Ruling(verdict, [*evidence.findings, *ruling.findings], ruling.parity)
 
@@ -131,6 +131,7 @@ def _row(evidence: Evidence, eager: Evidence, rounds: Sequence[Round], speed: Sp
         artifact=evidence.artifact,
         artifact_bytes=export.stamp.bytes if export and export.stamp else None,
         export_seconds=round(export.attempts[-1].seconds, 2) if export and export.route else None,
+        peak_host_bytes=next((launch.peak_host_bytes for launch in evidence.launches), None),
         expected=case.expected,
         findings=tuple(findings),
         attempts=export.attempts if export else (),

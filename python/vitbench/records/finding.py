@@ -29,13 +29,21 @@ class Kind(Word):
     SLOWER = "slower"
     INCONCLUSIVE = "inconclusive"
     SPLIT_ROUND = "split_round"
+    MEMORY = "memory"
+    EXPORT_TIME = "export_time"
+    ARTIFACT_SIZE = "artifact_size"
+    ERROR_GREW = "error_grew"
     HOST_BOUND = "host_bound"
     THROTTLED = "throttled"
     SHARED_GPU = "shared_gpu"
 
 
+ABOUT_THE_MEASUREMENT = (Kind.INCONCLUSIVE, Kind.SPLIT_ROUND, Kind.HOST_BOUND, Kind.THROTTLED, Kind.SHARED_GPU)
+
+
 @dataclass(frozen=True)
 class Finding:
-    kind: Kind
-    message: str
-    remedy: str
+    kind: str
+    """A `Kind`, or one that a later vitbench has added."""
+    message: str = ""
+    remedy: str = ""

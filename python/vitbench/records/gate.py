@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from vitbench.records.result import CaseResult
+from vitbench.records.errors import UsageError, suggestion
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
+from vitbench.records.result import CaseResult, Change, Result, Shift
 from vitbench.records.words import Verdict
 
 
@@ -37,6 +39,35 @@ class Gate:
             return Exit.BROKEN
         return Exit.SLOW if case.verdict is Verdict.SLOW else Exit.OK
 
-    def of_cases(self, cases: Iterable[CaseResult]) -> Exit:
+    def of_change(self, change: Change) -> Exit:
+        if self.lenient or not change.current:
+            return Exit.OK
+        named = change.change in self.fail_on or (change.change == Shift.SLOWER and Verdict.SLOW in self.fail_on)
+        if named or change.change in (Shift.BROKE, Shift.VANISHED, Kind.FALLBACK, Kind.REMOVED_API):
+            return Exit.BROKEN
+        return Exit.SLOW if change.change == Shift.SLOWER else Exit.OK
+
+    def of_row(self, case: CaseResult, result: Result) -> Exit:
+        """Where a command asks what changed, a case that was already broken fails nothing."""
+        if result.command.is_a_night or case.verdict is None:
+            return self.of_case(case)
+        noted = {finding.kind for finding in case.findings if finding.kind in ABOUT_THE_MEASUREMENT}
+        return Exit.BROKEN if self.fail_on & {*noted, case.verdict} else Exit.OK
+
+    def of_result(self, result: Result) -> Exit:
         """A run that judged no case never passes."""
-        return first_that_applies([self.of_case(case) for case in cases] or [Exit.USAGE])
+        cases = [*result.cases, *(case for release in result.releases for case in release.cases)]
+        rows = [self.of_row(case, result) for case in cases] or [Exit.USAGE]
+        return first_that_applies([*rows, *map(self.of_change, result.changes or ())])
+
+
+def parse_gate(lists: Iterable[str]) -> Gate:
+    words = {word.strip().lower().replace("-", "_") for text in lists for word in text.split(",")} - {""}
+    known = [*(str(verdict) for verdict in Verdict if verdict is not Verdict.OK), *map(str, Kind)]
+    if "none" in words and len(words) > 1:
+        raise UsageError("--fail-on none stands alone. Leave out `none`, or the rest.")
+    for word in sorted(words - {"none", *known}):
+        raise UsageError(
+            f"--fail-on does not know {word!r}.{suggestion(word, known)} It takes none, or any of {', '.join(known)}."
+        )
+    return Gate(frozenset(words - {"none"}), lenient="none" in words)

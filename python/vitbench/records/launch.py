@@ -61,8 +61,8 @@ class LaunchRecord:
 
     stage: Stage = Stage.START
     probe: int | None = None
-    load_us: float | None = None
     warm_up_calls: int | None = None
+    peak_host_bytes: int | None = None
     eager: dict[int, tuple[Output, ...]] = field(default_factory=dict)
     """Eager's stored answers, by probe, measured as the launch's own are."""
     checks: list[Check] = field(default_factory=list)

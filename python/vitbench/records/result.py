@@ -6,7 +6,7 @@ from vitbench.records.case import Size
 from vitbench.records.finding import Finding
 from vitbench.records.formats import Format
 from vitbench.records.manifest import Attempt
-from vitbench.records.words import Precision, Verdict, Weights
+from vitbench.records.words import Precision, Verdict, Weights, Word
 
 RESULT_SCHEMA = 1
 
@@ -47,13 +47,13 @@ class Parity:
 
 @dataclass(frozen=True)
 class LaunchTiming:
-    wall_us: tuple[float, ...]
+    wall_us: tuple[float, ...] = ()
     speedup: float | None = None
 
 
 @dataclass(frozen=True)
 class Latency:
-    median_us: float
+    median_us: float | None = None
     speedup: float | None = None
     launches: tuple[LaunchTiming, ...] = ()
     speedup_interval: tuple[float, float] | None = None
@@ -81,11 +81,75 @@ class CaseResult:
     artifact: str | None = None
     artifact_bytes: int | None = None
     export_seconds: float | None = None
+    peak_host_bytes: int | None = None
     expected: Verdict | None = None
     findings: tuple[Finding, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     parity: Parity | None = None
     latency: Latency | None = None
+
+
+class Shift(Word):
+    """What can happen to a case between two results, besides gaining a finding."""
+
+    BROKE = "broke"
+    FIXED = "fixed"
+    SLOWER = "slower"
+    FASTER = "faster"
+    VANISHED = "vanished"
+    NEW = "new"
+
+
+@dataclass(frozen=True)
+class Change:
+    id: str
+    change: str
+    """A `Shift`, or a kind of finding."""
+    message: str = ""
+    ratio: float | None = None
+    since: str | None = None
+    current: bool = True
+    """False once it is old or undone. It is then shown, and fails nothing."""
+    machine: str | None = None
+
+
+@dataclass(frozen=True)
+class Ratio:
+    value: float
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Release:
+    label: str
+    environment: Environment
+    cases: tuple[CaseResult, ...]
+    ratios: dict[str, Ratio] = field(default_factory=dict)
+    """Each case's latency over that in the first release."""
+
+
+@dataclass(frozen=True)
+class Track:
+    """One case on one machine, night by night."""
+
+    id: str
+    machine: str
+    created: tuple[str, ...]
+    median_us: tuple[float | None, ...]
+    speedup: tuple[float | None, ...]
+
+
+class Command(Word):
+    RUN = "run"
+    CHECK = "check"
+    COMPARE = "compare"
+    HISTORY = "history"
+    RELEASES = "releases"
+
+    @property
+    def is_a_night(self) -> bool:
+        """The others are about what changed."""
+        return self in (Command.RUN, Command.CHECK)
 
 
 @dataclass(frozen=True)
@@ -94,3 +158,10 @@ class Result:
     created: str
     environment: Environment
     cases: tuple[CaseResult, ...]
+    command: Command = Command.RUN
+    partial: bool = False
+    """Only some of the exported cases were asked for, so the others have not vanished."""
+    changes: tuple[Change, ...] | None = None
+    notes: tuple[str, ...] = ()
+    releases: tuple[Release, ...] = ()
+    history: tuple[Track, ...] = ()

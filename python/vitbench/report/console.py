@@ -19,7 +19,7 @@ _STYLES = {
     "failed": "bold red",
     "not judged": "magenta",
 }
-_IDS_SHOWN = 4
+_IDS_SHOWN = 6
 
 
 def open_console(*, stderr: bool = False) -> Console:
@@ -62,4 +62,5 @@ def print_finding(console: Console, finding: Finding, ids: Sequence[str], *, fai
     console.print()
     console.print(plain(f"{mark} {finding.kind}", style) + plain(f"  {', '.join(ids[:_IDS_SHOWN])}{more}"))
     print_paragraph(console, finding.message)
-    print_paragraph(console, f"→ {finding.remedy}", "cyan")
+    if finding.remedy:
+        print_paragraph(console, f"→ {finding.remedy}", "cyan")

@@ -9,29 +9,38 @@ from rich.console import Console
 from vitbench.records.doctor import Diagnosis, Health
 from vitbench.records.explanation import Explanation
 from vitbench.records.export import Exported
-from vitbench.records.finding import Finding, Kind
-from vitbench.records.result import Result
+from vitbench.records.finding import Finding
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
 from vitbench.report import wording
 from vitbench.report.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
 _NEAR_LAYERS = 5
-_ASIDES = (Kind.FALLBACK, Kind.OTHER_TORCH, Kind.UNSOUND_DRAFT, Kind.HAZARD)
 
 
-def print_result(console: Console, result: Result) -> None:
-    for cases in wording.by_reference(result.cases):
-        fastest = wording.fastest(cases)
-        rows = [[*wording.cells(case), "fastest" if case is fastest else ""] for case in cases]
+def print_result(console: Console, result: Result, gate: Gate) -> None:
+    for cases in wording.by_reference(wording.every_case(result)) if result.command is not Command.HISTORY else ():
         console.print()
         console.print(plain(wording.heading(cases[0], result.environment), "bold"))
-        print_table(console, [*wording.COLUMNS, ""], rows, right=("vs eager", "images/s"))
-    for finding, cases in wording.shared_findings(result.cases).items():
-        fails = finding.kind not in _ASIDES and any(case.verdict not in (Verdict.OK, case.expected) for case in cases)
-        print_finding(console, finding, [case.id for case in cases], fails=fails)
+        if result.releases:
+            header = ["format", "", *(release.label for release in result.releases)]
+            print_table(console, header, wording.release_rows(result.releases, cases))
+        else:
+            fastest = wording.fastest(cases)
+            rows = [[*wording.cells(case), "fastest" if case is fastest else ""] for case in cases]
+            print_table(console, [*wording.COLUMNS, ""], rows, right=("vs eager", "images/s"))
+    for finding, cases in wording.findings_of(result).items():
+        print_finding(console, finding, [case.id for case in cases], fails=wording.is_fault(finding, cases))
+    for (code, title, message), ids in wording.shared_changes(result, gate).items():
+        print_finding(console, Finding(title, message), ids, fails=code is not Exit.OK)
     console.print()
-    console.print(plain(wording.tally(result.cases), "bold") + plain(f" · {wording.setting(result.environment)}"))
+    for note in result.notes:
+        console.print(plain(note))
+    for environment in [release.environment for release in result.releases] or [result.environment]:
+        console.print(plain(wording.setting(environment), "dim"))
+    console.print(plain(wording.headline(result, gate), "bold"))
 
 
 def print_exports(console: Console, exports: Sequence[Exported], folder: Path) -> None:
@@ -59,7 +68,7 @@ def _export_row(exported: Exported) -> list[str]:
     manifest = exported.manifest
     if manifest is None or manifest.stamp is None:
         return [exported.id, "", "", "", _export_word(exported)]
-    size, seconds = f"{manifest.stamp.bytes / 1e6:,.1f} MB", f"{manifest.attempts[-1].seconds:.1f} s"
+    size, seconds = wording.megabytes(manifest.stamp.bytes), f"{manifest.attempts[-1].seconds:.1f} s"
     return [exported.id, manifest.route or "", size, seconds, _export_word(exported)]
 
 
@@ -77,7 +86,7 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
             console.print(plain(f"\nThe end of what {attempt.route} said:", "bold"))
             console.print(plain(attempt.failure.detail.strip(), "dim"))
     for finding in case.findings:
-        print_finding(console, finding, [], fails=finding.kind not in _ASIDES and case.verdict is not Verdict.OK)
+        print_finding(console, finding, [], fails=wording.is_fault(finding, [case]))
     if layers:
         first = next((index for index, layer in enumerate(layers) if layer.differs), len(layers))
         # All that is near the first difference, and elsewhere the outputs of the outer modules.

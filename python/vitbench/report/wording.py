@@ -1,15 +1,18 @@
 """How every report spells a figure, a heading and a verdict."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from vitbench.records.case import size_text
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
 from vitbench.records.formats import Format
-from vitbench.records.result import CaseResult, Environment
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.result import CaseResult, Environment, Release, Result, Shift
 from vitbench.records.words import Verdict, Weights
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
+_ASIDES = (Kind.FALLBACK, Kind.OTHER_TORCH, Kind.UNSOUND_DRAFT, Kind.HAZARD, Kind.STATEFUL, Kind.UNEXPECTED_PASS)
 _WEIGHTS = {Weights.OWN: "its own weights", Weights.FILE: "weights from a file"}
 
 
@@ -28,7 +31,7 @@ def error(value: float | None) -> str:
 def verdict(case: CaseResult) -> str:
     if case.verdict is None:
         return "not judged"
-    unsettled = case.verdict is Verdict.OK and any(finding.kind is Kind.INCONCLUSIVE for finding in case.findings)
+    unsettled = case.verdict is Verdict.OK and any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
     expected = case.verdict is case.expected and case.verdict is not Verdict.OK
     return f"{case.verdict}{'?' if unsettled else ''}{' (expected)' if expected else ''}"
 
@@ -43,7 +46,7 @@ def by_reference(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
 
 
 def heading(case: CaseResult, environment: Environment) -> str:
-    device = environment.device_name if case.device != "cpu" and environment.gpu else case.device
+    device = environment.device_name if case.device == "cuda" and environment.device_name else case.device
     weights = _WEIGHTS.get(case.weights, f"{case.weights} weights") if case.weights else None
     parts = [case.model, device, case.precision, f"batch {case.batch}", size_text(case.size), weights, case.options]
     return " · ".join(str(part) for part in parts if part)
@@ -64,7 +67,7 @@ def cells(case: CaseResult) -> list[str]:
         spread = "" if latency.spread_percent is None else f" ±{latency.spread_percent:.1f}%"
         rate = latency.images_per_second
         timing = [
-            duration(latency.median_us) + spread,
+            "" if latency.median_us is None else duration(latency.median_us) + spread,
             "" if latency.speedup is None else f"{latency.speedup:.2f}×",
             "" if rate is None else f"{rate:,.{0 if rate >= 100 else 1}f}",
         ]
@@ -73,13 +76,22 @@ def cells(case: CaseResult) -> list[str]:
     return [str(case.format), route, *timing, " / ".join(map(error, errors)), verdict(case)]
 
 
-def shared_findings(cases: Iterable[CaseResult]) -> dict[Finding, list[CaseResult]]:
-    """Each finding once, with the cases that have it. Those of cases that failed come first."""
-    found: dict[Finding, list[CaseResult]] = {}
-    for case in sorted(cases, key=lambda case: case.verdict is Verdict.OK):
+def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
+    """Each finding once, with the cases that have it, and faults first. A comparison leaves out asides."""
+    found: dict[Finding, dict[str, CaseResult]] = {}
+    for case in [*(case for release in result.releases for case in release.cases), *result.cases]:
         for finding in case.findings:
-            found.setdefault(finding, []).append(case)
-    return found
+            if result.command.is_a_night or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
+                found.setdefault(finding, {})[case.id] = case
+    ordered = sorted(found, key=lambda finding: not is_fault(finding, found[finding].values()))
+    return {finding: list(found[finding].values()) for finding in ordered}
+
+
+def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:
+    """Whether it is why one of its cases is not ok, and not an aside."""
+    return finding.kind not in _ASIDES and any(
+        case.verdict not in (Verdict.OK, case.expected or Verdict.OK) for case in cases
+    )
 
 
 def tally(cases: Iterable[CaseResult]) -> str:
@@ -96,3 +108,81 @@ def setting(environment: Environment) -> str:
         threads,
     ]
     return " · ".join(str(part) for part in parts if part)
+
+
+RELEASE_MEASURES = ("verdict", "route", "error", "latency", "vs first", "export")
+
+
+def release_cells(release: Release, id: str) -> list[str]:
+    """One for each of `RELEASE_MEASURES`."""
+    case = next((case for case in release.cases if case.id == id), None)
+    if case is None:
+        return ["absent", *[""] * (len(RELEASE_MEASURES) - 1)]
+    ratio, latency = release.ratios.get(id), case.latency
+    interval = f" ({ratio.interval[0]:.3f} to {ratio.interval[1]:.3f})" if ratio and ratio.interval else ""
+    made = [f"{case.export_seconds:.1f} s"] if case.export_seconds is not None else []
+    made += [megabytes(case.artifact_bytes)] if case.artifact_bytes is not None else []
+    return [
+        verdict(case),
+        case.route or "",
+        error(case.parity.error if case.parity else None),
+        duration(latency.median_us) if latency and latency.median_us else "",
+        f"{ratio.value:.3f}×{interval}" if ratio else "",
+        ", ".join(made),
+    ]
+
+
+def release_rows(releases: Sequence[Release], cases: Sequence[CaseResult]) -> list[list[str]]:
+    """A row for each case and measure that any release fills: the format, the measure, and a cell a release."""
+    rows = []
+    for case in cases:
+        columns = [release_cells(release, case.id) for release in releases]
+        filled = [[measure, *own] for measure, *own in zip(RELEASE_MEASURES, *columns, strict=True) if any(own)]
+        rows += [[target(case) if index == 0 else "", *row] for index, row in enumerate(filled)]
+    return rows
+
+
+def every_case(result: Result) -> list[CaseResult]:
+    """Each id once, as the newest release that has it saw it."""
+    return list(
+        {case.id: case for case in [*(case for each in result.releases for case in each.cases), *result.cases]}.values()
+    )
+
+
+def target(case: CaseResult) -> str:
+    return f"{case.format}:{case.route}" if case.pinned else str(case.format)
+
+
+def megabytes(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
+
+
+def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], list[str]]:
+    """The ids by (exit code, title, message), with what fails first."""
+    several = len({change.machine for change in result.changes or ()}) > 1
+    found: dict[tuple[Exit, str, str], list[str]] = {}
+    for change in sorted(result.changes or (), key=lambda change: gate.of_change(change) or len(Exit)):
+        since = f" since {re.sub(r'T.*', '', change.since)}" if change.since else ""
+        where = f" on {change.machine}" if several else ""
+        title = f"{change.change}{since}{where}{'' if change.current else ' (fails nothing)'}"
+        found.setdefault((gate.of_change(change), title, change.message), []).append(change.id)
+    return found
+
+
+def headline(result: Result, gate: Gate) -> str:
+    """The answer, in one sentence."""
+    code = gate.of_result(result)
+    worse = Counter(change.change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
+    rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
+    parts = [f"{count} {word if word in map(str, Shift) else f'gained {word}'}" for word, count in worse.most_common()]
+    parts += [tally(rows)] if rows else []
+    if code is not Exit.OK:
+        return f"{'Not judged' if code is Exit.USAGE else 'Fails'}: {'; '.join(parts) or 'a case could not be judged'}."
+    if gate.lenient or result.command.is_a_night:
+        return f"Passes{' (--fail-on none)' if gate.lenient else ''}: {tally(result.cases)}."
+    return "Passes: nothing got worse."
+
+
+def particulars(environment: Environment) -> dict[str, object]:
+    known = {name.replace("_", " "): value for name, value in vars(environment).items() if name != "libraries"}
+    return {name: value for name, value in {**known, **environment.libraries}.items() if value is not None}

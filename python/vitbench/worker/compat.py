@@ -32,6 +32,7 @@ def jit(name: str) -> Callable[..., Any]:
 
 
 def set_tf32(allowed: bool) -> None:
+    torch.set_float32_matmul_precision("highest")  # A model's module may have lowered the CPU's too.
     torch.backends.cuda.matmul.allow_tf32 = allowed
     torch.backends.cudnn.allow_tf32 = allowed
 
@@ -59,8 +60,9 @@ def share_compiler_setup(shared_folder: str, device: torch.device) -> None:
     """
     own_folder = os.environ["TORCHINDUCTOR_CACHE_DIR"]
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = shared_folder
-    from torch._inductor import codecache, cpu_vec_isa
+    from torch._inductor import codecache, config, cpu_vec_isa
 
+    config.cpp.cxx = (None, os.environ.get("CXX", "g++"))  # It was read before this job was forked.
     cpu_vec_isa.pick_vec_isa()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = own_folder
     codecache._HEADER_DIR = os.path.join(shared_folder, f"headers-{device.type}")

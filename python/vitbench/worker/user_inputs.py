@@ -74,7 +74,10 @@ def _arguments(file: Path, content: Any, example: Inputs) -> Inputs:
             f"{file} holds arguments of the shapes {shapes_of(inputs)}, and the model takes {shapes_of(example)}. "
             "Give the --batch and --size that they were made for."
         )
-    return inputs
+    # In the example's layout and dtype, for that is what the artifacts are exported for.
+    moulds = iter(tensors_of(example))
+    moulded: Inputs = map_tensors(lambda tensor: torch.empty_like(next(moulds)).copy_(tensor), inputs)
+    return moulded
 
 
 def _images(file: Path, content: Any, built: Built, size: Size) -> Iterator[torch.Tensor]:

@@ -1,5 +1,6 @@
 """Asks a user's file which inputs it was made for."""
 
+import re
 from collections import Counter
 
 import torch
@@ -17,8 +18,9 @@ def run(job: InspectionJob) -> FileFacts:
     from_factory.make_importable(job.model)
     if job.format is Format.TORCHSCRIPT:
         module, inputs = compat.jit("load")(job.file, map_location="cpu"), []
+        device = _baked_device(module)
     else:
-        module = fx.load(job.file, "cpu")
+        module, device = fx.load(job.file, "cpu"), None
         inputs = [node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder"]
     for images in inputs:
         if isinstance(images, torch.Tensor) and images.dim() == 4 and images.is_floating_point():
@@ -29,7 +31,13 @@ def run(job: InspectionJob) -> FileFacts:
     values: Counter[torch.dtype] = Counter()
     for parameter in module.parameters():
         values[parameter.dtype] += parameter.numel()
-    return FileFacts(_precision(values.most_common(1)[0][0]) if values else None)
+    return FileFacts(_precision(values.most_common(1)[0][0]) if values else None, device=device)
+
+
+def _baked_device(module: torch.nn.Module) -> str | None:
+    """A trace keeps the device of each tensor that the model made, and loading does not move those."""
+    kinds = set(re.findall(r'Device = prim::Constant\[value="(cpu|cuda)', str(module.inlined_graph)))
+    return max(kinds, default=None)
 
 
 def _precision(dtype: torch.dtype) -> Precision | None:

@@ -33,7 +33,8 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
     model = job.reference.model
     own_package = str(model.location).partition(".")[0] if model.source is Source.MODULE else None
     read_files = dependencies.files(own_package)
-    model_files = tuple(sorted({*survey.model_files, *(file for file in read_files if file.endswith(".py"))}))
+    sources = (file for file in read_files if file.endswith(".py") and own_package != "vitbench")
+    model_files = tuple(sorted({*survey.model_files, *sources}))
     return ReferenceAnswer(dataclasses.replace(survey, model_files=model_files), read_files, dependencies.libraries())
 
 
@@ -153,11 +154,15 @@ class _Maker:
                 if not self.drawer.differ(self.timed, shape):
                     continue
                 probe = self._probe(shape, 200 + index)
-                with contextlib.suppress(Exception):
-                    answers = eager(probe.inputs), truth(probe.inputs)
-                    if all(len(answer) == len(first.truth) for answer in answers):
-                        probe.eager, probe.truth = answers
-                yield probe
+                try:
+                    probe.eager = eager(probe.inputs)
+                except Exception as error:
+                    if _lacks_memory(error) or "CUDA error" in str(error):
+                        continue
+                else:
+                    probe.truth = truth(probe.inputs)
+                if len(probe.eager) == len(probe.truth) and len(probe.truth) in (0, len(first.truth)):
+                    yield probe
         if any(tensor.dim() == 4 for tensor in tensors_of(first.inputs)):
             inputs = map_tensors(lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t, first.inputs)
             yield dataclasses.replace(first, label="channels_last", inputs=inputs)

@@ -1,0 +1,83 @@
+# Copy this to .github/workflows/vitbench.yml. It needs a self-hosted runner with a GPU, Python 3.10 or later,
+# g++ and a CUDA toolkit. Your requirements.txt names torch and vitbench.
+name: vitbench
+
+on:
+  schedule:
+    - cron: "0 3 * * *"
+  workflow_dispatch:
+
+# Two runs on one GPU would slow each other.
+concurrency: vitbench
+
+permissions:
+  contents: write # For the branch that keeps the results.
+
+env:
+  SUITE: nightly
+
+jobs:
+  tonight:
+    runs-on: [self-hosted, linux, x64]
+    timeout-minutes: 300
+    steps:
+      - uses: actions/checkout@v4
+
+      - name: Install
+        run: |
+          python3 -m venv .venv
+          .venv/bin/pip install -r requirements.txt
+          echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+
+      - name: Fetch the earlier nights
+        run: |
+          git worktree prune
+          if git ls-remote --exit-code origin refs/heads/vitbench-results; then
+            git fetch origin vitbench-results
+            git worktree add --detach nights FETCH_HEAD
+          else
+            git worktree add --detach --no-checkout nights
+          fi
+
+      - name: Export
+        run: vitbench export --suite "$SUITE" --device cuda
+
+      - name: Did anything get worse?
+        run: >-
+          vitbench run --device cuda --baseline nights --results nights
+          --markdown tonight.md --html tonight.html --junit tonight.xml
+
+      - name: When did it start?
+        if: ${{ !cancelled() }}
+        run: vitbench history nights --markdown history.md --html history.html
+
+      - name: Keep tonight's result
+        if: ${{ !cancelled() }}
+        working-directory: nights
+        run: |
+          git add ./*.json
+          git -c user.name=github-actions -c user.email=github-actions@users.noreply.github.com commit -m "Add a night"
+          git push origin HEAD:refs/heads/vitbench-results
+
+      - name: Will the next torch do?
+        if: ${{ !cancelled() }}
+        continue-on-error: true # A nightly is a warning, and no reason to fail.
+        run: >-
+          vitbench releases .venv/bin/python nightly --suite cuda
+          --json torch.json --markdown torch.md --html torch.html
+
+      - name: Write the job summary
+        if: ${{ !cancelled() }}
+        run: |
+          for report in tonight.md history.md torch.md; do
+            if [ -f "$report" ]; then cat "$report" >> "$GITHUB_STEP_SUMMARY"; fi
+          done
+
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: vitbench
+          path: |
+            tonight.*
+            history.html
+            torch.*

@@ -1,0 +1,94 @@
+"""The Python API. `vitbench` exports its two names."""
+
+import dataclasses
+import inspect
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from rich.console import Console
+
+from vitbench.flows.entrants import stored_evidence
+from vitbench.flows.export import export
+from vitbench.flows.measure import MeasureOptions
+from vitbench.flows.progress import Silent
+from vitbench.flows.run import run
+from vitbench.flows.workshop import Workshop
+from vitbench.host import machine
+from vitbench.host.planning import Request, plan_cases
+from vitbench.host.selection import parse_model, parse_selection
+from vitbench.host.store import ArtifactStore
+from vitbench.host.toolchain import open_toolchain
+from vitbench.records.errors import UsageError
+from vitbench.records.gate import parse_gate
+from vitbench.report import terminal
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    exit_code: int
+    """What `vitbench run` would have exited with."""
+    result: dict[str, Any]
+    """The result file's content."""
+    text: str
+    """What `vitbench run` would have printed."""
+
+    def case(self, text: str) -> dict[str, Any]:
+        """The one case that has this format, or else whose id contains this text."""
+        cases = self.result["cases"]
+        found = [case for case in cases if case["format"] == text] or [case for case in cases if text in case["id"]]
+        if len(found) != 1:
+            raise LookupError(f"{text!r} picks {len(found)} of {', '.join(case['id'] for case in cases)}")
+        return dict(found[0])
+
+
+def measure(
+    model: str | Callable[..., Any],
+    *,
+    artifacts: str | os.PathLike[str] | None = None,
+    parity_only: bool = False,
+    rounds: int = 3,
+    threads: int = 1,
+    fail_on: str | Sequence[str] = (),
+    timeout: float = 900,
+    **selection: Any,
+) -> Outcome:
+    """Exports a model, and checks and times the files.
+
+    `model` is a spec, or a factory at the top level of a file. `selection` takes a suite's keys. Artifacts are kept
+    and reused only where `artifacts` names a folder. Raises `UsageError` where the command would exit 2 at once.
+    """
+    lists = {
+        key: list(value) if isinstance(value, tuple) and key != "size" else value for key, value in selection.items()
+    }
+    if isinstance(size := lists.get("size"), tuple):
+        lists["size"] = "x".join(map(str, size))
+    request = Request((parse_model(_spec_of(model)),), None, parse_selection(lists))
+    gate, options = (
+        parse_gate([fail_on] if isinstance(fail_on, str) else fail_on),
+        MeasureOptions(parity_only, rounds, threads),
+    )
+    with open_toolchain(sys.executable, timeout) as toolchain:
+        store = ArtifactStore(toolchain.workers.scratch() / "artifacts" if artifacts is None else Path(artifacts))
+        shop = Workshop(toolchain, store, Silent(), machine.default_jobs(spare=1))
+        cases = [exported.case for exported in export(shop, plan_cases(request, toolchain.resolve))]
+        with store.reading():
+            result = run(store, toolchain, stored_evidence(store, cases), options, shop.progress)
+    terminal.print_result(Console(file=(text := io.StringIO()), soft_wrap=True, color_system=None), result, gate)
+    return Outcome(int(gate.of_result(result)), msgspec.json.decode(msgspec.json.encode(result)), text.getvalue())
+
+
+def _spec_of(model: str | Callable[..., Any]) -> str:
+    if isinstance(model, str):
+        return model
+    if not (inspect.isfunction(model) or inspect.isclass(model)) or not model.__qualname__.isidentifier():
+        raise UsageError(
+            "A model is built anew in other processes. Give a spec, or a function at the top level of a file."
+        )
+    if "." in model.__module__ and sys.modules[model.__module__].__package__ in sys.modules:
+        return f"{model.__module__}:{model.__name__}"
+    return f"{os.path.relpath(inspect.getfile(model))}:{model.__name__}"

@@ -1,0 +1,17 @@
+"""`vitbench compare`."""
+
+import argparse
+
+from vitbench.cli.options import margin_of
+from vitbench.cli.outputs import Outputs
+from vitbench.host import results
+from vitbench.judge.comparison import compare
+from vitbench.records.case import DEFAULT_MARGIN_PERCENT
+from vitbench.records.gate import Exit
+
+
+def command(flags: argparse.Namespace) -> Exit:
+    outputs, margin = Outputs.of(flags, measures=False), margin_of(flags)
+    outputs.refuse_to_overwrite([flags.old, flags.new])
+    old, new = results.read(flags.old), results.read(flags.new)
+    return outputs.deliver(compare(old, new, DEFAULT_MARGIN_PERCENT if margin is None else margin))

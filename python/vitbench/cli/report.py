@@ -1,0 +1,18 @@
+"""`vitbench report`."""
+
+import argparse
+
+from vitbench.cli.outputs import Outputs
+from vitbench.flows.nights import merge
+from vitbench.records.errors import UsageError
+from vitbench.records.gate import Exit
+
+
+def command(flags: argparse.Namespace) -> Exit:
+    outputs = Outputs.of(flags, measures=False)
+    outputs.refuse_to_overwrite(flags.files)
+    if flags.margin is not None:
+        raise UsageError(
+            "A stored verdict keeps its margin, for a new one would need new rounds. Give --margin to `vitbench run`."
+        )
+    return outputs.deliver(merge(flags.files))

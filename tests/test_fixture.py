@@ -1,0 +1,30 @@
+"""The pytest fixture, as a model's own repository would use it."""
+
+import json
+
+TESTS = """
+import sys
+import faults, tiny
+
+def test_nothing_heavy_is_loaded_for_other_tests():
+    assert [name for name in sys.modules if name.startswith("vitbench.")] == ["vitbench._pytest_plugin"]
+
+def test_right(vitbench):
+    outcome = vitbench(tiny.vit, format="torchscript", device="cpu", rounds=2, margin=10000)
+    assert outcome.case("torchscript")["route"] == "script"
+
+def test_wrong(vitbench):
+    vitbench(faults.slightly_off, format="torchscript", device="cpu", parity_only=True)
+"""
+
+
+def test_the_fixture_fails_a_wrong_export_and_gives_pytest_benchmark_the_timings(project):
+    (project.folder / "test_mine.py").write_text(TESTS)
+    done = project.python("-m", "pytest", "-p", "no:xdist", "test_mine.py", "--benchmark-json=saved.json")
+    assert "1 failed, 2 passed" in done.stdout, done.stdout
+    assert "wrong_output" in done.stdout
+    saved = json.loads((project.folder / "saved.json").read_text())["benchmarks"]
+    assert sorted((each["name"].split("/")[1], each["stats"]["rounds"]) for each in saved) == [
+        ("eager", 2),
+        ("torchscript", 2),
+    ]

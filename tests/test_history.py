@@ -1,0 +1,112 @@
+"""`vitbench history`, and the rule of `run --baseline`."""
+
+import math
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from made_up import case, command, created, result, write
+from vitbench.judge.baseline import Baseline
+from vitbench.judge.nights import Night
+from vitbench.judge.steps import find_steps
+from vitbench.records.result import Result
+
+
+@pytest.fixture
+def history(tmp_path):
+    def run(nights, *flags):
+        for number, content in enumerate(reversed(nights)):  # File names say nothing of the order.
+            write(tmp_path / f"{number:03}.json", content)
+        return command(tmp_path, "history", tmp_path, *flags)
+
+    return run
+
+
+def nights_of(slowdowns, **environment):
+    return [result([case("a", slowdown)], night, **environment) for night, slowdown in enumerate(slowdowns)]
+
+
+def test_a_step_is_dated_with_what_else_changed_that_night(history):
+    nights = nights_of([1] * 12) + nights_of([1.08] * 16, torch="2.15.0")[12:]
+    code, changes = history(nights)
+    (step,) = changes.values()
+    assert (code, step["change"], step["since"], step["ratio"]) == (3, "slower", created(12), pytest.approx(1.08))
+    assert "torch 2.14.1 → 2.15.0" in step["message"]
+
+
+@pytest.mark.parametrize(
+    ("slowdowns", "code", "words"),
+    [
+        ([1] * 12 + [1.5] + [1] * 3, 0, []),
+        ([1] * 12 + [1.5] * 2, 0, []),
+        ([1] * 12 + [1.1] * 10, 3, ["slower"]),
+        ([1] * 12 + [1.1] * 11, 0, ["slower"]),
+        ([1] * 12 + [1.1] * 4 + [1] * 3, 0, ["slower", "faster"]),
+        ([1] * 12 + [1.1] * 12 + [1.3] * 3, 3, ["slower"]),
+    ],
+)
+def test_one_bad_night_is_no_step_and_an_old_or_undone_one_fails_nothing(history, slowdowns, code, words):
+    exited, changes = history(nights_of(slowdowns))
+    assert (exited, [word for _, word in changes]) == (code, words)
+
+
+def test_a_break_fails_on_its_first_night_and_a_vanished_case_too(history):
+    nights = [result([case("a"), case("b")], 0), result([case("a")], 1), result([case("a", verdict="broken")], 2)]
+    code, changes = history(nights)
+    assert (code, {key: change["since"] for key, change in changes.items()}) == (
+        1,
+        {("a", "broke"): created(2), ("b", "vanished"): created(1)},
+    )
+
+
+def test_a_run_of_some_cases_makes_no_others_vanish(history):
+    assert history([result([case("a"), case("b")], 0), {**result([case("a")], 1), "partial": True}]) == (0, {})
+
+
+def test_each_machine_is_a_series_of_its_own(history):
+    assert history(nights_of([1] * 8) + nights_of([2] * 14, device_name="A100")[8:]) == (0, {})
+
+
+def test_there_is_no_step_across_a_change_of_driver(history, capsys):
+    assert history(nights_of([1] * 8, driver="580") + nights_of([2] * 14, driver="590")[8:]) == (0, {})
+    assert "driver changed from 580 to 590" in capsys.readouterr().out
+
+
+def test_costs_are_followed_and_fail_only_when_asked_to(history):
+    nights = [result([case("a", export_seconds=10 if night < 8 else 20)], night) for night in range(12)]
+    assert (history(nights)[0], list(history(nights)[1])) == (0, [("a", "export_time")])
+    assert history(nights, "--fail-on=export_time")[0] == 1
+
+
+def test_a_foreign_file_is_named_and_skipped_and_a_newer_one_is_refused(history, tmp_path, capsys):
+    write(tmp_path / "other.json", [1, 2])
+    assert history(nights_of([1, 1]))[0] == 0
+    assert "other.json" in capsys.readouterr().out
+    write(tmp_path / "newer.json", {"schema": 2})
+    assert history([])[0] == 2
+
+
+@given(st.lists(st.floats(-1, 1), max_size=60), st.floats(-5, 5))
+def test_steps_are_beyond_the_least_size_and_apart(values, level):
+    steps = find_steps([level + value for value in values], 0.03, 2.5)
+    assert all(abs(step.size) > 0 and 3 <= step.index <= len(values) - 3 for step in steps)
+    assert find_steps([level] * len(values), 0.03, 2.5) == []
+
+
+@pytest.mark.parametrize(
+    ("past", "tonight", "slower"),
+    [
+        ([1.0] * 10, case("a", 1.04), False),
+        ([1.0] * 10, case("a", 1.06), True),
+        ([1.0] * 10, case("a", pace=1.06), True),
+        ([1.0], case("a", pace=1.5), False),
+        ([0.95, 1.05] * 5, case("a", 1.15), False),
+        ([0.5] * 20 + [1.0] * 10, case("a", 1.0), False),
+    ],
+)
+def test_tonight_must_be_beyond_the_last_ten_nights_by_the_margin_and_their_spread(past, tonight, slower):
+    *stored, now = (Night.of(msgspec.convert(each, Result)) for each in [*nights_of(past), result([tonight], 99)])
+    found = Baseline.of(stored, now.environment, 5).slowdown("a", now.cases["a"])
+    assert (found is not None and found[0] > math.log(1.05)) == slower
