@@ -5,6 +5,7 @@ end, or dies, the guardian kills the job with all that it started, and removes i
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -26,9 +27,12 @@ def serve(socket_fd: int, scratch: str, modules: Sequence[str]) -> NoReturn:
     sys.path[:0] = json.loads(os.environ.get("VITBENCH_IMPORT_PATH", "[]"))
     if os.environ.pop("VITBENCH_ONE_JOB", None):
         _run_job()
+    gc.disable()
     for module in modules:
         with contextlib.suppress(Exception):  # The job that needs the module says what is wrong with it.
             importlib.import_module(module)
+    gc.freeze()  # Or each job's first collection would copy every page that it shares with this process.
+    gc.enable()
     requests = socket.socket(fileno=socket_fd)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
