@@ -95,7 +95,8 @@ def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:
 
 
 def tally(cases: Iterable[CaseResult]) -> str:
-    return ", ".join(f"{count} {word}" for word, count in Counter(map(verdict, cases)).most_common())
+    counts = Counter(verdict(case).replace("ok?", "ok with its speed unsettled") for case in cases)
+    return ", ".join(f"{count} {word}" for word, count in counts.most_common())
 
 
 def setting(environment: Environment) -> str:
