@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from driving import Project, kinds, table
+from driving import SAMPLES, Project, kinds, table
 
 FORMATS = ("eager", "torchscript", "fx", "aoti")
 
@@ -97,3 +97,10 @@ def test_an_artifact_is_rebuilt_when_anything_that_it_was_made_from_changes(proj
     assert {(case["verdict"], "unrepeatable" in kinds(case)) for case in stale.result["cases"]} == {
         ("unverifiable", True)
     }
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("artifacts-*")), ids=lambda folder: folder.name)
+def test_a_stored_artifacts_folder_still_runs(project, sample):
+    shutil.copytree(sample, project.folder / "stored")
+    ran = project.check_parity("--artifacts=stored/artifacts")
+    assert (ran.code, [case["verdict"] for case in ran.result["cases"]]) == (0, ["ok", "ok", "ok"])

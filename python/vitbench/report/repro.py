@@ -15,6 +15,6 @@ def render(repro: Repro) -> str:
         kwargs={key: ast.literal_eval(value) for key, value in reference.model.kwargs},
         shape=repro.survey.probes[repro.probe].shape,
         allowed=case.parity.allowed if case.parity else 3 * reference.precision.floor,
-        peak_allowed=(case.parity and case.parity.peak_allowed) or 1.0,
+        peak_allowed=min((case.parity and case.parity.peak_allowed) or 1.0, 1e30),
         said=[finding.message.splitlines()[0] for finding in case.findings][:1],
     )
