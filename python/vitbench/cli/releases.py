@@ -4,7 +4,8 @@ import argparse
 
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.flows.releases import bisect_releases, compare_releases, open_contest
+from vitbench.flows.bisect import bisect_releases
+from vitbench.flows.releases import compare_releases, open_contest
 from vitbench.host.environments import parse_torch
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit

@@ -1,0 +1,49 @@
+"""`vitbench releases --bisect`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from vitbench.flows.releases import Contest
+from vitbench.host.environments import Torch
+from vitbench.judge import releases as judge
+from vitbench.records.errors import UsageError
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.result import Result, Shift
+
+
+def bisect_releases(contest: Contest, torches: Sequence[Torch], gate: Gate) -> Result:
+    """Among those given, or where two are given, among all that lie between them."""
+    if len(torches) == 2:
+        torches = [torches[0], *contest.environments.between(*torches), torches[1]]
+    with contest.contenders([torches[0], torches[-1]]) as (good, bad):
+        whole = contest.play([good, bad], contest.options)
+        bad.shop.toolchain.workers.close()
+        sought = {(each.id, each.change) for each in whole.changes or () if gate.of_change(each) is not Exit.OK}
+        if not sought:
+            return dataclasses.replace(
+                whole, notes=(f"Nothing got worse from {torches[0]} to {torches[-1]}, so there is nothing to bisect.",)
+            )
+        timed = any(change == Shift.SLOWER for _, change in sought)
+        tried, notes = {len(torches) - 1: whole}, []
+
+        def shows_it(index: int) -> bool | None:
+            try:
+                with contest.contenders([torches[index]]) as (middle,):
+                    tried[index] = contest.play(
+                        [good, middle], dataclasses.replace(contest.options, parity_only=not timed)
+                    )
+            except UsageError as error:
+                notes.append(f"Stepped over {torches[index]}: {str(error).splitlines()[0]}")
+                return None
+            shown = any((each.id, each.change) in sought for each in tried[index].changes or ())
+            if not shown and any(case.verdict is None for case in tried[index].cases):
+                notes.append(f"Stepped over {torches[index]}: some of its cases could not be judged.")
+                return None
+            notes.append(f"{torches[index]} {'shows' if shown else 'does not show'} the change.")
+            return shown
+
+        first, untried = judge.bisect(len(torches), shows_it)
+    doubt = f", unless it is {' or '.join(str(torches[index]) for index in untried)}" if untried else ""
+    return dataclasses.replace(
+        tried[first], notes=(*notes, f"The first release that shows the change is {torches[first]}{doubt}.")
+    )
