@@ -61,7 +61,11 @@ class Project:
         return self("run", "--parity-only", "--json", "out.json", *flags)
 
     def python(self, *arguments):
-        return subprocess.run([sys.executable, *arguments], cwd=self.folder, capture_output=True, text=True)
+        # pytest-benchmark turns itself off in whatever looks like a worker of xdist.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        return subprocess.run(
+            [sys.executable, *arguments], cwd=self.folder, env=environment, capture_output=True, text=True
+        )
 
 
 def table(spec, **keys):

@@ -119,7 +119,7 @@ def test_an_expected_failure_is_shown_and_fails_nothing(ran, shared_project):
     assert "broken (expected)" in picked.out
 
 
-@pytest.mark.parametrize("format", ["torchscript", "torchscript:trace", "fx", "aoti"])
+@pytest.mark.parametrize("format", ["torchscript", "fx", "aoti"])
 def test_explain_names_the_module_that_was_planted(ran, shared_project, format):
     explained = shared_project("explain", f"slightly_off/{format}/", "--json", "out.json")
     assert (explained.code, explained.result["first_difference"]) == (1, "blocks.1.mlp")

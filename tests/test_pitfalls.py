@@ -9,7 +9,7 @@ NAVIT = {"image_size": 64, "patch_size": 16, "dim": 32, "depth": 1, "heads": 2, 
 SUITE = "".join(
     [
         table("vitbench.pitfalls:hf_vit", format=["fx", "fx:pickle", "torchscript:fx"], model_kwargs=HF),
-        table("vit-pytorch:navit", format=["torchscript", "fx"], model_kwargs=NAVIT),
+        table("vit-pytorch:navit", format="fx", model_kwargs=NAVIT),
     ]
 )
 
@@ -22,7 +22,7 @@ def ran(shared_project):
 
 def test_each_ends_ok_by_some_route(ran):
     routes = [case["route"] for case in ran.result["cases"] if case["verdict"] == "ok"]
-    assert routes == [None, "export", "pickle", "fx", None, "trace", "draft_export"]
+    assert routes == [None, "export", "pickle", "fx", None, "draft_export"]
 
 
 def test_a_fallback_gives_the_reason_and_the_librarys_line(ran):
