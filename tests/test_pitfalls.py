@@ -8,7 +8,7 @@ HF = {"num_hidden_layers": 1, "image_size": 32}
 NAVIT = {"image_size": 64, "patch_size": 16, "dim": 32, "depth": 1, "heads": 2, "mlp_dim": 32}
 SUITE = "".join(
     [
-        table("vitbench.pitfalls:hf_vit", format=["fx", "fx:pickle", "torchscript:fx"], model_kwargs=HF),
+        table("vitbench.pitfalls:hf_vit", format=["fx", "fx:pickle", "torchscript:fx", "torchscript"], model_kwargs=HF),
         table("vit-pytorch:navit", format="fx", model_kwargs=NAVIT),
     ]
 )
@@ -22,12 +22,13 @@ def ran(shared_project):
 
 def test_each_ends_ok_by_some_route(ran):
     routes = [case["route"] for case in ran.result["cases"] if case["verdict"] == "ok"]
-    assert routes == [None, "export", "pickle", "fx", None, "draft_export"]
+    assert routes == [None, "export", "pickle", "fx", "trace", None, "draft_export"]
 
 
 def test_a_fallback_gives_the_reason_and_the_librarys_line(ran):
     said = message(ran.case("hf_vit/fx/"), "fallback")
     assert ("control flow" in said, "at transformers/models/vit/modeling_vit.py:" in said) == (True, True)
+    assert "modeling_vit.py:" in message(ran.case("hf_vit/torchscript/"), "fallback")
     assert "unsound" in message(ran.case("navit/fx"), "unsound_draft")
 
 

@@ -1,5 +1,6 @@
 """The frames of an error, with the places in the model that TorchScript's compiler was at."""
 
+import contextlib
 import inspect
 import traceback
 from collections.abc import Iterator
@@ -19,9 +20,11 @@ def _being_scripted(frame: FrameType) -> Iterator[str]:
     """Scripting reads the model's code and never runs it, so no frame is the model's own."""
     if frame.f_globals.get("__name__") != "torch.jit._recursive":
         return
-    if frame.f_code.co_name == "create_script_module_impl":
-        forward = inspect.unwrap(getattr(type(frame.f_locals.get("nn_module")), "forward", len))
-        if (code := getattr(forward, "__code__", None)) is not None:
-            yield f'  File "{code.co_filename}", line {code.co_firstlineno}, while scripting forward\n'
+    if "nn_module" in frame.f_locals:
+        forward = inspect.unwrap(getattr(type(frame.f_locals["nn_module"]), "forward", len))
+        with contextlib.suppress(OSError, TypeError, StopIteration):
+            lines, first = inspect.getsourcelines(forward)
+            number = next(number for number, line in enumerate(lines, first) if line.lstrip().startswith("def "))
+            yield f'  File "{inspect.getfile(forward)}", line {number}, while scripting forward\n'
     elif hasattr(call := frame.f_locals.get("loc"), "highlight"):
         yield f"{call.highlight().splitlines()[0]}, while scripting this call\n"  # type: ignore[union-attr]
