@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driving import kinds
+from made_up import write
 from vitbench.host.environments import Environments, parse_torch
 from vitbench.host.uv import Uv
 from vitbench.host.workers import Workers
@@ -179,3 +180,15 @@ def test_a_half_made_environment_is_never_reused(environments, tmp_path):
 )
 def test_what_lies_between_two_releases_comes_from_the_index(environments, good, bad, between):
     assert list(map(str, environments.between(parse_torch(good), parse_torch(bad)))) == between
+
+
+def test_a_case_that_is_slower_than_its_baseline_in_fresh_rounds_too_exits_3(project):
+    assert project("export", "tiny.py:vit", "--format=torchscript", "--device=cpu").code == 0
+    flags = ("run", "--rounds=1", "--margin=1000", "--json=out.json")
+    night = project(*flags).result
+    night["cases"][1]["latency"]["launches"][0]["speedup"] = 1e6
+    write(project.folder / "nights" / "1.json", night)
+    ran = project(*flags, "--baseline=nights")
+    case = ran.case("/torchscript/")
+    assert (ran.code, [each["change"] for each in ran.result["changes"]]) == (3, ["slower"])
+    assert (case["verdict"], len(case["latency"]["launches"])) == ("slow", 1 + 10)
