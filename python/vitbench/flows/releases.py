@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from vitbench.flows import run
-from vitbench.flows.entrants import entrants_of, stored_evidence
+from vitbench.flows.entrants import stored_evidence
 from vitbench.flows.export import export
 from vitbench.flows.measure import Group, MeasureOptions, measure
 from vitbench.flows.progress import Progress
@@ -123,13 +123,11 @@ def compare_releases(contest: Contest, torches: Sequence[Torch]) -> Result:
 
 def _groups_of(contender: Contender, options: MeasureOptions, progress: Progress) -> dict[str, Group]:
     """--margin is about releases here, and leaves the margin against eager alone."""
-    shop = contender.shop
-    run.require_runner(shop.toolchain, progress)
-    entrants = [
-        entrants_of(shop.store, shop.toolchain, cases, options.threads)
-        for cases in stored_evidence(shop.store, contender.cases)
-    ]
-    return {group.label: group for group in (Group.against_eager(own, None) for own in entrants)}
+    shop, against_eager = contender.shop, dataclasses.replace(options, margin_percent=None)
+    selected = stored_evidence(shop.store, contender.cases)
+    return {
+        group.label: group for group in run.groups_of(shop.store, shop.toolchain, selected, against_eager, progress)
+    }
 
 
 def _key(index: int, id: str) -> str:
