@@ -41,10 +41,24 @@ target_link_libraries(libtorch INTERFACE
   "${TORCH_PACKAGE}/lib/libtorch.so" "${TORCH_PACKAGE}/lib/libtorch_cpu.so" "${TORCH_PACKAGE}/lib/libc10.so")
 
 add_library(core STATIC
-  cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp cpp/core/parity.cpp cpp/core/probes.cpp
-  cpp/core/timing.cpp)
+  cpp/core/comparison.cpp cpp/core/cuda.cpp cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp
+  cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/timing.cpp)
 target_include_directories(core PUBLIC cpp)
 target_link_libraries(core PUBLIC libtorch)
+# Most of each file's time would go to reading the same headers.
+set_target_properties(core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+# Only cuda.cpp needs CUDA's headers. torch's wheels bring them, in the packages of NVIDIA and triton.
+file(GLOB wheel_headers "${TORCH_PACKAGE}/../nvidia/*/include" "${TORCH_PACKAGE}/../triton/backends/nvidia/include")
+set(toolkit_headers "$ENV{CUDA_HOME}/include" /usr/local/cuda/include)
+find_path(CUDA_API_HEADERS cuda_runtime_api.h HINTS ${wheel_headers} ${toolkit_headers})
+find_path(CUDA_CRT_HEADERS crt/host_config.h HINTS ${wheel_headers} ${toolkit_headers})
+if(EXISTS "${TORCH_PACKAGE}/lib/libtorch_cuda.so" AND CUDA_API_HEADERS AND CUDA_CRT_HEADERS)
+  message(STATUS "CUDA graphs: with the headers in ${CUDA_API_HEADERS}")
+  target_compile_definitions(core PRIVATE VITBENCH_CUDA_HEADERS)
+  target_include_directories(core SYSTEM PRIVATE "${CUDA_API_HEADERS}" "${CUDA_CRT_HEADERS}" ${wheel_headers})
+  target_link_libraries(core PUBLIC "${TORCH_PACKAGE}/lib/libtorch_cuda.so" "${TORCH_PACKAGE}/lib/libc10_cuda.so")
+endif()
 
 add_executable(vitbench-runner cpp/core/torchscript.cpp cpp/core/aoti.cpp cpp/runner/main.cpp)
 target_link_libraries(vitbench-runner PRIVATE core)
@@ -54,7 +68,7 @@ target_link_libraries(_vitbench_core PRIVATE core "${TORCH_PACKAGE}/lib/libtorch
 
 if(VITBENCH_TESTS)
   enable_testing()
-  foreach(name timing parity launch)
+  foreach(name timing parity launch replay)
     add_executable(test_${name} cpp/tests/test_${name}.cpp)
     target_link_libraries(test_${name} PRIVATE core)
     add_test(NAME ${name} COMMAND test_${name})

@@ -1,33 +1,21 @@
 #include "core/aoti.h"
 
-#include <ATen/core/ivalue.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+
+#include "core/probes.h"
 
 namespace vitbench {
 namespace {
 
-// A package takes the tensors of its inputs, in order. Every other value was compiled in.
-void collect_tensors(const c10::IValue& value, std::vector<at::Tensor>& tensors) {
-  if (value.isTensor()) {
-    tensors.push_back(value.toTensor());
-  } else if (value.isTuple()) {
-    for (const auto& item : value.toTupleRef().elements()) collect_tensors(item, tensors);
-  } else if (value.isList()) {
-    for (const auto& item : value.toListRef()) collect_tensors(item, tensors);
-  } else if (value.isGenericDict()) {
-    for (const auto& entry : value.toGenericDict()) collect_tensors(entry.value(), tensors);
-  }
-}
-
 class Aoti final : public Subject {
  public:
-  Aoti(const std::filesystem::path& file, c10::Device device)
-      : loader_(file.string(), "model", /*run_single_threaded=*/false, /*num_runners=*/1, device.index()) {}
+  // Unless it is single-threaded, a package waits on CUDA events, which a capture forbids.
+  Aoti(const Job& job, c10::Device device)
+      : loader_(job.artifact.string(), "model", /*run_single_threaded=*/job.cuda_graphs, /*num_runners=*/1,
+                device.index()) {}
 
-  void bind(const c10::IValue& inputs) override {
-    arguments_.clear();
-    collect_tensors(inputs, arguments_);
-  }
+  // A package takes the tensors of its inputs, in order. Every other value was compiled in.
+  void bind(const c10::IValue& inputs) override { arguments_ = tensors_of(inputs); }
 
   void call() override {
     returned_.clear();
@@ -42,6 +30,18 @@ class Aoti final : public Subject {
     return outputs;
   }
 
+  std::optional<std::int64_t> self_allocated_bytes(c10::Device device) override {
+    std::int64_t bytes = 0;
+    try {
+      for (const auto& [name, weight] : loader_.get_runner()->extract_constants_map(/*use_inactive=*/false)) {
+        if (weight.device().type() == device.type()) bytes += weight.numel() * weight.element_size();
+      }
+    } catch (const std::exception&) {
+      return std::nullopt;  // A package from an older torch does not list them.
+    }
+    return bytes;
+  }
+
  private:
   torch::inductor::AOTIModelPackageLoader loader_;
   std::vector<at::Tensor> arguments_;
@@ -50,8 +50,8 @@ class Aoti final : public Subject {
 
 }  // namespace
 
-std::unique_ptr<Subject> load_aoti(const std::filesystem::path& file, c10::Device device) {
-  return std::make_unique<Aoti>(file, device);
+std::unique_ptr<Subject> load_aoti(const Job& job, c10::Device device) {
+  return std::make_unique<Aoti>(job, device);
 }
 
 }  // namespace vitbench

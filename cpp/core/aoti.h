@@ -1,12 +1,12 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 
+#include "core/job.h"
 #include "core/subject.h"
 
 namespace vitbench {
 
-std::unique_ptr<Subject> load_aoti(const std::filesystem::path& file, c10::Device device);
+std::unique_ptr<Subject> load_aoti(const Job& job, c10::Device device);
 
 }  // namespace vitbench

@@ -2,7 +2,11 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "core/cuda.h"
 
 namespace vitbench {
 namespace {
@@ -13,6 +17,11 @@ c10::Device initialised(const std::string& name) {
   at::globalContext().lazyInitDevice(device.type());
   if (!device.has_index()) device.set_index(0);
   return device;
+}
+
+auto allocations(c10::Device device) {
+  const auto all = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+  return c10::getDeviceAllocator(device.type())->getDeviceStats(device.index()).allocated_bytes[all];
 }
 
 }  // namespace
@@ -30,6 +39,31 @@ void TorchDevice::configure(int threads, bool tf32) const {
 void TorchDevice::synchronize() {
   // The whole device, not one stream: a model may leave work on a stream of its own.
   if (!id_.is_cpu()) c10::impl::VirtualGuardImpl(id_.type()).synchronizeDevice(id_.index());
+}
+
+std::optional<double> TorchDevice::time_us(Callable& subject, double head_start_us) {
+  if (id_.is_cpu() || !cuda::stall(head_start_us)) return std::nullopt;
+  const auto stream = c10::impl::VirtualGuardImpl(id_.type()).getStream(id_);
+  // The default flag would turn their timing off.
+  c10::Event start(id_.type(), c10::EventFlag::BACKEND_DEFAULT),
+      end(id_.type(), c10::EventFlag::BACKEND_DEFAULT);
+  start.record(stream);
+  subject.call();
+  end.record(stream);
+  synchronize();
+  return 1000 * start.elapsedTime(end);
+}
+
+std::optional<std::int64_t> TorchDevice::allocated_bytes() const {
+  return id_.is_cpu() ? std::nullopt : std::optional(allocations(id_).current);
+}
+
+std::optional<std::int64_t> TorchDevice::peak_bytes() const {
+  return id_.is_cpu() ? std::nullopt : std::optional(allocations(id_).peak);
+}
+
+void TorchDevice::forget_peak() const {
+  if (!id_.is_cpu()) c10::getDeviceAllocator(id_.type())->resetPeakStats(id_.index());
 }
 
 }  // namespace vitbench

@@ -14,7 +14,13 @@ class TorchDevice final : public Device {
   explicit TorchDevice(const std::string& name);
   void configure(int threads, bool tf32) const;
   void synchronize() override;
+  std::optional<double> time_us(Callable& subject, double head_start_us) override;
   c10::Device id() const { return id_; }
+
+  // Of the tensors that torch's allocator holds on a GPU. Empty for the CPU.
+  std::optional<std::int64_t> allocated_bytes() const;
+  std::optional<std::int64_t> peak_bytes() const;
+  void forget_peak() const;
 
  private:
   c10::Device id_;

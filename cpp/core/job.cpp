@@ -37,6 +37,7 @@ Job read_job(const std::filesystem::path& file) {
     else if (key == "tf32") job.tf32 = value;
     else if (key == "stateful") job.stateful = value;
     else if (key == "brief") job.brief = value;
+    else if (key == "cuda_graphs") job.cuda_graphs = value;
     else if (key == "mode") job.mode = parse_mode(value);
     else if (key == "first_probe") job.first_probe = value;
     else if (key == "answers") job.answers = path(value);

@@ -23,6 +23,7 @@ struct Job {
   bool tf32 = false;
   bool stateful = false;
   bool brief = false;
+  bool cuda_graphs = false;
   Mode mode = Mode::kTime;
   std::size_t first_probe = 0;
   std::filesystem::path answers = "/dev/stdout";

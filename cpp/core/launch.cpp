@@ -4,50 +4,18 @@
 
 #include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
+#include <sstream>
 
+#include "core/comparison.h"
+#include "core/cuda.h"
 #include "core/device.h"
-#include "core/parity.h"
 
 namespace vitbench {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 // TorchScript profiles its first call at a shape, and runs the optimised graph by the third.
 constexpr std::size_t kCallsToOptimise = 3;
 constexpr std::size_t kOwnTurns = 40;
-
-void write(std::ostream& answers, const Json& line) {
-  answers << line.dump(-1, ' ', false, Json::error_handler_t::replace) << std::endl;
-}
-
-Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
-
-Json to_json(const Distance& distance) {
-  return {{"error", distance.error},
-          {"peak_error", distance.peak_error},
-          {"max_abs_error", distance.max_abs_error},
-          {"cosine", or_null(distance.cosine)},
-          {"top1_agreement", or_null(distance.top1_agreement)},
-          {"mismatches", distance.mismatches}};
-}
-
-// A file may return a dict in another order than eager does. Complex values count as pairs of reals.
-std::vector<at::Tensor> in_order(const std::vector<Output>& outputs, const std::vector<std::string>& names) {
-  std::vector<at::Tensor> by_position, by_name;
-  for (const auto& output : outputs) {
-    const auto& value = output.value;
-    by_position.push_back(value.is_complex() ? value.resolve_conj().contiguous().unsqueeze(-1).view(
-                                                   c10::toRealValueType(value.scalar_type()))
-                                             : value);
-  }
-  for (const auto& name : names) {
-    const auto found = std::ranges::find(outputs, name, &Output::name);
-    if (found != outputs.end()) by_name.push_back(by_position[found - outputs.begin()]);
-  }
-  return by_name.size() == outputs.size() && outputs.size() == names.size() ? by_name : by_position;
-}
 
 class Stages {
  public:
@@ -56,101 +24,119 @@ class Stages {
         probes_(probes),
         subject_(subject),
         bench_(bench),
-        timer_(subject, bench.device, bench.clock) {}
+        timed_(std::ranges::count(probes.probes, true, &Probe::timed_shape)) {}
 
   void run() {
     const std::size_t all = probes_.probes.size();
-    const std::size_t timed = std::ranges::count(probes_.probes, true, &Probe::timed_shape);
     if (job_.mode == Mode::kHazards) {
       for (std::size_t i = job_.first_probe; i < all; ++i) check_or_refuse("hazards", i);
-      return;
-    }
-    if (job_.mode == Mode::kLoad) return check("first_calls", 0);
-
-    for (std::size_t i = 0; i < all; ++i) report_eager(i);
-    // A model with state can be held only against eager's first calls, in their order.
-    const std::size_t first = job_.stateful ? all : kCallsToOptimise;
-    for (std::size_t i = 0; i < first; ++i) check("first_calls", job_.stateful ? i : i % timed);
-    warm_up();
-    if (job_.mode == Mode::kTime) take_turns();
-    if (job_.stateful) return;
-
-    const std::size_t later = job_.brief ? 2 : std::max(timed, kCallsToOptimise);
-    for (std::size_t i = 0; i < later; ++i) check("later_calls", i % timed);
-    if (job_.brief) return;
-    for (std::size_t i = timed; i < all; ++i) {
-      for (std::size_t call = 0; call < kCallsToOptimise; ++call) check_or_refuse("other_shapes", i);
+    } else if (job_.mode == Mode::kLoad) {
+      check(subject_, "first_calls", 0);
+    } else {
+      for (std::size_t i = 0; i < all; ++i) {
+        say({{"event", "eager"}, {"probe", i}, {"outputs", describe_eager(probes_, i)}});
+      }
+      warm_up(first_calls());
+      if (job_.cuda_graphs) capture();
+      if (job_.mode == Mode::kTime) take_turns();
+      say({{"event", "memory"}, {"peak_device_bytes", or_null(bench_.peak_bytes())}});
+      if (!job_.stateful) later_calls();
     }
   }
 
  private:
-  void enter(const char* stage, std::size_t probe) {
-    write(bench_.answers, {{"event", "enter"}, {"stage", stage}, {"probe", probe}});
-    subject_.bind(copy_to(probes_.probes.at(probe).inputs, bench_.device_id));
+  void say(const Json& line) { write(bench_.answers, line); }
+  Timer timer(Subject& subject) { return {subject, bench_.device, bench_.clock}; }
+
+  void enter(Subject& subject, const char* stage, std::size_t probe) {
+    say({{"event", "enter"}, {"stage", stage}, {"probe", probe}});
+    subject.bind(copy_to(probes_.probes.at(probe).inputs, bench_.device_id));
   }
 
-  Json describe(const std::vector<at::Tensor>& outputs, const Probe& probe, bool where_eager_is_right) const {
-    Json described = Json::array();
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const auto& output = outputs[i];
-      Json distance;
-      if (outputs.size() == probe.truth.size() && output.sizes() == probe.truth[i].sizes()) {
-        const auto& truth = probe.truth[i];
-        const bool masked =
-            where_eager_is_right && !truth.is_floating_point() && probe.eager[i].sizes() == truth.sizes();
-        distance = to_json(measure(output, truth, probes_.scales[i], probe.images,
-                                   masked ? probe.eager[i].eq(truth) : at::Tensor()));
-      }
-      described.push_back({{"dtype", std::string(c10::getDtypeNames(output.scalar_type()).first)},
-                           {"shape", output.sizes().vec()},
-                           {"distance", distance}});
-    }
-    return described;
-  }
-
-  void report_eager(std::size_t index) {
-    const auto& probe = probes_.probes[index];
-    write(bench_.answers,
-          {{"event", "eager"}, {"probe", index}, {"outputs", describe(probe.eager, probe, false)}});
-  }
-
-  void check(const char* stage, std::size_t index) {
-    enter(stage, index);
+  double check(Subject& subject, const char* stage, std::size_t probe) {
+    enter(subject, stage, probe);
     bench_.device.synchronize();
-    const double wall_us = timer_.sample();
-    const auto outputs = describe(in_order(subject_.outputs(), probes_.names), probes_.probes[index], true);
-    write(
-        bench_.answers,
-        {{"event", "check"}, {"stage", stage}, {"probe", index}, {"wall_us", wall_us}, {"outputs", outputs}});
+    const double wall_us = timer(subject).sample().wall_us;
+    const auto outputs = describe(subject.outputs(), probes_, probe);
+    say({{"event", "check"}, {"stage", stage}, {"probe", probe}, {"wall_us", wall_us}, {"outputs", outputs}});
+    return wall_us;
   }
 
-  void check_or_refuse(const char* stage, std::size_t index) {
+  void check_or_refuse(const char* stage, std::size_t probe) {
     try {
-      check(stage, index);
+      check(subject_, stage, probe);
     } catch (const std::exception& error) {
       // An illegal access ruins a CUDA context for good. This throws then, so that it is not taken for a
       // refusal.
       bench_.device.synchronize();
-      write(bench_.answers,
-            {{"event", "refusal"}, {"stage", stage}, {"probe", index}, {"message", error.what()}});
+      say({{"event", "refusal"}, {"stage", stage}, {"probe", probe}, {"message", error.what()}});
     }
   }
 
-  void warm_up() {
-    enter("warm_up", 0);
-    write(bench_.answers, {{"event", "warm"}, {"calls", timer_.warm_up({})}});
+  // A model with state can be held only against eager's first calls, in their order.
+  std::vector<double> first_calls() {
+    std::vector<double> wall_us;
+    for (std::size_t i = 0; i < (job_.stateful ? probes_.probes.size() : kCallsToOptimise); ++i) {
+      wall_us.push_back(check(subject_, "first_calls", job_.stateful ? i : i % timed_));
+    }
+    return wall_us;
   }
 
-  bool next(Turn& turn, std::size_t taken) {
-    if (bench_.control == nullptr) return taken < kOwnTurns;
-    return static_cast<bool>(*bench_.control >> turn.dropped_calls >> turn.least_calls >> turn.least_us);
+  void warm_up(std::vector<double> wall_us) {
+    enter(subject_, "warm_up", 0);
+    const auto warming_us = timer(subject_).warm_up({});
+    wall_us.insert(wall_us.end(), warming_us.begin(), warming_us.end());
+    say({{"event", "warm"},
+         {"calls", warming_us.size()},
+         {"calls_until_steady", calls_until_steady(wall_us)}});
+  }
+
+  void capture() {
+    enter(subject_, "capture", 0);
+    if (job_.stateful) throw std::runtime_error("The model has state, so a replay could not be checked.");
+    replay_.emplace(subject_, probes_, bench_.device_id, bench_.capture);
+    // Its first answer is to another input than it was captured on.
+    for (const std::size_t probe : {1, 0}) check(*replay_, "replay", probe % timed_);
   }
 
   void take_turns() {
-    enter("timing", 0);
-    Turn turn;
-    for (std::size_t taken = 0; next(turn, taken); ++taken) {
-      write(bench_.answers, {{"event", "turn"}, {"wall_us", timer_.take(turn)}});
+    enter(subject_, "timing", 0);
+    if (bench_.control == nullptr) {
+      for (std::size_t i = 0; i < kOwnTurns; ++i) take({}, "latency");
+      return;
+    }
+    for (std::string line; std::getline(*bench_.control, line);) {
+      Turn turn;
+      std::string purpose;
+      std::istringstream words(line);
+      if (!(words >> turn.dropped_calls >> turn.least_calls >> turn.least_us)) continue;
+      take(turn, words >> purpose ? purpose : "latency");
+    }
+  }
+
+  // All but the plain calls' wall times are the replay's, where there is one.
+  void take(const Turn& turn, const std::string& purpose) {
+    Subject& judged = replay_ ? *replay_ : subject_;
+    if (purpose == "device")
+      return say({{"event", "device"}, {"device_us", timer(judged).device_times_us(turn)}});
+    if (purpose == "energy") {
+      const double start = bench_.clock.now_us();
+      const auto calls = turn.dropped_calls + timer(judged).take(turn).size();
+      return say({{"event", "energy"}, {"call_us", (bench_.clock.now_us() - start) / calls}});
+    }
+    auto samples = timer(subject_).take(turn);
+    Json line = {{"event", "turn"}, {"wall_us", each(samples, &Sample::wall_us)}};
+    if (replay_) line["replay_us"] = each(samples = timer(*replay_).take(turn), &Sample::wall_us);
+    if (job_.device != "cpu") line["enqueue_us"] = each(samples, &Sample::enqueue_us);
+    say(line);
+  }
+
+  void later_calls() {
+    const std::size_t calls = job_.brief ? 2 : std::max(timed_, kCallsToOptimise);
+    for (std::size_t i = 0; i < calls; ++i) check(subject_, "later_calls", i % timed_);
+    for (std::size_t i = 0; replay_ && i < calls; ++i) check(*replay_, "replay", (i + 1) % timed_);
+    for (std::size_t i = timed_; !job_.brief && i < probes_.probes.size(); ++i) {
+      for (std::size_t call = 0; call < kCallsToOptimise; ++call) check_or_refuse("other_shapes", i);
     }
   }
 
@@ -158,7 +144,8 @@ class Stages {
   const Probes& probes_;
   Subject& subject_;
   const Bench& bench_;
-  Timer timer_;
+  const std::size_t timed_;
+  std::optional<Replay> replay_;
 };
 
 }  // namespace
@@ -173,18 +160,29 @@ void launch(const Job& job, const Loader& load) {
   std::ifstream control(job.control);
   TorchDevice device(job.device);
   device.configure(job.threads, job.tf32);
+  if (job.cuda_graphs) cuda::require_graphs();
   SteadyClock clock;
   const Probes probes = read_probes(job.probes);
+  device.synchronize();  // This makes the CUDA context, which is no part of loading.
 
   write(answers, {{"event", "enter"}, {"stage", "load"}, {"probe", nullptr}});
   const double start = clock.now_us();
   const auto subject = load(device.id());
   device.synchronize();
-  write(answers, {{"event", "loaded"}, {"wall_us", clock.now_us() - start}});
+  const double load_us = clock.now_us() - start;
+  const auto own_bytes = subject->self_allocated_bytes(device.id()), seen_bytes = device.allocated_bytes();
+  write(answers, {{"event", "loaded"}, {"wall_us", load_us}, {"self_allocated_bytes", or_null(own_bytes)}});
   device.configure(job.threads, job.tf32);  // Loading may have imported code that sets these.
+  device.forget_peak();
 
+  // A package can be told to put its weights in torch's allocator, and they must not count twice.
+  const auto peak_bytes = [&]() -> std::optional<std::int64_t> {
+    if (!own_bytes || !seen_bytes) return std::nullopt;
+    return *device.peak_bytes() + std::max<std::int64_t>(0, *own_bytes - *seen_bytes);
+  };
   run_stages(job, probes, *subject,
-             {device.id(), device, clock, answers, job.control.empty() ? nullptr : &control});
+             {device.id(), device, clock, answers, job.control.empty() ? nullptr : &control, cuda::capture,
+              peak_bytes});
   write(answers, {{"event", "done"}});
 }
 

@@ -5,8 +5,7 @@
 #include <memory>
 
 #include "core/job.h"
-#include "core/probes.h"
-#include "core/subject.h"
+#include "core/replay.h"
 
 namespace vitbench {
 
@@ -17,6 +16,8 @@ struct Bench {
   Clock& clock;
   std::ostream& answers;
   std::istream* control;  // Null where the launch takes its own turns.
+  Capture capture;
+  std::function<std::optional<std::int64_t>()> peak_bytes;  // On the device, since the subject was loaded.
 };
 
 // Goes through the stages of a launch, with a JSON line to `bench.answers` for each step.

@@ -9,10 +9,16 @@
 namespace vitbench {
 namespace {
 
-std::vector<at::Tensor> tensors(const c10::IValue& list) {
-  std::vector<at::Tensor> result;
-  for (const auto& item : list.toListRef()) result.push_back(item.toTensor());
-  return result;
+void collect(const c10::IValue& value, std::vector<c10::IValue>& leaves) {
+  if (value.isTuple()) {
+    for (const auto& item : value.toTupleRef().elements()) collect(item, leaves);
+  } else if (value.isList()) {
+    for (const auto& item : value.toListRef()) collect(item, leaves);
+  } else if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) collect(entry.value(), leaves);
+  } else {
+    leaves.push_back(value);
+  }
 }
 
 }  // namespace
@@ -29,7 +35,7 @@ Probes read_probes(const std::filesystem::path& file) {
   for (const auto& item : probes.toListRef()) {
     const auto probe = item.toGenericDict();
     result.probes.push_back({probe.at("timed_shape").toBool(), probe.at("images").toInt(), probe.at("inputs"),
-                             tensors(probe.at("truth")), tensors(probe.at("eager"))});
+                             tensors_of(probe.at("truth")), tensors_of(probe.at("eager"))});
   }
   return result;
 }
@@ -56,6 +62,20 @@ c10::IValue copy_to(const c10::IValue& inputs, c10::Device device) {
     return items;
   }
   return inputs;
+}
+
+std::vector<c10::IValue> leaves_of(const c10::IValue& inputs) {
+  std::vector<c10::IValue> leaves;
+  collect(inputs, leaves);
+  return leaves;
+}
+
+std::vector<at::Tensor> tensors_of(const c10::IValue& inputs) {
+  std::vector<at::Tensor> tensors;
+  for (const auto& leaf : leaves_of(inputs)) {
+    if (leaf.isTensor()) tensors.push_back(leaf.toTensor());
+  }
+  return tensors;
 }
 
 }  // namespace vitbench

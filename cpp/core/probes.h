@@ -27,4 +27,8 @@ Probes read_probes(const std::filesystem::path& file);
 // A copy, even on the CPU, because a model may write to its input. Strides are kept.
 c10::IValue copy_to(const c10::IValue& inputs, c10::Device device);
 
+// All that is in nested inputs and is no container, in order.
+std::vector<c10::IValue> leaves_of(const c10::IValue& inputs);
+std::vector<at::Tensor> tensors_of(const c10::IValue& inputs);
+
 }  // namespace vitbench

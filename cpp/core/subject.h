@@ -25,6 +25,8 @@ class Subject : public Callable {
   virtual void bind(const c10::IValue& inputs) = 0;
   // What the latest call returned, flattened.
   virtual std::vector<Output> outputs() const = 0;
+  // The weights that it may hold outside torch's allocator. Empty where that is not known.
+  virtual std::optional<std::int64_t> self_allocated_bytes(c10::Device) { return 0; }
 };
 
 }  // namespace vitbench

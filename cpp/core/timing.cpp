@@ -8,8 +8,11 @@ namespace vitbench {
 namespace {
 
 constexpr double kSettledRatio = 0.95;
+constexpr double kSteadyRatio = 1.2;
+constexpr std::size_t kSteadyCalls = 5;
 
-double median(std::vector<double> values) {
+double median(std::span<const double> given) {
+  std::vector<double> values(given.begin(), given.end());
   const auto middle = values.begin() + values.size() / 2;
   std::nth_element(values.begin(), middle, values.end());
   return *middle;
@@ -22,36 +25,62 @@ double SteadyClock::now_us() {
   return std::chrono::duration<double, std::micro>(now).count();
 }
 
-double Timer::sample() {
+Sample Timer::sample() {
   const double start = clock_.now_us();
   subject_.call();
+  const double enqueued = clock_.now_us();
   device_.synchronize();
-  return clock_.now_us() - start;
+  return {enqueued - start, clock_.now_us() - start};
 }
 
-std::vector<double> Timer::take(const Turn& turn) {
+std::vector<Sample> Timer::take(const Turn& turn) {
   device_.synchronize();
   for (std::size_t i = 0; i < turn.dropped_calls; ++i) sample();
-  std::vector<double> wall_us;
-  for (double spent_us = 0; wall_us.size() < turn.least_calls || spent_us < turn.least_us;) {
-    spent_us += wall_us.emplace_back(sample());
+  std::vector<Sample> samples;
+  for (double spent_us = 0; samples.size() < turn.least_calls || spent_us < turn.least_us;) {
+    spent_us += samples.emplace_back(sample()).wall_us;
   }
-  return wall_us;
+  return samples;
 }
 
-std::size_t Timer::warm_up(const WarmUpLimits& limits) {
+std::vector<double> Timer::device_times_us(const Turn& turn) {
+  const double head_start_us = 2 * median(each(take(turn), &Sample::enqueue_us));
+  std::vector<double> device_us;
+  for (std::size_t i = 0; i < turn.least_calls; ++i) {
+    if (const auto taken_us = device_.time_us(subject_, head_start_us)) device_us.push_back(*taken_us);
+  }
+  return device_us;
+}
+
+std::vector<double> Timer::warm_up(const WarmUpLimits& limits) {
   const Turn window{0, std::max<std::size_t>(1, limits.least_calls / 3), limits.least_us / 3};
   const double start = clock_.now_us();
-  std::size_t calls = 0;
+  std::vector<double> all_us;
   for (double previous_us = std::numeric_limits<double>::infinity();;) {
-    const auto wall_us = take(window);
-    calls += wall_us.size();
+    const auto wall_us = each(take(window), &Sample::wall_us);
+    all_us.insert(all_us.end(), wall_us.begin(), wall_us.end());
     const double latest_us = median(wall_us), spent_us = clock_.now_us() - start;
-    const bool long_enough = calls >= limits.least_calls && spent_us >= limits.least_us;
+    const bool long_enough = all_us.size() >= limits.least_calls && spent_us >= limits.least_us;
     const bool settled = latest_us >= kSettledRatio * previous_us;
-    if (long_enough && (settled || spent_us >= limits.most_us)) return calls;
+    if (long_enough && (settled || spent_us >= limits.most_us)) return all_us;
     previous_us = latest_us;
   }
+}
+
+std::vector<double> each(std::span<const Sample> samples, double Sample::* time_us) {
+  std::vector<double> values;
+  for (const auto& sample : samples) values.push_back(sample.*time_us);
+  return values;
+}
+
+std::size_t calls_until_steady(std::span<const double> wall_us) {
+  const double most_us = kSteadyRatio * median(wall_us.last((wall_us.size() + 2) / 3));
+  std::size_t calls = 0;
+  for (; calls < wall_us.size(); ++calls) {
+    const auto next = wall_us.subspan(calls, std::min(kSteadyCalls, wall_us.size() - calls));
+    if (next[0] <= most_us && median(next) <= most_us) break;
+  }
+  return calls;
 }
 
 }  // namespace vitbench

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <span>
 #include <vector>
 
 namespace vitbench {
@@ -16,6 +18,9 @@ class Device {
   virtual ~Device() = default;
   // Returns once the device has finished all the work that it was given.
   virtual void synchronize() = 0;
+  // The device's own time for one call, which it begins `head_start_us` late so as not to wait for the host.
+  // Empty where the host is the device.
+  virtual std::optional<double> time_us(Callable& subject, double head_start_us) = 0;
 };
 
 class Clock {
@@ -42,21 +47,32 @@ struct WarmUpLimits {
   double most_us = 3'000'000;
 };
 
+struct Sample {
+  double enqueue_us;  // Until the call has returned.
+  double wall_us;     // Until the device has finished it.
+};
+
 class Timer {
  public:
   Timer(Callable& subject, Device& device, Clock& clock)
       : subject_(subject), device_(device), clock_(clock) {}
 
-  // The wall time of one call in microseconds, until the device has finished it.
-  double sample();
-  std::vector<double> take(const Turn& turn);
-  // Calls until the latency has stopped falling, within the limits. Returns the number of calls.
-  std::size_t warm_up(const WarmUpLimits& limits);
+  Sample sample();
+  std::vector<Sample> take(const Turn& turn);
+  // Calls of their own, because the device's events would lengthen a sample.
+  std::vector<double> device_times_us(const Turn& turn);
+  // Calls until the latency has stopped falling, within the limits. Returns each call's wall time.
+  std::vector<double> warm_up(const WarmUpLimits& limits);
 
  private:
   Callable& subject_;
   Device& device_;
   Clock& clock_;
 };
+
+std::vector<double> each(std::span<const Sample> samples, double Sample::* time_us);
+
+// How many calls came before the first that, with its next few, was as fast as those at the end.
+std::size_t calls_until_steady(std::span<const double> wall_us);
 
 }  // namespace vitbench

@@ -93,8 +93,8 @@ class TorchScript final : public Subject {
 
 }  // namespace
 
-std::unique_ptr<Subject> load_torchscript(const std::filesystem::path& file, c10::Device device) {
-  return std::make_unique<TorchScript>(file, device);
+std::unique_ptr<Subject> load_torchscript(const Job& job, c10::Device device) {
+  return std::make_unique<TorchScript>(job.artifact, device);
 }
 
 }  // namespace vitbench

@@ -13,8 +13,7 @@ vitbench::Loader loader_for(const vitbench::Job& job) {
   if (job.format != "torchscript" && job.format != "aoti") {
     throw std::invalid_argument("the runner loads torchscript and aoti, not '" + job.format + "'");
   }
-  return std::bind_front(job.format == "aoti" ? vitbench::load_aoti : vitbench::load_torchscript,
-                         job.artifact);
+  return std::bind_front(job.format == "aoti" ? vitbench::load_aoti : vitbench::load_torchscript, job);
 }
 
 }  // namespace

@@ -14,5 +14,13 @@ struct FakeGpu final : vitbench::Device, vitbench::Clock {
     busy_until_us = std::max(busy_until_us, host_us) + work_us;
   }
   void synchronize() override { host_us = std::max(host_us, busy_until_us); }
+  // As between two events: the first is passed once the head start is over.
+  std::optional<double> time_us(vitbench::Callable& subject, double head_start_us) override {
+    enqueue(0, head_start_us);
+    const double start_us = busy_until_us;
+    subject.call();
+    synchronize();
+    return busy_until_us - start_us;
+  }
   double now_us() override { return host_us; }
 };

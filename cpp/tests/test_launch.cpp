@@ -36,7 +36,7 @@ struct Recorder final : Subject {
       probes.probes.push_back({i < 4, 1, c10::ivalue::Tuple::create(value), {value}, {value}});
     }
     std::istringstream control(turns);
-    run_stages(job, probes, *this, {at::kCPU, gpu, gpu, answers, &control});
+    run_stages(job, probes, *this, {at::kCPU, gpu, gpu, answers, &control, {}, [] { return 0; }});
     return order;
   }
 

@@ -53,6 +53,7 @@ def measure(
     parity_only: bool = False,
     rounds: int = 3,
     threads: int = 1,
+    cuda_graphs: bool = False,
     fail_on: str | Sequence[str] = (),
     timeout: float = 900,
     **selection: Any,
@@ -70,7 +71,7 @@ def measure(
     request = Request((parse_model(_spec_of(model)),), None, parse_selection(lists))
     gate, options = (
         parse_gate([fail_on] if isinstance(fail_on, str) else fail_on),
-        MeasureOptions(parity_only, rounds, threads),
+        MeasureOptions(parity_only, rounds, threads, cuda_graphs=cuda_graphs),
     )
     with open_toolchain(sys.executable, timeout) as toolchain:
         store = ArtifactStore(toolchain.workers.scratch() / "artifacts" if artifacts is None else Path(artifacts))

@@ -19,7 +19,7 @@ from vitbench.report.console import open_console, plain
 
 def command(flags: argparse.Namespace) -> Exit:
     store, console = ArtifactStore(flags.artifacts), open_console()
-    for file in filter(None, [flags.json, flags.repro]):
+    for file in filter(None, [flags.json, flags.repro, flags.trace]):
         results.require_writable(file)
     with (
         store.reading() as plan,
@@ -27,11 +27,15 @@ def command(flags: argparse.Namespace) -> Exit:
         open_toolchain(sys.executable, flags.timeout, store.workdir(plan)) as toolchain,
     ):
         shop = Workshop(toolchain, store, progress, jobs=1)
-        explanation, evidence = explain(shop, select(store, plan, text=flags.text), flags.text)
+        explanation, evidence = explain(shop, select(store, plan, text=flags.text), flags.text, flags.trace)
     terminal.print_explanation(console, explanation)
     if flags.json is not None:
         files.write_record(flags.json, explanation)
-    if flags.repro is not None and explanation.case.verdict in (Verdict.BROKEN, Verdict.OK) and evidence.export:
+    if (
+        flags.repro is not None
+        and explanation.case.verdict in (Verdict.BROKEN, Verdict.SLOW, Verdict.OK)
+        and evidence.export
+    ):
         files.write_whole(flags.repro, repro.render(repro_of(shop, evidence, explanation)).encode())
         console.print(plain(f"`python {flags.repro}` repeats the export and the check without vitbench."))
     elif flags.repro is not None:

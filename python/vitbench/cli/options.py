@@ -42,7 +42,7 @@ def margin_of(flags: argparse.Namespace) -> float | None:
 
 
 def measure_options(flags: argparse.Namespace) -> MeasureOptions:
-    return MeasureOptions(flags.parity_only, flags.rounds, flags.threads, margin_of(flags))
+    return MeasureOptions(flags.parity_only, flags.rounds, flags.threads, margin_of(flags), flags.cuda_graphs)
 
 
 @contextlib.contextmanager

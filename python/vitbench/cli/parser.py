@@ -82,6 +82,7 @@ def _measure(parser: argparse.ArgumentParser) -> None:
     add("--parity-only", action="store_true", help="skip the timing, and nothing else")
     add("--rounds", type=_count, default=3, metavar="N", help="screening rounds (default: 3); a suspect gets 10 more")
     add("--threads", type=_count, default=1, metavar="N", help="CPU threads of a launch (default: 1)")
+    add("--cuda-graphs", action="store_true", help="check and time each case, eager too, as a CUDA graph")
 
 
 def _output(parser: argparse.ArgumentParser) -> None:
@@ -144,6 +145,9 @@ def _explain(parser: argparse.ArgumentParser) -> None:
         "--repro", type=Path, metavar="FILE.py", help="write a script that shows the fault without vitbench"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write what was found")
+    parser.add_argument(
+        "--trace", type=Path, metavar="FILE", help="the profile, for Perfetto (default: trace.json beside the artifact)"
+    )
     parser.epilog = _EXIT_CODES
 
 
@@ -176,7 +180,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "export": ("Save models as TorchScript, fx and AOTI.", (_export, _artifacts, _timeout, _select)),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
     "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
-    "explain": ("Say where a broken case goes wrong.", (_explain, _artifacts, _timeout)),
+    "explain": ("Say where a case goes wrong, or where its time goes.", (_explain, _artifacts, _timeout)),
     "compare": ("Say what changed between two results.", (_compare, _output)),
     "history": ("Say what changed over the nights in a folder, and when.", (_history, _output)),
     "releases": ("Say whether torch can be upgraded.", (_releases, _timeout, _select, _measure, _output)),

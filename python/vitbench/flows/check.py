@@ -7,7 +7,8 @@ from pathlib import Path
 from vitbench.flows import run
 from vitbench.flows.entrants import Entrant
 from vitbench.flows.export import build_beside
-from vitbench.flows.measure import Group, MeasureOptions, measure
+from vitbench.flows.group import Group
+from vitbench.flows.measure import MeasureOptions, measure
 from vitbench.flows.references import ensure_references, unified
 from vitbench.flows.workshop import Workshop
 from vitbench.host import foreign, machine
@@ -36,6 +37,7 @@ def check(shop: Workshop, files: Sequence[ForeignFile], request: Request, option
         for file in files
         for case in _cases(shop, file, fit.with_the_others(facts[file], [*facts.values()]), request)
     ]
+    options.require_fit(case for _, case in planned)
     with shop.store.writing():
         references = ensure_references(shop, [case.reference for _, case in planned])
     by_reference: dict[Reference, dict[ForeignFile, Case]] = {}

@@ -1,24 +1,23 @@
 """Launches cases: screens them in rounds, confirms the suspects, and tries the hazards."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from filelock import FileLock
 
-from vitbench.flows.entrants import Entrant
+from vitbench.flows.group import Group
 from vitbench.flows.progress import Progress
-from vitbench.host import files, machine, rounds
+from vitbench.host import files, machine, rounds, sensors
 from vitbench.host.launches import Launcher
 from vitbench.host.parallel import in_parallel
-from vitbench.judge import speed, verdicts
+from vitbench.judge import speed
 from vitbench.judge.speed import Comparison, Speed
-from vitbench.records.case import DEFAULT_MARGIN_PERCENT
+from vitbench.records.case import Case
 from vitbench.records.errors import Cause, UsageError
 from vitbench.records.job import Mode
 from vitbench.records.launch import Round, Seating
-from vitbench.records.result import CaseResult
-from vitbench.records.words import Verdict
 
 _MOST_CHECKS_AT_ONCE = 4
 
@@ -29,6 +28,7 @@ class MeasureOptions:
     rounds: int = speed.SCREENING_ROUNDS
     threads: int = 1
     margin_percent: float | None = None
+    cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
         if min(self.rounds, self.threads) < 1:
@@ -38,56 +38,18 @@ class MeasureOptions:
                 f"--threads {self.threads} needs as many cores, and there are {len(machine.cores())}. Give fewer."
             )
 
-
-@dataclass
-class Group:
-    """Launches that take turns with each other."""
-
-    entrants: Mapping[str, Entrant]
-    eager_of: Mapping[str, str]
-    """The key of the eager case that each is held against."""
-    comparisons: Sequence[Comparison]
-    rounds: list[Round] = field(default_factory=list)
-
-    @classmethod
-    def against_eager(cls, entrants: Sequence[Entrant], margin_percent: float | None) -> "Group":
-        """Of one reference, with eager first."""
-        eager, comparisons = entrants[0].evidence.id, []
-        for evidence in (entrant.evidence for entrant in entrants[1:]):
-            margins = (margin_percent, evidence.case.margin_percent, DEFAULT_MARGIN_PERCENT)
-            margin = next(margin for margin in margins if margin is not None)
-            comparisons.append(Comparison(evidence.id, eager, speed.limit_of(margin, evidence.case.min_speedup)))
-        by_id = {entrant.evidence.id: entrant for entrant in entrants}
-        return cls(by_id, dict.fromkeys(by_id, eager), comparisons)
-
-    @property
-    def label(self) -> str:
-        return next(iter(self.entrants.values())).evidence.id.replace("/eager/", "/")
-
-    def launchers(self) -> dict[str, Launcher]:
-        """Of the cases that no launch has failed yet."""
-        return {
-            key: entrant.launcher
-            for key, entrant in self.entrants.items()
-            if entrant.launcher is not None and not any(launch.failure for launch in entrant.evidence.launches)
-        }
-
-    def is_right(self, key: str) -> bool:
-        return (
-            verdicts.rule_on(self.entrants[key].evidence, self.entrants[self.eager_of[key]].evidence).verdict
-            is Verdict.OK
-        )
-
-    def rows(self, speeds: Mapping[Comparison, Speed]) -> list[CaseResult]:
-        by_id = {comparison.key: speeds[comparison] for comparison in self.comparisons if comparison in speeds}
-        return verdicts.judge_reference([entrant.evidence for entrant in self.entrants.values()], self.rounds, by_id)
+    def require_fit(self, cases: Iterable[Case]) -> None:
+        if self.cuda_graphs and all(case.reference.device == "cpu" for case in cases):
+            raise UsageError(
+                "--cuda-graphs needs a GPU, and every case is on the CPU. Leave it out, or use --device cuda."
+            )
 
 
 def measure(groups: Sequence[Group], options: MeasureOptions, progress: Progress) -> dict[Comparison, Speed]:
     """Fills in the entrants' evidence and the groups' rounds."""
     groups = [group for group in groups if group.launchers()]
     if options.parity_only:
-        _check(groups, progress)
+        _check(groups, options, progress)
         _try_once(groups, progress)
         return {}
     screening = _screen(groups, options, progress)
@@ -95,30 +57,34 @@ def measure(groups: Sequence[Group], options: MeasureOptions, progress: Progress
     return speed.decide(screening, _confirm(groups, screening, options, progress))
 
 
-def _check(groups: Sequence[Group], progress: Progress) -> None:
-    def check(entrant: Entrant, launcher: Launcher) -> None:
-        with progress.step(entrant.evidence.id):
-            entrant.evidence.launches[:] = [launcher.run(Mode.CHECK)]
+def _check(groups: Sequence[Group], options: MeasureOptions, progress: Progress) -> None:
+    def check(group: Group, key: str, launcher: Launcher) -> None:
+        group.entrants[key].evidence.launches.clear()
+        if not group.take_down(
+            key, launcher.run(Mode.CHECK, cuda_graphs=options.cuda_graphs and group.may_capture(key))
+        ):
+            check(group, key, launcher)
 
-    todo = [(group.entrants[key], launcher) for group in groups for key, launcher in group.launchers().items()]
+    def is_starved(group: Group, key: str, _: Launcher) -> bool:
+        failure = group.entrants[key].evidence.launches[0].failure
+        return failure is not None and failure.cause is Cause.MEMORY
+
+    todo = [(group, *each) for group in groups for each in group.launchers().items()]
     _side_by_side("parity", check, todo, progress)
-    starved = [
-        pair for pair in todo if (failure := pair[0].evidence.launches[0].failure) and failure.cause is Cause.MEMORY
-    ]
-    _side_by_side("parity, one at a time", check, starved, progress, at_once=1)
+    _side_by_side("parity, one at a time", check, [each for each in todo if is_starved(*each)], progress, at_once=1)
 
 
 def _try_once(groups: Sequence[Group], progress: Progress) -> None:
     """What is asked of an artifact once, and not in every round."""
 
-    def try_out(entrant: Entrant, launcher: Launcher) -> None:
-        with progress.step(entrant.evidence.id):
-            if entrant.untried_in_python:
-                entrant.evidence.python_load = launcher.run(Mode.LOAD, from_python=True).failure
-            entrant.evidence.hazards = launcher.probe_hazards()
+    def try_out(group: Group, key: str, launcher: Launcher) -> None:
+        entrant = group.entrants[key]
+        if entrant.untried_in_python:
+            entrant.evidence.python_load = launcher.run(Mode.LOAD, from_python=True).failure
+        entrant.evidence.hazards = launcher.probe_hazards()
 
     todo = [
-        (group.entrants[key], launcher)
+        (group, key, launcher)
         for group in groups
         for key, launcher in group.launchers().items()
         if launcher.artifact is not None and group.is_right(key)
@@ -128,21 +94,25 @@ def _try_once(groups: Sequence[Group], progress: Progress) -> None:
 
 def _side_by_side(
     title: str,
-    job: Callable[[Entrant, Launcher], None],
-    todo: Sequence[tuple[Entrant, Launcher]],
+    job: Callable[[Group, str, Launcher], None],
+    todo: Sequence[tuple[Group, str, Launcher]],
     progress: Progress,
     at_once: int = _MOST_CHECKS_AT_ONCE,
 ) -> None:
+    def shown(group: Group, key: str, launcher: Launcher) -> None:
+        with progress.step(group.entrants[key].evidence.id):
+            job(group, key, launcher)
+
     if todo:
         progress.phase(title, len(todo))
-        in_parallel(lambda pair: job(*pair), todo, min(at_once, machine.default_jobs()))
+        in_parallel(lambda each: shown(*each), todo, min(at_once, machine.default_jobs()))
 
 
 def _screen(groups: Sequence[Group], options: MeasureOptions, progress: Progress) -> dict[Comparison, list[float]]:
     progress.phase("screening rounds", len(groups) * options.rounds)
     ratios = {}
     for group in groups:
-        played = _play(group, group.entrants, options.rounds, options.threads, progress)
+        played = _play(group, group.entrants, options.rounds, options, progress)
         ratios.update({comparison: speed.log_ratios(played, comparison) for comparison in group.comparisons})
     return ratios
 
@@ -174,25 +144,33 @@ def play_again(
         progress.phase("confirming rounds", len(todo) * count)
     for workers in {launcher.toolchain.workers for group, _ in todo for launcher in group.launchers().values()}:
         workers.renew()
-    return [(group, _play(group, own, count, options.threads, progress)) for group, own in todo]
+    return [(group, _play(group, own, count, options, progress)) for group, own in todo]
 
 
-def _play(group: Group, keys: Collection[str], count: int, threads: int, progress: Progress) -> list[Round]:
-    cores, before = machine.cores(), len(group.rounds)
-    # One lock for the machine: two runs would take their turns on the same cores, whatever their devices.
-    venue = rounds.Venue(cores[-threads:], cores, functools.partial(FileLock, files.cache_folder() / "timing.lock"))
+def _play(group: Group, keys: Collection[str], count: int, options: MeasureOptions, progress: Progress) -> list[Round]:
+    before = len(group.rounds)
     for _ in range(count):
         with progress.step(group.label):
-            alive = {key: launcher for key, launcher in group.launchers().items() if key in keys}
-            starters = {
-                key: functools.partial(launcher.start, Mode.TIME, brief=bool(group.rounds))
-                for key, launcher in alive.items()
-            }
-            pairs = [
-                (each.baseline, each.key) for each in group.comparisons if each.key in alive and each.baseline in alive
-            ]
-            played = rounds.play(starters, pairs, venue, group.rounds[-1].seating if group.rounds else Seating.TOGETHER)
-        group.rounds.append(played)
-        for key, launch in (item for seated in played.groups for item in seated.items()):
-            group.entrants[key].evidence.launches.append(launch)
+            group.rounds.append(_a_round(group, keys, options))
     return group.rounds[before:]
+
+
+def _a_round(group: Group, keys: Collection[str], options: MeasureOptions) -> Round:
+    """The first checks every probe, and measures energy. One in which a capture failed is played again."""
+    alive = {key: launcher for key, launcher in group.launchers().items() if key in keys}
+    first, cores = not group.rounds, machine.cores()
+    starters = {
+        key: functools.partial(
+            launcher.start, Mode.TIME, brief=not first, cuda_graphs=options.cuda_graphs and group.may_capture(key)
+        )
+        for key, launcher in alive.items()
+    }
+    pairs = [(each.baseline, each.key) for each in group.comparisons if each.key in alive and each.baseline in alive]
+    # One lock for the machine: two runs would take their turns on the same cores, whatever their devices.
+    lock = functools.partial(FileLock, files.cache_folder() / "timing.lock")
+    gpu = next((each.toolchain.cuda_device(each.model.reference.device) for each in alive.values()), None)
+    with sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card:
+        venue = rounds.Venue(cores[-options.threads :], cores, lock, card, with_energy=first)
+        played = rounds.play(starters, pairs, venue, Seating.TOGETHER if first else group.rounds[-1].seating)
+    counted = [group.take_down(key, launch) for seated in played.groups for key, launch in seated.items()]
+    return played if all(counted) else _a_round(group, keys, options)

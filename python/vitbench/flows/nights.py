@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vitbench.flows import run
-from vitbench.flows.measure import Group, MeasureOptions, measure, play_again
+from vitbench.flows.group import Group
+from vitbench.flows.measure import MeasureOptions, measure, play_again
 from vitbench.flows.progress import Progress
 from vitbench.host import results
 from vitbench.host.toolchain import Toolchain

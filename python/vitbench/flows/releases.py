@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from vitbench.flows import run
 from vitbench.flows.entrants import stored_evidence
 from vitbench.flows.export import export
-from vitbench.flows.measure import Group, MeasureOptions, measure
+from vitbench.flows.group import Group
+from vitbench.flows.measure import MeasureOptions, measure
 from vitbench.flows.progress import Progress
 from vitbench.flows.workshop import Workshop
 from vitbench.host import machine, results
@@ -63,6 +64,7 @@ class Contest:
                 stack.enter_context(open_toolchain(python, self.timeout_seconds)) for python in self.install(torches)
             ]
             plans = [plan_cases(self.request, toolchain.resolve) for toolchain in toolchains]
+            self.options.require_fit(plans[0])
             entered = []
             for torch, toolchain, plan in zip(torches, toolchains, plans, strict=True):
                 store = ArtifactStore(toolchain.workers.scratch() / "artifacts")
@@ -90,7 +92,9 @@ class Contest:
                 for label, group in groups.items()
                 for row in _rows(index, group, joint[label], speeds, across[index])
             ]
-            environment = contender.shop.toolchain.environment({row.device for row in rows}, options.threads)
+            environment = contender.shop.toolchain.environment(
+                {row.device for row in rows}, options.threads, options.cuda_graphs
+            )
             ratios = {id: judge.ratio_of(found) for id, found in across[index].items()}
             columns.append(Release(_label(index, contenders), environment, tuple(rows), ratios))
         changes = tuple(judge.changes_across(columns, across))

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from vitbench.flows.entrants import entrants_of, stored_evidence
-from vitbench.flows.measure import Group, MeasureOptions, measure
+from vitbench.flows.group import Group
+from vitbench.flows.measure import MeasureOptions, measure
 from vitbench.flows.progress import Progress
 from vitbench.host import results
 from vitbench.host.store import ArtifactStore
@@ -58,6 +59,7 @@ def groups_of(
     options: MeasureOptions,
     progress: Progress,
 ) -> list[Group]:
+    options.require_fit(cases[0].case for cases in selected)
     toolchain.workers.expect(cases[0].case.reference.model.source for cases in selected)
     toolchain.workers.prepare(Imported.MODELS, Imported.TORCH)
     require_runner(toolchain, progress)
@@ -78,6 +80,5 @@ def result_of(
     toolchain: Toolchain, groups: Sequence[Group], speeds: Mapping[Comparison, Speed], options: MeasureOptions
 ) -> Result:
     rows = tuple(row for group in groups for row in group.rows(speeds))
-    return Result(
-        RESULT_SCHEMA, results.now(), toolchain.environment({row.device for row in rows}, options.threads), rows
-    )
+    environment = toolchain.environment({row.device for row in rows}, options.threads, options.cuda_graphs)
+    return Result(RESULT_SCHEMA, results.now(), environment, rows)

@@ -32,17 +32,27 @@ def note(record: LaunchRecord, line: Mapping[str, Any]) -> None:
             record.eager[line["probe"]] = msgspec.convert(line["outputs"], tuple[Output, ...])
         case "check":
             record.checks.append(msgspec.convert(line, Check))
+        case "loaded":
+            record.load_us = line["wall_us"]
         case "warm":
-            record.warm_up_calls = line["calls"]
+            record.warm_up_calls, record.calls_until_steady = line["calls"], line["calls_until_steady"]
         case "turn":
             record.turns.append(line["wall_us"])
+            record.replays += [line["replay_us"]] if "replay_us" in line else []
+            record.enqueue_us += line.get("enqueue_us", [])
+        case "device":
+            record.device_us = line["device_us"]
+        case "energy":
+            record.sustained_call_us = line["call_us"]
+        case "memory":
+            record.peak_device_bytes = line["peak_device_bytes"]
 
 
 class Launch:
     def __init__(self, process: Process, workers: Workers, model_files: Sequence[str]) -> None:
         self.record = LaunchRecord()
         self._process, self._workers, self._model_files = process, workers, model_files
-        self._ended = False
+        self._ended, self._lines = False, 0
 
     def wait_until_warm(self) -> None:
         self._follow(until=lambda: self.record.stage is Stage.TIMING)
@@ -54,10 +64,10 @@ class Launch:
                     os.sched_setaffinity(int(thread), cores)
 
     def take(self, turn: Turn) -> None:
-        taken = len(self.record.turns)
+        before = self._lines
         if not self._ended:
-            self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us}")
-            self._follow(until=lambda: len(self.record.turns) > taken)
+            self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us} {turn.purpose}")
+            self._follow(until=lambda: self._lines > before)
 
     def finish(self) -> None:
         if self.record.stage is Stage.TIMING and not self._ended:
@@ -84,6 +94,7 @@ class Launch:
                     self.record.checks.append(Check(Stage(line["stage"]), line["probe"], failure=self._raised(line)))
                 else:
                     note(self.record, line)
+                    self._lines += 1
         except TimeoutError:
             self._end(diagnosis.timed_out(self._workers.timeout_seconds, self._process.output()))
 
@@ -131,24 +142,29 @@ class Launcher:
         mode: Mode,
         *,
         brief: bool = False,
+        cuda_graphs: bool = False,
         first_probe: int = 0,
         from_python: bool = False,
         environment: Mapping[str, str] | None = None,
     ) -> Launch:
         """A brief launch checks a few probes only. It follows one that checked them all."""
         workers, native = self.toolchain.workers, self.toolchain.native
-        pipes = {"answers": f"/dev/fd/{ANSWERS_FD}", "control": f"/dev/fd/{CONTROL_FD}" if mode is Mode.TIME else None}
-        job = dataclasses.replace(self.job(mode), brief=brief, first_probe=first_probe, **pipes)  # type: ignore[arg-type]
+        job = dataclasses.replace(
+            self.job(mode),
+            brief=brief,
+            cuda_graphs=cuda_graphs,
+            first_probe=first_probe,
+            answers=f"/dev/fd/{ANSWERS_FD}",
+            control=f"/dev/fd/{CONTROL_FD}" if mode is Mode.TIME else None,
+        )
         if self.format.runs_in_cpp and not from_python:
             process = workers.start_program([str(native.runner)], msgspec.json.encode(job), environment)
         else:
             # An artifact must show once that it loads with nothing but torch imported.
             proven = self.format is Format.EAGER or brief or mode is Mode.HAZARDS
             python_job = LaunchJob(job, self.model, str(native.folder))
-            cache = (
-                {"TORCHINDUCTOR_CACHE_DIR": str(self.toolchain.compiler_cache)} if self.format is Format.AOTI else {}
-            )
-            process = workers.start(python_job, Imported.MODELS if proven else Imported.TORCH, cache)
+            settings = self.toolchain.loader_settings if self.format is Format.AOTI else None
+            process = workers.start(python_job, Imported.MODELS if proven else Imported.TORCH, settings)
         return Launch(process, workers, self.model.survey.model_files)
 
     def run(self, mode: Mode, **options: Any) -> LaunchRecord:

@@ -1,19 +1,23 @@
 """A round: fresh launches that are alive together, and take turns on the same cores."""
 
 import contextlib
+import functools
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from vitbench.host.parallel import in_parallel
+from vitbench.host.sensors import Card
 from vitbench.records.errors import Cause
-from vitbench.records.launch import LaunchRecord, Round, Seating, Turn
+from vitbench.records.launch import LaunchRecord, Purpose, Round, Seating, Turn
 
 _TRIAL = Turn(dropped_calls=1, least_calls=1, least_us=2_000)
 _SHORT_CALLS = Turn(dropped_calls=1, least_calls=2, least_us=10_000)
 _LONG_CALL = Turn(dropped_calls=0, least_calls=1, least_us=0)
+_DEVICE_TIME = Turn(dropped_calls=1, least_calls=5, least_us=0, purpose=Purpose.DEVICE)
+_ENERGY = Turn(dropped_calls=0, least_calls=1, least_us=1_000_000, purpose=Purpose.ENERGY)
 _LONG_CALL_US = 20_000
 _LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
 
@@ -38,6 +42,9 @@ class Venue:
     all_cores: Sequence[int]
     exclusively: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     """Held during the turns, so that no other run times at once."""
+    card: Card | None = None
+    """Where the launches run on a GPU."""
+    with_energy: bool = False
 
 
 def play(starters: Starters, pairs: Sequence[tuple[str, str]], venue: Venue, seating: Seating) -> Round:
@@ -56,23 +63,51 @@ def play(starters: Starters, pairs: Sequence[tuple[str, str]], venue: Venue, sea
 
 
 def _take_turns(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
-    launches = {key: start() for key, start in starters.items()}
-    in_parallel(lambda launch: launch.wait_until_warm(), launches.values())
+    def warm(start: Callable[[], TurnTaker]) -> TurnTaker:
+        (launch := start()).wait_until_warm()
+        return launch
+
+    # No more at once than there are cores for, or their load and first-call times would be each other's.
+    at_once = max(1, len(venue.all_cores) // len(venue.cores))
+    launches = dict(zip(starters, in_parallel(warm, starters.values(), at_once), strict=True))
     with venue.exclusively():
         for launch in _alive(launches):
             launch.pin(venue.cores)
             launch.take(_TRIAL)
-        playing = _alive(launches)
-        turns, count = _schedule([statistics.median(launch.record.turns.pop()) for launch in playing])
-        for number in range(count):
-            for index in _order(number, len(playing)):
-                playing[index].take(turns[index])
+        with _watched(launches, venue):
+            _rotate(_alive(launches))
     for launch in _alive(launches):
         launch.pin(venue.all_cores)
     in_parallel(lambda launch: launch.finish(), launches.values())
     for launch in launches.values():
         launch.close()
     return {key: launch.record for key, launch in launches.items()}
+
+
+def _rotate(playing: Sequence[TurnTaker]) -> None:
+    """Each has taken a trial turn, which sets the length of those that count."""
+    turns, count = _schedule([statistics.median(launch.record.turns[0]) for launch in playing])
+    for launch in playing:
+        launch.record.forget_turns()
+    for number in range(count):
+        for index in _order(number, len(playing)):
+            playing[index].take(turns[index])
+
+
+@contextlib.contextmanager
+def _watched(launches: Mapping[str, TurnTaker], venue: Venue) -> Iterator[None]:
+    """Reads the card around the turns. What would disturb a sample is measured after them."""
+    if (card := venue.card) is None:
+        yield
+        return
+    before = card.read(own_processes=len(_alive(launches)))
+    yield
+    after = card.read(own_processes=len(_alive(launches)))
+    for launch in _alive(launches):
+        launch.record.gpu_before, launch.record.gpu_after = before, after
+        launch.take(_DEVICE_TIME)
+        if venue.with_energy:
+            launch.record.sustained_power_w = card.power_w_during(functools.partial(launch.take, _ENERGY))
 
 
 def _order(number: int, launches: int) -> list[int]:

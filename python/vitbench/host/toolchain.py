@@ -79,7 +79,12 @@ class Toolchain:
         )
         return files.cache_folder() / "inductor" / f"{self.installation.torch}-{key[:12]}"
 
-    def environment(self, devices: Iterable[str], threads: int) -> Environment:
+    @property
+    def loader_settings(self) -> dict[str, str]:
+        """Python's AOTI loader tests the CPU's instructions, which takes long unless it finds its answers there."""
+        return {"TORCHINDUCTOR_CACHE_DIR": str(self.compiler_cache)}
+
+    def environment(self, devices: Iterable[str], threads: int, cuda_graphs: bool = False) -> Environment:
         installation = self.installation
         cuda = next(filter(None, map(self.cuda_device, sorted(devices))), None)
         gpu = next((gpu for gpu in self.gpus if cuda and gpu.uuid == cuda.uuid), None)
@@ -101,6 +106,7 @@ class Toolchain:
             vitbench=vitbench.__version__,
             commit=machine.commit(self.workers.workdir),
             libraries={name: version for name in _NOTED_LIBRARIES if (version := installation.version_of(name))},
+            cuda_graphs=cuda_graphs,
         )
 
 

@@ -9,12 +9,19 @@ from vitbench.records.result import Change, Shift
 
 COST_NAMES = {
     Kind.MEMORY: "Its peak memory",
+    Kind.DEVICE_MEMORY: "Its peak memory on the GPU",
     Kind.EXPORT_TIME: "Its export time",
     Kind.ARTIFACT_SIZE: "Its file's size",
     Kind.ERROR_GREW: "Its error",
 }
 # One export's time says little, so between two results only a doubling is shown.
-_LEAST_GROWTH = {Kind.MEMORY: 1.1, Kind.EXPORT_TIME: 2.0, Kind.ARTIFACT_SIZE: 1.05, Kind.ERROR_GREW: 10.0}
+_LEAST_GROWTH = {
+    Kind.MEMORY: 1.1,
+    Kind.DEVICE_MEMORY: 1.1,
+    Kind.EXPORT_TIME: 2.0,
+    Kind.ARTIFACT_SIZE: 1.05,
+    Kind.ERROR_GREW: 10.0,
+}
 _GAINED: dict[str, str] = {
     Kind.REMOVED_API: "torch has removed the public functions that export it, so your own script would fail.",
     Kind.HAZARD: "It now goes wrong, silently or by crashing, on inputs that it was not exported for.",

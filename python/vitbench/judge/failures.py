@@ -16,6 +16,7 @@ _STAGES = {
     Stage.LOAD: "while loading",
     Stage.FIRST_CALLS: "in its first calls",
     Stage.WARM_UP: "in warm-up, after its first calls had run",
+    Stage.REPLAY: "when it is replayed as a CUDA graph",
     Stage.TIMING: "while it was timed, after its first calls had run",
     Stage.LATER_CALLS: "in a later call, after its first calls had run",
     Stage.OTHER_SHAPES: "at a shape that --dynamic promises",

@@ -2,40 +2,68 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from vitbench.judge import speed
 from vitbench.judge.speed import Speed
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.launch import Round, Seating
+from vitbench.records.launch import LaunchRecord, Round, Seating
 from vitbench.records.result import Latency, LaunchTiming
 
 MOST_SAMPLES = 200
 
 
 def latency_of(
-    key: str, eager_key: str, rounds: Sequence[Round], measured: Speed | None, images: int
+    key: str, eager_key: str, rounds: Sequence[Round], measured: Speed | None, images: int, flops: int | None = None
 ) -> Latency | None:
-    launches, medians_us = [], []
-    for played in rounds:
-        for group in played.groups:
-            if key in group and group[key].failure is None and (samples := speed.samples_of(group[key])):
-                ratio = speed.log_ratio(group[key], group[eager_key], played.seating) if eager_key in group else None
-                launches.append(LaunchTiming(_thinned(samples), None if ratio is None else _short(math.exp(-ratio))))
-                medians_us.append(statistics.median(samples))
-    if not launches:
+    timed = [
+        (group[key], speed.log_ratio(group[key], group[eager_key], played.seating) if eager_key in group else None)
+        for played in rounds
+        for group in played.groups
+        if key in group and group[key].failure is None and group[key].turns
+    ]
+    if not timed:
         return None
-    median_us = statistics.median(medians_us)
-    interval = measured.interval if measured else None
+    launches = [launch for launch, _ in timed]
+    replayed = all(launch.replays for launch in launches)
+    samples = [speed.pooled(launch.replays if replayed else launch.turns) for launch in launches]
+    medians_us, ordered = [statistics.median(own) for own in samples], sorted(speed.pooled(samples))
+    median_us, interval = statistics.median(medians_us), measured.interval if measured else None
+    graphs = launches if replayed else []
     return Latency(
         median_us=_short(median_us),
         speedup=1.0 if key == eager_key else _short(math.exp(-measured.log_ratio)) if measured else None,
-        launches=tuple(launches),
+        launches=tuple(_timing(launch, own, ratio) for (launch, ratio), own in zip(timed, samples, strict=True)),
         speedup_interval=(_short(math.exp(-interval[1])), _short(math.exp(-interval[0]))) if interval else None,
         least_speedup=_short(math.exp(-measured.limit)) if measured else None,
         spread_percent=_short(100 * statistics.stdev(medians_us) / median_us) if len(medians_us) > 1 else None,
         images_per_second=_short(images * 1e6 / median_us),
+        samples=len(ordered),
+        p90_us=_short(ordered[math.ceil(0.9 * len(ordered)) - 1]),
+        p99_us=_short(ordered[math.ceil(0.99 * len(ordered)) - 1]),
+        enqueue_us=typical(typical(launch.enqueue_us) for launch in launches),
+        device_us=typical(typical(launch.device_us) for launch in launches),
+        tflops_per_second=_short(flops / median_us / 1e6) if flops else None,
+        joules_per_image=typical(_joules_per_image(launch, images) for launch in launches),
+        plain_median_us=typical(typical(speed.pooled(launch.turns)) for launch in graphs),
+        graph_gain=typical(math.exp(speed.turn_against_turn(launch.turns, launch.replays)) for launch in graphs),
     )
+
+
+def typical(values: Iterable[float | None]) -> float | None:
+    """The median of those that were measured."""
+    known = [value for value in values if value is not None]
+    return _short(statistics.median(known)) if known else None
+
+
+def _timing(launch: LaunchRecord, samples: Sequence[float], log_ratio: float | None) -> LaunchTiming:
+    speedup = None if log_ratio is None else _short(math.exp(-log_ratio))
+    return LaunchTiming(_thinned(samples), speedup, launch.gpu_before, launch.gpu_after)
+
+
+def _joules_per_image(launch: LaunchRecord, images: int) -> float | None:
+    power_w, call_us = launch.sustained_power_w, launch.sustained_call_us
+    return None if power_w is None or call_us is None else power_w * call_us / 1e6 / images
 
 
 def speed_findings(measured: Speed | None, rounds: Sequence[Round], min_speedup: float | None) -> list[Finding]:
@@ -50,7 +78,7 @@ def speed_findings(measured: Speed | None, rounds: Sequence[Round], min_speedup:
     needed = f"{math.exp(-measured.limit):.3f}× ({'the margin' if min_speedup is None else 'min_speedup'})"
     told = f"{math.exp(-measured.log_ratio):.3f}× eager's speed{interval_text(measured)}"
     if measured.slow:
-        remedy = "Ship a faster format, or accept this one with --margin or a suite's min_speedup."
+        remedy = "`vitbench explain` shows where the time goes. To accept it, give --margin or a suite's min_speedup."
         found.append(Finding(Kind.SLOWER, f"It runs at {told}, and needs {needed}.", remedy))
     elif not measured.cleared:
         message = f"It runs at {told}, which does not settle whether it reaches {needed}."

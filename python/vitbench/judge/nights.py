@@ -33,6 +33,7 @@ class Sighting:
         speedups = [] if case.format is Format.EAGER else [launch.speedup for launch in launches if launch.speedup]
         costs = {
             Kind.MEMORY: case.peak_host_bytes,
+            Kind.DEVICE_MEMORY: case.peak_device_bytes,
             Kind.EXPORT_TIME: case.export_seconds,
             Kind.ARTIFACT_SIZE: case.artifact_bytes,
             Kind.ERROR_GREW: case.parity.error if case.parity else None,
@@ -80,7 +81,8 @@ def machine_of(environment: Environment) -> str:
     """What makes one series. A host name would not do: in CI it is new every night."""
     host = environment.cpu if environment.cpu != environment.device_name else None
     threads = f"{environment.threads} threads" if (environment.threads or 1) > 1 else None
-    return ", ".join(filter(None, [environment.device_name or "unknown device", host, threads]))
+    graphs = "CUDA graphs" if environment.cuda_graphs else None
+    return ", ".join(filter(None, [environment.device_name or "unknown device", host, threads, graphs]))
 
 
 def incomparable(old: Environment, new: Environment) -> str | None:

@@ -166,6 +166,10 @@ class Rule:
                 "Export one artifact a shape, or pin another route."
             )
             return Finding(Kind.WRONG_OUTPUT, message, remedy)
+        if all(check.stage is Stage.REPLAY for check, _ in faults):
+            message = f"Right when it is called, and wrong when it is replayed as a CUDA graph: {fault}."
+            remedy = "Do not capture this file. A graph repeats the GPU's work only: look for a step on the CPU."
+            return Finding(Kind.WRONG_OUTPUT, message, remedy)
         earlier = checks[: checks.index(first)]
         if any(check.probe == first.probe for check in earlier):
             when = "after warm-up" if first.stage is Stage.LATER_CALLS else "on a later one"

@@ -10,6 +10,8 @@ from vitbench.records.launch import LaunchRecord, Round, Seating
 SCREENING_ROUNDS, CONFIRMING_ROUNDS = 3, 10
 ALPHA, TRIM = 0.05, 0.2
 
+Turns = Sequence[Sequence[float]]
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -37,18 +39,25 @@ def limit_of(margin_percent: float, min_speedup: float | None = None) -> float:
     return math.log1p(margin_percent / 100) if min_speedup is None else -math.log(min_speedup)
 
 
-def samples_of(launch: LaunchRecord) -> list[float]:
-    return [sample for turn in launch.turns for sample in turn]
+def pooled(turns: Turns) -> list[float]:
+    return [sample for turn in turns for sample in turn]
+
+
+def turn_against_turn(own: Turns, other: Turns) -> float:
+    """Neighbouring turns met the same machine."""
+    pairs = zip(map(statistics.median, own), map(statistics.median, other), strict=True)
+    return statistics.median(math.log(own_us / other_us) for own_us, other_us in pairs)
 
 
 def log_ratio(launch: LaunchRecord, baseline: LaunchRecord, seating: Seating) -> float | None:
-    """Turn against turn, because neighbouring turns met the same machine."""
+    """Like against like: graphs count only where both were captured."""
     if launch.failure or baseline.failure or not launch.turns or not baseline.turns:
         return None
+    graphs = launch.replays and baseline.replays
+    own, other = (launch.replays, baseline.replays) if graphs else (launch.turns, baseline.turns)
     if seating is Seating.ALONE:
-        return math.log(statistics.median(samples_of(launch)) / statistics.median(samples_of(baseline)))
-    pairs = zip(launch.turns, baseline.turns, strict=True)
-    return statistics.median(math.log(statistics.median(own) / statistics.median(other)) for own, other in pairs)
+        return math.log(statistics.median(pooled(own)) / statistics.median(pooled(other)))
+    return turn_against_turn(own, other)
 
 
 def log_ratios(rounds: Iterable[Round], comparison: Comparison) -> list[float]:

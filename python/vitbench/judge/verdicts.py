@@ -1,15 +1,17 @@
 """From the evidence on a reference's cases to their rows in the result."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from vitbench.judge import failures, hazards, latency, parity
+from vitbench.judge import failures, gpu, hazards, latency, parity
 from vitbench.judge.parity import Rule
 from vitbench.judge.speed import Speed
 from vitbench.records.case import Reference
+from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.launch import Round
+from vitbench.records.launch import LaunchRecord, Round, Stage
 from vitbench.records.result import CaseResult, Parity
 from vitbench.records.words import Verdict
 
@@ -57,6 +59,18 @@ def rule_of(evidence: Evidence, slack: float = 0) -> Rule | None:
         (launch.eager for launch in evidence.launches if survey and len(launch.eager) == len(survey.probes)), None
     )
     return Rule.of(survey, evidence.case.reference.precision, eager, slack) if survey and eager else None
+
+
+def capture_failure(evidence: Evidence, launch: LaunchRecord) -> Failure | None:
+    """Why a case must go without a graph. An artifact whose replay is wrong is broken, and eager just has none."""
+    is_eager = evidence.case.is_eager
+    if launch.failure is not None:
+        return launch.failure if launch.stage is Stage.CAPTURE or (is_eager and launch.stage is Stage.REPLAY) else None
+    rule = rule_of(dataclasses.replace(evidence, launches=[launch])) if is_eager else None
+    if rule is None or rule.wrong_output([check for check in launch.checks if check.stage is not Stage.REPLAY]):
+        return None
+    wrong = rule.wrong_output(launch.checks)
+    return None if wrong is None else Failure(Cause.RAISED, wrong.message)
 
 
 def _straying(eager: Evidence) -> float | None:
@@ -112,7 +126,11 @@ def _row(evidence: Evidence, eager: Evidence, rounds: Sequence[Round], speed: Sp
     ):
         message = f"The suite expects it to be {case.expected}, and it is {verdict}."
         findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
-    reference = case.reference
+    reference, launches = case.reference, evidence.launches
+    timing = latency.latency_of(evidence.id, eager.id, rounds, speed, survey.images, survey.flops) if survey else None
+    findings += [gpu.not_captured(evidence.not_captured, case.is_eager)] if evidence.not_captured else []
+    findings += gpu.findings(timing) if timing else []
+    steady = latency.typical(launch.calls_until_steady for launch in launches)
     return CaseResult(
         id=evidence.id,
         model=reference.model.spec,
@@ -131,12 +149,17 @@ def _row(evidence: Evidence, eager: Evidence, rounds: Sequence[Round], speed: Sp
         artifact=evidence.artifact,
         artifact_bytes=export.stamp.bytes if export and export.stamp else None,
         export_seconds=round(export.attempts[-1].seconds, 2) if export and export.route else None,
-        peak_host_bytes=next((launch.peak_host_bytes for launch in evidence.launches), None),
+        peak_host_bytes=next((launch.peak_host_bytes for launch in launches), None),
+        peak_device_bytes=next((launch.peak_device_bytes for launch in launches), None),
+        load_us=latency.typical(launch.load_us for launch in launches),
+        first_call_us=latency.typical(launch.checks[0].wall_us for launch in launches if launch.checks),
+        calls_until_steady=None if steady is None else round(steady),
+        flops=survey.flops if survey else None,
         expected=case.expected,
         findings=tuple(findings),
         attempts=export.attempts if export else (),
         parity=ruling.parity,
-        latency=latency.latency_of(evidence.id, eager.id, rounds, speed, survey.images) if survey else None,
+        latency=timing,
     )
 
 

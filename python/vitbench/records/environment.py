@@ -1,4 +1,4 @@
-"""An interpreter and its torch, as a worker finds them."""
+"""An interpreter, its torch and its devices."""
 
 from dataclasses import dataclass
 
@@ -31,3 +31,16 @@ class Installation:
         return next(
             (version for name, version in self.libraries.items() if name.lower().replace("_", "-") == library), None
         )
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    """What NVML says of a card at one moment. None for what it cannot answer."""
+
+    clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    power_w: float | None = None
+    slowdowns: tuple[str, ...] | None = None
+    """Why heat or the hardware holds the clocks down."""
+    other_processes: int | None = None

@@ -21,5 +21,6 @@ class Evidence:
     """Why it could not be launched, through no fault of its own."""
     findings: list[Finding] = field(default_factory=list)
     launches: list[LaunchRecord] = field(default_factory=list)
+    not_captured: Failure | None = None
     python_load: Failure | None = None
     hazards: list[Check] = field(default_factory=list)

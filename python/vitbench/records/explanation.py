@@ -27,6 +27,17 @@ class Location:
 
 
 @dataclass(frozen=True)
+class Operator:
+    """An operator on the CPU, or a kernel on a GPU, in one call of the case and one of eager."""
+
+    name: str
+    calls: float
+    time_us: float
+    eager_calls: float
+    eager_time_us: float
+
+
+@dataclass(frozen=True)
 class Explanation:
     schema: int
     id: str
@@ -35,6 +46,8 @@ class Explanation:
     layers: tuple[Layer, ...]
     case: CaseResult
     environment: Environment
+    operators: tuple[Operator, ...] = ()
+    trace: str | None = None
 
 
 @dataclass(frozen=True)

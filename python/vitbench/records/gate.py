@@ -70,4 +70,5 @@ def parse_gate(lists: Iterable[str]) -> Gate:
         raise UsageError(
             f"--fail-on does not know {word!r}.{suggestion(word, known)} It takes none, or any of {', '.join(known)}."
         )
+    words |= {str(Kind.DEVICE_MEMORY)} if Kind.MEMORY in words else set()
     return Gate(frozenset(words - {"none"}), lenient="none" in words)

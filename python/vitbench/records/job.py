@@ -91,6 +91,7 @@ class CoreJob:
     threads: int = 1
     mode: Mode = Mode.TIME
     brief: bool = False
+    cuda_graphs: bool = False
     first_probe: int = 0
     answers: str | None = None
     control: str | None = None
@@ -138,4 +139,19 @@ class ExposureAnswer:
     taps: tuple[Tap, ...]
 
 
-Job = InstallationJob | ReferenceJob | ExportJob | LaunchJob | InspectionJob | ExposureJob
+@dataclass(frozen=True)
+class ProfileJob:
+    """Calls eager and an artifact in turn under torch's profiler. The trace names each call by its format."""
+
+    model: StoredModel
+    format: Format
+    artifact: str
+    trace: str
+
+
+@dataclass(frozen=True)
+class Done:
+    """The answer of a job that leaves a file."""
+
+
+Job = InstallationJob | ReferenceJob | ExportJob | LaunchJob | InspectionJob | ExposureJob | ProfileJob

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from vitbench.records.environment import GpuReading
 from vitbench.records.errors import Failure
 from vitbench.records.words import Word
 
@@ -12,6 +13,8 @@ class Stage(Word):
     LOAD = "load"
     FIRST_CALLS = "first_calls"
     WARM_UP = "warm_up"
+    CAPTURE = "capture"
+    REPLAY = "replay"
     TIMING = "timing"
     LATER_CALLS = "later_calls"
     OTHER_SHAPES = "other_shapes"
@@ -48,11 +51,20 @@ class Check:
     """Where the call raised, and the launch went on."""
 
 
+class Purpose(Word):
+    """What a turn measures."""
+
+    LATENCY = "latency"
+    DEVICE = "device"
+    ENERGY = "energy"
+
+
 @dataclass(frozen=True)
 class Turn:
     dropped_calls: int
     least_calls: int
     least_us: int
+    purpose: Purpose = Purpose.LATENCY
 
 
 @dataclass
@@ -61,13 +73,27 @@ class LaunchRecord:
 
     stage: Stage = Stage.START
     probe: int | None = None
+    load_us: float | None = None
     warm_up_calls: int | None = None
+    calls_until_steady: int | None = None
     peak_host_bytes: int | None = None
+    peak_device_bytes: int | None = None
     eager: dict[int, tuple[Output, ...]] = field(default_factory=dict)
     """Eager's stored answers, by probe, measured as the launch's own are."""
     checks: list[Check] = field(default_factory=list)
     turns: list[list[float]] = field(default_factory=list)
+    replays: list[list[float]] = field(default_factory=list)
+    """The same turns as a CUDA graph. Where there are any, the figures below are the graph's too."""
+    enqueue_us: list[float] = field(default_factory=list)
+    device_us: list[float] = field(default_factory=list)
+    sustained_call_us: float | None = None
+    sustained_power_w: float | None = None
+    gpu_before: GpuReading | None = None
+    gpu_after: GpuReading | None = None
     failure: Failure | None = None
+
+    def forget_turns(self) -> None:
+        self.turns, self.replays, self.enqueue_us = [], [], []
 
 
 class Seating(Word):

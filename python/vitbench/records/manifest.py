@@ -79,6 +79,8 @@ class Survey:
     """What a source passed to that class, as a Python literal."""
     arguments: int
     """How many a call takes."""
+    flops: int | None = None
+    """Of the matrix products and convolutions in one call of eager."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from vitbench.records.case import Size
+from vitbench.records.environment import GpuReading
 from vitbench.records.finding import Finding
 from vitbench.records.formats import Format
 from vitbench.records.manifest import Attempt
@@ -30,6 +31,7 @@ class Environment:
     vitbench: str | None = None
     commit: str | None = None
     libraries: dict[str, str] = field(default_factory=dict)
+    cuda_graphs: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Parity:
 class LaunchTiming:
     wall_us: tuple[float, ...] = ()
     speedup: float | None = None
+    gpu_before: GpuReading | None = None
+    gpu_after: GpuReading | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,16 @@ class Latency:
     least_speedup: float | None = None
     spread_percent: float | None = None
     images_per_second: float | None = None
+    samples: int | None = None
+    p90_us: float | None = None
+    p99_us: float | None = None
+    enqueue_us: float | None = None
+    device_us: float | None = None
+    tflops_per_second: float | None = None
+    joules_per_image: float | None = None
+    plain_median_us: float | None = None
+    """Given, with the gain, where all other figures are those of a CUDA graph."""
+    graph_gain: float | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,11 @@ class CaseResult:
     artifact_bytes: int | None = None
     export_seconds: float | None = None
     peak_host_bytes: int | None = None
+    peak_device_bytes: int | None = None
+    load_us: float | None = None
+    first_call_us: float | None = None
+    calls_until_steady: int | None = None
+    flops: int | None = None
     expected: Verdict | None = None
     findings: tuple[Finding, ...] = ()
     attempts: tuple[Attempt, ...] = ()

@@ -2,7 +2,7 @@
 
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
-from vitbench.report import charts, wording
+from vitbench.report import charts, details, wording
 from vitbench.report.templating import template
 
 _TONES = {Exit.OK: "good", Exit.BROKEN: "bad", Exit.USAGE: "warn", Exit.SLOW: "warn"}
@@ -16,6 +16,7 @@ def render(result: Result, gate: Gate) -> str:
         gate=gate,
         wording=wording,
         charts=charts,
+        details=details,
         tones=_TONES,
         verdict_tone=lambda word: _VERDICT_TONES.get(word, "warn"),
         references=[] if result.command is Command.HISTORY else wording.by_reference(wording.every_case(result)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
-from vitbench.report import wording
+from vitbench.report import details, wording
 
 _MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
 
@@ -30,6 +30,8 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield _table(["format", "", *labels], wording.release_rows(result.releases, cases))
         else:
             yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
+            if more := details.table(cases):
+                yield _table(more[0], more[1:])
     if findings := wording.findings_of(result):
         yield "### Findings"
         for finding, cases in findings.items():

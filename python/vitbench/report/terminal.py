@@ -7,17 +7,17 @@ from pathlib import Path
 from rich.console import Console
 
 from vitbench.records.doctor import Diagnosis, Health
-from vitbench.records.explanation import Explanation
+from vitbench.records.explanation import Explanation, Operator
 from vitbench.records.export import Exported
 from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
-from vitbench.report import wording
+from vitbench.report import details, wording
 from vitbench.report.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
-_NEAR_LAYERS = 5
+_NEAR_LAYERS, _MOST_OPERATORS, _OPERATOR_LETTERS = 5, 15, 70
 
 
 def print_result(console: Console, result: Result, gate: Gate) -> None:
@@ -31,6 +31,9 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
             fastest = wording.fastest(cases)
             rows = [[*wording.cells(case), "fastest" if case is fastest else ""] for case in cases]
             print_table(console, [*wording.COLUMNS, ""], rows, right=("vs eager", "images/s"))
+            if more := details.table(cases):
+                console.print()
+                print_table(console, more[0], more[1:], right=more[0][1:])
     for finding, cases in wording.findings_of(result).items():
         print_finding(console, finding, [case.id for case in cases], fails=wording.is_fault(finding, cases))
     for (code, title, message), ids in wording.shared_changes(result, gate).items():
@@ -103,8 +106,22 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         ]
         console.print()
         print_table(console, ["module", "at its", "error", "allowed", ""], shown)
+    if explanation.operators:
+        header = [str(case.format), "calls", "eager", "calls", "in one call"]
+        console.print()
+        print_table(
+            console, header, [_operator_row(each) for each in explanation.operators[:_MOST_OPERATORS]], header[:-1]
+        )
     console.print()
     console.print(plain(explanation.summary, "bold"))
+    if explanation.trace is not None:
+        console.print(plain(f"Wrote {explanation.trace}, which Perfetto opens."))
+
+
+def _operator_row(operator: Operator) -> list[str]:
+    sides = [(operator.time_us, operator.calls), (operator.eager_time_us, operator.eager_calls)]
+    cells = [[wording.duration(time_us) if time_us else "", f"{calls:g}" if calls else ""] for time_us, calls in sides]
+    return [*cells[0], *cells[1], operator.name[:_OPERATOR_LETTERS]]
 
 
 def print_diagnoses(console: Console, diagnoses: Iterable[Diagnosis]) -> None:

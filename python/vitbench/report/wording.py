@@ -12,7 +12,16 @@ from vitbench.records.result import CaseResult, Environment, Release, Result, Sh
 from vitbench.records.words import Verdict, Weights
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
-_ASIDES = (Kind.FALLBACK, Kind.OTHER_TORCH, Kind.UNSOUND_DRAFT, Kind.HAZARD, Kind.STATEFUL, Kind.UNEXPECTED_PASS)
+_ASIDES = (
+    Kind.FALLBACK,
+    Kind.OTHER_TORCH,
+    Kind.UNSOUND_DRAFT,
+    Kind.HAZARD,
+    Kind.STATEFUL,
+    Kind.UNEXPECTED_PASS,
+    Kind.NOT_CAPTURED,
+    *ABOUT_THE_MEASUREMENT,
+)
 _WEIGHTS = {Weights.OWN: "its own weights", Weights.FILE: "weights from a file"}
 
 
@@ -107,6 +116,7 @@ def setting(environment: Environment) -> str:
         environment.device_name,
         environment.driver and f"driver {environment.driver}",
         threads,
+        environment.cuda_graphs and "CUDA graphs",
     ]
     return " · ".join(str(part) for part in parts if part)
 
@@ -186,4 +196,4 @@ def headline(result: Result, gate: Gate) -> str:
 
 def particulars(environment: Environment) -> dict[str, object]:
     known = {name.replace("_", " "): value for name, value in vars(environment).items() if name != "libraries"}
-    return {name: value for name, value in {**known, **environment.libraries}.items() if value is not None}
+    return {name: value for name, value in {**known, **environment.libraries}.items() if value}

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from vitbench.records.case import Size
-from vitbench.records.manifest import OutputInfo
+from vitbench.records.manifest import PROBES_FILE, OutputInfo
 from vitbench.worker import compat
 from vitbench.worker.structure import Inputs, flatten, placed
 
@@ -87,3 +87,7 @@ def describe_outputs(names: Sequence[str], timed: Sequence[Probe], units: Sequen
 
 def save(file: Path, names: Sequence[str], units: Sequence[float], probes: Sequence[Probe]) -> None:
     torch.save({"names": list(names), "scales": list(units), "probes": [dict(vars(probe)) for probe in probes]}, file)
+
+
+def load(folder: str) -> list[Probe]:
+    return [Probe(**stored) for stored in torch.load(Path(folder, PROBES_FILE), weights_only=True, mmap=True)["probes"]]

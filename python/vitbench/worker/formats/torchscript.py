@@ -55,4 +55,13 @@ def script_graph_module(model: Exportable, file: str) -> None:
     compat.jit("save")(scripted, file)
 
 
+def load(file: str, device: str) -> Any:
+    """For the profiler. A trace takes its numbers as tensors."""
+    module = compat.jit("load")(file, map_location=device)
+    wants_tensor = [str(each.type) == "Tensor" for each in module.forward.schema.arguments[1:]]
+    return lambda *inputs: module(
+        *(torch.as_tensor(value) if tensor else value for value, tensor in zip(inputs, wants_tensor, strict=False))
+    )
+
+
 ROUTES = {"script": script, "trace": trace, "fx": script_graph_module}

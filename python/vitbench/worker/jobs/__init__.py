@@ -15,6 +15,7 @@ from vitbench.records.job import (
     InspectionJob,
     InstallationJob,
     LaunchJob,
+    ProfileJob,
     ReferenceJob,
 )
 from vitbench.worker.tracebacks import frames_of
@@ -26,6 +27,7 @@ MODULES = {
     LaunchJob: "launch",
     InspectionJob: "inspection",
     ExposureJob: "exposure",
+    ProfileJob: "profile",
 }
 
 

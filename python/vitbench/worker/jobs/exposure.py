@@ -9,15 +9,15 @@ from vitbench.records.job import ExposureAnswer, ExposureJob
 from vitbench.records.manifest import PROBES_FILE, WEIGHTS_FILE, OutputInfo
 from vitbench.records.words import Precision
 from vitbench.worker import compat, models, probes, taps
-from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.probes import Caller
 from vitbench.worker.structure import placed
 
 
 def run(job: ExposureJob) -> ExposureAnswer:
     reference, survey = job.model.reference, job.model.survey
     dtype = models.dtype_of(reference.precision)
-    stored = torch.load(Path(job.model.folder, PROBES_FILE), weights_only=True, mmap=True)["probes"]
-    chosen = [Probe(**stored[index]) for index in job.probes]
+    stored = probes.load(job.model.folder)
+    chosen = [stored[index] for index in job.probes]
 
     inputs = placed(chosen[0].inputs, reference.device, dtype)
     found = taps.find_taps(models.load(job.model), inputs, inside_torch_layers=job.inside_torch_layers)

@@ -14,7 +14,7 @@ from vitbench.records.errors import UsageError
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
 from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, HazardInfo, ProbeInfo, Survey
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import compat, models, probes, shapes, user_inputs
+from vitbench.worker import compat, flops, models, probes, shapes, user_inputs
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.models.built import Built, first_line, seed_everything
@@ -71,7 +71,9 @@ class _Maker:
         if any(len(answer) != len(names) for probe in checked for answer in (probe.eager, probe.truth)):
             raise TypeError("The number of the model's outputs changes from call to call")
         units = probes.scales(checked)
-        copy_error = probes.difference(self._fresh_copy()(timed[0].inputs), first, units)
+        copy = self._fresh_copy()
+        copy_error = probes.difference(copy(timed[0].inputs), first, units)
+        counted = flops.count(copy, timed[0].inputs)
         floor = self.reference.precision.floor
         stateful = any(probes.difference(repeat, first, units) > floor for repeat in repeats)
         hazards = [] if stateful else list(self._hazards(eager, truth, timed[0]))
@@ -94,6 +96,7 @@ class _Maker:
             model_class=(type(self.built.module).__module__, type(self.built.module).__name__),
             model_arguments=repr(self.built.class_arguments),
             arguments=len(timed[0].inputs),
+            flops=counted,
         )
 
     def _ready(self, built: Built) -> Caller:

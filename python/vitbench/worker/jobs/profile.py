@@ -1,0 +1,35 @@
+"""Eager and one artifact under torch's profiler. They take turns in one process, so they meet the same machine."""
+
+import torch
+
+from vitbench.records.formats import Format
+from vitbench.records.job import Done, ProfileJob
+from vitbench.worker import formats, models, probes
+from vitbench.worker.structure import placed
+
+_CALLS = 10
+
+
+def run(job: ProfileJob) -> Done:
+    torch.set_num_threads(1)
+    reference = job.model.reference
+    subjects = {
+        Format.EAGER: models.load(job.model),
+        job.format: formats.module_of(job.format).load(job.artifact, reference.device),
+    }
+    inputs = placed(probes.load(job.model.folder)[0].inputs, reference.device, models.dtype_of(reference.precision))
+
+    def take_turns() -> None:
+        for _ in range(_CALLS):
+            for format, subject in subjects.items():
+                with torch.inference_mode(), torch.profiler.record_function(str(format)):
+                    subject(*inputs)
+                    if reference.device != "cpu":
+                        torch.cuda.synchronize()
+
+    take_turns()
+    on_gpu = [] if reference.device == "cpu" else [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU, *on_gpu]) as profiler:
+        take_turns()
+    profiler.export_chrome_trace(job.trace)
+    return Done()
