@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -39,6 +40,19 @@ def _seconds(text: str) -> float:
     if not 0 < seconds <= 1e6:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0, and up to a million")
     return seconds
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,5})\s*/\s*([0-9]{1,5})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not K/N with K from 1 to N, such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+def _address(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty. Give HOST:PORT, auto or local")
+    return text.strip().lower()
 
 
 def _select(parser: argparse.ArgumentParser) -> None:
@@ -172,6 +186,15 @@ def _releases(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXIT_CODES_OF_CHANGE
 
 
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    patterns = "a model, or a quoted pattern over timm's or torchvision's, such as 'timm:*vit*'"
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=patterns)
+    parser.add_argument("--shard", type=_shard, metavar="K/N", help="only every Nth model, from the Kth on")
+    parser.add_argument(
+        "--ray", type=_address, metavar="ADDRESS", help="run on a Ray cluster: HOST:PORT, auto, or local to start one"
+    )
+
+
 def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="RESULT.json", help="several runs are merged")
 
@@ -184,6 +207,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "compare": ("Say what changed between two results.", (_compare, _output)),
     "history": ("Say what changed over the nights in a folder, and when.", (_history, _output)),
     "releases": ("Say whether torch can be upgraded.", (_releases, _timeout, _select, _measure, _output)),
+    "sweep": ("Export, judge and delete many models, one at a time.", (_sweep, _timeout, _select, _measure, _output)),
     "report": ("Write reports from stored results.", (_report, _output)),
     "doctor": ("Say what is missing, and how to get it.", (_timeout,)),
 }

@@ -3,7 +3,7 @@
 import argparse
 
 from vitbench.cli.outputs import Outputs
-from vitbench.flows.nights import merge
+from vitbench.flows.merge import merge
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit
 

@@ -18,7 +18,7 @@ from vitbench.records.errors import UsageError
 
 _LIBRARIES = {"timm": "timm:", "torchvision": "torchvision:", "transformers": "hf:", "vit-pytorch": "vit-pytorch:"}
 _BUILD_TOOLS = ("cmake", "ninja", "pybind11", "nlohmann_json")
-_CACHES = {"native": "runners", "inductor": "compiler setup", "torch": "torch releases"}
+_CACHES = {"native": "runners", "inductor": "compiler setup", "torch": "torch releases", "sweeps": "unfinished sweeps"}
 _LEAST_FREE_BYTES = 2 << 30
 
 

@@ -8,7 +8,7 @@ from vitbench.host.launches import Launcher
 from vitbench.host.parallel import in_parallel
 from vitbench.host.store import ArtifactStore
 from vitbench.host.toolchain import Toolchain
-from vitbench.records.case import DEFAULT_SIZE, Case, Reference
+from vitbench.records.case import Case, Reference
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
@@ -42,8 +42,7 @@ def _evidence(store: ArtifactStore, case: Case, reference: ReferenceManifest | N
         Cause.USAGE, "It is not in the folder: its export was cut short, or files were removed.", remedy=_EXPORT_AGAIN
     )
     if reference is None:
-        size = case.reference.size or DEFAULT_SIZE
-        return Evidence(case.id(size), case, ReferenceManifest("", size, None), obstacle=missing)
+        return Evidence.lacking(case, missing)
     evidence = Evidence(case.id(reference.size), case, reference)
     if not case.is_eager and reference.failure is None:
         manifest = store.artifact(case)

@@ -5,11 +5,9 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from filelock import FileLock
-
 from vitbench.flows.group import Group
 from vitbench.flows.progress import Progress
-from vitbench.host import files, machine, rounds, sensors
+from vitbench.host import locks, machine, rounds, sensors
 from vitbench.host.launches import Launcher
 from vitbench.host.parallel import in_parallel
 from vitbench.judge import speed
@@ -166,11 +164,9 @@ def _a_round(group: Group, keys: Collection[str], options: MeasureOptions) -> Ro
         for key, launcher in alive.items()
     }
     pairs = [(each.baseline, each.key) for each in group.comparisons if each.key in alive and each.baseline in alive]
-    # One lock for the machine: two runs would take their turns on the same cores, whatever their devices.
-    lock = functools.partial(FileLock, files.cache_folder() / "timing.lock")
     gpu = next((each.toolchain.cuda_device(each.model.reference.device) for each in alive.values()), None)
     with sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card:
-        venue = rounds.Venue(cores[-options.threads :], cores, lock, card, with_energy=first)
+        venue = rounds.Venue(cores[-options.threads :], cores, locks.turns, card, with_energy=first)
         played = rounds.play(starters, pairs, venue, Seating.TOGETHER if first else group.rounds[-1].seating)
     counted = [group.take_down(key, launch) for seated in played.groups for key, launch in seated.items()]
     return played if all(counted) else _a_round(group, keys, options)

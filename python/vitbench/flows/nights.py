@@ -1,4 +1,4 @@
-"""What works from stored results: `compare`, `history`, `report`, and `run --baseline`."""
+"""What works from stored results: `history`, and `run --baseline`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from vitbench.flows.measure import MeasureOptions, measure, play_again
 from vitbench.flows.progress import Progress
 from vitbench.host import results
 from vitbench.host.toolchain import Toolchain
-from vitbench.judge import changes, history, latency, nights
+from vitbench.judge import changes, history, latency
 from vitbench.judge.baseline import Baseline
 from vitbench.judge.nights import Night, Sighting
 from vitbench.records.case import DEFAULT_MARGIN_PERCENT
@@ -29,30 +29,6 @@ def follow_history(folder: Path, margin_percent: float | None) -> Result:
             "\n".join([f"There is no result of a run in {folder}. `vitbench run` writes them to ./results.", *skipped])
         )
     return dataclasses.replace(result, notes=(*result.notes, *skipped))
-
-
-def merge(files: Sequence[Path]) -> Result:
-    """Several runs as one. Where two hold the same case, the later counts."""
-    read = sorted(((results.read(file), file) for file in files), key=lambda pair: pair[0].created)
-    newest = read[-1][0]
-    if len(read) == 1:
-        return newest
-    if other := next((file for result, file in read if not result.command.is_a_night), None):
-        raise UsageError(f"{other} is a comparison, and only runs can be merged. Report it alone.")
-    cases = {case.id: case for result, _ in read for case in result.cases}
-    notes = [f"{len(read)} results are merged."]
-    if repeated := sum(len(result.cases) for result, _ in read) - len(cases):
-        notes.append(
-            f"{repeated} cases stand in more than one, and the latest is shown. `vitbench history` compares them."
-        )
-    for result, file in read[:-1]:
-        why = nights.incomparable(newest.environment, result.environment)
-        if differences := [*filter(None, [why]), *nights.differences(newest.environment, result.environment)]:
-            notes.append(f"In {file}: {'; '.join(differences)}.")
-    found = {(change.id, change.change): change for result, _ in read for change in result.changes or ()}
-    return dataclasses.replace(
-        newest, cases=tuple(cases.values()), notes=tuple(notes), changes=tuple(found.values()) or None
-    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _make(shop: Workshop, reference: Reference, key: str, threads: int) -> tuple
         job = ReferenceJob(reference, str(staged), threads)
         answer = shop.toolchain.workers.call(job, ReferenceAnswer)
     if isinstance(answer, Failure):
-        if answer.cause is Cause.USAGE:
+        if answer.cause is Cause.USAGE and not shop.unattended:
             raise UsageError(f"{model.spec}: {answer.reason}")
         return ReferenceManifest(key, reference.size or DEFAULT_SIZE, None, answer), shop.store.stage()
 

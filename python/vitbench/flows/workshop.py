@@ -25,6 +25,8 @@ class Workshop:
     progress: Progress
     jobs: int
     force: bool = False
+    unattended: bool = False
+    """A model that cannot be asked for then costs its own cases, and does not end the command."""
 
     def side_by_side(
         self, job: Callable[[T], R], items: Sequence[T], failure_of: Callable[[R], Failure | None]

@@ -30,7 +30,15 @@ def cores() -> list[int]:
 
 def default_jobs(spare: int = 0) -> int:
     """One a core, and any spare ones, as memory allows."""
-    return max(1, min(len(cores()) + spare, psutil.virtual_memory().available // _JOB_BYTES))
+    return max(1, min(len(cores()) + spare, _available_bytes() // _JOB_BYTES))
+
+
+def _available_bytes() -> int:
+    """A container is shown its host's memory, and killed at its own limit."""
+    available = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):
+        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return available
 
 
 def peak_resident_bytes(pid: int) -> int | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from vitbench.host import files, machine
+from vitbench.host.scratch import Scratch
 from vitbench.host.workers import Workers
 from vitbench.records.case import digest
 from vitbench.records.environment import Installation
@@ -78,15 +79,11 @@ class NativeBuild:
         with FileLock(self.folder / "lock"):
             if self.is_built:
                 return
-            work = self.folder / "work"
-            shutil.rmtree(work, ignore_errors=True)
-            try:
-                for command in self._commands(work):
+            with contextlib.closing(Scratch(self.folder)) as work:
+                for command in self._commands(work.folder):
                     self._run(workers, command)
                 for name in (_MODULE, _RUNNER):
-                    (work / name).replace(self.folder / name)
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
+                    (work.folder / name).replace(self.folder / name)
 
     def _commands(self, work: Path) -> list[list[str]]:
         import cmake
@@ -118,7 +115,6 @@ class NativeBuild:
             errors = [line for line in process.output().splitlines() if "error" in line.lower()]
         raise UsageError(
             f"The runner did not build against torch {self.installation.torch} with {self.compiler.version}. "
-            f"{errors[0].strip()[:300] if errors else ''}\nIt needs a C++20 compiler (set CXX to choose one), 2 "
-            "GB of memory "
-            f"and some disk space. The end of the output is in {log}."
+            f"{errors[0].strip()[:300] if errors else ''}\nIt needs a C++20 compiler (set CXX to choose one), "
+            f"2 GB of memory and some disk space. The end of the output is in {log}."
         )

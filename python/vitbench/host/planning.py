@@ -35,9 +35,13 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[C
     entries = [entry for model in request.models for entry in _entries_for(model, suite)] or list(suite.models)
     if not entries:
         raise UsageError("The suite has no models. Add a [[models]] table, or name a model.")
+    if pattern := next((model for model, _ in entries if model.is_pattern), None):
+        raise UsageError(f"{pattern.spec!r} is a pattern, and only `vitbench sweep` takes those. Name each model.")
     selections = [(model, request.flags.over(table.over(suite.top))) for model, table in entries]
     if (count := sum(_count(selection) for _, selection in selections)) > MOST_CASES:
-        raise UsageError(f"That is {count:,} cases, and the limit is {MOST_CASES:,}. Split them among several folders.")
+        raise UsageError(
+            f"That is {count:,} cases, and the limit is {MOST_CASES:,}. Split them among several commands."
+        )
     cases = {
         (case.reference, case.target): case
         for model, selection in selections

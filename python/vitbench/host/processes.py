@@ -129,7 +129,7 @@ class Server:
         self._lock, self._stopped = threading.Lock(), False
         self._running: set[Process] = set()
         self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        command = [python, "-I", str(PACKAGE / "worker" / "boot.py"), str(theirs.fileno()), str(scratch), *modules]
+        command = [python, "-I", str(PACKAGE / "worker" / "boot.py"), str(theirs.fileno()), *modules]
         with theirs, (scratch / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 command,

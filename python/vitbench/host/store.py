@@ -3,20 +3,18 @@
 import contextlib
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
-from vitbench.host import files
+from vitbench.host import files, locks
+from vitbench.host.scratch import Scratch
 from vitbench.records.case import Case, Model, Reference, Source, digest, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.manifest import FOLDER_SCHEMA, ArtifactManifest, Plan, ReferenceManifest
 
-_PLAN, _REFERENCE, _MANIFEST, _STAGING = "plan.json", "reference.json", "manifest.json", ".vitbench-staging"
+_PLAN, _REFERENCE, _MANIFEST = "plan.json", "reference.json", "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class _Versioned:
 class ArtifactStore:
     def __init__(self, folder: Path) -> None:
         self.shown, self.folder = folder, folder.absolute()
+        self._staging: Scratch | None = None
 
     def reference_folder(self, reference: Reference) -> Path:
         """Stored folders are found by this name, so its recipe is fixed."""
@@ -65,7 +64,7 @@ class ArtifactStore:
             raise UsageError(
                 f"Nothing has been exported into {self.shown}. Run `vitbench export` first, or give --artifacts."
             )
-        with FileLock(self.folder / ".lock") if os.access(self.folder, os.W_OK) else contextlib.nullcontext():
+        with self._locked() if os.access(self.folder, os.W_OK) else contextlib.nullcontext():
             self._refuse_newer()
             if (plan := files.read_record(self.folder / _PLAN, Plan)) is None or not plan.cases:
                 raise UsageError(f"{self.shown / _PLAN} is damaged. Run `vitbench export` again.")
@@ -76,20 +75,15 @@ class ArtifactStore:
         if self.folder.exists() and not self.folder.is_dir():
             raise UsageError(f"{self.shown} is a file. Give --artifacts a folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".lock"):
+        with self._locked():
             self._refuse_newer()
-            shutil.rmtree(self.folder / _STAGING, ignore_errors=True)
-            try:
+            with contextlib.closing(Scratch(self.folder)) as self._staging:
                 yield
-            finally:
-                shutil.rmtree(self.folder / _STAGING, ignore_errors=True)
 
     def stage(self) -> Path:
-        """An empty folder on the same disk."""
-        (self.folder / _STAGING).mkdir(exist_ok=True)
-        staged = Path(tempfile.mkdtemp(dir=self.folder / _STAGING), "new")
-        staged.mkdir()
-        return staged
+        """An empty folder on the same disk, while the store is being written."""
+        assert self._staging is not None
+        return Path(tempfile.mkdtemp(dir=self._staging.folder))
 
     def put_plan(self, cases: Sequence[Case]) -> None:
         files.write_record(
@@ -104,6 +98,9 @@ class ArtifactStore:
         if old is not None and old.file is not None:
             (folder / old.file).unlink(missing_ok=True)
         _move_in(staged, folder, _MANIFEST, manifest)
+
+    def _locked(self) -> contextlib.AbstractContextManager[None]:
+        return locks.holding(self.folder / ".lock", self.shown)
 
     def _refuse_newer(self) -> None:
         stored = files.read_record(self.folder / _PLAN, _Versioned)

@@ -15,7 +15,7 @@ from vitbench.host.workers import Imported, Workers
 from vitbench.records.case import digest
 from vitbench.records.environment import CudaDevice, Installation
 from vitbench.records.errors import Failure, UsageError
-from vitbench.records.job import InstallationJob
+from vitbench.records.job import INSTRUCTION_TESTS, InstallationJob
 from vitbench.records.manifest import Hardware
 from vitbench.records.result import Environment
 
@@ -82,7 +82,7 @@ class Toolchain:
     @property
     def loader_settings(self) -> dict[str, str]:
         """Python's AOTI loader tests the CPU's instructions, which takes long unless it finds its answers there."""
-        return {"TORCHINDUCTOR_CACHE_DIR": str(self.compiler_cache)}
+        return {"TORCHINDUCTOR_CACHE_DIR": str(self.compiler_cache / INSTRUCTION_TESTS)}
 
     def environment(self, devices: Iterable[str], threads: int, cuda_graphs: bool = False) -> Environment:
         installation = self.installation

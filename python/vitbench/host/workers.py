@@ -16,6 +16,7 @@ import msgspec
 
 from vitbench.host import diagnosis
 from vitbench.host.processes import Process, Server, StoppedError
+from vitbench.host.scratch import Scratch
 from vitbench.records.case import Source
 from vitbench.records.errors import Failure
 from vitbench.records.job import Job
@@ -47,14 +48,14 @@ class Imported(Word):
 class Workers:
     def __init__(self, python: str, timeout_seconds: float, workdir: Path | None = None) -> None:
         self.python, self.timeout_seconds, self.workdir = python, timeout_seconds, workdir or Path.cwd()
-        self._libraries: list[str] = []
+        self._libraries: set[str] = set()
         self._servers: dict[Imported, Server] = {}
-        self._keeper: Server | None = None
+        self._scratch = Scratch()
         self._lock, self._stopped = threading.Lock(), False
 
     def expect(self, sources: Iterable[Source]) -> None:
         """Names the models' libraries, which are then imported once and not by every job."""
-        self._libraries = sorted({_LIBRARIES[source] for source in sources if source in _LIBRARIES})
+        self._libraries |= {_LIBRARIES[source] for source in sources if source in _LIBRARIES}
 
     def prepare(self, *kinds: Imported) -> None:
         """Lets the imports go on while the host does something else."""
@@ -99,11 +100,8 @@ class Workers:
             return msgspec.convert(line["answer"], answer)
 
     def scratch(self) -> Path:
-        """A folder that goes when the command does, even if that is killed."""
-        with self._lock:
-            if self._keeper is None:
-                self._keeper = Server(self.python, [], Path(tempfile.mkdtemp(prefix="vitbench-")), os.environ)
-            return self._keeper.scratch
+        """A new folder, which goes with the workers."""
+        return Path(tempfile.mkdtemp(dir=self._scratch.folder))
 
     def deadline(self, process: Process) -> float:
         assert process.pid  # The clock starts when the job does.
@@ -123,14 +121,13 @@ class Workers:
 
     def close(self) -> None:
         self.stop()
-        if self._keeper is not None:
-            self._keeper.stop()
+        self._scratch.close()
 
     def _server(self, imported: Imported) -> Server:
         modules = {
             Imported.NOTHING: [],
             Imported.TORCH: ["torch"],
-            Imported.MODELS: ["torch", "torch._dynamo", "torch._export.serde.serialize", *self._libraries],
+            Imported.MODELS: ["torch", "torch._dynamo", "torch._export.serde.serialize", *sorted(self._libraries)],
         }[imported]
         with self._lock:
             if self._stopped:
@@ -139,6 +136,5 @@ class Workers:
                 # `-I` drops PYTHONPATH and the user's site folder, where this very torch may be installed.
                 path = [folder for folder in sys.path[1:] if folder] if self.python == sys.executable else []
                 environment = {**os.environ, **_ENVIRONMENT, "VITBENCH_IMPORT_PATH": json.dumps(path)}
-                scratch = Path(tempfile.mkdtemp(prefix="vitbench-"))
-                self._servers[imported] = Server(self.python, modules, scratch, environment)
+                self._servers[imported] = Server(self.python, modules, self.scratch(), environment)
             return self._servers[imported]

@@ -103,3 +103,8 @@ def differences(old: Environment, new: Environment) -> list[str]:
         for name in {**before, **after}
         if before.get(name) != after.get(name)
     ]
+
+
+def unlikeness(one: Environment, other: Environment) -> str:
+    """All that sets two parts of one result apart. Empty where nothing does."""
+    return "; ".join(filter(None, [incomparable(one, other), *differences(one, other)]))

@@ -31,6 +31,9 @@ class Source(Word):
     MODULE = "module"
 
 
+CATALOGUED = (Source.TIMM, Source.TORCHVISION)
+
+
 @dataclass(frozen=True)
 class Model:
     spec: str
@@ -43,6 +46,10 @@ class Model:
     """Each value is the text of a Python literal, which keeps its type on the way through JSON."""
     pretrained: bool = False
     weights: str | None = None
+
+    @property
+    def is_pattern(self) -> bool:
+        return self.source in CATALOGUED and any(sign in self.name for sign in "*?[")
 
 
 @dataclass(frozen=True)

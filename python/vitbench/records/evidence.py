@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from vitbench.records.case import Case
+from vitbench.records.case import DEFAULT_SIZE, Case
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
 from vitbench.records.launch import Check, LaunchRecord
@@ -24,3 +24,9 @@ class Evidence:
     not_captured: Failure | None = None
     python_load: Failure | None = None
     hazards: list[Check] = field(default_factory=list)
+
+    @classmethod
+    def lacking(cls, case: Case, obstacle: Failure) -> "Evidence":
+        """Of a case that has no reference."""
+        size = case.reference.size or DEFAULT_SIZE
+        return cls(case.id(size), case, ReferenceManifest("", size, None), obstacle=obstacle)

@@ -11,11 +11,25 @@ from vitbench.records.words import Precision, Word
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
 ANSWERS_FD = 200
 CONTROL_FD = 201
+# In the compiler's cache: where inductor has tried the CPU's vector instructions.
+INSTRUCTION_TESTS = "instructions"
 
 
 @dataclass(frozen=True)
 class InstallationJob:
     """Answers with an `Installation`."""
+
+
+@dataclass(frozen=True)
+class CatalogueJob:
+    """Asks which of a library's models each name or pattern stands for."""
+
+    models: tuple[Model, ...]
+
+
+@dataclass(frozen=True)
+class CatalogueAnswer:
+    names: tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -154,4 +168,4 @@ class Done:
     """The answer of a job that leaves a file."""
 
 
-Job = InstallationJob | ReferenceJob | ExportJob | LaunchJob | InspectionJob | ExposureJob | ProfileJob
+Job = InstallationJob | CatalogueJob | ReferenceJob | ExportJob | LaunchJob | InspectionJob | ExposureJob | ProfileJob

@@ -164,11 +164,12 @@ class Command(Word):
     COMPARE = "compare"
     HISTORY = "history"
     RELEASES = "releases"
+    SWEEP = "sweep"
 
     @property
     def is_a_night(self) -> bool:
         """The others are about what changed."""
-        return self in (Command.RUN, Command.CHECK)
+        return self in (Command.RUN, Command.CHECK, Command.SWEEP)
 
 
 @dataclass(frozen=True)
@@ -184,3 +185,5 @@ class Result:
     notes: tuple[str, ...] = ()
     releases: tuple[Release, ...] = ()
     history: tuple[Track, ...] = ()
+    shard: tuple[int, int] | None = None
+    """K of N, counted from 1."""

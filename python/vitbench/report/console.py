@@ -40,9 +40,13 @@ def print_table(
         line = Text()
         for index in kept:
             cell = (row[index].rjust if header[index] in right else row[index].ljust)(widths[index])
-            line += plain(f"  {cell}", "dim" if row is header else _STYLES.get(row[index], ""))
+            line += plain(f"  {cell}", "dim" if row is header else _style_of(row[index]))
         line.rstrip()
         console.print(line)
+
+
+def _style_of(cell: str) -> str:
+    return _STYLES.get(cell) or _STYLES.get(cell.partition(" ")[0], "")
 
 
 def print_paragraph(console: Console, text: str, style: str = "") -> None:

@@ -2,7 +2,7 @@
 
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
-from vitbench.report import charts, details, wording
+from vitbench.report import charts, details, matrix, wording
 from vitbench.report.templating import template
 
 _TONES = {Exit.OK: "good", Exit.BROKEN: "bad", Exit.USAGE: "warn", Exit.SLOW: "warn"}
@@ -19,6 +19,7 @@ def render(result: Result, gate: Gate) -> str:
         details=details,
         tones=_TONES,
         verdict_tone=lambda word: _VERDICT_TONES.get(word, "warn"),
-        references=[] if result.command is Command.HISTORY else wording.by_reference(wording.every_case(result)),
+        references=wording.sections(result),
+        matrix=matrix.table(result) if result.command is Command.SWEEP else [],
         tracks=sorted(result.history, key=lambda track: track.id not in changed),
     )

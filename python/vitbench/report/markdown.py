@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
-from vitbench.report import details, wording
+from vitbench.report import details, matrix, wording
 
 _MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
 
@@ -18,12 +18,16 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
     yield f"## {_MARKS[gate.of_result(result)]} vitbench: {_text(wording.headline(result, gate))}"
     for environment in [release.environment for release in result.releases] or [result.environment]:
         yield _text(wording.setting(environment))
-    yield from map(_text, result.notes)
+    findings, notes = wording.brief_findings(result)
+    yield from map(_text, notes)
     if changes := wording.shared_changes(result, gate):
         yield "### Changes"
         for (code, title, message), ids in changes.items():
             yield _item(f"{_MARKS[code] if code else '•'} **{_text(title)}**", ids, [message])
-    for cases in wording.by_reference(wording.every_case(result)) if result.command is not Command.HISTORY else ():
+    if result.command is Command.SWEEP:
+        header, *rows = matrix.table(result)
+        yield _table(header, rows)
+    for cases in wording.sections(result):
         yield f"### {_text(wording.heading(cases[0], result.environment))}"
         if result.releases:
             labels = [release.label for release in result.releases]
@@ -32,7 +36,7 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
             if more := details.table(cases):
                 yield _table(more[0], more[1:])
-    if findings := wording.findings_of(result):
+    if findings:
         yield "### Findings"
         for finding, cases in findings.items():
             title = f"{'❌' if wording.is_fault(finding, cases) else '•'} **{_text(finding.kind)}**"

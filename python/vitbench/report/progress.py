@@ -44,7 +44,8 @@ class ProgressDisplay:
             self._running.remove(label)
             self._done += 1
             if not self._console.is_terminal and not self._closed:
-                self._console.print(plain(f"  [{self._done}/{self._steps}] {label} ({time.monotonic() - start:.0f} s)"))
+                taken = f"{time.monotonic() - start:.0f} s{self._time_left()}"
+                self._console.print(plain(f"  [{self._done}/{self._steps}] {label} ({taken})"))
             self._draw()
 
     def close(self) -> None:
@@ -53,6 +54,13 @@ class ProgressDisplay:
             if self._live.is_started:
                 self._live.stop()
 
+    def _time_left(self) -> str:
+        if not 0 < self._done < self._steps:
+            return ""
+        left = (time.monotonic() - self._start) * (self._steps - self._done) / self._done
+        amount = f"{left / 3600:.1f} h" if left > 5400 else f"{left / 60:.0f} min" if left > 90 else f"{left:.0f} s"
+        return f", about {amount} left"
+
     def _draw(self) -> None:
         if self._closed or not self._console.is_terminal:
             return
@@ -60,9 +68,7 @@ class ProgressDisplay:
         head = Text.assemble(
             ("━" * filled, "green"), ("━" * (_BAR_WIDTH - filled), "dim"), f" {self._done}/{self._steps} {self._title}"
         )
-        if 0 < self._done < self._steps:
-            left = (time.monotonic() - self._start) * (self._steps - self._done) / self._done
-            head.append(f", about {left / 60:.0f} min left" if left > 90 else f", about {left:.0f} s left", "dim")
+        head.append(self._time_left(), "dim")
         self._live.start()
         self._live.update(
             Text("\n").join([head, *(plain(f"  {label}", "dim") for label in self._running)]), refresh=True

@@ -13,7 +13,7 @@ from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
-from vitbench.report import details, wording
+from vitbench.report import details, matrix, wording
 from vitbench.report.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
@@ -21,7 +21,12 @@ _NEAR_LAYERS, _MOST_OPERATORS, _OPERATOR_LETTERS = 5, 15, 70
 
 
 def print_result(console: Console, result: Result, gate: Gate) -> None:
-    for cases in wording.by_reference(wording.every_case(result)) if result.command is not Command.HISTORY else ():
+    findings, notes = wording.brief_findings(result)
+    if result.command is Command.SWEEP:
+        header, *rows = matrix.table(result)
+        console.print()
+        print_table(console, header, rows)
+    for cases in wording.sections(result):
         console.print()
         console.print(plain(wording.heading(cases[0], result.environment), "bold"))
         if result.releases:
@@ -34,12 +39,12 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
             if more := details.table(cases):
                 console.print()
                 print_table(console, more[0], more[1:], right=more[0][1:])
-    for finding, cases in wording.findings_of(result).items():
+    for finding, cases in findings.items():
         print_finding(console, finding, [case.id for case in cases], fails=wording.is_fault(finding, cases))
     for (code, title, message), ids in wording.shared_changes(result, gate).items():
         print_finding(console, Finding(title, message), ids, fails=code is not Exit.OK)
     console.print()
-    for note in result.notes:
+    for note in notes:
         console.print(plain(note))
     for environment in [release.environment for release in result.releases] or [result.environment]:
         console.print(plain(wording.setting(environment), "dim"))

@@ -8,7 +8,7 @@ from vitbench.records.case import size_text
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
 from vitbench.records.formats import Format
 from vitbench.records.gate import Exit, Gate
-from vitbench.records.result import CaseResult, Environment, Release, Result, Shift
+from vitbench.records.result import CaseResult, Command, Environment, Release, Result, Shift
 from vitbench.records.words import Verdict, Weights
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
@@ -54,6 +54,11 @@ def by_reference(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     return list(groups.values())
 
 
+def sections(result: Result) -> list[list[CaseResult]]:
+    """The references that get a table of their own."""
+    return [] if result.command in (Command.HISTORY, Command.SWEEP) else by_reference(every_case(result))
+
+
 def heading(case: CaseResult, environment: Environment) -> str:
     device = environment.device_name if case.device == "cuda" and environment.device_name else case.device
     weights = _WEIGHTS.get(case.weights, f"{case.weights} weights") if case.weights else None
@@ -94,6 +99,20 @@ def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
                 found.setdefault(finding, {})[case.id] = case
     ordered = sorted(found, key=lambda finding: not is_fault(finding, found[finding].values()))
     return {finding: list(found[finding].values()) for finding in ordered}
+
+
+def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], list[str]]:
+    """For a log or a job summary, with the notes. The asides of a sweep would fill either, and are only counted."""
+    found = findings_of(result)
+    if result.command is not Command.SWEEP:
+        return found, list(result.notes)
+    shown = {each: cases for each, cases in found.items() if any(case.verdict is not Verdict.OK for case in cases)}
+    asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
+    counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
+    return shown, [
+        *([f"The result file and --html hold the other findings: {counts}."] if asides else []),
+        *result.notes,
+    ]
 
 
 def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:

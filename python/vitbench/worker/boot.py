@@ -1,4 +1,4 @@
-"""Starts a job server in any interpreter: `python -I boot.py SOCKET SCRATCH [MODULE...]`.
+"""Starts a job server in any interpreter: `python -I boot.py SOCKET [MODULE...]`.
 
 The package is loaded by path. Putting its parent on `sys.path` would bring along the host's own torch.
 """
@@ -15,4 +15,4 @@ if __name__ == "__main__":
 
     from vitbench.worker.server import serve
 
-    serve(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    serve(int(sys.argv[1]), sys.argv[2:])

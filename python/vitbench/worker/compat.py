@@ -52,21 +52,21 @@ def unguarded_module(program: Any) -> Any:
     return program.module(check_guards=False)
 
 
-def share_compiler_setup(shared_folder: str, device: torch.device) -> None:
-    """Keeps what inductor works out once a machine in a lasting folder, and all else in the job's own.
-
-    Its test of the CPU's vector instructions and its precompiled headers take longer than a small model does.
-    Its other files are as large as the weights, and would pile up.
-    """
+def test_vector_instructions(folder: str) -> None:
+    """Inductor compiles a program for each instruction set, unless it finds it in the folder."""
     own_folder = os.environ["TORCHINDUCTOR_CACHE_DIR"]
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = shared_folder
-    from torch._inductor import codecache, config, cpu_vec_isa
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+    from torch._inductor import config, cpu_vec_isa
 
     config.cpp.cxx = (None, os.environ.get("CXX", "g++"))  # It was read before this job was forked.
     cpu_vec_isa.pick_vec_isa()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = own_folder
-    codecache._HEADER_DIR = os.path.join(shared_folder, f"headers-{device.type}")
-    codecache._HEADER_LOCK_DIR = os.path.join(codecache._HEADER_DIR, "locks")
+
+
+def keep_precompiled_headers_in(folder: str) -> None:
+    from torch._inductor import codecache
+
+    codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = folder, os.path.join(folder, "locks")
 
 
 def forward_graph(scripted: Any) -> Any:

@@ -23,7 +23,7 @@ from typing import Any, NoReturn
 from vitbench.records.job import ANSWERS_FD, CONTROL_FD
 
 
-def serve(socket_fd: int, scratch: str, modules: Sequence[str]) -> NoReturn:
+def serve(socket_fd: int, modules: Sequence[str]) -> NoReturn:
     sys.path[:0] = json.loads(os.environ.get("VITBENCH_IMPORT_PATH", "[]"))
     if os.environ.pop("VITBENCH_ONE_JOB", None):
         _run_job()
@@ -47,7 +47,6 @@ def serve(socket_fd: int, scratch: str, modules: Sequence[str]) -> NoReturn:
             os.close(fd)
     with contextlib.suppress(ChildProcessError):
         os.wait()  # With SIGCHLD ignored, this waits for every guardian.
-    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
@@ -80,23 +79,38 @@ def _guard(request: dict[str, Any], lifeline: int, answers: int, control: int) -
     os.close(answers)
     os.close(control)
     with contextlib.suppress(OSError):
-        os.setpgid(pid, pid)
-    with contextlib.suppress(OSError):
         os.write(lifeline, str(pid).encode())
         while os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
             if lifeline in select.select([lifeline, woken], [], [])[0]:
                 break
             os.read(woken, 64)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(pid, signal.SIGKILL)
+    _kill_session(pid)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     with contextlib.suppress(OSError):
         os.write(lifeline, str(code).encode())
     shutil.rmtree(request["environment"]["TMPDIR"], ignore_errors=True)
 
 
+def _kill_session(leader: int) -> None:
+    """A process group would not do: ninja gives each compiler one of its own."""
+    killed, found = set[int](), {leader}
+    while found:
+        for pid in found:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= found
+        found = set(_members(leader)) - killed
+
+
+def _members(session: int) -> Iterator[int]:
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == session:
+                yield pid
+
+
 def _become(request: dict[str, Any]) -> None:
-    os.setpgid(0, 0)
+    os.setsid()
     log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     os.dup2(log, 1)
     os.dup2(log, 2)

@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 
-from vitbench.worker import compat
-from vitbench.worker.formats import program
+from vitbench.worker.formats import compiler_cache, program
 from vitbench.worker.formats.exportable import Exportable
 
 
 def _compile(exported: Any, model: Exportable, file: str, **options: bool) -> None:
-    compat.share_compiler_setup(model.compiler_cache, model.device)
+    compiler_cache.share(Path(model.compiler_cache), model.device.type)
     # Without this, CPU code keeps the thread count of the job that compiled it, whatever --threads says.
     configs = {"cpp.dynamic_threads": True, "compile_threads": torch.get_num_threads(), **options}
     torch._inductor.aoti_compile_and_package(exported, package_path=file, inductor_configs=configs)

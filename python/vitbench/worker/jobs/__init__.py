@@ -10,6 +10,7 @@ from pathlib import Path
 from vitbench.records.errors import Cause, UnavailableError, UsageError
 from vitbench.records.job import (
     ANSWERS_FD,
+    CatalogueJob,
     ExportJob,
     ExposureJob,
     InspectionJob,
@@ -22,6 +23,7 @@ from vitbench.worker.tracebacks import frames_of
 
 MODULES = {
     InstallationJob: "installation",
+    CatalogueJob: "catalogue",
     ReferenceJob: "reference",
     ExportJob: "export",
     LaunchJob: "launch",

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 from itertools import chain
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -27,12 +28,16 @@ SOURCES = {
 _SIZE_ATTRIBUTES = ("patch_embed.img_size", "image_size", "img_size", "config.image_size", "default_cfg.input_size")
 
 
+def module_of(source: Source) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{SOURCES[source]}")
+
+
 def construct(reference: Reference, *, with_weights: bool = True) -> Built:
     """The model on the CPU. It has not been called, for some models cache their weights at the first call."""
     model = reference.model
     request = Request(model, reference.size, reference.dynamic.size, model.pretrained and with_weights)
     seed_everything(0)
-    built: Built = importlib.import_module(f"{__name__}.{SOURCES[model.source]}").build(request)
+    built: Built = module_of(model.source).build(request)
     built.module.eval()
     if model.weights is not None and with_weights:
         checkpoint.load(built.module, model.weights, may_change_classes="num_classes" not in request.kwargs)

@@ -10,11 +10,19 @@ from vitbench.records.words import Weights
 from vitbench.worker.models.built import Built, Request, as_size, library, library_fault
 
 
+def names() -> list[str]:
+    return list(library("timm", "timm").list_models())
+
+
+def require_known(name: str) -> None:
+    if not (timm := library("timm", "timm")).is_model(name):
+        hint = suggestion(name, names()) or " `timm.list_models()` gives the names."
+        raise UsageError(f"timm {timm.__version__} has no model {name!r}.{hint}")
+
+
 def build(request: Request) -> Built:
     timm, name = library("timm", "timm"), request.model.name
-    if not timm.is_model(name):
-        hint = suggestion(name, timm.list_models()) or " `timm.list_models()` gives the names."
-        raise UsageError(f"timm {timm.__version__} has no model {name!r}.{hint}")
+    require_known(name)
     kwargs = request.kwargs
     with library_fault(request):
         try:

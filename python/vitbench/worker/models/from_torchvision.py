@@ -10,12 +10,21 @@ from vitbench.records.words import Weights
 from vitbench.worker.models.built import Built, Request, library, library_fault
 
 
-def build(request: Request) -> Built:
-    torchvision, name = library("torchvision", "torchvision"), request.model.name
-    models = torchvision.models
-    if name not in models.list_models():
-        hint = suggestion(name, models.list_models()) or " `torchvision.models.list_models()` gives the names."
+def names() -> list[str]:
+    """The image classifiers. The others, such as `swin3d_t`, take other inputs."""
+    models = library("torchvision", "torchvision").models
+    return list(models.list_models(module=models))
+
+
+def require_known(name: str) -> None:
+    if name not in (torchvision := library("torchvision", "torchvision")).models.list_models():
+        hint = suggestion(name, names()) or " `torchvision.models.list_models()` gives the names."
         raise UsageError(f"torchvision {torchvision.__version__} has no model {name!r}.{hint}")
+
+
+def build(request: Request) -> Built:
+    models, name = library("torchvision", "torchvision").models, request.model.name
+    require_known(name)
     published = models.get_model_weights(name).DEFAULT
     kwargs = request.kwargs
     if name.startswith("vit_"):

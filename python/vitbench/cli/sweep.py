@@ -1,0 +1,26 @@
+"""`vitbench sweep`."""
+
+import argparse
+import contextlib
+import sys
+
+from vitbench.cli.options import measure_options, progress_display, request_of
+from vitbench.cli.outputs import Outputs
+from vitbench.flows.sweep import sweep
+from vitbench.flows.sweepers import Here, OnRay
+from vitbench.host.cluster import open_cluster
+from vitbench.host.toolchain import open_toolchain
+from vitbench.records.gate import Exit
+
+
+def command(flags: argparse.Namespace) -> Exit:
+    request, outputs, options = request_of(flags, flags.models), Outputs.of(flags), measure_options(flags)
+    with (
+        progress_display() as progress,
+        open_toolchain(sys.executable, flags.timeout) as toolchain,
+        contextlib.nullcontext() if flags.ray is None else open_cluster(flags.ray) as cluster,
+    ):
+        sweeper = Here(toolchain) if cluster is None else OnRay(cluster, flags.timeout)
+        with sweep(toolchain, sweeper, request, flags.shard, options, progress) as result:
+            progress.close()
+            return outputs.deliver(result)
