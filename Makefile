@@ -24,7 +24,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror cpp/*/*
+	$(BIN)/clang-format --dry-run --Werror cpp/*/* benchmarks/*.cpp
 
 benchmark: $(VENV)/installed-dev
 	$(BIN)/pytest -s benchmarks

@@ -9,13 +9,13 @@ from tiny import exported
 
 
 class Slowed(nn.Module):
-    """Ten blocks that take nearly all of the time. Its exports run `extra` more, and throw the result away."""
+    """Blocks that take nearly all of the time. Its exports run `extra` more, and throw the result away."""
 
-    def __init__(self, extra):
+    def __init__(self, blocks=10, extra=0):
         super().__init__()
         self.extra, self.image_size = extra, 64
         self.embed = nn.Conv2d(3, 64, 8, 8)
-        self.blocks = nn.ModuleList(nn.TransformerEncoderLayer(64, 2, 512, batch_first=True) for _ in range(10))
+        self.blocks = nn.ModuleList(nn.TransformerEncoderLayer(64, 2, 512, batch_first=True) for _ in range(blocks))
 
     def forward(self, x):
         x = self.embed(x).flatten(2).transpose(1, 2)
@@ -27,12 +27,9 @@ class Slowed(nn.Module):
         return x.mean(1)
 
 
-def slowed():
-    return Slowed(extra=1)
-
-
-def twin():
-    return Slowed(extra=0)
+class Empty(nn.Module):
+    def forward(self, x):
+        return x
 
 
 class Faulty(nn.Module):

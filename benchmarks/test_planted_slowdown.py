@@ -1,16 +1,24 @@
-"""A planted 10% slowdown is `slow`, and its twin is not, ten times out of ten."""
+"""A planted slowdown is `slow`, and its unslowed twin is not."""
 
 import pytest
 
-RUNS = 10
+from launching import DEVICE
 
 
-@pytest.mark.parametrize(("model", "code", "verdict"), [("slowed", 3, "slow"), ("twin", 0, "ok")])
-def test_planted_slowdown(benchmark, project, model, code, verdict):
-    assert project("export", f"planted.py:{model}", "--format=fx", "--device=cpu").code == 0
-    runs = []
-    benchmark.pedantic(lambda: runs.append(project("run", "--json=out.json")), rounds=RUNS)
-    cases = [ran.case("/fx/") for ran in runs]
-    benchmark.extra_info["speedups"] = speedups = [round(case["latency"]["speedup"], 3) for case in cases]
-    print(f"\n{model}: exit codes {[ran.code for ran in runs]}, speedups {speedups}")
-    assert [(ran.code, case["verdict"]) for ran, case in zip(runs, cases, strict=True)] == [(code, verdict)] * RUNS
+@pytest.mark.parametrize(
+    ("blocks", "extra", "margin", "runs", "least_slow", "most_slow"),
+    [
+        pytest.param(10, 1, 5, 10, 10, 10, id="10%"),
+        pytest.param(10, 0, 5, 10, 0, 0, id="10%-twin"),
+        pytest.param(25, 1, 2, 10, 9, 10, id="4%"),
+        pytest.param(25, 0, 2, 20, 0, 0, id="4%-twin"),
+    ],
+)
+def test_planted_slowdown(project, blocks, extra, margin, runs, least_slow, most_slow):
+    kwargs = [f"--model-kwargs=blocks={blocks}", f"--model-kwargs=extra={extra}"]
+    assert project("export", "planted.py:Slowed", *kwargs, "--format=fx", f"--device={DEVICE}").code == 0
+    ran = [project("run", f"--margin={margin}", "--json=out.json") for _ in range(runs)]
+    codes, speedups = [each.code for each in ran], [round(each.case("/fx/")["latency"]["speedup"], 3) for each in ran]
+    print(f"\n{blocks} + {extra} blocks: exit codes {codes}, speedups {speedups}")
+    assert set(codes) <= {0, 3}
+    assert least_slow <= codes.count(3) <= most_slow

@@ -3,10 +3,14 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 MODELS = Path(__file__).parent / "models"
 SAMPLES = Path(__file__).parent / "samples"
@@ -37,7 +41,7 @@ class Project:
     """A folder with the test models in it."""
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.scratch = folder, folder / "scratch"
         shutil.copytree(MODELS, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
 
     def __call__(self, *arguments, **environment):
@@ -53,6 +57,19 @@ class Project:
             done.returncode, done.stdout, done.stderr, json.loads(written.read_text()) if written.exists() else None
         )
 
+    def start(self, *arguments, **environment):
+        """In the background, with its temporary files in `scratch`."""
+        self.scratch.mkdir(exist_ok=True)
+        return subprocess.Popen(
+            [sys.executable, "-m", "vitbench", *map(str, arguments)],
+            cwd=self.folder,
+            env={**os.environ, "TMPDIR": str(self.scratch), **environment},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background job ignores it.
+        )
+
     def export_suite(self, text, *flags):
         (self.folder / "suite.toml").write_text(text)
         return self("export", "--suite", "suite.toml", "--device", "cpu", *flags)
@@ -66,6 +83,32 @@ class Project:
         return subprocess.run(
             [sys.executable, *arguments], cwd=self.folder, env=environment, capture_output=True, text=True
         )
+
+
+def wait_for(condition, host):
+    """What the condition returns, once that is anything."""
+    while not (found := condition()):
+        assert host.poll() is None, host.communicate()[0]
+        time.sleep(0.02)
+    return found
+
+
+def end(host, ending):
+    """Returns the processes of its family that outlive it."""
+    family = psutil.Process(host.pid).children(recursive=True)
+    host.send_signal(ending)
+    assert "Traceback" not in (said := host.communicate()[0]), said
+    deadline = time.monotonic() + 60
+    while (family := [process for process in family if _is_alive(process)]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return family
+
+
+def _is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def table(spec, **keys):

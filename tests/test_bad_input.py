@@ -1,12 +1,5 @@
 """One clear message, exit 2, and nothing lost."""
 
-import os
-import signal
-import subprocess
-import sys
-import time
-
-import psutil
 import pytest
 
 from driving import kinds, table
@@ -14,11 +7,6 @@ from driving import kinds, table
 
 def snapshot(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name != ".lock"}
-
-
-def hear_interrupts():
-    """A shell's background job ignores them."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +40,12 @@ def exported(shared_project):
         ("run --rounds 0", "not a whole number"),
         ("run --threads 9999", "needs as many cores"),
         ("check tiny.py --model tiny.py:vit", "not an export"),
+        ("run --cuda-graphs", "needs a GPU"),
+        ("export timm:*vit*", "only `vitbench sweep`"),
+        ("sweep timm:vit_nothing*", "No model matches"),
+        ("sweep tiny.py:vit torchvision:swin_tt", "Did you mean swin_t"),
+        ("sweep tiny.py:vit --shard 0/2", "not K/N"),
+        ("sweep tiny.py:vit --shard 2/2", "is empty"),
         ("exprot", "Did you mean export"),
     ],
 )
@@ -76,29 +70,3 @@ def test_a_model_that_hangs_costs_its_own_cases_and_no_others(project):
     )
     ran = project.check_parity()
     assert (ran.code, kinds(ran.case("Hangs/fx")), ran.case("vit/fx")["verdict"]) == (1, {"timed_out"}, "ok")
-
-
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
-def test_jobs_and_their_temporary_files_go_with_the_host(project, ending):
-    scratch, started = project.folder / "scratch", project.folder / "started"
-    scratch.mkdir()
-    (project.folder / "slow.py").write_text(
-        "import subprocess\ndef make():\n    subprocess.run('touch started; sleep 3600', shell=True)\n"
-    )
-    command = [sys.executable, "-m", "vitbench", "export", "slow.py:make", "--device=cpu"]
-    host = subprocess.Popen(
-        command,
-        cwd=project.folder,
-        env={**os.environ, "TMPDIR": str(scratch)},
-        stderr=subprocess.PIPE,
-        preexec_fn=hear_interrupts,
-    )
-    while not started.exists():
-        assert host.poll() is None
-        time.sleep(0.1)
-    family = psutil.Process(host.pid).children(recursive=True)
-    host.send_signal(ending)
-    assert b"Traceback" not in host.communicate()[1]
-    _, alive = psutil.wait_procs(family, timeout=60)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
-    assert list(scratch.iterdir()) == []

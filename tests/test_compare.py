@@ -32,6 +32,7 @@ def compare(tmp_path):
         (case("a"), case("a", verdict=None), 2, None),
         (case("a"), case("a", kinds=["fallback"]), 1, "fallback"),
         (case("a", kinds=["fallback"]), case("a", kinds=["fallback"], route="draft_export"), 1, "fallback"),
+        (case("a", kinds=["fallback"], route="draft_export"), case("a", kinds=["fallback"]), 0, None),
         (case("a"), case("a", kinds=["removed_api"]), 1, "removed_api"),
         (case("a"), case("a", kinds=["from_a_later_vitbench"]), 0, "from_a_later_vitbench"),
         (case("a"), case("a", kinds=["inconclusive", "host_bound", "throttled", "shared_gpu"]), 0, None),

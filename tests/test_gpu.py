@@ -42,3 +42,15 @@ def test_a_slightly_different_export_is_broken(ran, format):
 def test_the_result_names_the_card_and_the_driver(ran):
     environment = ran.result["environment"]
     assert (environment["gpu"], environment["driver"]) in [(gpu.name, gpu.driver) for gpu in nvml.gpus()]
+
+
+def test_a_case_reports_what_the_gpu_did(ran):
+    case = ran.case("vit_tiny", "/aoti/", "float16")
+    assert all(case["latency"][key] for key in ("device_us", "enqueue_us", "tflops_per_second"))
+    assert case["peak_device_bytes"] > case["artifact_bytes"] / 2
+
+
+def test_a_replay_is_checked_and_timed_for_eager_too(ran, shared_project):
+    graphs = shared_project("run", "--cuda-graphs", "--rounds=1", "--margin=10000", "--json=out.json")
+    assert [case["verdict"] for case in graphs.result["cases"]] == [case["verdict"] for case in ran.result["cases"]]
+    assert all(case["latency"]["graph_gain"] for case in graphs.result["cases"] if "vit_tiny" in case["id"])

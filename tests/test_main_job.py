@@ -31,6 +31,17 @@ def test_every_format_is_right_and_timed(ran):
         assert f"\n  {case['format']} " in ran.out
 
 
+def test_each_case_reports_its_tails_and_costs_and_nothing_of_a_gpu(ran):
+    tokens, width = 5, 192
+    block = 2 * tokens * 12 * width**2 + 4 * tokens**2 * width
+    for case in ran.result["cases"]:
+        latency = case["latency"]
+        assert case["flops"] == 2 * 4 * 3 * 16**2 * width + block + 2 * width * 1000
+        assert 0 < latency["p90_us"] <= latency["p99_us"]
+        assert all(case[key] > 0 for key in ("load_us", "first_call_us", "peak_host_bytes"))
+        assert {case["peak_device_bytes"], *(latency[key] for key in ("device_us", "joules_per_image"))} == {None}
+
+
 def test_the_result_says_where_it_was_measured(ran):
     environment = ran.result["environment"]
     assert ran.result["schema"] == 1

@@ -14,10 +14,11 @@ from PIL import Image
 from vitbench.host.selection import parse_model
 from vitbench.records.case import Reference
 from vitbench.records.errors import UsageError
-from vitbench.records.words import Precision
+from vitbench.records.words import Precision, Weights
 from vitbench.worker import models, user_inputs
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.models import checkpoint
+from vitbench.worker.models.built import Built
 from vitbench.worker.models.seeded import seed_weights
 
 TOWER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -47,6 +48,16 @@ def test_under_seeded_weights_a_block_matters_despite_layer_scale_and_a_zero_hea
     without = copy.deepcopy(model)
     without.blocks = torch.nn.Identity()
     assert (model(IMAGES) - without(IMAGES)).norm() > 0.05 * model(IMAGES).norm()
+
+
+@pytest.mark.parametrize("name", ["tiny_vit_5m_224", "repvit_m0_9"])
+def test_a_seeded_batch_norm_hybrid_answers_to_its_input_by_more_than_bfloat16_allows(name):
+    model = timm.create_model(name).eval()
+    drawer = Drawer(Built(model, Weights.SEEDED))
+    seed_weights(model, drawer.example(1, (224, 224)))
+    with torch.no_grad():
+        answers = torch.cat([model(*drawer.probe(1, (224, 224), index)) for index in range(4)])
+    assert answers.diff(dim=0).std() / answers.std() > 6 * Precision.BFLOAT16.floor
 
 
 @pytest.mark.parametrize(

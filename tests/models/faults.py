@@ -132,3 +132,19 @@ class WritesItsInput(ViT):
 class OnlyFloat32(ViT):
     def forward(self, x):
         return self.head(self.tokens(x.float()).mean(1))
+
+
+class SortsWhenExported(ViT):
+    def forward(self, x):
+        if exported(x):
+            x = x + 0 * x.sort().values
+        return self.head(self.tokens(x).mean(1))
+
+
+class KilledWhenExported(ViT):
+    """As the kernel does when memory runs out."""
+
+    def forward(self, x):
+        if exported(x):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.head(self.tokens(x).mean(1))

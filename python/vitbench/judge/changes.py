@@ -46,7 +46,7 @@ def between(id: str, old: Sighting | None, new: Sighting | None, since: str | No
         yield Change(id, Shift.FIXED, f"It was {old.verdict}, and is {new.verdict}.", since=since)
     elif new.is_right:
         for kind in new.kinds:
-            if kind == Kind.FALLBACK and (kind not in old.kinds or new.route != old.route):
+            if kind == Kind.FALLBACK and (kind not in old.kinds or new.route_rank > old.route_rank):
                 yield Change(
                     id, kind, f"It took the route {old.route}, and now falls back to {new.route}.", since=since
                 )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
-from vitbench.records.formats import Format
+from vitbench.records.formats import ROUTES, Format
 from vitbench.records.result import CaseResult, Environment, Result
 from vitbench.records.words import Verdict
 
@@ -18,6 +18,8 @@ class Sighting:
     verdict: Verdict | None
     is_expected: bool
     route: str | None
+    route_rank: int
+    """Its place among the format's routes, after all of them for one that a later vitbench has added."""
     kinds: tuple[str, ...]
     reason: str
     log_latencies: tuple[float, ...]
@@ -43,6 +45,7 @@ class Sighting:
             verdict=case.verdict,
             is_expected=case.verdict is case.expected,
             route=case.route,
+            route_rank=[*(route.name for route in ROUTES[case.format]), case.route].index(case.route),
             kinds=tuple({finding.kind: None for finding in case.findings if finding.kind not in _NO_NEWS}),
             reason="" if right or not case.findings else case.findings[0].message.partition("\n")[0],
             log_latencies=tuple(math.log(median) for median in medians if right and median > 0),

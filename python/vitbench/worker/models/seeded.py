@@ -55,12 +55,15 @@ def _draw(name: str, default: torch.Tensor, layer: torch.nn.Module) -> torch.Ten
 
 
 def _calibrate_batch_norms(module: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
-    """Sets running statistics near those of one forward pass, which keeps activations in range."""
+    """Sets running statistics near those of one forward pass, which keeps activations in range.
+
+    With any larger variance, each layer would shrink the image's share against the biases, until none was left.
+    """
 
     def calibrate(layer: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
         if (name := waiting.pop(layer, None)) is not None:
             # A power of two is the same on machines that round the forward pass differently.
-            variance = 2.0 ** round(math.log2(4 * float(arguments[0].square().mean()) + 1e-12))
+            variance = 2.0 ** round(math.log2(float(arguments[0].square().mean()) + 1e-12))
             layer.running_var.copy_(variance * _uniform(f"{name}.running_var", layer.running_var, 0.5, 1.5))
             layer.running_mean.copy_(0.1 * math.sqrt(variance) * _normal(f"{name}.running_mean", layer.running_mean))
 

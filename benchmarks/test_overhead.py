@@ -1,0 +1,99 @@
+"""What vitbench's own loop, and taking turns, do to a latency."""
+
+import math
+import os
+import statistics
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, starter
+from vitbench.judge import speed
+from vitbench.records.launch import LaunchRecord
+
+ROUNDS = 10
+
+
+@pytest.fixture(scope="module")
+def bare_loop(tmp_path_factory):
+    program, root = tmp_path_factory.mktemp("bare") / "bare_loop", Path(torch.__file__).parent
+    flags = [
+        "-std=c++20",
+        "-O2",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        f"-L{root}/lib",
+        f"-Wl,-rpath,{root}/lib,--no-as-needed",
+    ]
+    flags += [f"-isystem{root}/include", f"-isystem{root}/include/torch/csrc/api/include"]
+    source = Path(__file__).with_name("bare_loop.cpp")
+    subprocess.run(["g++", source, *flags, "-ltorch", "-ltorch_cpu", "-lc10", "-o", program], check=True)
+    return program
+
+
+class BareLaunch:
+    """The bare loop in a round, so that it meets the same machine as the runner does."""
+
+    def __init__(self, command):
+        self.record, self.call_us = LaunchRecord(), None
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def mean_us(self, calls):
+        print(calls, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+    def wait_until_warm(self):
+        self.mean_us(5)
+        self.call_us = self.mean_us(math.ceil(300_000 / self.mean_us(5)))
+
+    def pin(self, cores):
+        os.sched_setaffinity(self.process.pid, cores)
+
+    def take(self, turn):
+        if turn.dropped_calls:
+            self.mean_us(turn.dropped_calls)
+        self.record.turns.append([self.mean_us(max(turn.least_calls, math.ceil(turn.least_us / self.call_us)))])
+
+    def finish(self):
+        self.process.communicate()
+
+    def close(self):
+        pass
+
+
+def beside_the_bare_loop(project, bare_loop, model, batch):
+    with launcher_of(project, model, batch) as launcher:
+        bare = [bare_loop, *arguments_of(launcher)]
+        return [a_round(ours=starter(launcher), bare=lambda: BareLaunch(bare)) for _ in range(ROUNDS)]
+
+
+def median_us(record):
+    return statistics.median(speed.pooled(record.turns))
+
+
+def test_the_loop_is_within_1_percent_of_a_bare_one_at_batch_64(project, bare_loop):
+    played = beside_the_bare_loop(project, bare_loop, MODEL, 64)
+    ratios = sorted(math.exp(speed.turn_against_turn(ours.turns, bare.turns)) for ours, bare in played)
+    print(f"\n{DEVICE}: {statistics.median(ratios):.4f}× the bare loop ({ratios[0]:.4f} to {ratios[-1]:.4f})")
+    assert statistics.median(ratios) == pytest.approx(1, abs=0.01)
+
+
+def test_the_loop_adds_under_2_us_to_an_empty_model(project, bare_loop):
+    played = beside_the_bare_loop(project, bare_loop, ["planted.py:Empty"], 1)
+    ours_us, bare_us = (statistics.median(map(median_us, side)) for side in zip(*played, strict=True))
+    print(f"\n{DEVICE}: {ours_us:.3f} µs a call, and {bare_us:.3f} µs in the bare loop")
+    assert ours_us - bare_us < 2
+
+
+def test_taking_turns_is_within_2_percent_of_a_launch_alone(project):
+    """The two cannot take turns with each other, so this wants a quiet machine."""
+    with launcher_of(project, MODEL, 64) as launcher:
+        start = starter(launcher)
+        ratios = sorted(
+            median_us(a_round(one=start, other=start)[0]) / median_us(a_round(alone=start)[0]) for _ in range(ROUNDS)
+        )
+    print(f"\n{DEVICE}: {statistics.median(ratios):.4f}× a launch alone ({ratios[0]:.4f} to {ratios[-1]:.4f})")
+    assert statistics.median(ratios) == pytest.approx(1, abs=0.02)

@@ -1,0 +1,80 @@
+"""Sweeps on one machine."""
+
+import json
+import signal
+
+import pytest
+
+from driving import end, wait_for
+
+QUICK = ("--format=torchscript", "--device=cpu", "--parity-only", "--json=out.json")
+WATCHED = ("watched.py:a", "watched.py:b", "watched.py:c")
+
+
+def verdicts(result):
+    return {case["model"]: case["verdict"] for case in result["cases"] if case["format"] != "eager"}
+
+
+def built(project):
+    """The models that have been built since this was last asked."""
+    marks = sorted(project.folder.glob("built-*"))
+    for mark in marks:
+        mark.unlink()
+    return "".join(mark.name[-1] for mark in marks)
+
+
+def cut_short_at_b(project, ending=signal.SIGKILL):
+    (hold := project.folder / "hold-b").touch()
+    host = project.start("sweep", *WATCHED, *QUICK)
+    wait_for((project.folder / "built-b").exists, host)
+    assert len(list(project.scratch.rglob("weights.pt"))) == 0, "the first model's files are still there"
+    assert (end(host, ending), list(project.scratch.iterdir()), built(project)) == ([], [], "ab")
+    hold.unlink()
+
+
+def test_patterns_are_expanded_and_a_bad_model_costs_only_itself(project):
+    reports = ("--markdown=out.md", "--html=out.html")
+    ran = project(
+        "sweep", "TIMM:test_vit[23]", "tiny.py:gone", "faults.py:Crashes", "faults.py:slightly_off", *QUICK, *reports
+    )
+    assert (ran.code, verdicts(ran.result)) == (
+        1,
+        {
+            "timm:test_vit2": "ok",
+            "timm:test_vit3": "ok",
+            "tiny.py:gone": None,
+            "faults.py:Crashes": "unverifiable",
+            "faults.py:slightly_off": "broken",
+        },
+    )
+    assert "[1/5] timm:test_vit2" in ran.err
+    assert " left)" in ran.err
+    assert "| timm:test_vit3 | cpu float32 b1 160x160 | ok | ok |" in (project.folder / "out.md").read_text()
+    assert "<b>timm:test_vit3</b>" in (project.folder / "out.html").read_text()
+    assert not (project.folder / "artifacts").exists()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_sweep_that_was_cut_short_goes_on_where_it_stopped(project, ending):
+    cut_short_at_b(project, ending)
+    ran = project("sweep", *WATCHED, *QUICK)
+    assert (ran.code, built(project), verdicts(ran.result)) == (0, "bc", dict.fromkeys(WATCHED, "ok"))
+
+
+def test_no_verdict_is_kept_past_an_edit_of_the_model_or_the_end_of_the_sweep(project):
+    cut_short_at_b(project)
+    tiny = project.folder / "tiny.py"
+    tiny.write_text(tiny.read_text().replace("F.gelu", "F.relu"))
+    for _ in range(2):
+        assert (project("sweep", *WATCHED, *QUICK).code, built(project)) == (0, "abc")
+
+
+def test_shards_hold_each_model_once_and_merge(project):
+    for number in (1, 2, 3):
+        ran = project("sweep", *WATCHED, "tiny.py:vit", f"--shard={number}/3", *QUICK)
+        assert list(verdicts(ran.result)) == [WATCHED[number - 1], *["tiny.py:vit"] * (number == 1)]
+        (project.folder / f"{number}.json").write_text(json.dumps(ran.result))
+    whole = project("report", "3.json", "1.json", "2.json", "--json=out.json")
+    assert (whole.code, len(whole.result["cases"]), whole.result["partial"]) == (0, 8, False)
+    part = project("report", "3.json", "1.json", "--json=out.json")
+    assert (part.result["partial"], "missing, so their models are not judged here: 2/3" in part.out) == (True, True)
