@@ -61,8 +61,8 @@ def test_the_next_command_removes_what_a_power_cut_left_and_nothing_else(tmp_pat
     ("folder", "mount", "words"),
     [
         ("artifacts", "size=64k", "disk space"),
-        ("artifacts", "size=720k", "disk space"),
-        ("scratch", "size=8k", "disk space"),
+        ("artifacts", "size=480k", "disk space"),
+        ("scratch", "size=4k", "disk space"),
         ("artifacts", "ro", "Read-only"),
     ],
 )

@@ -93,6 +93,7 @@ def local_settings(folder: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_TMPDIR": str(folder),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_BACKEND_LOG_LEVEL": "warning",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
 
