@@ -13,7 +13,7 @@ int main(int, char** argv) {
   const c10::Device device(argv[2]);
   const auto dtype = std::string(argv[3]) == "float16" ? at::kHalf : at::kFloat;
   const long batch = std::stol(argv[4]), side = std::stol(argv[5]);
-  auto forward = torch::jit::load(argv[1], device).get_method("forward");
+  auto forward = torch::jit::load(argv[1]).get_method("forward");
   const c10::InferenceMode inference;
   const auto input = at::randn({batch, 3, side, side}, at::device(device).dtype(dtype));
   for (int calls; std::cin >> calls;) {

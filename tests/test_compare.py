@@ -30,6 +30,7 @@ def compare(tmp_path):
         (case("a", verdict="broken"), case("a", 2, verdict="broken"), 0, None),
         (case("a", verdict="broken"), case("a"), 0, "fixed"),
         (case("a"), case("a", verdict=None), 2, None),
+        (case("a", verdict=None), case("a", verdict="broken"), 2, "not_judged"),
         (case("a"), case("a", kinds=["fallback"]), 1, "fallback"),
         (case("a", kinds=["fallback"]), case("a", kinds=["fallback"], route="draft_export"), 1, "fallback"),
         (case("a", kinds=["fallback"], route="draft_export"), case("a", kinds=["fallback"]), 0, None),

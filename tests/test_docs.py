@@ -22,7 +22,8 @@ def lines_of_shell(text):
 def test_the_tour_in_the_readme_runs(project):
     tour = PAGES[0].read_text().partition("## A tour")[2].partition("need a network")[0]
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    assert len(lines := lines_of_shell(tour)) > 5
+    lines = lines_of_shell(tour)
+    assert len(lines) > 5
     for line in lines:
         done = subprocess.run(line, shell=True, cwd=project.folder, env=environment, capture_output=True, text=True)
         assert done.returncode in (0, 3), (line, done.stdout, done.stderr)  # A busy machine can make it slow.
@@ -37,6 +38,7 @@ def test_every_command_in_the_docs_is_one_that_vitbench_takes():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / (path or page.name)).exists()
+        target = page.parent / (path or page.name)
+        assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

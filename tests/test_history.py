@@ -65,6 +65,34 @@ def test_a_run_of_some_cases_makes_no_others_vanish(history):
     assert history([result([case("a"), case("b")], 0), {**result([case("a")], 1), "partial": True}]) == (0, {})
 
 
+def test_a_check_makes_no_case_of_a_run_vanish(history):
+    nights = [result([case("a")], 0), {**result([case("file")], 1), "command": "check"}]
+    assert history(nights)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("tonight", "code"), [([case("1")], 0), ([case("1", verdict="broken")], 1), ([], 1), ([case("1", verdict=None)], 2)]
+)
+def test_the_shards_of_a_sweep_are_one_night(history, tonight, code):
+    def shard(night, number):
+        cases = tonight if (night, number) == (2, 1) else [case(str(number))]
+        return {**result(cases, night + number / 100), "command": "sweep", "shard": [number, 12], "partial": True}
+
+    assert history([shard(night, number) for night in range(3) for number in range(1, 13)])[0] == code
+
+
+def test_runs_of_other_cases_do_not_age_a_break(history):
+    others = [{**result([case("b")], 1 + hour / 24), "partial": True} for hour in range(1, 13)]
+    assert history([result([case("a")], 0), result([case("a", verdict="broken")], 1), *others])[0] == 1
+
+
+def test_memory_on_the_gpu_is_followed_by_history_and_the_baseline(history):
+    nights = [result([case("a", peak_device_bytes=10 if night < 8 else 30)], night) for night in range(12)]
+    assert history(nights, "--fail-on=memory")[0] == 1
+    *stored, now = (Night.of(msgspec.convert(each, Result)) for each in nights[:9])
+    assert [each.change for each in Baseline.of(stored, now.environment, 5).other_changes(now)] == ["device_memory"]
+
+
 def test_each_machine_is_a_series_of_its_own(history):
     assert history(nights_of([1] * 8) + nights_of([2] * 14, device_name="A100")[8:]) == (0, {})
 

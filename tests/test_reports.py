@@ -109,6 +109,11 @@ def test_report_merges_runs(tmp_path):
     assert main(["report", str(parts[0]), "--html", str(parts[0])]) == 2
 
 
+def test_a_merge_hides_no_verdict_behind_that_of_another_torch(tmp_path):
+    broken = write(tmp_path / "new.json", result([case("a", verdict="broken")]))
+    assert main(["report", str(broken), str(write(tmp_path / "old.json", result([case("a")], 1, torch="2.11.0")))]) == 2
+
+
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("result-*.json")), ids=lambda file: file.stem)
 def test_a_stored_result_opens_whole_in_every_report(sample, tmp_path):
     flags = [f"--{name}={tmp_path / name}" for name in ("json", "html", "markdown", "junit", "benchmark-json")]

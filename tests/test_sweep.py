@@ -1,11 +1,14 @@
 """Sweeps on one machine."""
 
 import json
+import os
 import signal
+import time
 
 import pytest
 
 from driving import end, wait_for
+from vitbench.host import files
 
 QUICK = ("--format=torchscript", "--device=cpu", "--parity-only", "--json=out.json")
 WATCHED = ("watched.py:a", "watched.py:b", "watched.py:c")
@@ -77,4 +80,14 @@ def test_shards_hold_each_model_once_and_merge(project):
     whole = project("report", "3.json", "1.json", "2.json", "--json=out.json")
     assert (whole.code, len(whole.result["cases"]), whole.result["partial"]) == (0, 8, False)
     part = project("report", "3.json", "1.json", "--json=out.json")
-    assert (part.result["partial"], "missing, so their models are not judged here: 2/3" in part.out) == (True, True)
+    assert (part.code, part.result["partial"], "not_judged  shard 2/3" in part.out) == (2, True, True)
+
+
+def test_a_sweep_with_an_unjudged_model_keeps_the_others_for_half_a_day(project):
+    def sweep():
+        return project("sweep", "watched.py:a", "tiny.py:gone", *QUICK).code, built(project)
+
+    assert (sweep(), sweep()) == ((2, "a"), (2, ""))
+    newest = max(files.cache_folder().glob("sweeps/*/ended"), key=os.path.getmtime)
+    os.utime(newest, (0, time.time() - 13 * 3600))
+    assert sweep() == (2, "a")

@@ -38,6 +38,7 @@ Job read_job(const std::filesystem::path& file) {
     else if (key == "stateful") job.stateful = value;
     else if (key == "brief") job.brief = value;
     else if (key == "cuda_graphs") job.cuda_graphs = value;
+    else if (key == "move_to_device") job.move_to_device = value;
     else if (key == "mode") job.mode = parse_mode(value);
     else if (key == "first_probe") job.first_probe = value;
     else if (key == "answers") job.answers = path(value);

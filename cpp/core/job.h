@@ -24,6 +24,7 @@ struct Job {
   bool stateful = false;
   bool brief = false;
   bool cuda_graphs = false;
+  bool move_to_device = false;
   Mode mode = Mode::kTime;
   std::size_t first_probe = 0;
   std::filesystem::path answers = "/dev/stdout";

@@ -62,7 +62,7 @@ void flatten(const c10::IValue& value, const std::string& name, std::vector<Outp
 
 class TorchScript final : public Subject {
  public:
-  TorchScript(const std::filesystem::path& file, c10::Device device)
+  TorchScript(const std::filesystem::path& file, std::optional<c10::Device> device)
       : module_(torch::jit::load(file.string(), device)), forward_(module_.get_method("forward")) {}
 
   void bind(const c10::IValue& inputs) override {
@@ -94,7 +94,9 @@ class TorchScript final : public Subject {
 }  // namespace
 
 std::unique_ptr<Subject> load_torchscript(const Job& job, c10::Device device) {
-  return std::make_unique<TorchScript>(job.artifact, device);
+  // A device moves every tensor, and so too the numbers that a trace keeps on the CPU to work out shapes.
+  return std::make_unique<TorchScript>(job.artifact,
+                                       job.move_to_device ? std::optional(device) : std::nullopt);
 }
 
 }  // namespace vitbench

@@ -5,6 +5,7 @@ import sys
 
 from vitbench.cli.options import progress_display
 from vitbench.flows.explain import explain
+from vitbench.flows.measure import MeasureOptions
 from vitbench.flows.repro import repro_of
 from vitbench.flows.run import select
 from vitbench.flows.workshop import Workshop
@@ -19,6 +20,7 @@ from vitbench.report.console import open_console, plain
 
 def command(flags: argparse.Namespace) -> Exit:
     store, console = ArtifactStore(flags.artifacts), open_console()
+    options = MeasureOptions(threads=flags.threads, cuda_graphs=flags.cuda_graphs)
     for file in filter(None, [flags.json, flags.repro, flags.trace]):
         results.require_writable(file)
     with (
@@ -27,7 +29,7 @@ def command(flags: argparse.Namespace) -> Exit:
         open_toolchain(sys.executable, flags.timeout, store.workdir(plan)) as toolchain,
     ):
         shop = Workshop(toolchain, store, progress, jobs=1)
-        explanation, evidence = explain(shop, select(store, plan, text=flags.text), flags.text, flags.trace)
+        explanation, evidence = explain(shop, select(store, plan, text=flags.text), flags.text, options, flags.trace)
     terminal.print_explanation(console, explanation)
     if flags.json is not None:
         files.write_record(flags.json, explanation)

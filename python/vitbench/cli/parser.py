@@ -95,6 +95,10 @@ def _measure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how to measure").add_argument
     add("--parity-only", action="store_true", help="skip the timing, and nothing else")
     add("--rounds", type=_count, default=3, metavar="N", help="screening rounds (default: 3); a suspect gets 10 more")
+    _launch(add)
+
+
+def _launch(add: Callable[..., object]) -> None:
     add("--threads", type=_count, default=1, metavar="N", help="CPU threads of a launch (default: 1)")
     add("--cuda-graphs", action="store_true", help="check and time each case, eager too, as a CUDA graph")
 
@@ -162,6 +166,7 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trace", type=Path, metavar="FILE", help="the profile, for Perfetto (default: trace.json beside the artifact)"
     )
+    _launch(parser.add_argument)
     parser.epilog = _EXIT_CODES
 
 

@@ -6,7 +6,7 @@ import sys
 
 from vitbench.cli.options import measure_options, progress_display
 from vitbench.cli.outputs import Outputs
-from vitbench.flows.nights import StoredNights, run_against
+from vitbench.flows.baseline import StoredNights, run_against
 from vitbench.flows.run import groups_of, run, select
 from vitbench.host.environments import interpreter
 from vitbench.host.selection import parse_device

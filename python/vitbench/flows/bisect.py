@@ -1,14 +1,15 @@
 """`vitbench releases --bisect`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from vitbench.flows.releases import Contest
 from vitbench.host.environments import Torch
 from vitbench.judge import releases as judge
 from vitbench.records.errors import UsageError
-from vitbench.records.gate import Exit, Gate
-from vitbench.records.result import Result, Shift
+from vitbench.records.finding import Kind
+from vitbench.records.gate import Exit, Gate, first_that_applies
+from vitbench.records.result import CaseResult, Result, Shift
 
 
 def bisect_releases(contest: Contest, torches: Sequence[Torch], gate: Gate) -> Result:
@@ -18,7 +19,9 @@ def bisect_releases(contest: Contest, torches: Sequence[Torch], gate: Gate) -> R
     with contest.contenders([torches[0], torches[-1]]) as (good, bad):
         whole = contest.play([good, bad], contest.options)
         bad.shop.toolchain.workers.close()
-        sought = {(each.id, each.change) for each in whole.changes or () if gate.of_change(each) is not Exit.OK}
+        worse = [each for each in whole.changes or () if gate.of_change(each) is not Exit.OK]
+        gravest = first_that_applies(map(gate.of_change, worse))
+        sought = {(each.id, each.change) for each in worse if gate.of_change(each) is gravest}
         if not sought:
             return dataclasses.replace(
                 whole, notes=(f"Nothing got worse from {torches[0]} to {torches[-1]}, so there is nothing to bisect.",)
@@ -36,14 +39,21 @@ def bisect_releases(contest: Contest, torches: Sequence[Torch], gate: Gate) -> R
                 notes.append(f"Stepped over {torches[index]}: {str(error).splitlines()[0]}")
                 return None
             shown = any((each.id, each.change) in sought for each in tried[index].changes or ())
-            if not shown and any(case.verdict is None for case in tried[index].cases):
-                notes.append(f"Stepped over {torches[index]}: some of its cases could not be judged.")
+            if not shown and any(_is_open(case, sought) for case in tried[index].cases):
+                notes.append(f"Stepped over {torches[index]}: some of its cases could not be judged, or settled.")
                 return None
             notes.append(f"{torches[index]} {'shows' if shown else 'does not show'} the change.")
             return shown
 
         first, untried = judge.bisect(len(torches), shows_it)
     doubt = f", unless it is {' or '.join(str(torches[index]) for index in untried)}" if untried else ""
-    return dataclasses.replace(
-        tried[first], notes=(*notes, f"The first release that shows the change is {torches[first]}{doubt}.")
-    )
+    found = {(each.id, each.change): each for each in [*worse, *(tried[first].changes or ())]}
+    if any(each is found[each.id, each.change] for each in worse) and tried[first] is not whole:
+        notes.append(f"Changes that are dated {torches[-1]} were seen there, and may have come earlier.")
+    notes.append(f"The first release that shows the change is {torches[first]}{doubt}.")
+    return dataclasses.replace(tried[first], changes=tuple(found.values()), notes=tuple(notes))
+
+
+def _is_open(case: CaseResult, sought: Collection[tuple[str, str]]) -> bool:
+    unsettled = any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
+    return case.verdict is None or (unsettled and (case.id, Shift.SLOWER) in sought)

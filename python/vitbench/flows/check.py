@@ -97,13 +97,13 @@ def _entrants(
     eager = Case(reference, Target(Format.EAGER))
     model = shop.stored_model(reference, manifest.survey) if manifest.survey else None
 
-    def launcher_of(format: Format, file: Path | None) -> Launcher | None:
-        return Launcher(shop.toolchain, model, format, file, threads) if model else None
+    def launcher_of(format: Format, file: Path | None, move: bool = False) -> Launcher | None:
+        return Launcher(shop.toolchain, model, format, file, threads, move) if model else None
 
     entrants = [Entrant(Evidence(eager.id(manifest.size), eager, manifest), launcher_of(Format.EAGER, None))]
     for file, case in cases.items():
         evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, artifact=file.path)
-        launcher = launcher_of(file.format, Path(file.path).absolute())
+        launcher = launcher_of(file.format, Path(file.path).absolute(), facts[file].device != reference.device)
         if launcher is not None:
             evidence.obstacle = (
                 fit.other_inputs(facts[file], reference, manifest.size)

@@ -26,12 +26,12 @@ _OTHER_PROBES = 3
 
 
 def explain(
-    shop: Workshop, selected: Sequence[Sequence[Evidence]], text: str, trace: Path | None
+    shop: Workshop, selected: Sequence[Sequence[Evidence]], text: str, options: MeasureOptions, trace: Path | None
 ) -> tuple[Explanation, Evidence]:
     """Checks the cases that the text picks. It looks into the one that is broken, or else times them all."""
-    result, row, evidence = _pick(shop, selected, text, MeasureOptions(parity_only=True))
+    result, row, evidence = _pick(shop, selected, text, dataclasses.replace(options, parity_only=True))
     if row.verdict is Verdict.OK:
-        result, row, evidence = _pick(shop, selected, text, MeasureOptions())
+        result, row, evidence = _pick(shop, selected, text, options)
     explanation = Explanation(result.schema, row.id, None, _without_layers(row), (), row, result.environment)
     if row.verdict is Verdict.BROKEN and any(finding.kind == Kind.WRONG_OUTPUT for finding in row.findings):
         shop.progress.phase("exporting again, with every layer exposed", 1)
@@ -41,7 +41,7 @@ def explain(
     elif row.verdict in (Verdict.OK, Verdict.SLOW) and row.artifact is not None:
         shop.progress.phase("profiling", 1)
         with shop.progress.step(row.id):
-            explanation = _profiled(shop, explanation, evidence, trace)
+            explanation = _profiled(shop, explanation, evidence, options.threads, trace)
     return explanation, evidence
 
 
@@ -77,12 +77,18 @@ def _without_layers(row: CaseResult) -> str:
     return "It could not be held against eager."
 
 
-def _profiled(shop: Workshop, explanation: Explanation, evidence: Evidence, trace: Path | None) -> Explanation:
+def _profiled(
+    shop: Workshop, explanation: Explanation, evidence: Evidence, threads: int, trace: Path | None
+) -> Explanation:
     case, survey, artifact = evidence.case, evidence.reference.survey, str(evidence.artifact)
     assert survey is not None
     made = shop.toolchain.workers.scratch() / "trace.json"
     job = ProfileJob(
-        shop.stored_model(case.reference, survey), case.target.format, str(shop.store.folder / artifact), str(made)
+        shop.stored_model(case.reference, survey),
+        case.target.format,
+        str(shop.store.folder / artifact),
+        str(made),
+        threads,
     )
     answer = shop.toolchain.workers.call(job, Done, environment=shop.toolchain.loader_settings)
     if isinstance(answer, Failure):

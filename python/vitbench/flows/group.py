@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from vitbench.flows.entrants import Entrant
 from vitbench.host.launches import Launcher
 from vitbench.judge import speed, verdicts
+from vitbench.judge.rows import rows_of
 from vitbench.judge.speed import Comparison, Speed
 from vitbench.records.case import DEFAULT_MARGIN_PERCENT
 from vitbench.records.launch import LaunchRecord, Round
@@ -65,4 +66,4 @@ class Group:
 
     def rows(self, speeds: Mapping[Comparison, Speed]) -> list[CaseResult]:
         by_id = {comparison.key: speeds[comparison] for comparison in self.comparisons if comparison in speeds}
-        return verdicts.judge_reference([entrant.evidence for entrant in self.entrants.values()], self.rounds, by_id)
+        return rows_of([entrant.evidence for entrant in self.entrants.values()], self.rounds, by_id)

@@ -7,7 +7,8 @@ from pathlib import Path
 from vitbench.host import results
 from vitbench.judge import nights
 from vitbench.records.errors import UsageError
-from vitbench.records.result import Result
+from vitbench.records.finding import Kind
+from vitbench.records.result import Change, Result
 
 
 def merge(files: Sequence[Path]) -> Result:
@@ -25,18 +26,22 @@ def merge(files: Sequence[Path]) -> Result:
         notes.append(
             f"{repeated} cases stand in more than one, and the latest is shown. `vitbench history` compares them."
         )
-    if missing := _missing_shards(parts):
-        notes.append(f"These shards are missing, so their models are not judged here: {', '.join(missing)}.")
     for result, file in read[:-1]:
         if unlike := nights.unlikeness(newest.environment, result.environment):
+            if shared := next((case.id for case in result.cases if latest[case.id] is not case), None):
+                raise UsageError(
+                    f"{file} would lose {shared} to a run unlike its own: {unlike}. Use `vitbench compare`."
+                )
             notes.append(f"In {file}: {unlike}.")
     changes = {(change.id, change.change): change for result, _ in read for change in result.changes or ()}
+    lack = "Its result is not among those given. Add it, or run that shard again."
+    missing = [Change(f"shard {shard}", Kind.NOT_JUDGED, lack) for shard in _missing_shards(parts)]
     return dataclasses.replace(
         newest,
         cases=tuple({case.id: latest[case.id] for part in parts for case in part.cases}.values()),
         partial=bool(missing) or all(part.partial and part.shard is None for part in parts),
         notes=tuple(notes),
-        changes=tuple(changes.values()) or None,
+        changes=(*changes.values(), *missing) or None,
         shard=None,
     )
 

@@ -86,7 +86,7 @@ def _result(swept: Mapping[str, Swept], shard: Shard | None, resumed: int) -> Re
         if unlike := nights.unlikeness(environment, own):
             elsewhere[unlike].append(spec)
     notes = [f"This is shard {shard[0]} of {shard[1]}. `vitbench report` merges the shards."] if shard else []
-    notes += [f"{resumed} of {len(swept)} models were finished before the sweep was cut short."] if resumed else []
+    notes += [f"{resumed} of {len(swept)} models were finished by an earlier try."] if resumed else []
     notes += [f"For {', '.join(specs)}: {unlike}." for unlike, specs in elsewhere.items()]
     return Result(
         RESULT_SCHEMA,

@@ -19,7 +19,7 @@ from vitbench.host.cluster import Cluster, LostError
 from vitbench.host.journal import Swept
 from vitbench.host.store import ArtifactStore
 from vitbench.host.toolchain import Toolchain, open_toolchain
-from vitbench.judge import verdicts
+from vitbench.judge.rows import rows_of
 from vitbench.records.case import Case
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
@@ -53,9 +53,11 @@ class Here:
     def sweep(self, cases: Sequence[Case], options: MeasureOptions) -> Swept:
         store = ArtifactStore(self.toolchain.workers.scratch())
         shop = Workshop(self.toolchain, store, Silent(), machine.default_jobs(spare=1), unattended=True)
-        with locks.cores(alone=False):
+        cores = functools.partial(locks.cores, raise_if_stopped=self.toolchain.workers.raise_if_stopped)
+        with cores(alone=False):
             selected = stored_evidence(store, [exported.case for exported in export(shop, cases)])
-        with locks.cores(alone=not options.parity_only):
+        options = dataclasses.replace(options, cuda_graphs=options.cuda_graphs and _on_gpu(cases))
+        with cores(alone=not options.parity_only):
             result = run(store, self.toolchain, selected, options, shop.progress)
         shutil.rmtree(store.folder)
         rows = tuple(dataclasses.replace(row, artifact=None) for row in result.cases)
@@ -85,7 +87,7 @@ class OnRay:
         except LostError as error:
             remedy = "See Ray's logs. A model that uses up a node's memory does this."
             lost = Failure(Cause.MACHINE, f"Its worker was lost at every try: {error}", remedy=remedy)
-            rows = (row for case in cases for row in verdicts.judge_reference([Evidence.lacking(case, lost)], [], {}))
+            rows = (row for case in cases for row in rows_of([Evidence.lacking(case, lost)], [], {}))
             return Swept(Result(RESULT_SCHEMA, results.now(), Environment(), tuple(rows)), {})
 
     def stop(self) -> None:

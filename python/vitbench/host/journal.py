@@ -2,14 +2,17 @@
 
 import contextlib
 import shutil
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vitbench.host import files, locks
 from vitbench.records.case import digest
 from vitbench.records.manifest import Stamp
 from vitbench.records.result import Result
+
+_GRACE_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Swept:
 @dataclass(frozen=True)
 class Journal:
     folder: Path
+    unjudged: list[str] = field(default_factory=list)
 
     def find(self, spec: str) -> Swept | None:
         swept = files.read_record(self._file(spec), Swept)
@@ -34,6 +38,8 @@ class Journal:
         """What the machine kept from being judged is to be tried again."""
         if all(case.verdict is not None for case in swept.result.cases):
             files.write_record(self._file(spec), swept)
+        else:
+            self.unjudged.append(spec)
 
     def _file(self, spec: str) -> Path:
         return self.folder / f"{digest(spec)[:24]}.json"
@@ -41,8 +47,17 @@ class Journal:
 
 @contextlib.contextmanager
 def open_journal(key: str) -> Iterator[Journal]:
-    """It is removed unless an error leaves the block, or else the next night would be given this one's verdicts."""
-    folder = files.cache_folder() / "sweeps" / key[:24]
-    with locks.holding(folder.with_suffix(".lock"), "the same sweep"):
-        yield Journal(folder)
-        shutil.rmtree(folder, ignore_errors=True)
+    """A sweep that has ended keeps nothing, or the next night would be given this one's verdicts.
+
+    One that could not judge every model keeps the others for half a day, while the cause is mended.
+    """
+    journal = Journal(files.cache_folder() / "sweeps" / key[:24])
+    ended = journal.folder / "ended"
+    with locks.holding(journal.folder.with_suffix(".lock"), "the same sweep"):
+        if ended.exists() and time.time() - ended.stat().st_mtime > _GRACE_SECONDS:
+            shutil.rmtree(journal.folder)
+        yield journal
+        if not journal.unjudged:
+            shutil.rmtree(journal.folder, ignore_errors=True)
+        elif not ended.exists():
+            files.write_whole(ended, b"")

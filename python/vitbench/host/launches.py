@@ -123,6 +123,8 @@ class Launcher:
     format: Format
     artifact: Path | None = None
     threads: int = 1
+    move_to_device: bool = False
+    """For a file that may have been saved on another device."""
 
     def job(self, mode: Mode = Mode.TIME) -> CoreJob:
         reference = self.model.reference
@@ -135,6 +137,7 @@ class Launcher:
             stateful=self.model.survey.stateful,
             threads=self.threads,
             mode=mode,
+            move_to_device=self.move_to_device,
         )
 
     def start(

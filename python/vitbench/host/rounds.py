@@ -44,7 +44,8 @@ class Venue:
     """Held during the turns, so that no other run times at once."""
     card: Card | None = None
     """Where the launches run on a GPU."""
-    with_energy: bool = False
+    is_first: bool = False
+    """The first round of a case gives its start-up times and its energy."""
 
 
 def play(starters: Starters, pairs: Sequence[tuple[str, str]], venue: Venue, seating: Seating) -> Round:
@@ -63,14 +64,20 @@ def play(starters: Starters, pairs: Sequence[tuple[str, str]], venue: Venue, sea
 
 
 def _take_turns(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
+    """Another run's warm-up and checks can go on other cores, but would share a card with these turns."""
+    with venue.exclusively() if venue.card else contextlib.nullcontext():
+        return _launch_all(starters, venue)
+
+
+def _launch_all(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
     def warm(start: Callable[[], TurnTaker]) -> TurnTaker:
         (launch := start()).wait_until_warm()
         return launch
 
-    # No more at once than there are cores for, or their load and first-call times would be each other's.
-    at_once = max(1, len(venue.all_cores) // len(venue.cores))
+    # Launches that shared a core or a card would have each other's load and first-call times.
+    at_once = 1 if venue.card and venue.is_first else max(1, len(venue.all_cores) // len(venue.cores))
     launches = dict(zip(starters, in_parallel(warm, starters.values(), at_once), strict=True))
-    with venue.exclusively():
+    with contextlib.nullcontext() if venue.card else venue.exclusively():
         for launch in _alive(launches):
             launch.pin(venue.cores)
             launch.take(_TRIAL)
@@ -106,7 +113,7 @@ def _watched(launches: Mapping[str, TurnTaker], venue: Venue) -> Iterator[None]:
     for launch in _alive(launches):
         launch.record.gpu_before, launch.record.gpu_after = before, after
         launch.take(_DEVICE_TIME)
-        if venue.with_energy:
+        if venue.is_first:
             launch.record.sustained_power_w = card.power_w_during(functools.partial(launch.take, _ENERGY))
 
 

@@ -27,6 +27,7 @@ MACHINE_FAULTS = (
         Cause.MACHINE,
         "AOTI needs a CUDA toolkit and triton to compile for a GPU. Install them, and set CUDA_HOME.",
     ),
+    (r"failed to open libnvrtc", Cause.MACHINE, "Add the folder of torch's libnvrtc to LD_LIBRARY_PATH."),
     (r"InvalidCxxCompiler|No working C\+\+ compiler", Cause.MACHINE, "Install g++, or set CXX."),
     (
         r"No module named '(setuptools|packaging|triton|sympy|networkx|jinja2)'",

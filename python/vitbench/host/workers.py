@@ -119,6 +119,10 @@ class Workers:
         self._stopped = True
         self.renew()
 
+    def raise_if_stopped(self) -> None:
+        if self._stopped:
+            raise StoppedError
+
     def close(self) -> None:
         self.stop()
         self._scratch.close()
@@ -130,8 +134,7 @@ class Workers:
             Imported.MODELS: ["torch", "torch._dynamo", "torch._export.serde.serialize", *sorted(self._libraries)],
         }[imported]
         with self._lock:
-            if self._stopped:
-                raise StoppedError
+            self.raise_if_stopped()
             if imported not in self._servers:
                 # `-I` drops PYTHONPATH and the user's site folder, where this very torch may be installed.
                 path = [folder for folder in sys.path[1:] if folder] if self.python == sys.executable else []

@@ -22,8 +22,7 @@ class Baseline:
 
     @classmethod
     def of(cls, stored: Sequence[Night], here: Environment, margin_percent: float) -> "Baseline":
-        own = [night for night in stored if nights.machine_of(night.environment) == nights.machine_of(here)]
-        own.sort(key=lambda night: night.created)
+        own = nights.in_order(each for each in stored if nights.machine_of(each.environment) == nights.machine_of(here))
         comparable = [night for night in own if nights.incomparable(night.environment, here) is None]
         return cls(own, comparable, math.log1p(margin_percent / 100))
 
@@ -40,9 +39,14 @@ class Baseline:
     def other_changes(self, tonight: Night) -> Iterator[Change]:
         """Since the last night on which each case was judged."""
         last = {id: case for night in self.same_machine for id, case in night.cases.items() if case.verdict is not None}
-        whole = next((night.cases for night in reversed(self.same_machine) if not night.partial), {})
+        like = (
+            night for night in reversed(self.same_machine) if not night.partial and night.command is tonight.command
+        )
+        whole = next((night.cases for night in like), {})
         for id in {**({} if tonight.partial else whole), **tonight.cases} if last else ():
-            yield from changes.between(id, last.get(id), tonight.cases.get(id), tonight.created)
+            old, new = last.get(id), tonight.cases.get(id)
+            yield from changes.between(id, old, new, tonight.created)
+            yield from changes.costlier(id, old, new, tonight.created) if old and new else ()
 
     def note(self, here: Environment) -> str:
         if not self.same_machine:

@@ -2,25 +2,28 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from vitbench.judge.nights import Sighting
 from vitbench.records.finding import Kind
 from vitbench.records.result import Change, Shift
 
-COST_NAMES = {
-    Kind.MEMORY: "Its peak memory",
-    Kind.DEVICE_MEMORY: "Its peak memory on the GPU",
-    Kind.EXPORT_TIME: "Its export time",
-    Kind.ARTIFACT_SIZE: "Its file's size",
-    Kind.ERROR_GREW: "Its error",
-}
-# One export's time says little, so between two results only a doubling is shown.
-_LEAST_GROWTH = {
-    Kind.MEMORY: 1.1,
-    Kind.DEVICE_MEMORY: 1.1,
-    Kind.EXPORT_TIME: 2.0,
-    Kind.ARTIFACT_SIZE: 1.05,
-    Kind.ERROR_GREW: 10.0,
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    least_step: float
+    """The growth that is shown where it has lasted some nights."""
+    least_jump: float
+    """The same between two results, each of which may be a stray."""
+
+
+COSTS = {
+    Kind.MEMORY: Cost("peak memory", 1.05, 1.1),
+    Kind.DEVICE_MEMORY: Cost("peak memory on the GPU", 1.05, 1.1),
+    Kind.EXPORT_TIME: Cost("export time", 1.15, 2.0),
+    Kind.ARTIFACT_SIZE: Cost("file's size", 1.03, 1.05),
+    Kind.ERROR_GREW: Cost("error", 10.0, 10.0),
 }
 _GAINED: dict[str, str] = {
     Kind.REMOVED_API: "torch has removed the public functions that export it, so your own script would fail.",
@@ -29,14 +32,14 @@ _GAINED: dict[str, str] = {
 
 
 def between(id: str, old: Sighting | None, new: Sighting | None, since: str | None) -> Iterator[Change]:
-    """A case that was not judged on either side has not changed."""
     if new is None:
         yield Change(id, Shift.VANISHED, "It is no longer in the result.", since=since)
-    elif old is None or old.verdict is None:
-        if old is None:
-            yield Change(id, Shift.NEW, f"It is new, and {new.verdict or 'not judged'}.", since=since)
-    elif new.verdict is None:
-        return
+    elif old is None:
+        yield Change(id, Shift.NEW, f"It is new, and {new.verdict or 'not judged'}.", since=since)
+    elif old.verdict is None or new.verdict is None:
+        if new.verdict is not None and not new.is_right and not new.is_expected:
+            message = f"It is {new.verdict}, and was not judged before, so nobody knows whether that is new."
+            yield Change(id, Kind.NOT_JUDGED, message, since=since)
     elif old.is_right and not new.is_right:
         message = (
             f"It was {old.verdict}, and is {new.verdict}{', as expected' if new.is_expected else ''}. {new.reason}"
@@ -55,9 +58,13 @@ def between(id: str, old: Sighting | None, new: Sighting | None, since: str | No
 
 
 def costlier(id: str, old: Sighting, new: Sighting, since: str | None) -> Iterator[Change]:
-    for kind, least in _LEAST_GROWTH.items():
-        if kind in old.costs and kind in new.costs and (ratio := new.costs[kind] / old.costs[kind]) >= least:
-            yield Change(id, kind, f"{COST_NAMES[kind]} grew {ratio:.2f}×.", round(ratio, 4), since)
+    for kind in [kind for kind in old.costs if kind in new.costs]:
+        if (ratio := new.costs[kind] / old.costs[kind]) >= COSTS[kind].least_jump:
+            yield in_cost(id, kind, ratio, since)
+
+
+def in_cost(id: str, kind: Kind, ratio: float, since: str | None) -> Change:
+    return Change(id, kind, f"Its {COSTS[kind].name} grew {ratio:.2f}×.", round(ratio, 4), since)
 
 
 def in_speed(id: str, log_ratio: float, since: str | None, how: str) -> Change:

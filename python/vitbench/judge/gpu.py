@@ -38,7 +38,8 @@ def not_captured(failure: Failure, is_eager: bool) -> Finding:
     compared = "Every speedup beside it is" if is_eager else "Its speedup is"
     return Finding(
         Kind.NOT_CAPTURED,
-        f"It cannot be replayed as a CUDA graph: {failure}\n{compared} that of plain calls.",
+        f"It cannot be replayed as a CUDA graph: {failure}\n{compared} that of plain calls. "
+        "The latency of any case that was captured is still its graph's.",
         "A graph cannot wait for the GPU or copy from the CPU. Look for .item(), a branch on a tensor, "
         "or a tensor that forward makes on the CPU.",
     )

@@ -1,13 +1,12 @@
 """`vitbench history`: what changed over many nights, and when."""
 
 import dataclasses
-import datetime
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 from vitbench.judge import changes, nights
-from vitbench.judge.nights import Night, Sighting
+from vitbench.judge.nights import Night, Sighting, moment
 from vitbench.judge.steps import NIGHTS_IN_A_ROW, Step, find_steps
 from vitbench.records.finding import Kind
 from vitbench.records.result import Change, Command, Result, Shift, Track
@@ -17,24 +16,25 @@ OLD_AFTER_NIGHTS = 10
 TRACKED_NIGHTS = 120
 # A machine's own pace moves every case at once, so one chance run of slow nights would be many false alarms.
 _SPEEDUP_DEVIATIONS, _LATENCY_DEVIATIONS = 2.5, 4.0
-_LEAST_GROWTH = {Kind.MEMORY: 1.05, Kind.EXPORT_TIME: 1.15, Kind.ARTIFACT_SIZE: 1.03, Kind.ERROR_GREW: 10.0}
 
 
 def follow(results: Iterable[Result], margin_percent: float) -> Result | None:
-    """None where there is no result. Only the newest is kept whole."""
+    """None where there is no result. Only the newest is kept whole, or the newest of each shard."""
     by_machine: dict[str, list[Night]] = {}
-    newest = None
+    latest: dict[tuple[int, int] | None, Result] = {}
     for result in results:
         by_machine.setdefault(nights.machine_of(result.environment), []).append(Night.of(result))
-        newest = result if newest is None or _moment(result.created) >= _moment(newest.created) else newest
-    if newest is None:
+        latest[result.shard] = max(result, latest.get(result.shard, result), key=lambda each: moment(each.created))
+    if not latest:
         return None
+    newest = max(latest.values(), key=lambda each: moment(each.created))
+    tonight = [each for shard, each in latest.items() if (shard and shard[1]) == (newest.shard and newest.shard[1])]
     every = [_Series(machine, own, newest.created, margin_percent) for machine, own in sorted(by_machine.items())]
     return Result(
         newest.schema,
         newest.created,
         newest.environment,
-        newest.cases,
+        tuple(case for each in tonight for case in each.cases),
         Command.HISTORY,
         changes=tuple(change for series in every for change in series.changes()),
         notes=tuple(note for series in every for note in series.notes()),
@@ -42,18 +42,14 @@ def follow(results: Iterable[Result], margin_percent: float) -> Result | None:
     )
 
 
-def _moment(created: str) -> datetime.datetime:
-    return datetime.datetime.fromisoformat(created.removesuffix("Z"))
-
-
 class _Series:
     """The nights of one machine."""
 
     def __init__(self, machine: str, own: Sequence[Night], newest: str, margin_percent: float) -> None:
-        self.machine, self.nights = machine, sorted(own, key=lambda night: _moment(night.created))
+        self.machine, self.nights = machine, nights.in_order(own)
         self.ids = list({id: None for night in self.nights for id in night.cases})
         self.least = math.log1p(margin_percent / 100)
-        self.retired = (_moment(newest) - _moment(self.nights[-1].created)).days >= OLD_AFTER_NIGHTS
+        self.retired = (moment(newest) - moment(self.nights[-1].created)).days >= OLD_AFTER_NIGHTS
         by_driver = groupby(range(len(self.nights)), key=lambda index: self.nights[index].environment.driver)
         self.stretches = [list(indexes) for _, indexes in by_driver]
 
@@ -84,13 +80,17 @@ class _Series:
                 yield Track(id, self.machine, tuple(created for created, _ in seen), latencies, speedups)
 
     def _dated(self, index: int, change: Change) -> Change:
-        besides = nights.differences(self.nights[index - 1].environment, self.nights[index].environment)
+        night = self.nights[index]
+        besides = nights.differences(self.nights[index - 1].environment, night.environment)
         message = change.message + (f" That night: {'; '.join(besides)}." if besides else "")
-        fresh = len(self.nights) - 1 - index < OLD_AFTER_NIGHTS and not self.retired
+        later = sum(
+            change.id in each.cases or each.misses(change.id, night.command) for each in self.nights[index + 1 :]
+        )
+        fresh = later < OLD_AFTER_NIGHTS and not self.retired
         return dataclasses.replace(
             change,
             message=message,
-            since=self.nights[index].created,
+            since=night.created,
             current=change.current and fresh,
             machine=self.machine,
         )
@@ -99,13 +99,15 @@ class _Series:
         """Those that still stand."""
         standing: dict[str, tuple[int, Change]] = {}
         last: Sighting | None = None
+        command = Command.RUN
         for index, night in enumerate(self.nights):
             now = night.cases.get(id)
             if now is None:
-                if last is not None and not night.partial:
+                if last is not None and night.misses(id, command):
                     standing.setdefault(Shift.VANISHED, (index, next(changes.between(id, last, None, None))))
                 continue
             standing.pop(Shift.VANISHED, None)
+            command = night.command
             if now.verdict is not None:
                 standing.update({each.change: (index, each) for each in changes.between(id, last, now, None) if index})
                 true_now = {Shift.NEW, Shift.FIXED if now.is_right else Shift.BROKE, *now.kinds}
@@ -123,23 +125,16 @@ class _Series:
                     yield index, dataclasses.replace(changes.in_speed(id, step.size, None, how), current=step.holds)
 
     def _of_costs(self, id: str) -> Iterator[tuple[int, Change]]:
-        for kind, least in _LEAST_GROWTH.items():
+        for kind, followed in changes.COSTS.items():
 
             def cost(sighting: Sighting, kind: Kind = kind) -> float | None:
                 return math.log(sighting.costs[kind]) if kind in sighting.costs else None
 
-            for index, step in self._steps(id, range(len(self.nights)), cost, math.log(least), _LATENCY_DEVIATIONS):
-                if (ratio := math.exp(step.size)) > 1:
-                    yield (
-                        index,
-                        Change(
-                            id,
-                            kind,
-                            f"{changes.COST_NAMES[kind]} grew {ratio:.2f}×.",
-                            round(ratio, 4),
-                            current=step.holds,
-                        ),
-                    )
+            least = math.log(followed.least_step)
+            for index, step in self._steps(id, range(len(self.nights)), cost, least, _LATENCY_DEVIATIONS):
+                if step.size > 0:
+                    grown = changes.in_cost(id, kind, math.exp(step.size), None)
+                    yield index, dataclasses.replace(grown, current=step.holds)
 
     def _steps(
         self,

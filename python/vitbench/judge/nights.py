@@ -1,13 +1,14 @@
 """A stored result, boiled down to what is compared. A thousand of these fit in memory where the results would not."""
 
+import datetime
 import math
 import statistics
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
 from vitbench.records.formats import ROUTES, Format
-from vitbench.records.result import CaseResult, Environment, Result
+from vitbench.records.result import CaseResult, Command, Environment, Result
 from vitbench.records.words import Verdict
 
 _NO_NEWS = (*ABOUT_THE_MEASUREMENT, Kind.SLOWER, Kind.NOT_JUDGED)
@@ -72,12 +73,35 @@ class Night:
     environment: Environment
     partial: bool
     cases: Mapping[str, Sighting]
+    command: Command
+    shards: frozenset[tuple[int, int]]
 
     @classmethod
     def of(cls, result: Result) -> "Night":
-        return cls(
-            result.created, result.environment, result.partial, {case.id: Sighting.of(case) for case in result.cases}
-        )
+        cases = {case.id: Sighting.of(case) for case in result.cases}
+        shards = frozenset([result.shard] if result.shard else [])
+        return cls(result.created, result.environment, result.partial, cases, result.command, shards)
+
+    def misses(self, id: str, command: Command) -> bool:
+        """Whether it should hold a case that this command last judged, and does not."""
+        return id not in self.cases and not self.partial and command is self.command
+
+
+def in_order(files: Iterable[Night]) -> list[Night]:
+    """Oldest first. The shards of one sweep become one night, which is whole once none is missing."""
+    joined: list[Night] = []
+    for night in sorted(files, key=lambda night: moment(night.created)):
+        earlier = joined[-1].shards if joined else frozenset()
+        counts = {count for _, count in earlier | night.shards}
+        if earlier and night.shards and earlier.isdisjoint(night.shards) and len(counts) == 1:
+            shards, cases = earlier | night.shards, {**joined.pop().cases, **night.cases}
+            night = replace(night, cases=cases, shards=shards, partial=len(shards) < max(counts))
+        joined.append(night)
+    return joined
+
+
+def moment(created: str) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(created.removesuffix("Z"))
 
 
 def machine_of(environment: Environment) -> str:

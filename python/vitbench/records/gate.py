@@ -40,6 +40,8 @@ class Gate:
         return Exit.SLOW if case.verdict is Verdict.SLOW else Exit.OK
 
     def of_change(self, change: Change) -> Exit:
+        if change.change == Kind.NOT_JUDGED:
+            return Exit.USAGE
         if self.lenient or not change.current:
             return Exit.OK
         named = change.change in self.fail_on or (change.change == Shift.SLOWER and Verdict.SLOW in self.fail_on)

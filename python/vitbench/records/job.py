@@ -106,6 +106,7 @@ class CoreJob:
     mode: Mode = Mode.TIME
     brief: bool = False
     cuda_graphs: bool = False
+    move_to_device: bool = False
     first_probe: int = 0
     answers: str | None = None
     control: str | None = None
@@ -161,6 +162,7 @@ class ProfileJob:
     format: Format
     artifact: str
     trace: str
+    threads: int
 
 
 @dataclass(frozen=True)

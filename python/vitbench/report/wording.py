@@ -204,10 +204,11 @@ def headline(result: Result, gate: Gate) -> str:
     code = gate.of_result(result)
     worse = Counter(change.change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
-    parts = [f"{count} {word if word in map(str, Shift) else f'gained {word}'}" for word, count in worse.most_common()]
+    spelled = {**{str(shift): shift for shift in Shift}, Kind.NOT_JUDGED: "not judged"}
+    parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
     parts += [tally(rows)] if rows else []
     if code is not Exit.OK:
-        return f"{'Not judged' if code is Exit.USAGE else 'Fails'}: {'; '.join(parts) or 'a case could not be judged'}."
+        return f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {'; '.join(parts) or 'a case could not be judged'}."
     if gate.lenient or result.command.is_a_night:
         return f"Passes{' (--fail-on none)' if gate.lenient else ''}: {tally(result.cases)}."
     return "Passes: nothing got worse."

@@ -57,7 +57,7 @@ def script_graph_module(model: Exportable, file: str) -> None:
 
 def load(file: str, device: str) -> Any:
     """For the profiler. A trace takes its numbers as tensors."""
-    module = compat.jit("load")(file, map_location=device)
+    module = compat.jit("load")(file)
     wants_tensor = [str(each.type) == "Tensor" for each in module.forward.schema.arguments[1:]]
     return lambda *inputs: module(
         *(torch.as_tensor(value) if tensor else value for value, tensor in zip(inputs, wants_tensor, strict=False))

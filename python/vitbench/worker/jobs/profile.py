@@ -11,7 +11,7 @@ _CALLS = 10
 
 
 def run(job: ProfileJob) -> Done:
-    torch.set_num_threads(1)
+    torch.set_num_threads(job.threads)
     reference = job.model.reference
     subjects = {
         Format.EAGER: models.load(job.model),

@@ -1,4 +1,4 @@
-"""What works from stored results: `history`, and `run --baseline`."""
+"""`vitbench run --baseline`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from vitbench.flows.measure import MeasureOptions, measure, play_again
 from vitbench.flows.progress import Progress
 from vitbench.host import results
 from vitbench.host.toolchain import Toolchain
-from vitbench.judge import changes, history, latency
+from vitbench.judge import changes, latency
 from vitbench.judge.baseline import Baseline
 from vitbench.judge.nights import Night, Sighting
 from vitbench.records.case import DEFAULT_MARGIN_PERCENT
@@ -18,17 +18,6 @@ from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import CaseResult, Change, Result
 from vitbench.records.words import Verdict
-
-
-def follow_history(folder: Path, margin_percent: float | None) -> Result:
-    skipped: list[str] = []
-    margin = history.LEAST_STEP_PERCENT if margin_percent is None else margin_percent
-    result = history.follow(results.read_folder(folder, skipped), margin)
-    if result is None:
-        raise UsageError(
-            "\n".join([f"There is no result of a run in {folder}. `vitbench run` writes them to ./results.", *skipped])
-        )
-    return dataclasses.replace(result, notes=(*result.notes, *skipped))
 
 
 @dataclasses.dataclass(frozen=True)
