@@ -46,6 +46,10 @@ def exported(shared_project):
         ("sweep tiny.py:vit torchvision:swin_tt", "Did you mean swin_t"),
         ("sweep tiny.py:vit --shard 0/2", "not K/N"),
         ("sweep tiny.py:vit --shard 2/2", "is empty"),
+        ("sweep typo.toml", "Give a suite with --suite"),
+        ("run --junit out --html ./out", "named for two outputs"),
+        ("history tiny.py", "is a file"),
+        ("report artifacts", "is a folder"),
         ("exprot", "Did you mean export"),
     ],
 )

@@ -29,8 +29,11 @@ class Outputs:
         """Refuses at once what would fail after the measuring. Only what measures keeps its result unasked."""
         folder = None if flags.json else flags.results or (Path("results") if measures else None)
         reports = {module: file for flag, module in REPORTS.items() if (file := getattr(flags, flag))}
-        for file in filter(None, [flags.json, *reports.values()]):
+        named = [file for file in [flags.json, *reports.values()] if file]
+        for index, file in enumerate(named):
             results.require_writable(file)
+            if file.resolve() in [other.resolve() for other in named[:index]] and not file.is_symlink():
+                raise UsageError(f"{file} is named for two outputs. Give each its own.")
         if folder is not None:
             results.require_writable(folder, folder=True)
         return cls(parse_gate(flags.fail_on or []), flags.json, folder, reports)

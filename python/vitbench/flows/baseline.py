@@ -30,7 +30,9 @@ class StoredNights:
         """A folder that is not there yet is the first night's."""
         if folder.is_file():
             raise UsageError(f"{folder} is a file. Give --baseline a folder of results, or use `vitbench compare`.")
-        skipped: list[str] = []
+        skipped = (
+            [] if folder.exists() else [f"There is no folder {folder}. Unless this is the first night, check its name."]
+        )
         return cls([Night.of(result) for result in results.read_folder(folder, skipped)], skipped)
 
 

@@ -10,6 +10,8 @@ from vitbench.records.result import Result
 
 
 def follow_history(folder: Path, margin_percent: float | None) -> Result:
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file. Give `history` a folder of results, or use `vitbench report`.")
     skipped: list[str] = []
     margin = history.LEAST_STEP_PERCENT if margin_percent is None else margin_percent
     result = history.follow(results.read_folder(folder, skipped), margin)

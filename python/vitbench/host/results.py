@@ -70,6 +70,8 @@ def write(file: Path, result: Result) -> None:
 
 
 def read(file: Path) -> Result:
+    if file.is_dir():
+        raise UsageError(f"{file} is a folder. Name the results in it, as {file / '*.json'} does.")
     if not file.is_file():
         raise UsageError(f"There is no file {file}. Name a result that `vitbench run` wrote.")
     if file.stat().st_size > MOST_BYTES:

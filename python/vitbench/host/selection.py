@@ -19,6 +19,7 @@ W = TypeVar("W", bound=Word)
 MOST_BATCH, MOST_SIDE = 65_536, 16_384
 LIBRARIES = (Source.TIMM, Source.TORCHVISION, Source.HF, Source.VIT_PYTORCH)
 BARE_RANGE = (0, 0)
+_PRECISIONS = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
     parsers: dict[str, Callable[[Any], Any]] = {
         "format": lambda value: _each(parse_target, value),
         "device": parse_device,
-        "precision": lambda value: _each(lambda item: parse_word(Precision, item), value),
+        "precision": lambda value: _each(
+            lambda item: parse_word(Precision, _PRECISIONS.get(item.lower(), item)), value
+        ),
         "batch": lambda value: _each(lambda item: _count(item, MOST_BATCH), value),
         "size": lambda value: _each(_size, value),
         "dynamic": _dynamic,
@@ -70,7 +73,10 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
     parsed = {}
     for key, value in values.items():
         if key not in parsers:
-            raise UsageError(f"Unknown key {key!r}.{suggestion(key, parsers)} The keys are {', '.join(parsers)}.")
+            raise UsageError(
+                f"Unknown key {key!r}.{suggestion(key, parsers)} "
+                f"The keys are {', '.join(parsers)}. Other flags go on the command line."
+            )
         try:
             parsed[key] = None if value is None else parsers[key](value)
         except UsageError as error:
@@ -82,6 +88,8 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
 
 def parse_model(spec: str, folder: Path = Path()) -> Model:
     spec = spec.strip()
+    if spec.lower().endswith(".toml"):
+        raise UsageError(f"{spec} is no model. Give a suite with --suite.")
     head, colon, name = (part.strip() for part in spec.partition(":"))
     if not colon and not re.search(r"\.py$|/", spec, re.IGNORECASE):
         head, name = "timm", head

@@ -33,7 +33,12 @@ _GAINED: dict[str, str] = {
 
 def between(id: str, old: Sighting | None, new: Sighting | None, since: str | None) -> Iterator[Change]:
     if new is None:
-        yield Change(id, Shift.VANISHED, "It is no longer in the result.", since=since)
+        yield Change(
+            id,
+            Shift.VANISHED,
+            "It is no longer in the result. If it is another suite's, keep each suite's results apart.",
+            since=since,
+        )
     elif old is None:
         yield Change(id, Shift.NEW, f"It is new, and {new.verdict or 'not judged'}.", since=since)
     elif old.verdict is None or new.verdict is None:

@@ -32,6 +32,7 @@ def compare(old: Result, new: Result, margin_percent: float) -> Result:
 
     differences, moves = nights.differences(old.environment, new.environment), {}
     notes = [f"Between the two: {'; '.join(differences)}."] if differences else []
+    notes += ["The newer holds only a part of its cases, as -k or --shard leaves it."] if new.partial else []
     if (why := nights.incomparable(old.environment, new.environment)) is not None:
         notes.append(f"Speed is not compared, because {why}.")
     else:

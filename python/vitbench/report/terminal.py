@@ -112,7 +112,7 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         console.print()
         print_table(console, ["module", "at its", "error", "allowed", ""], shown)
     if explanation.operators:
-        header = [str(case.format), "calls", "eager", "calls", "in one call"]
+        header = [str(case.format), "calls", "eager", "calls", "where the time of a call goes"]
         console.print()
         print_table(
             console, header, [_operator_row(each) for each in explanation.operators[:_MOST_OPERATORS]], header[:-1]

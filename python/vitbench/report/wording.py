@@ -211,7 +211,8 @@ def headline(result: Result, gate: Gate) -> str:
         return f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {'; '.join(parts) or 'a case could not be judged'}."
     if gate.lenient or result.command.is_a_night:
         return f"Passes{' (--fail-on none)' if gate.lenient else ''}: {tally(result.cases)}."
-    return "Passes: nothing got worse."
+    failing = [case for case in result.cases if Gate().of_case(case) is Exit.BROKEN]
+    return f"Passes: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}."
 
 
 def particulars(environment: Environment) -> dict[str, object]:
