@@ -50,14 +50,16 @@ def test_under_seeded_weights_a_block_matters_despite_layer_scale_and_a_zero_hea
     assert (model(IMAGES) - without(IMAGES)).norm() > 0.05 * model(IMAGES).norm()
 
 
-@pytest.mark.parametrize("name", ["tiny_vit_5m_224", "repvit_m0_9"])
-def test_a_seeded_batch_norm_hybrid_answers_to_its_input_by_more_than_bfloat16_allows(name):
+@pytest.mark.parametrize("name", ["levit_128s", "repvit_m0_9"])
+def test_a_seeded_batch_norm_hybrid_answers_to_its_input_and_does_not_blow_up_rounding(name):
     model = timm.create_model(name).eval()
     drawer = Drawer(Built(model, Weights.SEEDED))
     seed_weights(model, drawer.example(1, (224, 224)))
+    images = torch.cat([drawer.probe(1, (224, 224), index)[0] for index in range(16)])
     with torch.no_grad():
-        answers = torch.cat([model(*drawer.probe(1, (224, 224), index)) for index in range(4)])
-    assert answers.diff(dim=0).std() / answers.std() > 6 * Precision.BFLOAT16.floor
+        answers, rounded = model(images), model(images.bfloat16().float())
+    assert answers.diff(dim=0).std() / answers.std() > 8 * Precision.BFLOAT16.floor
+    assert (rounded - answers).std(dim=1).max() / answers.std() < Precision.BFLOAT16.floor
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,11 @@ def _calibrate_batch_norms(module: torch.nn.Module, inputs: tuple[Any, ...]) -> 
     waiting = {layer: name for name, layer in module.named_modules() if getattr(layer, "running_var", None) is not None}
     if waiting:
         hooks = [layer.register_forward_pre_hook(calibrate) for layer in waiting]
-        module(*inputs)
+        module(*map(_at_the_extremes, inputs))
         for hook in hooks:
             hook.remove()
+
+
+def _at_the_extremes(images: torch.Tensor) -> torch.Tensor:
+    """As far as probes are scaled and shifted. Past its calibration, LeViT saturates and turns chaotic."""
+    return torch.cat([images * 2.5 + 1, images * 2.5 - 1, images * 0.4 + 1, images * 0.4 - 1])
