@@ -60,14 +60,23 @@ def cache(tmp_path_factory):
         yield folder
 
 
-def test_twenty_five_kills_of_an_export(project, cache):
-    killer = Killer(project, cache, seed=1)
-    while killer.kills < 25:
-        if not killer.cut_short(EXPORT, 30):
-            require_true_verdicts(project.check_parity())
-            shutil.rmtree(project.folder / "artifacts")
-    assert project(*EXPORT, "--strict").code == 0
+def test_five_kills_of_the_first_build(project, cache):
+    killer = Killer(project, cache, seed=0)
+    while killer.kills < 5:
+        killer.cut_short((*EXPORT, "--format=torchscript"), 25)
+    assert project(*EXPORT, "--format=torchscript", "--strict").code == 0
     require_true_verdicts(project.check_parity())
+
+
+def test_twenty_kills_of_an_export(project, cache):
+    killer = Killer(project, cache, seed=1)
+    for most_seconds in (25, 15, 10, 5):
+        shutil.rmtree(project.folder / "artifacts", ignore_errors=True)
+        for _ in range(5):
+            while not killer.cut_short(EXPORT, most_seconds):
+                shutil.rmtree(project.folder / "artifacts")
+        assert project(*EXPORT, "--strict").code == 0
+        require_true_verdicts(project.check_parity())
 
 
 def test_ten_kills_of_a_run(project, cache):

@@ -42,7 +42,9 @@ def test_jobs_and_their_temporary_files_go_with_the_host(project, ending):
 def test_a_killed_build_leaves_no_compiler_and_no_runner(project):
     cache = project.folder / "cache"
     host = project.start(*EXPORT, VITBENCH_CACHE_DIR=str(cache))
-    compiler = wait_for(lambda: descendant(host, lambda each: "aoti.cpp" in "".join(each.cmdline())), host)
+    compiler = wait_for(
+        lambda: descendant(host, lambda each: "unity" in "".join(each.cmdline()) and not each.children()), host
+    )
     compiler.suspend()  # So that it cannot just finish.
     assert end(host, signal.SIGKILL) == []
     assert {file.name for file in cache.glob("native/*/*")} <= {"lock"}

@@ -30,3 +30,9 @@ def test_the_machines_fault_is_never_the_artifacts(message, cause):
 )
 def test_a_process_that_ends_without_an_answer(code, cause):
     assert diagnosis.ended(code, "").cause is cause
+
+
+def test_the_cause_of_an_abort_is_found_above_its_backtrace():
+    frames = "".join(f"frame #{number}: <unknown function> + 0x{number:040x}\n" for number in range(64))
+    said = f"terminate called\n  what():  [enforce fail at inline_container.cc:672] . unexpected pos 5 vs 4\n{frames}"
+    assert diagnosis.ended(-6, said).cause is Cause.MACHINE

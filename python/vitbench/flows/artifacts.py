@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from vitbench.flows.workshop import Workshop
-from vitbench.host import files
+from vitbench.host import diagnosis, files
 from vitbench.host.launches import Launcher
 from vitbench.records.case import Case, digest
 from vitbench.records.errors import Failure
@@ -92,7 +92,8 @@ def save(
     toolchain = shop.toolchain
     job = ExportJob(model, format, route, str(file), str(toolchain.compiler_cache), threads)
     environment = {"CXX": toolchain.native.compiler.path}
-    return toolchain.workers.call(job, ExportAnswer, model_files=model.survey.model_files, environment=environment)
+    answer = toolchain.workers.call(job, ExportAnswer, model_files=model.survey.model_files, environment=environment)
+    return diagnosis.unless_disk_is_full(answer, file.parent) if isinstance(answer, Failure) else answer
 
 
 def _removed_api(shop: Workshop, case: Case) -> list[Finding]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vitbench.flows.workshop import Workshop
-from vitbench.host import files
+from vitbench.host import diagnosis, files
 from vitbench.host.workers import Imported
 from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
@@ -78,7 +78,8 @@ def _make(shop: Workshop, reference: Reference, key: str, threads: int) -> tuple
     if isinstance(answer, Failure):
         if answer.cause is Cause.USAGE and not shop.unattended:
             raise UsageError(f"{model.spec}: {answer.reason}")
-        return ReferenceManifest(key, reference.size or DEFAULT_SIZE, None, answer), shop.store.stage()
+        failure = diagnosis.unless_disk_is_full(answer, staged)
+        return ReferenceManifest(key, reference.size or DEFAULT_SIZE, None, failure), shop.store.stage()
 
     named = [model.weights, *reference.inputs, model.name if model.source is Source.HF else None]
     read = sorted({*answer.read_files, *(path for path in named if path and os.path.exists(path))})

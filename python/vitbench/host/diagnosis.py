@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ _NOT_A_MODEL = re.compile(
     r"-packages/(torch|einops|numpy)/|/vitbench/worker/|/lib/python[\d.]+/(?!(site|dist)-packages)"
 )
 _REASON_LENGTH, _DETAIL_LENGTH = 300, 4000
+_FULL_BYTES = 1 << 20
 
 
 def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | None) -> Failure:
@@ -33,6 +35,8 @@ def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | 
 
 def ended(exit_code: int | None, output: str) -> Failure:
     """Of a process that went without an answer."""
+    output = re.sub(r"(?m)^(frame #|Exception raised from|<omitting python frames>).*\n?", "", output).strip()
+    output = output[-_DETAIL_LENGTH:]
     if exit_code == -signal.SIGKILL:
         reason = "The process was killed from outside, as happens when memory runs out."
         return Failure(Cause.MEMORY, reason, remedy=symptoms.MORE_MEMORY, detail=output)
@@ -46,12 +50,19 @@ def ended(exit_code: int | None, output: str) -> Failure:
     return Failure(Cause.CRASHED, f"{reason} Its last output: {last}" if last else reason, detail=output)
 
 
+def unless_disk_is_full(failure: Failure, folder: Path) -> Failure:
+    """Of a job that wrote there. Writers fail in too many ways to be known by their words."""
+    if failure.cause.blameless or shutil.disk_usage(folder).free > _FULL_BYTES:
+        return failure
+    return Failure(Cause.MACHINE, "The disk is full.", remedy=symptoms.MORE_DISK, detail=failure.detail)
+
+
 def timed_out(seconds: float, output: str) -> Failure:
     return Failure(
         Cause.TIMED_OUT,
         f"No answer within {seconds:g} s.",
         remedy="If it is only slow, raise --timeout.",
-        detail=output,
+        detail=output[-_DETAIL_LENGTH:],
     )
 
 

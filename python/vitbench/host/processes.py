@@ -17,7 +17,7 @@ from vitbench.host.files import PACKAGE
 from vitbench.records.errors import UsageError
 
 _LEAST_START_SECONDS = 300
-_LOG_TAIL_BYTES = 4000
+_LOG_TAIL_BYTES = 16_000  # Enough for what stands above a C++ backtrace.
 
 
 class StoppedError(Exception):

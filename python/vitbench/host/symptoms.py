@@ -5,6 +5,7 @@ import re
 from vitbench.records.errors import Cause
 
 MORE_MEMORY = "Free some memory, or use a smaller --batch or fewer --jobs."
+MORE_DISK = "Free some disk space, in the artifacts folder and in TMPDIR."
 MACHINE_FAULTS = (
     (
         r"out of memory|MemoryError|bad_alloc|[Cc]an(no|')t allocate memory|_STATUS_ALLOC_FAILED|"
@@ -16,7 +17,7 @@ MACHINE_FAULTS = (
         r"No space left on device|Disk quota exceeded|File too large|failed writing file|unexpected pos \d+ vs|"
         r"file write failed|iostream error",
         Cause.MACHINE,
-        "Free some disk space, in the artifacts folder and in TMPDIR.",
+        MORE_DISK,
     ),
     (r"Read-only file system", Cause.MACHINE, "Use a folder that can be written."),
     (r"Too many open files", Cause.MACHINE, "Raise ulimit -n."),
