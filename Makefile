@@ -36,6 +36,7 @@ $(VENV)/installed: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install -e .
 	touch $@
 
+# Compiling every module takes minutes, and the tests import few of them.
 $(VENV)/installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/pip install --no-compile -e '.[dev]'
 	touch $@ $(VENV)/installed

@@ -16,7 +16,7 @@ from driving import end, kinds, table, wait_for
 from vitbench.host import locks, machine
 from vitbench.host.scratch import Scratch
 
-EXPORT = ("export", "tiny.py:vit", "--format=torchscript,fx", "--device=cpu")
+EXPORT = ("export", "tiny.py:vit", "--format=torchscript", "--device=cpu")
 MAY_MOUNT = subprocess.run("unshare -rm mount -t tmpfs none /mnt", shell=True, capture_output=True).returncode == 0
 
 
@@ -71,7 +71,7 @@ def test_the_next_command_removes_what_a_power_cut_left_and_nothing_else(tmp_pat
 def test_a_full_or_read_only_disk_exits_2_and_breaks_nothing(project, folder, mount, words):
     vitbench = f"TMPDIR=$PWD/scratch {shlex.quote(sys.executable)} -m vitbench"
     script = f"""mkdir artifacts scratch; mount -t tmpfs -o {mount} none {folder}
-        {vitbench} {" ".join(EXPORT)}; echo exit $?; {vitbench} run --parity-only; echo exit $?"""
+        {vitbench} {" ".join(EXPORT)} --format=fx; echo exit $?; {vitbench} run --parity-only; echo exit $?"""
     done = subprocess.run(["unshare", "-rm", "sh", "-c", script], cwd=project.folder, capture_output=True, text=True)
     said = done.stdout + done.stderr
     assert (said.count("exit 2"), words in said, "broken" in said, "Traceback" in said) == (2, True, False, False), said
@@ -83,25 +83,30 @@ def test_a_job_that_is_killed_for_memory_is_not_judged(project):
     assert (exported.code, ran.code, ran.case("/fx/")["verdict"], "Free some memory" in ran.out) == (2, 2, None, True)
 
 
+@pytest.fixture(scope="module")
+def exported(shared_project):
+    assert shared_project(*EXPORT, "--format=fx").code == 0
+    return shared_project
+
+
 @pytest.mark.skipif(len(machine.cores()) < 2, reason="on one core, pinning does not show when the turns begin")
 @pytest.mark.parametrize(("accident", "kind"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "timed_out")])
-def test_a_launch_that_dies_or_hangs_in_mid_round_costs_its_own_case(project, accident, kind):
+def test_a_launch_that_dies_or_hangs_in_mid_round_costs_its_own_case(exported, accident, kind):
     def takes_turns(process):
         return process.name() == "vitbench-runner" and len(process.cpu_affinity()) == 1
 
-    assert project(*EXPORT).code == 0
-    host = project.start("run", "--rounds=2", "--margin=10000", "--timeout=15", "--json=out.json")
+    host = exported.start("run", "--rounds=2", "--margin=10000", "--timeout=15", "--json=out.json")
     wait_for(lambda: descendant(host, takes_turns), host).send_signal(accident)
     host.communicate()
-    eager, torchscript, fx = json.loads((project.folder / "out.json").read_text())["cases"]
+    eager, torchscript, fx = json.loads((exported.folder / "out.json").read_text())["cases"]
     assert (host.returncode, torchscript["verdict"], kinds(torchscript)) == (1, "broken", {kind})
     assert [(case["verdict"], len(case["latency"]["launches"])) for case in (eager, fx)] == [("ok", 2)] * 2
 
 
 def test_two_exports_into_one_folder_leave_it_whole(project):
     hosts = [project.start(*EXPORT, "--force", f"--model-kwargs=depth={depth}") for depth in (1, 1, 2)]
-    assert [(host.communicate()[0].count(" saved\n"), host.returncode) for host in hosts] == [(2, 0)] * 3
-    assert [case["verdict"] for case in project.check_parity().result["cases"]] == ["ok"] * 3
+    assert [(host.communicate()[0].count(" saved\n"), host.returncode) for host in hosts] == [(1, 0)] * 3
+    assert [case["verdict"] for case in project.check_parity().result["cases"]] == ["ok"] * 2
 
 
 @pytest.mark.parametrize(

@@ -69,8 +69,8 @@ def test_with_no_compiler_it_says_how_to_get_one(exported, command):
 
 
 def test_a_model_that_hangs_costs_its_own_cases_and_no_others(project):
-    assert (
-        project.export_suite(table("faults.py:Hangs") + table("tiny.py:vit"), "--format=fx", "--timeout=20").code == 0
-    )
+    suite = table("faults.py:Hangs") + table("tiny.py:vit")
+    assert project.export_suite(suite, "--format=torchscript", "--timeout=15").code == 0
     ran = project.check_parity()
-    assert (ran.code, kinds(ran.case("Hangs/fx")), ran.case("vit/fx")["verdict"]) == (1, {"timed_out"}, "ok")
+    hung, other = ran.case("Hangs/torchscript"), ran.case("vit/torchscript")
+    assert (ran.code, kinds(hung), other["verdict"]) == (1, {"timed_out"}, "ok")

@@ -5,8 +5,6 @@ import os
 import signal
 import time
 
-import pytest
-
 from driving import end, wait_for
 from vitbench.host import files
 
@@ -26,13 +24,15 @@ def built(project):
     return "".join(mark.name[-1] for mark in marks)
 
 
-def cut_short_at_b(project, ending=signal.SIGKILL):
-    (hold := project.folder / "hold-b").touch()
+def cut_short(project, at, ending):
+    """Returns the models that were built until then."""
+    (hold := project.folder / f"hold-{at}").touch()
     host = project.start("sweep", *WATCHED, *QUICK)
-    wait_for((project.folder / "built-b").exists, host)
-    assert len(list(project.scratch.rglob("weights.pt"))) == 0, "the first model's files are still there"
-    assert (end(host, ending), list(project.scratch.iterdir()), built(project)) == ([], [], "ab")
+    wait_for((project.folder / f"built-{at}").exists, host)
+    assert len(list(project.scratch.rglob("weights.pt"))) == 0, "an earlier model's files are still there"
+    assert (end(host, ending), list(project.scratch.iterdir())) == ([], [])
     hold.unlink()
+    return built(project)
 
 
 def test_patterns_are_expanded_and_a_bad_model_costs_only_itself(project):
@@ -57,19 +57,18 @@ def test_patterns_are_expanded_and_a_bad_model_costs_only_itself(project):
     assert not (project.folder / "artifacts").exists()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
-def test_a_sweep_that_was_cut_short_goes_on_where_it_stopped(project, ending):
-    cut_short_at_b(project, ending)
+def test_a_sweep_goes_on_where_it_stopped_and_keeps_no_verdict_past_its_end(project):
+    assert (cut_short(project, "b", signal.SIGKILL), cut_short(project, "c", signal.SIGINT)) == ("ab", "bc")
     ran = project("sweep", *WATCHED, *QUICK)
-    assert (ran.code, built(project), verdicts(ran.result)) == (0, "bc", dict.fromkeys(WATCHED, "ok"))
+    assert (ran.code, built(project), verdicts(ran.result)) == (0, "c", dict.fromkeys(WATCHED, "ok"))
+    assert cut_short(project, "b", signal.SIGKILL) == "ab"
 
 
-def test_no_verdict_is_kept_past_an_edit_of_the_model_or_the_end_of_the_sweep(project):
-    cut_short_at_b(project)
+def test_no_verdict_is_kept_past_an_edit_of_the_model(project):
+    cut_short(project, "b", signal.SIGKILL)
     tiny = project.folder / "tiny.py"
     tiny.write_text(tiny.read_text().replace("F.gelu", "F.relu"))
-    for _ in range(2):
-        assert (project("sweep", *WATCHED, *QUICK).code, built(project)) == (0, "abc")
+    assert cut_short(project, "b", signal.SIGKILL) == "ab"
 
 
 def test_shards_hold_each_model_once_and_merge(project):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from vitbench.flows.workshop import Workshop
 from vitbench.host import diagnosis, files
-from vitbench.host.workers import Imported
 from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
@@ -21,7 +20,7 @@ def ensure_references(shop: Workshop, references: Sequence[Reference]) -> dict[R
     manifests = {reference: kept for reference, key in keys.items() if (kept := _reusable(shop, reference, key))}
     missing = [reference for reference in keys if reference not in manifests]
     if missing:
-        shop.toolchain.workers.prepare(Imported.MODELS, Imported.TORCH)
+        shop.toolchain.workers.prepare()
         shop.progress.phase("references", len(missing))
         threads = shop.threads_each(len(missing))
         made = shop.side_by_side(

@@ -9,10 +9,10 @@ from vitbench.flows.progress import Progress
 from vitbench.host import results
 from vitbench.host.store import ArtifactStore
 from vitbench.host.toolchain import Toolchain
-from vitbench.host.workers import Imported
 from vitbench.judge.speed import Comparison, Speed
 from vitbench.records.errors import UsageError
 from vitbench.records.evidence import Evidence
+from vitbench.records.formats import Format
 from vitbench.records.manifest import Plan
 from vitbench.records.result import RESULT_SCHEMA, Result
 
@@ -60,8 +60,10 @@ def groups_of(
     progress: Progress,
 ) -> list[Group]:
     options.require_fit(cases[0].case for cases in selected)
-    toolchain.workers.expect(cases[0].case.reference.model.source for cases in selected)
-    toolchain.workers.prepare(Imported.MODELS, Imported.TORCH)
+    has_fx = any(each.case.target.format is Format.FX for cases in selected for each in cases)
+    sources = (cases[0].case.reference.model.source for cases in selected)
+    toolchain.workers.expect(sources, exports=False, loads_in_python=has_fx)
+    toolchain.workers.prepare()
     require_runner(toolchain, progress)
     return [
         Group.against_eager(entrants_of(store, toolchain, cases, options.threads), options.margin_percent)

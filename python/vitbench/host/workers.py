@@ -25,6 +25,7 @@ from vitbench.records.words import Word
 T = TypeVar("T")
 
 _LIBRARIES = {Source.TIMM: "timm", Source.TORCHVISION: "torchvision", Source.HF: "transformers.modeling_utils"}
+_EXPORTER = {"torch._dynamo", "torch._export.serde.serialize"}
 _ENVIRONMENT = {
     # Idle OpenMP threads must be asleep by the time that the next launch takes its turn.
     "GOMP_SPINCOUNT": "30000",
@@ -49,17 +50,20 @@ class Workers:
     def __init__(self, python: str, timeout_seconds: float, workdir: Path | None = None) -> None:
         self.python, self.timeout_seconds, self.workdir = python, timeout_seconds, workdir or Path.cwd()
         self._libraries: set[str] = set()
+        self._expected = {Imported.MODELS}
         self._servers: dict[Imported, Server] = {}
         self._scratch = Scratch()
         self._lock, self._stopped = threading.Lock(), False
 
-    def expect(self, sources: Iterable[Source]) -> None:
-        """Names the models' libraries, which are then imported once and not by every job."""
+    def expect(self, sources: Iterable[Source], *, exports: bool = True, loads_in_python: bool = False) -> None:
+        """Says what the jobs will import, which is then imported once. What is left out only costs time."""
         self._libraries |= {_LIBRARIES[source] for source in sources if source in _LIBRARIES}
+        self._libraries |= _EXPORTER if exports or loads_in_python else set()
+        self._expected |= {Imported.TORCH} if loads_in_python else set()
 
-    def prepare(self, *kinds: Imported) -> None:
-        """Lets the imports go on while the host does something else."""
-        for imported in kinds:
+    def prepare(self) -> None:
+        """Lets the expected imports go on while the host does something else."""
+        for imported in self._expected:
             self._server(imported)
 
     def start(self, job: Job, imported: Imported, environment: Mapping[str, str] | None = None) -> Process:
@@ -131,7 +135,7 @@ class Workers:
         modules = {
             Imported.NOTHING: [],
             Imported.TORCH: ["torch"],
-            Imported.MODELS: ["torch", "torch._dynamo", "torch._export.serde.serialize", *sorted(self._libraries)],
+            Imported.MODELS: ["torch", *sorted(self._libraries)],
         }[imported]
         with self._lock:
             self.raise_if_stopped()
