@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vitbench.host.planning import Request, plan_cases
-from vitbench.host.selection import parse_model, parse_selection
+from vitbench.host.selection import parse_selection
+from vitbench.host.specs import parse_model
 from vitbench.host.suites import load_suite
 from vitbench.records.errors import UsageError
 

@@ -13,7 +13,7 @@ import warnings
 from pathlib import Path
 
 from vitbench.host.launches import Launcher, note
-from vitbench.host.selection import parse_model
+from vitbench.host.specs import parse_model
 from vitbench.judge.verdicts import rule_on
 from vitbench.records.case import Case, Reference
 from vitbench.records.evidence import Evidence

@@ -20,7 +20,8 @@ from vitbench.flows.run import run
 from vitbench.flows.workshop import Workshop
 from vitbench.host import machine
 from vitbench.host.planning import Request, plan_cases
-from vitbench.host.selection import parse_model, parse_selection
+from vitbench.host.selection import parse_selection
+from vitbench.host.specs import parse_model
 from vitbench.host.store import ArtifactStore
 from vitbench.host.toolchain import open_toolchain
 from vitbench.records.errors import UsageError

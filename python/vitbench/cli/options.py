@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from vitbench.flows.measure import MeasureOptions
 from vitbench.host.planning import Request
-from vitbench.host.selection import parse_margin, parse_model, parse_selection
+from vitbench.host.selection import parse_margin, parse_selection
+from vitbench.host.specs import parse_model
 from vitbench.host.suites import load_suite
 from vitbench.records.errors import UsageError
 from vitbench.report.console import open_console

@@ -3,7 +3,7 @@
 import dataclasses
 
 from vitbench.host.planning import Request
-from vitbench.host.selection import parse_model
+from vitbench.host.specs import parse_model
 from vitbench.host.workers import Workers
 from vitbench.records.case import CATALOGUED, Model
 from vitbench.records.errors import Failure, UsageError

@@ -3,21 +3,20 @@
 import ast
 import dataclasses
 import math
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vitbench.records.case import Dynamic, Model, Range, Size, Source
+from vitbench.host.specs import existing, located
+from vitbench.records.case import Dynamic, Range, Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.formats import ROUTES, Format, Target
 from vitbench.records.words import Precision, Verdict, Word
 
 W = TypeVar("W", bound=Word)
 MOST_BATCH, MOST_SIDE = 65_536, 16_384
-LIBRARIES = (Source.TIMM, Source.TORCHVISION, Source.HF, Source.VIT_PYTORCH)
 BARE_RANGE = (0, 0)
 _PRECISIONS = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 
@@ -62,9 +61,9 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "batch": lambda value: _each(lambda item: _count(item, MOST_BATCH), value),
         "size": lambda value: _each(_size, value),
         "dynamic": _dynamic,
-        "inputs": lambda value: tuple(_existing(item, folder) for item in _paths(value, folder)),
+        "inputs": lambda value: tuple(existing(item, folder) for item in _paths(value, folder)),
         "pretrained": _boolean,
-        "weights": lambda value: _existing(value, folder, file=True),
+        "weights": lambda value: existing(value, folder, file=True),
         "model_kwargs": _kwargs,
         "min_speedup": _min_speedups,
         "margin": parse_margin,
@@ -84,28 +83,6 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
     if parsed.get("pretrained") and parsed.get("weights"):
         raise UsageError("Both pretrained and weights are given. Keep one.")
     return Selection(**parsed)
-
-
-def parse_model(spec: str, folder: Path = Path()) -> Model:
-    spec = spec.strip()
-    if spec.lower().endswith(".toml"):
-        raise UsageError(f"{spec} is no model. Give a suite with --suite.")
-    head, colon, name = (part.strip() for part in spec.partition(":"))
-    if not colon and not re.search(r"\.py$|/", spec, re.IGNORECASE):
-        head, name = "timm", head
-    if name and (source := next((source for source in LIBRARIES if source == head.lower().replace("_", "-")), None)):
-        if source is not Source.HF:
-            return Model(f"{source}:{name.lower()}", source, name.lower())
-        return Model(f"{source}:{name}", source, _located(name, folder) or name)
-    location, _, name = (part.strip() for part in spec.rpartition(":"))
-    if location.endswith(".py") and name.isidentifier():
-        return Model(f"{location}:{name}", Source.FILE, name, _existing(location, folder, file=True))
-    if name.isidentifier() and all(part.isidentifier() for part in location.split(".")):
-        return Model(f"{location}:{name}", Source.MODULE, name, location)
-    raise UsageError(
-        f"{spec!r} names no model. Write timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, "
-        "path/file.py:factory or package.module:factory."
-    )
 
 
 def parse_word(kind: type[W], value: Any) -> W:
@@ -232,16 +209,4 @@ def _literal(text: str) -> str:
 def _paths(value: Any, folder: Path) -> Iterable[str]:
     """A comma parts two paths, unless it is in the name of a file."""
     for item in map(str, value if isinstance(value, list) else [value]):
-        yield from [item] if _located(item, folder) else filter(None, map(str.strip, item.split(",")))
-
-
-def _located(path: str, folder: Path) -> str | None:
-    places = (os.path.normpath(os.path.join(base, os.path.expanduser(path))) for base in (folder, ""))
-    return next(filter(os.path.exists, places), None) if path else None
-
-
-def _existing(value: Any, folder: Path, *, file: bool = False) -> str:
-    path = _located(str(value).strip(), folder)
-    if path is None or (file and not os.path.isfile(path)):
-        raise UsageError(f"There is no file {value}. Check the path.")
-    return path
+        yield from [item] if located(item, folder) else filter(None, map(str.strip, item.split(",")))

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from vitbench.host.files import PACKAGE
-from vitbench.host.selection import Selection, parse_model, parse_selection
+from vitbench.host.selection import Selection, parse_selection
+from vitbench.host.specs import parse_model
 from vitbench.records.case import Model
 from vitbench.records.errors import UsageError, suggestion
 

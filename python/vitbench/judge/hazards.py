@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from vitbench.judge.parity import Rule, beyond
+from vitbench.judge.bounds import beyond
+from vitbench.judge.parity import Rule
 from vitbench.records.errors import Cause
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.formats import Format

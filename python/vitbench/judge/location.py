@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from vitbench.judge.parity import Bound, Rule, beyond
+from vitbench.judge.bounds import Bound, beyond
+from vitbench.judge.parity import Rule
 from vitbench.records.explanation import Layer, Location
 from vitbench.records.job import Tap
 from vitbench.records.launch import Check, Output

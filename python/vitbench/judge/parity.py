@@ -1,37 +1,15 @@
-"""The parity rule. docs/parity.md gives the reasons."""
+"""Holds the checks of a case against its bounds, and says what they show."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from vitbench.judge.bounds import Bound, beyond, bound_of
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Distance, Output, Stage
-from vitbench.records.manifest import OutputInfo, Survey
+from vitbench.records.manifest import Survey
 from vitbench.records.result import Parity
 from vitbench.records.words import Precision
-
-FACTOR, FEW_VALUES_FACTOR, FEW_VALUES = 3, 6, 5
-PEAK_FACTOR, PEAK_FLOORS = 6, 10
-NEAR_TIES = 2
-
-
-@dataclass(frozen=True)
-class Bound:
-    output: OutputInfo
-    eager_error: float
-    allowed: float
-    peak_allowed: float
-    unequal_allowed: int
-    mostly_ties: bool
-    eager_is_finite: bool
-
-    @property
-    def title(self) -> str:
-        return f"output {self.output.name!r}" if self.output.name else "the output"
-
-    @property
-    def is_blind(self) -> bool:
-        return self.output.variation < 2 * self.allowed
 
 
 @dataclass(frozen=True)
@@ -51,7 +29,9 @@ class Rule:
         if survey.copy_error > precision.floor:
             slack = max(slack, survey.copy_error)
         columns = zip(survey.outputs, zip(*eager.values(), strict=True), strict=True)
-        return cls(survey, precision, eager, tuple(_bound(info, column, precision, slack) for info, column in columns))
+        return cls(
+            survey, precision, eager, tuple(bound_of(info, column, precision, slack) for info, column in columns)
+        )
 
     def doubts(self) -> list[Finding]:
         """Why no check could fail, if that is so."""
@@ -197,20 +177,6 @@ class Rule:
 _EXPLAIN = "Do not ship this file. `vitbench explain` names the first layer that differs."
 
 
-def beyond(bound: Bound, distance: Distance, leeway: float = 1) -> str | None:
-    """How a floating output exceeds its bound."""
-    if not bound.output.floating:
-        return None
-    if distance.mismatches:
-        return f"{bound.title} and the truth differ in where they are finite, at {distance.mismatches} values"
-    where = f" in {bound.title}" if bound.output.name else ""
-    if distance.error > leeway * bound.allowed:
-        return f"error {distance.error:.2g}{where}, allowed {bound.allowed:.2g}"
-    if distance.peak_error > leeway * bound.peak_allowed:
-        return f"single values{where} are off by {distance.peak_error:.2g}, allowed {bound.peak_allowed:.2g}"
-    return None
-
-
 def unrepeatable(error: float | None) -> Finding:
     return Finding(
         Kind.UNREPEATABLE,
@@ -226,23 +192,4 @@ def _blind(bound: Bound) -> Finding:
         f"From image to image {bound.title} moves by {bound.output.variation:.2g}, and an error of {bound.allowed:.2g} "
         "is allowed, so a file that ignored its input would pass there.",
         "Use weights under which it responds, real images (--inputs), or float32.",
-    )
-
-
-def _bound(info: OutputInfo, eager: Sequence[Output], precision: Precision, slack: float) -> Bound:
-    distances = [output.distance for output in eager if output.distance is not None]
-    error = max((distance.error for distance in distances), default=0.0)
-    peak = max((distance.peak_error for distance in distances), default=0.0)
-    mismatches = sum(distance.mismatches for distance in distances)
-    values = sum(math.prod(output.shape) for output in eager)
-    near_ties = FACTOR * mismatches + (0 if precision is Precision.FLOAT32 else min(NEAR_TIES, values // 8))
-    factor = FEW_VALUES_FACTOR if info.values_per_image < FEW_VALUES else FACTOR
-    return Bound(
-        output=info,
-        eager_error=error,
-        allowed=max(factor * max(error, slack), precision.floor),
-        peak_allowed=math.inf if slack else max(PEAK_FACTOR * peak, PEAK_FLOORS * precision.floor),
-        unequal_allowed=values if slack else min(near_ties, (values - mismatches) // 2),
-        mostly_ties=not info.floating and near_ties > (values - mismatches) // 2,
-        eager_is_finite=len(distances) == len(eager) and not (info.floating and mismatches),
     )

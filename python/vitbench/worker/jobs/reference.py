@@ -9,8 +9,7 @@ from pathlib import Path
 
 import torch
 
-from vitbench.records.case import Range, Reference, Size, Source, size_text
-from vitbench.records.errors import UsageError
+from vitbench.records.case import Range, Reference, Source
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
 from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, HazardInfo, ProbeInfo, Survey
 from vitbench.records.words import Precision, Weights
@@ -20,10 +19,10 @@ from vitbench.worker.drawing import Drawer
 from vitbench.worker.models.built import Built, first_line, seed_everything
 from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.refusals import blaming_the_promise, blaming_the_size, lacks_memory
 from vitbench.worker.structure import as_tuples_expression, flatten, map_tensors, placed, tensors_of
 
 LEAST_IMAGES = 16
-_USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
 
 
 def run(job: ReferenceJob) -> ReferenceAnswer:
@@ -52,7 +51,7 @@ class _Maker:
 
     def make(self) -> Survey:
         timed = self._timed_probes(self.reference.batch)
-        with self._blaming_the_size():
+        with blaming_the_size(self.reference, self.size):
             eager = self._ready(self.built)
             models.store_weights(eager.module, self.folder)
             result = eager.raw(timed[0].inputs)
@@ -63,7 +62,7 @@ class _Maker:
         checked = timed + self._promised_probes()
         checked[0].eager = first
         for probe in checked[1:]:
-            with self._blaming_the_promise(probe):
+            with blaming_the_promise(self.reference, probe):
                 probe.eager = eager(probe.inputs)
         repeats = [eager(timed[0].inputs) for _ in range(2)]
 
@@ -145,7 +144,7 @@ class _Maker:
         try:
             return answer_in(torch.float64), None
         except Exception as error:
-            if _lacks_memory(error):
+            if lacks_memory(error):
                 raise
             problem = first_line(error)
         return answer_in(torch.float32), problem
@@ -160,7 +159,7 @@ class _Maker:
                 try:
                     probe.eager = eager(probe.inputs)
                 except Exception as error:
-                    if _lacks_memory(error) or "CUDA error" in str(error):
+                    if lacks_memory(error) or "CUDA error" in str(error):
                         continue
                 else:
                     probe.truth = truth(probe.inputs)
@@ -172,52 +171,6 @@ class _Maker:
         wider = torch.float64 if self.dtype == torch.float32 else torch.float32
         label = f"{str(wider).removeprefix('torch.')} input"
         yield dataclasses.replace(first, label=label, inputs=placed(first.inputs, "cpu", wider))
-
-    @contextlib.contextmanager
-    def _blaming_the_size(self) -> Iterator[None]:
-        """A model that fails at this size and runs at another was given the wrong size."""
-        try:
-            yield
-        except Exception as error:
-            if not _lacks_memory(error) and (other := self._a_size_that_runs()) not in (None, self.size):
-                raise UsageError(
-                    f"It refuses the size {size_text(self.size)}: {first_line(error)} "
-                    f"It runs at {size_text(other or self.size)}. Give a --size that it takes."
-                ) from error
-            raise
-
-    def _a_size_that_runs(self) -> Size | None:
-        with contextlib.suppress(Exception):
-            asked = models.construct(self.reference, with_weights=False)
-            plain = models.construct(dataclasses.replace(self.reference, size=None), with_weights=False)
-            others = filter(None, [plain.own_size, *((side, side) for side in _USUAL_SIDES)])
-            for built, size in [(asked, self.size), *((plain, size) for size in others)]:
-                with contextlib.suppress(Exception):
-                    Caller(built.module.float(), "cpu", torch.float32).raw(Drawer(built).example(1, size))
-                    return size
-        return None
-
-    @contextlib.contextmanager
-    def _blaming_the_promise(self, probe: Probe) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if probe.timed_shape or _lacks_memory(error):
-                raise
-            if "x" not in probe.label:
-                refused, remedy = "batch", "Narrow --dynamic batch=MIN:MAX, or leave it out."
-            else:
-                refused, remedy = "height and width", "Narrow --dynamic size=MIN:MAX, or give each --size in its place."
-                if self.reference.model.source is Source.TIMM:
-                    remedy += " timm's ViTs take any size with --model-kwargs dynamic_img_size=True."
-            raise UsageError(
-                f"--dynamic promises {probe.label}, and eager itself refuses that {refused}: "
-                f"{first_line(error)} {remedy}"
-            ) from error
-
-
-def _lacks_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory"))
 
 
 def _model_files(module: torch.nn.Module) -> tuple[str, ...]:

@@ -1,0 +1,64 @@
+"""Tells a shape that the model refuses, which is the user's to mend, from a model that fails."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import torch
+
+from vitbench.records.case import Reference, Size, Source, size_text
+from vitbench.records.errors import UsageError
+from vitbench.worker import models
+from vitbench.worker.drawing import Drawer
+from vitbench.worker.models.built import first_line
+from vitbench.worker.probes import Caller, Probe
+
+_USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
+
+
+@contextlib.contextmanager
+def blaming_the_size(reference: Reference, size: Size) -> Iterator[None]:
+    """A model that fails at this size and runs at another was given the wrong size."""
+    try:
+        yield
+    except Exception as error:
+        if not lacks_memory(error) and (other := _a_size_that_runs(reference, size)) not in (None, size):
+            raise UsageError(
+                f"It refuses the size {size_text(size)}: {first_line(error)} "
+                f"It runs at {size_text(other or size)}. Give a --size that it takes."
+            ) from error
+        raise
+
+
+def _a_size_that_runs(reference: Reference, refused: Size) -> Size | None:
+    with contextlib.suppress(Exception):
+        asked = models.construct(reference, with_weights=False)
+        plain = models.construct(dataclasses.replace(reference, size=None), with_weights=False)
+        others = filter(None, [plain.own_size, *((side, side) for side in _USUAL_SIDES)])
+        for built, size in [(asked, refused), *((plain, size) for size in others)]:
+            with contextlib.suppress(Exception):
+                Caller(built.module.float(), "cpu", torch.float32).raw(Drawer(built).example(1, size))
+                return size
+    return None
+
+
+@contextlib.contextmanager
+def blaming_the_promise(reference: Reference, probe: Probe) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if probe.timed_shape or lacks_memory(error):
+            raise
+        if "x" not in probe.label:
+            refused, remedy = "batch", "Narrow --dynamic batch=MIN:MAX, or leave it out."
+        else:
+            refused, remedy = "height and width", "Narrow --dynamic size=MIN:MAX, or give each --size in its place."
+            if reference.model.source is Source.TIMM:
+                remedy += " timm's ViTs take any size with --model-kwargs dynamic_img_size=True."
+        raise UsageError(
+            f"--dynamic promises {probe.label}, and eager itself refuses that {refused}: {first_line(error)} {remedy}"
+        ) from error
+
+
+def lacks_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory"))
