@@ -8,10 +8,10 @@ from launching import DEVICE
 @pytest.mark.parametrize(
     ("blocks", "extra", "margin", "runs", "least_slow", "most_slow"),
     [
-        pytest.param(10, 1, 5, 10, 10, 10, id="10%"),
-        pytest.param(10, 0, 5, 10, 0, 0, id="10%-twin"),
-        pytest.param(25, 1, 2, 10, 9, 10, id="4%"),
-        pytest.param(25, 0, 2, 20, 0, 0, id="4%-twin"),
+        pytest.param(10, 1, 5, 10, 10, 10, id="ten_percent"),
+        pytest.param(10, 0, 5, 10, 0, 0, id="ten_percent_twin"),
+        pytest.param(25, 1, 2, 10, 9, 10, id="four_percent"),
+        pytest.param(25, 0, 2, 20, 0, 0, id="four_percent_twin"),
     ],
 )
 def test_planted_slowdown(project, blocks, extra, margin, runs, least_slow, most_slow):

@@ -36,3 +36,9 @@ def test_the_cause_of_an_abort_is_found_above_its_backtrace():
     frames = "".join(f"frame #{number}: <unknown function> + 0x{number:040x}\n" for number in range(64))
     said = f"terminate called\n  what():  [enforce fail at inline_container.cc:672] . unexpected pos 5 vs 4\n{frames}"
     assert diagnosis.ended(-6, said).cause is Cause.MACHINE
+
+
+def test_a_traceback_names_a_librarys_file_and_not_where_it_is_installed():
+    trace = 'File "/home/a b/env/lib/python3.11/site-packages/torch/fx/proxy.py", line 3\nFile "/src/mine.py", line 4\n'
+    detail = diagnosis.raised({"message": "No.", "trace": trace}, Path(), ()).detail
+    assert detail == 'File "torch/fx/proxy.py", line 3\nFile "/src/mine.py", line 4\nNo.'

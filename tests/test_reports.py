@@ -123,6 +123,14 @@ def test_a_stored_result_opens_whole_in_every_report(sample, tmp_path):
     assert all(each["model"] in (tmp_path / "html").read_text() for each in stored["cases"])
 
 
+def test_a_finding_names_the_release_that_has_it(tmp_path, capsys):
+    stored = json.loads((SAMPLES / "result-schema-1-releases.json").read_text())
+    first = stored["releases"][0]
+    first["cases"][1].update(verdict="broken", findings=[{"kind": "crashed", "message": "Gone.", "remedy": ""}])
+    main(["report", str(write(tmp_path / "releases.json", stored))])
+    assert f"crashed  {first['cases'][1]['id']} on {first['label']}\n" in capsys.readouterr().out
+
+
 def holds(whole, part):
     """A later release may add keys, and may lose none."""
     if isinstance(part, dict):

@@ -65,6 +65,7 @@ def _keyed(index: int, comparison: Comparison) -> Comparison:
 
 
 def _unsettled(found: Speed) -> Finding:
-    ratio = releases.ratio_of(found).value
-    message = f"Whether it is slower than in the first release is not settled: it takes {ratio:.3f}× the time."
+    ratio = releases.ratio_of(found)
+    reach = f" ({ratio.interval[0]:.3f} to {ratio.interval[1]:.3f})" if ratio.interval else ""
+    message = f"It takes {ratio.value:.3f}× the first release's time{reach}, which does not settle if it is slower."
     return Finding(Kind.INCONCLUSIVE, message, "Give more --rounds, or use a quieter machine.")

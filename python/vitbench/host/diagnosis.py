@@ -15,6 +15,8 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _NOT_A_MODEL = re.compile(
     r"-packages/(torch|einops|numpy)/|/vitbench/worker/|/lib/python[\d.]+/(?!(site|dist)-packages)"
 )
+# Results are committed and forwarded, and where a library is installed says nothing to their readers.
+_INSTALLED = re.compile(r'(?<=File ")/[^"\n]*/lib/python[\d.]+/((site|dist)-packages/)?')
 _REASON_LENGTH, _DETAIL_LENGTH = 300, 4000
 _FULL_BYTES = 1 << 20
 
@@ -25,7 +27,7 @@ def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | 
     if "cause" in line:
         return Failure(Cause(line["cause"]), message)
     message = re.split(r"\n(?:Exception raised from|frame #0)", message)[0]
-    detail = f"{trace[-_DETAIL_LENGTH // 2 :]}{message[: _DETAIL_LENGTH // 2]}"
+    detail = _INSTALLED.sub("", trace)[-_DETAIL_LENGTH // 2 :] + _INSTALLED.sub("", message)[: _DETAIL_LENGTH // 2]
     if (fault := _machine_fault(message, detail)) is not None:
         return fault
     where = _model_line(message, trace, workdir, model_files)

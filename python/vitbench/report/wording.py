@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from vitbench.records.case import size_text
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
@@ -93,7 +94,8 @@ def cells(case: CaseResult) -> list[str]:
 def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
     """Each finding once, with the cases that have it, and faults first. A comparison leaves out asides."""
     found: dict[Finding, dict[str, CaseResult]] = {}
-    for case in [*(case for release in result.releases for case in release.cases), *result.cases]:
+    labelled = [replace(case, id=f"{case.id} on {each.label}") for each in result.releases for case in each.cases]
+    for case in labelled or result.cases:
         for finding in case.findings:
             if result.command.is_a_night or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
                 found.setdefault(finding, {})[case.id] = case
