@@ -1,6 +1,7 @@
 """One artifact against itself, by vitbench and by its peers. Each side is a fresh process, and the true ratio is 1."""
 
 import contextlib
+import json
 import math
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import picture
 from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, rms_percent, starter
 from vitbench.judge import speed
 
@@ -33,8 +35,17 @@ def busy(neighbours):
         yield
 
 
+@pytest.fixture(scope="module")
+def drawn(request):
+    """Leaves the picture, and the figures behind it, in .benchmarks."""
+    yield (settings := {})
+    (folder := request.config.rootpath / ".benchmarks").mkdir(exist_ok=True)
+    (folder / "peers.json").write_text(json.dumps(settings))
+    (folder / "peers.svg").write_text(picture.draw(settings))
+
+
 @pytest.mark.parametrize(("batch", "neighbours", "target_percent"), SETTINGS)
-def test_one_artifact_against_itself(project, batch, neighbours, target_percent):
+def test_one_artifact_against_itself(project, drawn, batch, neighbours, target_percent):
     def peer_us(tool, seconds):
         done = project.python(Path(__file__).with_name("peer.py"), tool, str(seconds), *arguments_of(launcher))
         assert done.returncode == 0, done.stderr
@@ -49,6 +60,7 @@ def test_one_artifact_against_itself(project, batch, neighbours, target_percent)
             for tool in PEERS:
                 ratios[tool].append(math.log(peer_us(tool, max(1, own_seconds)) / peer_us(tool, max(1, own_seconds))))
     print(f"\n{DEVICE}, batch {batch}, {neighbours} neighbours, {one.turns[0][0]:.0f} µs, {own_seconds:.2f} s a side")
+    drawn[f"Beside {neighbours} busy processes" if neighbours else f"Batch {batch}, with nothing else running"] = ratios
     for tool, own in ratios.items():
         print(f"  {tool:17} RMS {rms_percent(own):5.2f}%   worst {100 * max(map(abs, own)):5.2f}%")
     assert rms_percent(ratios["vitbench"]) <= target_percent
