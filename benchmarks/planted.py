@@ -27,6 +27,24 @@ class Slowed(nn.Module):
         return x.mean(1)
 
 
+class Repeated(nn.Module):
+    """The same with one layer, whose fx code is eager's own. `Slowed`'s own lookups cost its fx file about 2%."""
+
+    def __init__(self, blocks=25, extra=0):
+        super().__init__()
+        self.blocks, self.extra, self.image_size = blocks, extra, 64
+        self.layer = nn.Linear(256, 256)
+        nn.init.orthogonal_(self.layer.weight)
+
+    def forward(self, x):
+        x = x.flatten(1).repeat(1, 4).unflatten(1, (-1, 256))
+        for _ in range(self.blocks):
+            x = self.layer(x)
+        for _ in range(self.extra if exported(x) else 0):
+            self.layer(x)
+        return x[:, 0]
+
+
 class Empty(nn.Module):
     def forward(self, x):
         return x

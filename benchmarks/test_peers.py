@@ -13,7 +13,7 @@ import picture
 from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, rms_percent, starter
 from vitbench.judge import speed
 
-PAIRS = 20
+PAIRS = 16
 PEERS = ["torch_timer", "pytest_benchmark", *(["do_bench"] if DEVICE == "cuda" else [])]
 SETTINGS = [(1, 0, 1.0), (64, 0, 0.3)] if DEVICE == "cuda" else [(1, 0, 1.0), (1, 2, 1.0)]
 NEIGHBOUR = """

@@ -42,6 +42,12 @@ def test_each_case_reports_its_tails_and_costs_and_nothing_of_a_gpu(ran):
         assert {case["peak_device_bytes"], *(latency[key] for key in ("device_us", "joules_per_image"))} == {None}
 
 
+def test_an_fx_file_pays_for_no_wrapper_that_eager_lacks(ran, shared_project):
+    code = "import sys, torch; print(*torch.load(sys.argv[1], weights_only=False).state_dict())"
+    names = shared_project.python("-c", code, f"artifacts/{ran.case('/fx/')['artifact']}").stdout.split()
+    assert {"cls_token", "blocks.0.attn.qkv.weight", "head.bias"} <= set(names)
+
+
 def test_the_result_says_where_it_was_measured(ran):
     environment = ran.result["environment"]
     assert ran.result["schema"] == 1

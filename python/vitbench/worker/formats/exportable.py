@@ -19,6 +19,7 @@ class Exportable:
     device: torch.device
     as_tuples: str | None
     """See `Survey`."""
+    returns_one_tensor: bool
     dynamic_dimensions: list[dict[int, str]]
     """For each tensor of the example, the dimensions that `--dynamic` frees, with their names."""
     reset: Callable[[], None]
@@ -27,6 +28,10 @@ class Exportable:
     taps: tuple[Tap, ...] = ()
     """What is returned after the model's own outputs."""
     findings: list[Finding] = field(default_factory=list)
+
+    def for_export(self) -> torch.nn.Module:
+        """Unwrapped where it can be, or the program's module would look up every weight through the wrapper."""
+        return self.module if self.returns_one_tensor and not self.taps else self.with_tuple_outputs()
 
     def with_tuple_outputs(self) -> torch.nn.Module:
         """Its `forward` names just the example's arguments, or fx would trace the optional ones too."""

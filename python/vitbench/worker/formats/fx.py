@@ -1,5 +1,6 @@
 """fx: a pickled GraphModule, or a saved ExportedProgram."""
 
+import operator
 import pickle
 import zipfile
 from typing import Any
@@ -11,7 +12,19 @@ from vitbench.worker.formats.exportable import Exportable
 
 
 def symbolically_traced(model: Exportable) -> Any:
-    return torch.fx.symbolic_trace(model.with_tuple_outputs())
+    """With the model at its root. Every layer would pay for a lookup in the wrapper, which eager does not."""
+    traced, parts = torch.fx.symbolic_trace(model.with_tuple_outputs()), {}
+    nodes = [node for node in traced.graph.nodes if node.op in ("call_module", "get_attr")]
+    inner = {node.target.split(".")[1] for node in nodes if node.target.startswith("model.")}
+    # One of its names is taken, or the whole model is one of torch's layers.
+    if any(hasattr(traced, name) for name in inner - {"model"}) or any(node.target == "model" for node in nodes):
+        return traced
+    for node in nodes:
+        part, node.target = operator.attrgetter(node.target)(traced), node.target.removeprefix("model.")
+        parts[node.target] = part
+    rooted = torch.fx.GraphModule(parts, traced.graph)
+    rooted.training = False
+    return rooted
 
 
 def symbolic_trace(model: Exportable, file: str) -> None:

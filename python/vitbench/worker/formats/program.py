@@ -15,14 +15,12 @@ class FixedDimensionError(Exception):
 
 
 def export(model: Exportable) -> Any:
-    program = torch.export.export(
-        model.with_tuple_outputs(), model.example, dynamic_shapes=_shapes(model), strict=False
-    )
+    program = torch.export.export(model.for_export(), model.example, dynamic_shapes=_shapes(model), strict=False)
     return _checked(program, model)
 
 
 def draft_export(model: Exportable) -> Any:
-    program = torch.export.draft_export(model.with_tuple_outputs(), model.example, dynamic_shapes=_shapes(model))
+    program = torch.export.draft_export(model.for_export(), model.example, dynamic_shapes=_shapes(model))
     if problems := compat.draft_problems(program):
         counts = ", ".join(f"{problems.count(problem)} × {problem}" for problem in dict.fromkeys(problems))
         model.findings.append(

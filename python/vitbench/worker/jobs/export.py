@@ -46,6 +46,7 @@ def exportable(stored: StoredModel, compiler_cache: str) -> Exportable:
         example=placed(example, reference.device, models.dtype_of(reference.precision)),
         device=torch.device(reference.device),
         as_tuples=survey.as_tuples,
+        returns_one_tensor=survey.as_tuples is None and [output.name for output in survey.outputs] == [""],
         dynamic_dimensions=dimensions,
         reset=lambda: models.restore_weights(built.module, stored.folder),
         compiler_cache=compiler_cache,
