@@ -60,7 +60,7 @@ def test_one_artifact_against_itself(project, drawn, batch, neighbours, target_p
             for tool in PEERS:
                 ratios[tool].append(math.log(peer_us(tool, max(1, own_seconds)) / peer_us(tool, max(1, own_seconds))))
     print(f"\n{DEVICE}, batch {batch}, {neighbours} neighbours, {one.turns[0][0]:.0f} µs, {own_seconds:.2f} s a side")
-    drawn[f"Beside {neighbours} busy processes" if neighbours else f"Batch {batch}, with nothing else running"] = ratios
+    drawn[f"{DEVICE.upper()}, batch {batch}" + (f", beside {neighbours} busy processes" if neighbours else "")] = ratios
     for tool, own in ratios.items():
         print(f"  {tool:17} RMS {rms_percent(own):5.2f}%   worst {100 * max(map(abs, own)):5.2f}%")
     assert rms_percent(ratios["vitbench"]) <= target_percent
