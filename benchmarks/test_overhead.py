@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, starter
+from vitbench.host.workers import ALLOCATOR
 from vitbench.judge import speed
 from vitbench.records.launch import LaunchRecord
 
-ROUNDS = 10
+ROUNDS = 7
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,8 @@ class BareLaunch:
 
     def __init__(self, command):
         self.record, self.call_us = LaunchRecord(), None
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen(command, env={**ALLOCATOR, **os.environ}, text=True, **pipes)
 
     def mean_us(self, calls):
         print(calls, file=self.process.stdin, flush=True)

@@ -17,10 +17,10 @@ class FakeMachine:
         self.calls_us, self.room, self.dies_at = calls_us, room, dies_at or {}
         self.log, self.alive = [], 0
 
-    def play(self):
+    def play(self, venue=VENUE):
         starters = {key: lambda key=key: FakeLaunch(self, key) for key in self.calls_us}
         baseline, *others = starters
-        return rounds.play(starters, [(baseline, key) for key in others], VENUE, Seating.TOGETHER)
+        return rounds.play(starters, [(baseline, key) for key in others], venue, Seating.TOGETHER)
 
     def turns(self):
         """Without each launch's trial turn."""
@@ -62,6 +62,13 @@ def test_launches_take_forty_turns_in_rotating_order():
     assert all(sorted(order[start : start + 3]) == ["a", "b", "c"] for start in range(0, len(order), 3))
     assert [len(record.turns) for record in group.values()] == [40, 40, 40]
     assert {turn for _, turn in machine.turns()} == {Turn(dropped_calls=1, least_calls=2, least_us=10_000)}
+
+
+def test_no_launch_always_starts_first():
+    machine = FakeMachine(dict.fromkeys("abc", 1000))
+    for number in range(3):
+        machine.play(rounds.Venue(cores=[0], all_cores=[0], number=number))
+    assert "".join(key for step, key, _ in machine.log if step == "warm") == "abcbcacab"
 
 
 def test_no_launch_always_follows_the_same_one():

@@ -115,7 +115,7 @@ def test_the_card_is_read_and_the_device_timed_only_outside_the_turns_that_count
             log.append(turn.purpose)
             self.record.turns += [[1000.0]] if turn.purpose is Purpose.LATENCY else []
 
-    venue = rounds.Venue([0], [0], card=Card(), is_first=True)
+    venue = rounds.Venue([0], [0], card=Card())
     (group,) = rounds.play({"a": Launch, "b": Launch}, [("a", "b")], venue, Seating.TOGETHER).groups
     steps = [step for step, _ in itertools.groupby(log)]
     assert steps == ["latency", "read beside 2", "latency", "read beside 2", *["device", "energy"] * 2]

@@ -166,7 +166,7 @@ def _a_round(group: Group, keys: Collection[str], options: MeasureOptions) -> Ro
     pairs = [(each.baseline, each.key) for each in group.comparisons if each.key in alive and each.baseline in alive]
     gpu = next((each.toolchain.cuda_device(each.model.reference.device) for each in alive.values()), None)
     with sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card:
-        venue = rounds.Venue(cores[-options.threads :], cores, locks.turns, card, is_first=first)
+        venue = rounds.Venue(cores[-options.threads :], cores, locks.turns, card, number=len(group.rounds))
         played = rounds.play(starters, pairs, venue, Seating.TOGETHER if first else group.rounds[-1].seating)
     counted = [group.take_down(key, launch) for seated in played.groups for key, launch in seated.items()]
     return played if all(counted) else _a_round(group, keys, options)

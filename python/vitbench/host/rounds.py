@@ -44,8 +44,13 @@ class Venue:
     """Held during the turns, so that no other run times at once."""
     card: Card | None = None
     """Where the launches run on a GPU."""
-    is_first: bool = False
-    """The first round of a case gives its start-up times and its energy."""
+    number: int = 0
+    """How many rounds came before this one."""
+
+    @property
+    def is_first(self) -> bool:
+        """The first round of a case gives its start-up times and its energy."""
+        return self.number == 0
 
 
 def play(starters: Starters, pairs: Sequence[tuple[str, str]], venue: Venue, seating: Seating) -> Round:
@@ -76,7 +81,10 @@ def _launch_all(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
 
     # Launches that shared a core or a card would have each other's load and first-call times.
     at_once = 1 if venue.card and venue.is_first else max(1, len(venue.all_cores) // len(venue.cores))
-    launches = dict(zip(starters, in_parallel(warm, starters.values(), at_once), strict=True))
+    # The launch that starts first gets the machine's most scattered memory, so it must not always be the same.
+    keys = [list(starters)[index] for index in _order(venue.number, len(starters))]
+    started = dict(zip(keys, in_parallel(warm, [starters[key] for key in keys], at_once), strict=True))
+    launches = {key: started[key] for key in starters}
     with contextlib.nullcontext() if venue.card else venue.exclusively():
         for launch in _alive(launches):
             launch.pin(venue.cores)

@@ -36,6 +36,11 @@ _ENVIRONMENT = {
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
     "AOTI_RUNTIME_CHECK_INPUTS": "0",
 }
+# Which small pages a launch's weights fall on moves its speed by several percent, for all its life. Huge pages do
+# not. The thresholds are the highest that glibc reaches by itself, so that no launch's history sets its own.
+ALLOCATOR = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=67108864"
+}
 
 
 class Imported(Word):
@@ -142,6 +147,6 @@ class Workers:
             if imported not in self._servers:
                 # `-I` drops PYTHONPATH and the user's site folder, where this very torch may be installed.
                 path = [folder for folder in sys.path[1:] if folder] if self.python == sys.executable else []
-                environment = {**os.environ, **_ENVIRONMENT, "VITBENCH_IMPORT_PATH": json.dumps(path)}
+                environment = {**ALLOCATOR, **os.environ, **_ENVIRONMENT, "VITBENCH_IMPORT_PATH": json.dumps(path)}
                 self._servers[imported] = Server(self.python, modules, self.scratch(), environment)
             return self._servers[imported]
