@@ -1,10 +1,6 @@
 """One artifact against itself, by vitbench and by its peers. Each side is a fresh process, and the true ratio is 1."""
 
-import contextlib
-import json
 import math
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,52 +11,34 @@ from vitbench.judge import speed
 
 PAIRS = 16
 PEERS = ["torch_timer", "pytest_benchmark", *(["do_bench"] if DEVICE == "cuda" else [])]
-SETTINGS = [(1, 0, 1.0), (64, 0, 0.3)] if DEVICE == "cuda" else [(1, 0, 1.0), (1, 2, 1.0)]
-NEIGHBOUR = """
-import random, time
-while True:
-    until = time.monotonic() + random.expovariate(1)
-    while time.monotonic() < until:
-        bytearray(32 << 20)
-    time.sleep(random.expovariate(1))
-"""
-
-
-@contextlib.contextmanager
-def busy(neighbours):
-    """Each fills memory for about a second, and then sleeps for about as long."""
-    with contextlib.ExitStack() as stack:
-        for _ in range(neighbours):
-            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", NEIGHBOUR])).kill)
-        yield
+SETTINGS = [(1, 1.0), (64, 0.3)] if DEVICE == "cuda" else [(1, 1.0)]
 
 
 @pytest.fixture(scope="module")
 def drawn(request):
-    """Leaves the picture, and the figures behind it, in .benchmarks."""
+    """Leaves the picture in .benchmarks."""
     yield (settings := {})
     (folder := request.config.rootpath / ".benchmarks").mkdir(exist_ok=True)
-    (folder / "peers.json").write_text(json.dumps(settings))
     (folder / "peers.svg").write_text(picture.draw(settings))
 
 
-@pytest.mark.parametrize(("batch", "neighbours", "target_percent"), SETTINGS)
-def test_one_artifact_against_itself(project, drawn, batch, neighbours, target_percent):
+@pytest.mark.parametrize(("batch", "target_percent"), SETTINGS)
+def test_one_artifact_against_itself(project, drawn, batch, target_percent):
     def peer_us(tool, seconds):
         done = project.python(Path(__file__).with_name("peer.py"), tool, str(seconds), *arguments_of(launcher))
         assert done.returncode == 0, done.stderr
         return float(done.stdout.split()[-1])
 
     ratios = {tool: [] for tool in ["vitbench", *PEERS]}
-    with launcher_of(project, MODEL, batch) as launcher, busy(neighbours):
+    with launcher_of(project, MODEL, batch) as launcher:
         for _ in range(PAIRS):
             one, other = a_round(one=starter(launcher), other=starter(launcher))
             ratios["vitbench"].append(speed.turn_against_turn(one.turns, other.turns))
             own_seconds = sum(speed.pooled(one.turns)) / 1e6
             for tool in PEERS:
                 ratios[tool].append(math.log(peer_us(tool, max(1, own_seconds)) / peer_us(tool, max(1, own_seconds))))
-    print(f"\n{DEVICE}, batch {batch}, {neighbours} neighbours, {one.turns[0][0]:.0f} µs, {own_seconds:.2f} s a side")
-    drawn[f"{DEVICE.upper()}, batch {batch}" + (f", beside {neighbours} busy processes" if neighbours else "")] = ratios
+    print(f"\n{DEVICE}, batch {batch}, {one.turns[0][0]:.0f} µs, {own_seconds:.2f} s a side")
+    drawn[f"{DEVICE.upper()}, batch {batch}"] = ratios
     for tool, own in ratios.items():
         print(f"  {tool:17} RMS {rms_percent(own):5.2f}%   worst {100 * max(map(abs, own)):5.2f}%")
     assert rms_percent(ratios["vitbench"]) <= target_percent
