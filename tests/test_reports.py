@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 from driving import SAMPLES
 from made_up import case, command, result, write
 from vitbench.cli.main import main
+from vitbench.report.charts import Scale
 
 NASTY = "<script>document.title='owned'</script> | *a* `b` [c](d) _e_ &amp; \x01"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -121,6 +122,11 @@ def test_a_stored_result_opens_whole_in_every_report(sample, tmp_path):
     stored, reread = json.loads(sample.read_text()), json.loads((tmp_path / "json").read_text())
     assert holds(reread, stored)
     assert all(each["model"] in (tmp_path / "html").read_text() for each in stored["cases"])
+
+
+def test_a_figure_near_overflow_is_drawn_at_the_edge():
+    scale = Scale.over([1e-308, 1, 2, 1e308])
+    assert (scale(1e-308), scale(2**0.5), scale(1e308)) == (0, 50, 100)
 
 
 def test_a_finding_names_the_release_that_has_it(tmp_path, capsys):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from vitbench.records.result import CaseResult, Change, Release, Shift, Track
 
 _BINS = 48
+_VAST = 1e30  # What lies beyond is drawn at the edge, for a scale that held it would overflow.
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,14 @@ class Scale:
 
     @classmethod
     def over(cls, values: Iterable[float | None], least_ratio: float = 1.1) -> "Scale":
-        known = [value for value in values if value and 0 < value < math.inf] or [1.0]
+        known = [value for value in values if value and 1 / _VAST < value < _VAST] or [1.0]
         low, high = min(known), max(known)
         room = max(least_ratio / (high / low), (high / low) ** 0.16) ** 0.5
         return cls(low / room, high * room)
 
     def __call__(self, value: float) -> float:
-        share = math.log(max(value, self.low) / self.low) / math.log(self.high / self.low)
-        return round(100 * min(share, 1), 2)
+        share = math.log(min(max(value, self.low), self.high) / self.low) / math.log(self.high / self.low)
+        return round(100 * share, 2)
 
 
 def samples_of(case: CaseResult) -> list[float]:
