@@ -28,7 +28,7 @@ from vitbench.records.result import Command, Result
 
 def check(shop: Workshop, files: Sequence[ForeignFile], request: Request, options: MeasureOptions) -> Result:
     """The shop's store is a temporary one, for the references."""
-    toolchain, in_python = shop.toolchain, any(file.format is not Format.TORCHSCRIPT for file in files)
+    toolchain, in_python = shop.toolchain, any(file.format.must_load_in_python for file in files)
     toolchain.workers.expect((model.source for model in request.models), loads_in_python=in_python)
     build_beside(toolchain)
     facts = dict(zip(files, in_parallel(lambda file: _facts(shop, file, request), files, shop.jobs), strict=True))

@@ -19,7 +19,7 @@ from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
 
 def export(shop: Workshop, planned: Sequence[Case]) -> list[Exported]:
     with shop.store.writing():
-        in_python = any(case.target.format in (Format.FX, Format.AOTI) for case in planned)
+        in_python = any(case.target.format.must_load_in_python for case in planned)
         shop.toolchain.workers.expect((case.reference.model.source for case in planned), loads_in_python=in_python)
         build_beside(shop.toolchain)
         references = ensure_references(shop, [case.reference for case in planned])

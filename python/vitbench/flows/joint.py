@@ -66,6 +66,6 @@ def _keyed(index: int, comparison: Comparison) -> Comparison:
 
 def _unsettled(found: Speed) -> Finding:
     ratio = releases.ratio_of(found)
-    reach = f" ({ratio.interval[0]:.3f} to {ratio.interval[1]:.3f})" if ratio.interval else ""
-    message = f"It takes {ratio.value:.3f}× the first release's time{reach}, which does not settle if it is slower."
+    taken = f"{ratio.value:.3f}× the first release's time{ratio.interval_text}"
+    message = f"It takes {taken}, which does not settle if it is slower."
     return Finding(Kind.INCONCLUSIVE, message, "Give more --rounds, or use a quieter machine.")

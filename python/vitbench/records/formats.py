@@ -15,6 +15,10 @@ class Format(Word):
     def runs_in_cpp(self) -> bool:
         return self in (Format.TORCHSCRIPT, Format.AOTI)
 
+    @property
+    def must_load_in_python(self) -> bool:
+        return self in (Format.FX, Format.AOTI)
+
 
 @dataclass(frozen=True)
 class Route:

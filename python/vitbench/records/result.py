@@ -137,6 +137,10 @@ class Ratio:
     value: float
     interval: tuple[float, float] | None = None
 
+    @property
+    def interval_text(self) -> str:
+        return f" ({self.interval[0]:.3f} to {self.interval[1]:.3f})" if self.interval else ""
+
 
 @dataclass(frozen=True)
 class Release:

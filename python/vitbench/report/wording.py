@@ -151,7 +151,6 @@ def release_cells(release: Release, id: str) -> list[str]:
     if case is None:
         return ["absent", *[""] * (len(RELEASE_MEASURES) - 1)]
     ratio, latency = release.ratios.get(id), case.latency
-    interval = f" ({ratio.interval[0]:.3f} to {ratio.interval[1]:.3f})" if ratio and ratio.interval else ""
     made = [f"{case.export_seconds:.1f} s"] if case.export_seconds is not None else []
     made += [megabytes(case.artifact_bytes)] if case.artifact_bytes is not None else []
     return [
@@ -159,7 +158,7 @@ def release_cells(release: Release, id: str) -> list[str]:
         case.route or "",
         error(case.parity.error if case.parity else None),
         duration(latency.median_us) if latency and latency.median_us else "",
-        f"{ratio.value:.3f}×{interval}" if ratio else "",
+        f"{ratio.value:.3f}×{ratio.interval_text}" if ratio else "",
         ", ".join(made),
     ]
 
