@@ -113,13 +113,13 @@ def test_an_image_gives_the_same_probe_however_it_was_saved(tmp_path, drawer):
     (tmp_path / "notes.txt").write_text("not an image")
     config = timm.data.resolve_model_data_config(drawer.built.module)
     wanted = timm.data.create_transform(**{**config, "input_size": (3, 32, 32)})(grey.convert("RGB"))
-    probes = user_inputs.read((str(tmp_path),), drawer, 1, (32, 32))
+    probes = user_inputs.read((str(tmp_path),), drawer, 1, (32, 32)).probes
     assert [torch.equal(images[0], wanted) for _, (images,) in probes] == [True] * 5
 
 
 def test_tensors_are_taken_as_they_are_and_the_last_batch_is_filled(tmp_path, drawer):
     torch.save(IMAGES, tmp_path / "images.pt")
-    ((_, (images,)),) = user_inputs.read((str(tmp_path / "images.pt"),), drawer, 3, (32, 32))
+    ((_, (images,)),) = user_inputs.read((str(tmp_path / "images.pt"),), drawer, 3, (32, 32)).probes
     assert torch.equal(images, IMAGES[[0, 1, 0]])
     with pytest.raises(UsageError, match="give --size"):
         user_inputs.read((str(tmp_path / "images.pt"),), drawer, 1, (64, 64))

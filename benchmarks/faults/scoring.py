@@ -12,7 +12,8 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from vitbench.host.launches import Launcher, note
+from vitbench.host.launcher import Launcher
+from vitbench.host.launches import note
 from vitbench.host.specs import parse_model
 from vitbench.judge.verdicts import rule_on
 from vitbench.records.case import Case, Reference

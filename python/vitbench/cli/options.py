@@ -23,6 +23,9 @@ _SELECT = (
     "inputs",
     "pretrained",
     "weights",
+    "weights_key",
+    "submodule",
+    "output",
     "model_kwargs",
 )
 

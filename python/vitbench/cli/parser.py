@@ -83,6 +83,9 @@ def _select(parser: argparse.ArgumentParser) -> None:
         "--pretrained", action="store_true", default=None, help="the library's published weights (default: seeded ones)"
     )
     add("--weights", metavar="FILE", help="a .safetensors or .pth checkpoint")
+    add("--weights-key", metavar="KEY[.PREFIX]", help="the set of weights to take from it, such as teacher.backbone")
+    add("--submodule", metavar="PATH", help="take this part for the model, such as encoder")
+    add("--output", action="append", metavar="NAME", help="keep these outputs, in this order")
     add(
         "--model-kwargs",
         action="append",

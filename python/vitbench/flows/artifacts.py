@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vitbench.flows.workshop import Workshop
 from vitbench.host import diagnosis, files
-from vitbench.host.launches import Launcher
+from vitbench.host.launcher import Launcher
 from vitbench.records.case import Case, digest
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding, Kind

@@ -13,7 +13,7 @@ from vitbench.flows.references import ensure_references, unified
 from vitbench.flows.workshop import Workshop
 from vitbench.host import foreign, machine
 from vitbench.host.foreign import ForeignFile
-from vitbench.host.launches import Launcher
+from vitbench.host.launcher import Launcher
 from vitbench.host.parallel import in_parallel
 from vitbench.host.planning import Request, plan_cases
 from vitbench.judge import fit, verdicts

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vitbench.host import files
-from vitbench.host.launches import Launcher
+from vitbench.host.launcher import Launcher
 from vitbench.host.parallel import in_parallel
 from vitbench.host.store import ArtifactStore
 from vitbench.host.toolchain import Toolchain

@@ -10,7 +10,7 @@ from vitbench.flows import artifacts, run
 from vitbench.flows.measure import MeasureOptions
 from vitbench.flows.workshop import Workshop
 from vitbench.host import files
-from vitbench.host.launches import Launcher
+from vitbench.host.launcher import Launcher
 from vitbench.judge import location, profile, verdicts
 from vitbench.judge.parity import Rule
 from vitbench.records.errors import Failure, UsageError

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vitbench.flows.entrants import Entrant
-from vitbench.host.launches import Launcher
+from vitbench.host.launcher import Launcher
 from vitbench.judge import speed, verdicts
 from vitbench.judge.rows import rows_of
 from vitbench.judge.speed import Comparison, Speed

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from vitbench.flows.group import Group
 from vitbench.flows.progress import Progress
 from vitbench.host import locks, machine, rounds, sensors
-from vitbench.host.launches import Launcher
+from vitbench.host.hazards import probe_hazards
+from vitbench.host.launcher import Launcher
 from vitbench.host.parallel import in_parallel
 from vitbench.judge import speed
 from vitbench.judge.speed import Comparison, Speed
@@ -79,7 +80,7 @@ def _try_once(groups: Sequence[Group], progress: Progress) -> None:
         entrant = group.entrants[key]
         if entrant.untried_in_python:
             entrant.evidence.python_load = launcher.run(Mode.LOAD, from_python=True).failure
-        entrant.evidence.hazards = launcher.probe_hazards()
+        entrant.evidence.hazards = probe_hazards(launcher)
 
     todo = [
         (group, key, launcher)

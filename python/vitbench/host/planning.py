@@ -67,7 +67,15 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
     # These sources bring their own weights, so the flag changes nothing, and must not change the id.
     pretrained = bool(selection.pretrained) and model.source not in (Source.HF, Source.FILE, Source.MODULE)
     kwargs = tuple(sorted((selection.model_kwargs or {}).items()))
-    model = dataclasses.replace(model, kwargs=kwargs, pretrained=pretrained, weights=selection.weights)
+    model = dataclasses.replace(
+        model,
+        kwargs=kwargs,
+        pretrained=pretrained,
+        weights=selection.weights,
+        weights_key=selection.weights_key,
+        submodule=selection.submodule,
+        outputs=selection.output or (),
+    )
     precisions = selection.precision or [Precision.FLOAT32 if device == "cpu" else Precision.FLOAT16]
     for precision, batch, size in product(precisions, selection.batch or [1], selection.size or [None]):
         dynamic = _dynamic_at(batch, selection.dynamic or Dynamic())

@@ -34,6 +34,9 @@ class Selection:
     inputs: tuple[str, ...] | None = None
     pretrained: bool | None = None
     weights: str | None = None
+    weights_key: str | None = None
+    submodule: str | None = None
+    output: tuple[str, ...] | None = None
     model_kwargs: Mapping[str, str] | None = None
     min_speedup: Mapping[Target, float] | None = None
     margin: float | None = None
@@ -64,6 +67,9 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "inputs": lambda value: tuple(existing(item, folder) for item in _paths(value, folder)),
         "pretrained": _boolean,
         "weights": lambda value: existing(value, folder, file=True),
+        "weights_key": _name,
+        "submodule": _name,
+        "output": lambda value: _each(str, value),
         "model_kwargs": _kwargs,
         "min_speedup": _min_speedups,
         "margin": parse_margin,
@@ -122,6 +128,12 @@ def _each(parse: Callable[[str], Any], value: Any) -> tuple[Any, ...]:
     if not any(item.strip() for item in items):
         raise UsageError("it is empty. Give a value, or leave it out.")
     return tuple(dict.fromkeys(parse(item.strip()) for item in items if item.strip()))
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise UsageError(f"{value!r} is no name. Give one, or leave it out.")
+    return value.strip()
 
 
 def _count(text: str, most: int) -> int:

@@ -37,6 +37,7 @@ def _row(evidence: Evidence, eager: Evidence, rounds: Sequence[Round], speed: Sp
     timing = latency.latency_of(evidence.id, eager.id, rounds, speed, survey.images, survey.flops) if survey else None
     findings += [gpu.not_captured(evidence.not_captured, case.is_eager)] if evidence.not_captured else []
     findings += gpu.findings(timing) if timing else []
+    findings += survey.findings if survey else ()
     return CaseResult(
         id=evidence.id,
         model=reference.model.spec,
@@ -74,6 +75,9 @@ def _options(reference: Reference) -> str:
     model, dynamic = reference.model, reference.dynamic
     said = [f"{key}={value}" for key, value in model.kwargs]
     said += [f"weights {model.weights}"] if model.weights else []
+    said += [f"weights key {model.weights_key}"] if model.weights_key else []
+    said += [f"submodule {model.submodule}"] if model.submodule else []
+    said += [f"output {','.join(model.outputs)}"] if model.outputs else []
     said += ["dynamic batch {}:{}".format(*dynamic.batch)] if dynamic.batch else []
     said += (
         ["dynamic size" + (" {}:{}".format(*dynamic.size_range) if dynamic.size_range else "")] if dynamic.size else []

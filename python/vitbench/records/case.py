@@ -46,6 +46,11 @@ class Model:
     """Each value is the text of a Python literal, which keeps its type on the way through JSON."""
     pretrained: bool = False
     weights: str | None = None
+    weights_key: str | None = None
+    """The set of weights to take from that file, and a prefix to strip: `teacher.backbone`."""
+    submodule: str | None = None
+    outputs: tuple[str, ...] = ()
+    """The outputs to keep, in order. Empty for all."""
 
     @property
     def is_pattern(self) -> bool:
@@ -79,6 +84,9 @@ class Reference:
         """A short digest of what is not the default. Stored ids hold it, so its recipe is fixed."""
         model, dynamic = self.model, self.dynamic
         parts = (model.kwargs, model.pretrained, model.weights, self.inputs, dynamic.batch, dynamic.size)
+        chosen = (model.weights_key, model.submodule, model.outputs)
+        if any(chosen):
+            return digest(*parts, dynamic.size_range, *chosen)[:8]
         return digest(*parts, dynamic.size_range)[:8] if any(parts) else None
 
 

@@ -15,13 +15,21 @@ CONTROL_FD = 201
 INSTRUCTION_TESTS = "instructions"
 
 
+class Job:
+    """Work for one process. `ExportJob` is done by `worker/jobs/export.py`, and so on."""
+
+    @property
+    def module(self) -> str:
+        return type(self).__name__.removesuffix("Job").lower()
+
+
 @dataclass(frozen=True)
-class InstallationJob:
+class InstallationJob(Job):
     """Answers with an `Installation`."""
 
 
 @dataclass(frozen=True)
-class CatalogueJob:
+class CatalogueJob(Job):
     """Asks which of a library's models each name or pattern stands for."""
 
     models: tuple[Model, ...]
@@ -33,7 +41,7 @@ class CatalogueAnswer:
 
 
 @dataclass(frozen=True)
-class ReferenceJob:
+class ReferenceJob(Job):
     reference: Reference
     folder: str
     threads: int
@@ -70,7 +78,7 @@ class StoredModel:
 
 
 @dataclass(frozen=True)
-class ExportJob:
+class ExportJob(Job):
     model: StoredModel
     format: Format
     route: str
@@ -113,7 +121,7 @@ class CoreJob:
 
 
 @dataclass(frozen=True)
-class LaunchJob:
+class LaunchJob(Job):
     """A launch from Python, through the same core."""
 
     core: CoreJob
@@ -122,7 +130,7 @@ class LaunchJob:
 
 
 @dataclass(frozen=True)
-class InspectionJob:
+class InspectionJob(Job):
     file: str
     format: Format
     model: Model
@@ -139,7 +147,7 @@ class FileFacts:
 
 
 @dataclass(frozen=True)
-class ExposureJob:
+class ExposureJob(Job):
     """Makes a reference whose outputs are followed by what goes into and out of each module."""
 
     model: StoredModel
@@ -155,7 +163,7 @@ class ExposureAnswer:
 
 
 @dataclass(frozen=True)
-class ProfileJob:
+class ProfileJob(Job):
     """Calls eager and an artifact in turn under torch's profiler. The trace names each call by its format."""
 
     model: StoredModel
@@ -168,6 +176,3 @@ class ProfileJob:
 @dataclass(frozen=True)
 class Done:
     """The answer of a job that leaves a file."""
-
-
-Job = InstallationJob | CatalogueJob | ReferenceJob | ExportJob | LaunchJob | InspectionJob | ExposureJob | ProfileJob

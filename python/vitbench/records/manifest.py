@@ -81,6 +81,10 @@ class Survey:
     """How many a call takes."""
     flops: int | None = None
     """Of the matrix products and convolutions in one call of eager."""
+    findings: tuple[Finding, ...] = ()
+    """About its weights and its inputs. Every case of the reference shows them."""
+    other_outputs: tuple[str, ...] = ()
+    """Outputs that the model gives only when `--output` names them."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,11 @@ COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowe
 _ASIDES = (
     Kind.FALLBACK,
     Kind.OTHER_TORCH,
+    Kind.NEEDS_IMPORT,
+    Kind.STALE,
+    Kind.WEIGHTS_CHOSEN,
+    Kind.INPUTS_READ,
+    Kind.UNCHECKED,
     Kind.UNSOUND_DRAFT,
     Kind.HAZARD,
     Kind.STATEFUL,

@@ -15,6 +15,16 @@ _EXAMPLE_SEED = 1
 _FIRST_PROBE_SEED = 1000
 
 
+def channel_axis(tensor: torch.Tensor) -> int | None:
+    """-3 or -1, where the tensor holds images: floating or uint8, with their channels first or last."""
+    if not (tensor.is_floating_point() or tensor.dtype == torch.uint8) or tensor.dim() < 3:
+        return None
+    # Three dimensions may as well be tokens, so there only three channels count.
+    counts = (3,) if tensor.dim() == 3 else (3, 1, 4, 2)
+    sides = {-3: tensor.shape[-2:], -1: tensor.shape[-3:-1]}
+    return next((axis for n in counts for axis in sides if tensor.shape[axis] == n and min(sides[axis]) > 4), None)
+
+
 def is_image(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_floating_point() and tensor.dim() in (3, 4) and tensor.shape[-3] == 3)
 

@@ -1,6 +1,7 @@
 """Reads `--inputs`: images, folders of them, `.npy` and `.pt`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from vitbench.records.case import Size, size_text
 from vitbench.records.errors import UsageError
+from vitbench.records.finding import Finding
 from vitbench.worker.drawing import Drawer, is_image
 from vitbench.worker.models.built import Built, library
 from vitbench.worker.models.checkpoint import read_tensor_file
@@ -20,8 +22,15 @@ _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".w
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> list[tuple[str, Inputs]]:
-    """Probes, each with its label. The last batch is filled up from the first images."""
+@dataclass(frozen=True)
+class Given:
+    probes: list[tuple[str, Inputs]]
+    """Each with its label."""
+    findings: tuple[Finding, ...] = ()
+
+
+def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> Given:
+    """The last batch is filled up from the first images."""
     files = [file for path in paths for file in _files(Path(path))]
     _refuse_too_many(len(files))
     probes: list[tuple[str, Inputs]] = []
@@ -36,7 +45,7 @@ def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> list
         names, group = zip(*(images[(start + row) % len(images)] for row in range(batch)), strict=True)
         label = names[0] if len(set(names)) == 1 else f"the batch from {names[0]}"
         probes.append((label, _with_images(drawer.probe(batch, size, start), torch.stack(group))))
-    return probes
+    return Given(probes)
 
 
 def _refuse_too_many(count: int) -> None:

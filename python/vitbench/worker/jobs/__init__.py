@@ -8,35 +8,14 @@ import pickle
 from pathlib import Path
 
 from vitbench.records.errors import Cause, UnavailableError, UsageError
-from vitbench.records.job import (
-    ANSWERS_FD,
-    CatalogueJob,
-    ExportJob,
-    ExposureJob,
-    InspectionJob,
-    InstallationJob,
-    LaunchJob,
-    ProfileJob,
-    ReferenceJob,
-)
+from vitbench.records.job import ANSWERS_FD
 from vitbench.worker.tracebacks import frames_of
-
-MODULES = {
-    InstallationJob: "installation",
-    CatalogueJob: "catalogue",
-    ReferenceJob: "reference",
-    ExportJob: "export",
-    LaunchJob: "launch",
-    InspectionJob: "inspection",
-    ExposureJob: "exposure",
-    ProfileJob: "profile",
-}
 
 
 def run(job_file: Path) -> None:
     job = pickle.loads(job_file.read_bytes())
     try:
-        answer = importlib.import_module(f"{__name__}.{MODULES[type(job)]}").run(job)
+        answer = importlib.import_module(f"{__name__}.{job.module}").run(job)
     except UsageError as error:
         _write(event="raised", cause=Cause.USAGE, message=str(error))
     except UnavailableError as error:

@@ -48,6 +48,7 @@ class _Maker:
         self.patch = shapes.patch_side(self.built.module, self.size)
         self.size_range: Range | None = shapes.size_range(reference, self.size, self.patch)
         self.timed = (reference.batch, self.size)
+        self.given = user_inputs.read(reference.inputs, self.drawer, *self.timed)
 
     def make(self) -> Survey:
         timed = self._timed_probes(self.reference.batch)
@@ -96,6 +97,8 @@ class _Maker:
             model_arguments=repr(self.built.class_arguments),
             arguments=len(timed[0].inputs),
             flops=counted,
+            findings=(*self.built.findings, *self.given.findings),
+            other_outputs=self.built.other_outputs,
         )
 
     def _ready(self, built: Built) -> Caller:
@@ -113,10 +116,9 @@ class _Maker:
         return Probe(shapes.label(shape, self.timed), inputs, shape[0], shape, timed_shape=shape == self.timed)
 
     def _timed_probes(self, images: int) -> list[Probe]:
-        given = user_inputs.read(self.reference.inputs, self.drawer, *self.timed)
         own = [
             Probe(label, placed(inputs, "cpu", self.dtype), images, self.timed, timed_shape=True)
-            for label, inputs in given
+            for label, inputs in self.given.probes
         ]
         drawn = max(2, math.ceil(LEAST_IMAGES / images) - len(own))
         return own + [self._probe(self.timed, index) for index in range(drawn)]

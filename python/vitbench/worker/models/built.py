@@ -14,6 +14,7 @@ import torch
 
 from vitbench.records.case import Model, Size, size_text
 from vitbench.records.errors import UsageError
+from vitbench.records.finding import Finding
 from vitbench.records.words import Weights
 
 
@@ -40,6 +41,9 @@ class Built:
     """From an RGB image to a tensor of the size."""
     class_arguments: dict[str, Any] = field(default_factory=dict)
     """Where vitbench chose them, so that a script can build the same model."""
+    findings: tuple[Finding, ...] = ()
+    other_outputs: tuple[str, ...] = ()
+    """Outputs that it gives only when `--output` names them."""
 
 
 def seed_everything(seed: int) -> None:
