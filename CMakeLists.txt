@@ -40,6 +40,12 @@ target_link_options(libtorch INTERFACE "LINKER:--no-as-needed")
 target_link_libraries(libtorch INTERFACE
   "${TORCH_PACKAGE}/lib/libtorch.so" "${TORCH_PACKAGE}/lib/libtorch_cpu.so" "${TORCH_PACKAGE}/lib/libc10.so")
 
+# An RPATH, as Python's torch has, and not a RUNPATH. LD_LIBRARY_PATH cannot then put another torch in this one's
+# place, and it also serves the libraries that others open as they run, as NVRTC does its builtins.
+file(GLOB wheel_libraries "${TORCH_PACKAGE}/../nvidia/*/lib")
+list(PREPEND CMAKE_BUILD_RPATH "${TORCH_PACKAGE}/lib" ${wheel_libraries})
+target_link_options(libtorch INTERFACE "LINKER:--disable-new-dtags")
+
 add_library(core STATIC
   cpp/core/comparison.cpp cpp/core/cuda.cpp cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp
   cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/timing.cpp)
