@@ -42,6 +42,12 @@ def cast_floating(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Modul
     return module._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
 
 
+def drop_forward_hook(copy: torch.nn.Module, hook_id: int) -> None:
+    """From a shallow copy, and not from the module that it shares its hooks with."""
+    copy._forward_hooks = copy._forward_hooks.copy()
+    del copy._forward_hooks[hook_id]
+
+
 def draft_problems(program: Any) -> list[str]:
     """What the report of `draft_export` holds against its graph."""
     return [failure.failure_type.name.lower().replace("_", " ") for failure in program._report.failures]

@@ -21,6 +21,8 @@ def blaming_the_size(reference: Reference, size: Size) -> Iterator[None]:
     """A model that fails at this size and runs at another was given the wrong size."""
     try:
         yield
+    except UsageError:
+        raise
     except Exception as error:
         if not lacks_memory(error) and (other := _a_size_that_runs(reference, size)) not in (None, size):
             raise UsageError(

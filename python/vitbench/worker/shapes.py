@@ -7,7 +7,7 @@ import torch
 
 from vitbench.records.case import DEFAULT_SIZE, Range, Reference, Size, size_text
 from vitbench.records.errors import UsageError
-from vitbench.worker.drawing import Drawer, is_image
+from vitbench.worker.drawing import Drawer, channel_axis
 from vitbench.worker.models.built import as_size, declared
 from vitbench.worker.structure import tensors_of
 
@@ -21,13 +21,19 @@ def settle_size(reference: Reference, drawer: Drawer) -> Size:
     if not drawer.differ((batch, size), (batch + 1, size)) and (batch != 1 or reference.dynamic.batch):
         raise UsageError("Its inputs ignore the batch. Leave out --batch and --dynamic batch.")
     if not drawer.differ((batch, size), (batch, (2 * size[0], 2 * size[1]))):
-        images = [tensor for tensor in tensors_of(drawer.example(batch, size)) if is_image(tensor)]
-        size = as_size(images[0].shape if images else None) or drawer.built.own_size or DEFAULT_SIZE
+        sizes = filter(None, map(image_size, tensors_of(drawer.example(batch, size))))
+        size = next(sizes, None) or drawer.built.own_size or DEFAULT_SIZE
         if reference.size not in (None, size) or reference.dynamic.size:
             raise UsageError(
                 f"Its inputs ignore the size, and stay at {size_text(size)}. Leave out --size and --dynamic size."
             )
     return size
+
+
+def image_size(tensor: torch.Tensor) -> Size | None:
+    """None where it holds no images."""
+    axis = channel_axis(tensor)
+    return None if axis is None else as_size(tensor.shape[:-1] if axis == -1 else tensor.shape)
 
 
 def patch_side(module: torch.nn.Module, size: Size) -> int:

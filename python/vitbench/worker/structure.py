@@ -45,9 +45,19 @@ def placed(inputs: Inputs, device: torch.device | str, dtype: torch.dtype) -> In
     return copy
 
 
+@dataclasses.dataclass(frozen=True)
+class Kept:
+    """The outputs that `--output` names."""
+
+    items: dict[str, tuple[str, Any]]
+    """By name, each with its accessor in the model's whole result."""
+
+
 def _children(value: Any) -> list[tuple[str, str, Any]] | None:
     """A container's items as (name, accessor, item). None for anything else."""
-    if isinstance(value, Mapping):
+    if isinstance(value, Kept):
+        children = [(name, accessor, item) for name, (accessor, item) in value.items.items()]
+    elif isinstance(value, Mapping):
         children = [(str(key), f"[{key!r}]", item) for key, item in value.items()]
     elif isinstance(value, list | tuple):
         children = [(str(index), f"[{index}]", item) for index, item in enumerate(value)]
@@ -69,6 +79,18 @@ def flatten(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
         tensor = _as_tensor(value)
         return [(name, tensor)] if isinstance(tensor, torch.Tensor) else []
     return [leaf for key, _, item in children for leaf in flatten(item, f"{name}.{key}" if name else key)]
+
+
+def named_items(value: Any) -> dict[str, tuple[str, Any]]:
+    """A result's items at every depth, by path, each with its accessor. A named tuple's have both of their names."""
+    found = {}
+    for key, accessor, item in _children(value) or ():
+        for name in (
+            (key, value._fields[int(key)]) if isinstance(value, tuple) and hasattr(value, "_fields") else (key,)
+        ):
+            found[name] = accessor, item
+            found |= {f"{name}.{path}": (accessor + rest, inner) for path, (rest, inner) in named_items(item).items()}
+    return found
 
 
 def as_tuples(value: Any) -> Any:

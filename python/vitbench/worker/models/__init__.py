@@ -8,13 +8,13 @@ from types import ModuleType
 
 import torch
 
-from vitbench.records.case import Reference, Source
+from vitbench.records.case import DEFAULT_SIZE, Reference, Source
 from vitbench.records.errors import UsageError
 from vitbench.records.job import StoredModel
 from vitbench.records.manifest import WEIGHTS_FILE
 from vitbench.records.words import Precision, Weights
 from vitbench.worker import compat
-from vitbench.worker.models import checkpoint
+from vitbench.worker.models import checkpoint, parts
 from vitbench.worker.models.built import Built, Request, declared, seed_everything
 
 SOURCES = {
@@ -42,7 +42,19 @@ def construct(reference: Reference, *, with_weights: bool = True) -> Built:
     if model.weights is not None and with_weights:
         checkpoint.load(built.module, model.weights, may_change_classes="num_classes" not in request.kwargs)
         built = dataclasses.replace(built, weights=Weights.FILE)
-    return dataclasses.replace(built, own_size=built.own_size or declared(built.module, *_SIZE_ATTRIBUTES))
+    return _narrowed(built, reference)
+
+
+def _narrowed(built: Built, reference: Reference) -> Built:
+    """To the part and the outputs that were asked for."""
+    model = reference.model
+    own_size = built.own_size or declared(built.module, *_SIZE_ATTRIBUTES)
+    if model.submodule is not None:
+        own_size = own_size or declared(parts.find_submodule(built.module, model.submodule), *_SIZE_ATTRIBUTES)
+        built = parts.with_submodule(built, model.submodule, reference.size or own_size or DEFAULT_SIZE)
+    if model.outputs:
+        parts.keep_outputs(built, model.outputs)
+    return dataclasses.replace(built, own_size=own_size)
 
 
 def dtype_of(precision: Precision) -> torch.dtype:

@@ -17,6 +17,8 @@ from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding
 from vitbench.records.words import Weights
 
+_NAMES_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class Request:
@@ -44,6 +46,12 @@ class Built:
     findings: tuple[Finding, ...] = ()
     other_outputs: tuple[str, ...] = ()
     """Outputs that it gives only when `--output` names them."""
+    ema_first: bool = False
+    """Whether its library takes a trainer's averaged weights, where a checkpoint has them."""
+    rename: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]] | None = None
+    """From the weights as its library saves them to the weights as the module names them."""
+    loaded: dict[str, torch.Tensor] | None = None
+    """What `--weights` gave it, where its own code may have made more of that."""
 
 
 def seed_everything(seed: int) -> None:
@@ -94,6 +102,10 @@ def library_fault(request: Request) -> Iterator[None]:
         if request.pretrained:
             remedy += " Pretrained weights need a network the first time; --weights FILE needs none."
         raise UsageError(f"It cannot be built: {first_line(error)} {remedy}") from error
+
+
+def some_of(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
 
 
 def first_line(error: BaseException) -> str:

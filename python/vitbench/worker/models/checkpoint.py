@@ -10,11 +10,10 @@ import numpy as np
 import torch
 
 from vitbench.records.errors import UsageError
-from vitbench.worker.models.built import library
+from vitbench.worker.models.built import library, some_of
 
 _WRAPPERS = ("state_dict", "model", "model_state_dict", "model_state", "module")
 _PREFIXES = ("", "module.", "model.", "module.module.", "model.module.", "module.model.")
-_NAMES_SHOWN = 5
 
 
 def load(module: torch.nn.Module, file: str, *, may_change_classes: bool) -> None:
@@ -42,10 +41,6 @@ def load(module: torch.nn.Module, file: str, *, may_change_classes: bool) -> Non
             "Name the model that they were trained for, with its --size and --model-kwargs."
         )
     module.load_state_dict(tensors, strict=False)
-
-
-def some_of(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
 
 
 def fit_heads(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> None:

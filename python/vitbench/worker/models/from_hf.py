@@ -1,6 +1,8 @@
 """`hf:REPO_OR_DIR`: a classifier, a backbone, or the vision tower of a model such as CLIP."""
 
+import functools
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -8,77 +10,152 @@ import torch
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
 from vitbench.records.words import Weights
-from vitbench.worker.models.built import Built, Request, as_size, library, library_fault
-from vitbench.worker.models.checkpoint import some_of
+from vitbench.worker.models import hf_images
+from vitbench.worker.models.built import Built, Request, as_size, library, library_fault, some_of
+from vitbench.worker.models.parts import find_submodule
+
+_EMBEDDING = "image_embeds"
 
 
 def build(request: Request) -> Built:
-    transformers, name = library("transformers", "transformers"), request.model.name
+    transformers, model = library("transformers", "'transformers>=4.56'"), request.model
     with library_fault(request):
-        try:
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        except OSError as error:
-            raise UsageError(
-                f"{name} is neither a folder with a config.json nor a Hugging Face repository that can be reached. "
-                "Check the name, the network, and for a private model `hf auth login`."
-            ) from error
-        model_class, config = _vision_part(transformers, config)
+        config = _config(transformers, model.name)
+        vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
+        two_towers = None if model.submodule else _two_towers(transformers, config)
+        embeds = two_towers is not None and _EMBEDDING in model.outputs
+        if model.submodule or embeds:
+            model_class = two_towers or _named(transformers, config) or transformers.MODEL_MAPPING[type(config)]
+        else:
+            model_class, config = _vision_part(transformers, config)
         kwargs = request.kwargs
-        for key in [key for key in kwargs if hasattr(config, key)]:
-            setattr(config, key, kwargs.pop(key))
-        module = _load(model_class, name, config=config, **kwargs)
+        for key in list(kwargs):
+            if owner := next((each for each in (vision, config) if hasattr(each, key)), None):
+                setattr(owner, key, kwargs.pop(key))
+        load = functools.partial(model_class.from_pretrained, config=config, dtype=torch.float32, **kwargs)
+        loaded, report = load(model.name, output_loading_info=True)
 
-    own_size = as_size(getattr(config, "image_size", None))
+    used = (model.submodule,) if model.submodule else ("vision_model", "visual_projection") if embeds else ()
+    _refuse_missing(loaded, report["missing_keys"], used)
+    module = _embedding_tower(loaded) if embeds else loaded
+    called = find_submodule(module, model.submodule) if model.submodule else module
+    own_size = as_size(getattr(vision, "image_size", None))
     resized = request.dynamic_size or request.size not in (None, own_size)
-    if resized and "interpolate_pos_encoding" in inspect.signature(module.forward).parameters:
-        module.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
+    if resized and "interpolate_pos_encoding" in inspect.signature(called.forward).parameters:
+        called.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
+
+    def rename(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        renamed = _as_transformers_reads(load, tensors, unused=report["unexpected_keys"])
+        if not embeds:
+            return renamed
+        return {name.removeprefix("vision_model."): value for name, value in renamed.items() if name.startswith(used)}
+
+    processor = functools.cache(lambda: hf_images.processor_of(transformers, model.name))
 
     def preprocess(image: Any, size: Size) -> torch.Tensor:
-        try:
-            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        except OSError as error:
-            raise UsageError(f"{name} has no preprocessor_config.json. Give --inputs as .npy or .pt.") from error
-        return processor(image, return_tensors="pt", **_sizes(processor, size))["pixel_values"][0]
+        return hf_images.preprocess(processor(), image, size)
 
-    return Built(module, Weights.OWN, own_size, preprocess=preprocess, class_arguments=request.kwargs)
+    return Built(
+        module,
+        Weights.OWN,
+        own_size,
+        preprocess=preprocess,
+        class_arguments=request.kwargs,
+        other_outputs=(_EMBEDDING,) if two_towers and not embeds else (),
+        rename=rename,
+    )
+
+
+def _config(transformers: Any, name: str) -> Any:
+    try:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except OSError as error:
+        raise UsageError(
+            f"{name} is neither a folder with a config.json nor a Hugging Face repository that can be reached. "
+            "Check the name, the network, and for a private model `hf auth login`."
+        ) from error
+
+
+def _named(transformers: Any, config: Any) -> Any:
+    """The class that the checkpoint names. `AutoModel` would drop a classifier and draw a pooler at random."""
+    return getattr(transformers, (config.architectures or [""])[0], None)
+
+
+def _is_classifier(model_class: Any) -> bool:
+    return bool(
+        model_class and model_class.main_input_name == "pixel_values" and "Classification" in model_class.__name__
+    )
+
+
+def _two_towers(transformers: Any, config: Any) -> Any:
+    """The class that embeds both images and text, where the checkpoint is one of those."""
+    if _is_classifier(_named(transformers, config)) or not hasattr(config, "vision_config"):
+        return None
+    model_class = transformers.MODEL_MAPPING.get(type(config), None)
+    return model_class if all(hasattr(model_class, f"get_{tower}_features") for tower in ("image", "text")) else None
 
 
 def _vision_part(transformers: Any, config: Any) -> tuple[Any, Any]:
-    """The class that the checkpoint names. `AutoModel` would drop a classifier and draw a pooler at random."""
-    named = getattr(transformers, (config.architectures or [""])[0], None)
-    if named is not None and named.main_input_name == "pixel_values" and "Classification" in named.__name__:
+    named = _named(transformers, config)
+    if _is_classifier(named):
         return named, config
     if (tower := getattr(config, "vision_config", None)) is not None:
+        if type(tower) not in transformers.MODEL_MAPPING:
+            raise UsageError("transformers cannot load its vision tower alone. Give --submodule vision_model.")
         return transformers.MODEL_MAPPING[type(tower)], tower
+    if isinstance(config, transformers.VisionEncoderDecoderConfig):
+        raise UsageError("Its decoder takes text too. Give --submodule encoder, or write a factory that draws both.")
     model_class = named or transformers.MODEL_MAPPING[type(config)]
     if model_class.main_input_name != "pixel_values":
         raise UsageError(f"{model_class.__name__} does not take images. Name a vision model, or write a factory.")
     return model_class, config
 
 
-def _load(model_class: Any, name: str, **kwargs: Any) -> torch.nn.Module:
-    module, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **kwargs)
-    missing = sorted(report["missing_keys"])
-    optional_pooler = "add_pooling_layer" in inspect.signature(model_class).parameters
-    if missing and optional_pooler and all(key.startswith("pooler.") for key in missing):
-        return _load(model_class, name, **{**kwargs, "add_pooling_layer": False})
+def _refuse_missing(module: torch.nn.Module, names: Collection[str], used: tuple[str, ...]) -> None:
+    """`used` names the parts that will run, where not all do. An optional pooler with no weights is taken out."""
+    missing = sorted(name for name in names if not used or name.startswith(tuple(f"{part}." for part in used)))
+    for path, layer in list(module.named_modules()):
+        pooler = f"{path}.pooler.".lstrip(".")
+        lacking = [name for name in missing if name.startswith(pooler)]
+        if lacking and "add_pooling_layer" in inspect.signature(type(layer)).parameters:
+            layer.pooler = None
+            missing = [name for name in missing if name not in lacking]
     if missing:
         raise UsageError(
-            f"The checkpoint lacks {len(missing)} weights of {model_class.__name__}: {some_of(missing)}. "
+            f"The checkpoint lacks {len(missing)} weights of {type(module).__name__}: {some_of(missing)}. "
             "They would be drawn at random. Save the whole model, or correct `architectures` in its config.json."
         )
-    return module
+
+
+def _embedding_tower(two_towers: Any) -> torch.nn.Module:
+    """The vision tower, which also returns what `get_image_features` does: projected, and not normalised."""
+    tower = two_towers.vision_model
+    tower.visual_projection = getattr(two_towers, "visual_projection", torch.nn.Identity())  # SigLIP has none.
+    tower.register_forward_hook(_add_embedding)
+    return tower
+
+
+def _add_embedding(tower: Any, _: Any, result: Any) -> dict[str, Any]:
+    return {**result, _EMBEDDING: tower.visual_projection(result["pooler_output"])}
+
+
+def _as_transformers_reads(
+    load: Any, tensors: dict[str, torch.Tensor], unused: Collection[str]
+) -> dict[str, torch.Tensor]:
+    """transformers renames weights as it loads them. What does not fit is passed on, to be refused by name.
+
+    `unused` is what the model's own checkpoint holds besides, such as CLIP's text tower.
+    """
+    module, report = load(None, state_dict=dict(tensors), output_loading_info=True, ignore_mismatched_sizes=True)
+    # transformers 5 gives the shapes too.
+    resized = {each if isinstance(each, str) else each[0] for each in report["mismatched_keys"]}
+    drawn = {*report["missing_keys"], *resized}
+    return {
+        **{name: value for name, value in module.state_dict().items() if name not in drawn},
+        **{name: tensors[name] for name in resized if name in tensors},
+        **{name: torch.zeros(0) for name in sorted(report["unexpected_keys"]) if name not in unused},
+    }
 
 
 def _interpolate_positions(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     return args, {**kwargs, "interpolate_pos_encoding": True}
-
-
-def _sizes(processor: Any, size: Size) -> dict[str, Any]:
-    """The processor's own resize and crop, scaled to end at the size."""
-    exact = {"height": size[0], "width": size[1]}
-    if not getattr(processor, "do_center_crop", False):
-        return {"size": exact}
-    resize, crop = dict(processor.size), dict(processor.crop_size)
-    factor = max(size[0] / crop["height"], size[1] / crop["width"])
-    return {"size": {key: round(side * factor) for key, side in resize.items() if side}, "crop_size": exact}
