@@ -24,7 +24,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror cpp/*/* benchmarks/*.cpp
+	$(BIN)/clang-format --dry-run --Werror cpp/*/* benchmarks/*.cpp tests/simulated_gpu/*.cpp tests/simulated_gpu/*.h
 
 benchmark: $(VENV)/installed-dev
 	$(BIN)/pytest -s benchmarks

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from driving import Project
+from simulated_gpu import SimulatedGpu, UnsupportedError, libraries
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
@@ -16,3 +17,13 @@ def project(tmp_path):
 def shared_project(tmp_path_factory):
     """One for a whole file, because every command pays for an import of torch."""
     return Project(tmp_path_factory.mktemp("a project é"))
+
+
+@pytest.fixture(scope="session")
+def new_gpu(tmp_path_factory):
+    """Makes a `SimulatedGpu`, with any of its settings: `project("run", **new_gpu(exclusive=True).environment)`."""
+    try:
+        libraries()
+    except UnsupportedError as error:
+        pytest.skip(str(error))
+    return lambda **settings: SimulatedGpu(tmp_path_factory.mktemp("gpu"), **settings)
