@@ -1,21 +1,45 @@
 #include "core/aoti.h"
 
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include <fstream>
 
 #include "core/probes.h"
 
 namespace vitbench {
 namespace {
 
+std::unordered_map<std::string, at::Tensor> read_weights(const std::filesystem::path& file,
+                                                         c10::Device device) {
+  std::vector<char> bytes(std::filesystem::file_size(file));
+  std::ifstream(file, std::ios::binary).read(bytes.data(), bytes.size());
+  const auto stored = torch::jit::pickle_load(bytes).toGenericDict();
+  std::unordered_map<std::string, at::Tensor> weights;
+  for (const auto& entry : stored) weights[entry.key().toStringRef()] = entry.value().toTensor().to(device);
+  return weights;
+}
+
 class Aoti final : public Subject {
  public:
   // Unless it is single-threaded, a package waits on CUDA events, which a capture forbids.
   Aoti(const Job& job, c10::Device device)
-      : loader_(job.artifact.string(), "model", /*run_single_threaded=*/job.cuda_graphs, /*num_runners=*/1,
-                device.index()) {}
+      : loader_(job.artifact.string(), job.model_name, /*run_single_threaded=*/job.cuda_graphs,
+                /*num_runners=*/1, device.index()),
+        input_order_(job.input_order) {
+    if (job.weights.empty()) return;
+    auto weights = read_weights(job.weights, device);
+    loader_.load_constants(weights, /*use_inactive=*/false, /*check_full_update=*/true);
+  }
 
   // A package takes the tensors of its inputs, in order. Every other value was compiled in.
-  void bind(const c10::IValue& inputs) override { arguments_ = tensors_of(inputs); }
+  void bind(const c10::IValue& inputs) override {
+    arguments_ = input_order_.empty() ? tensors_of(inputs) : std::vector<at::Tensor>();
+    const auto leaves = leaves_of(inputs);
+    for (const auto index : input_order_) {
+      if (leaves.at(index).isTensor()) arguments_.push_back(leaves[index].toTensor());
+    }
+  }
 
   void call() override {
     returned_.clear();
@@ -44,6 +68,7 @@ class Aoti final : public Subject {
 
  private:
   torch::inductor::AOTIModelPackageLoader loader_;
+  const std::vector<std::size_t> input_order_;
   std::vector<at::Tensor> arguments_;
   std::vector<at::Tensor> returned_;
 };

@@ -39,6 +39,9 @@ Job read_job(const std::filesystem::path& file) {
     else if (key == "brief") job.brief = value;
     else if (key == "cuda_graphs") job.cuda_graphs = value;
     else if (key == "move_to_device") job.move_to_device = value;
+    else if (key == "model_name") job.model_name = value;
+    else if (key == "input_order") value.get_to(job.input_order);
+    else if (key == "weights") job.weights = path(value);
     else if (key == "mode") job.mode = parse_mode(value);
     else if (key == "first_probe") job.first_probe = value;
     else if (key == "answers") job.answers = path(value);

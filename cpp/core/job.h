@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace vitbench {
 
@@ -25,6 +26,9 @@ struct Job {
   bool brief = false;
   bool cuda_graphs = false;
   bool move_to_device = false;
+  std::string model_name = "model";
+  std::vector<std::size_t> input_order;  // Empty: a package takes the inputs as they come.
+  std::filesystem::path weights;         // Empty: a package loads its own.
   Mode mode = Mode::kTime;
   std::size_t first_probe = 0;
   std::filesystem::path answers = "/dev/stdout";
