@@ -13,6 +13,7 @@ import msgspec
 from vitbench.host.launches import Launch
 from vitbench.host.toolchain import Toolchain
 from vitbench.host.workers import Imported
+from vitbench.records.foreign import PLAINLY, Calling
 from vitbench.records.formats import Format
 from vitbench.records.job import ANSWERS_FD, CONTROL_FD, CoreJob, LaunchJob, Mode, StoredModel
 from vitbench.records.launch import LaunchRecord
@@ -29,11 +30,10 @@ class Launcher:
     format: Format
     artifact: Path | None = None
     threads: int = 1
-    move_to_device: bool = False
-    """For a file that may have been saved on another device."""
+    calling: Calling = PLAINLY
 
     def job(self, mode: Mode = Mode.TIME) -> CoreJob:
-        reference = self.model.reference
+        reference, calling = self.model.reference, self.calling
         return CoreJob(
             format=self.format,
             artifact=None if self.artifact is None else str(self.artifact),
@@ -43,7 +43,10 @@ class Launcher:
             stateful=self.model.survey.stateful,
             threads=self.threads,
             mode=mode,
-            move_to_device=self.move_to_device,
+            move_to_device=calling.move_from is not None,
+            model_name=calling.model_name,
+            input_order=tuple(index for index in calling.inputs or () if index is not None) or None,
+            weights=calling.weights,
         )
 
     def start(
@@ -71,7 +74,7 @@ class Launcher:
         else:
             # An artifact must show once that it loads with nothing but torch imported.
             proven = self.format is Format.EAGER or brief or mode is Mode.HAZARDS
-            python_job = LaunchJob(job, self.model, str(native.folder))
+            python_job = LaunchJob(job, self.model, str(native.folder), self.calling)
             settings = self.toolchain.loader_settings if self.format is Format.AOTI else None
             process = workers.start(python_job, Imported.MODELS if proven else Imported.TORCH, settings)
         return Launch(process, workers, self.model.survey.model_files)

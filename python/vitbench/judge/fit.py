@@ -4,12 +4,10 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from vitbench.judge.verdicts import Ruling
 from vitbench.records.case import Reference, Size, size_text
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.finding import Kind
-from vitbench.records.job import FileFacts
-from vitbench.records.words import Verdict, Weights
+from vitbench.records.foreign import FileFacts
+from vitbench.records.words import Weights
 
 # Rounding every weight to bfloat16 stays below this, and that is a fault of the file.
 _LEAST_ERROR_OF_OTHER_WEIGHTS = 0.03
@@ -25,11 +23,34 @@ def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
     return dataclasses.replace(own, **{name: min(values) for name, values in said.items() if len(values) == 1})
 
 
+def devices_for(facts: FileFacts) -> list[str]:
+    """Where to check a file that no flag places, best first. Weights that were saved on the CPU suit any device."""
+    if facts.device not in (None, "cuda"):
+        devices = [facts.device]
+    elif facts.saved_on not in (None, "cpu"):
+        devices = [facts.saved_on, "cuda"]
+    else:
+        devices = [facts.device]
+    return [device.removesuffix(":0") for device in devices if device is not None]
+
+
+def numbered(device: str) -> str:
+    """As torch's files spell it."""
+    return "cuda:0" if device == "cuda" else device
+
+
+def other_device(facts: FileFacts, device: str, lack_of_saved_device: str | None) -> Failure | None:
+    if facts.loads_only_where_saved and lack_of_saved_device is not None:
+        reason = f"The file was made for {facts.saved_on}, and torch loads it only where there is such a device."
+        return Failure(Cause.MACHINE, reason, remedy=f"Check it with --device {facts.saved_on}, on such a machine.")
+    if facts.device in (None, numbered(device), device.partition(":")[0]):
+        return None
+    return Failure(
+        Cause.MACHINE, f"The file was made for {facts.device}.", remedy=f"Check it with --device {facts.device}."
+    )
+
+
 def other_inputs(facts: FileFacts, reference: Reference, size: Size) -> Failure | None:
-    if facts.device not in (None, reference.device.partition(":")[0]):
-        return Failure(
-            Cause.MACHINE, f"The file was made for {facts.device}.", remedy=f"Check it with --device {facts.device}."
-        )
     wanted = []
     if facts.precision is not None and facts.precision.dtype != reference.precision.dtype:
         wanted.append(f"--precision {facts.precision}")
@@ -66,7 +87,9 @@ def package_refusal(failure: Failure) -> Failure | None:
         )
     elif "unmatched dtype" in said:
         reason, remedy = "The package takes another dtype.", "Give the --precision that it was exported for."
-    elif match := re.search(r"unmatched (stride|device)|Expected \d+ inputs|[Nn]umber of inputs", said):
+    elif match := re.search(
+        r"unmatched (stride|device)|Expected \d+ inputs|inputs vector size|[Nn]umber of inputs", said
+    ):
         reason, remedy = (
             f"The package takes other inputs ({match[0]}).",
             "Name a factory whose inputs() gives what it was exported for.",
@@ -76,15 +99,10 @@ def package_refusal(failure: Failure) -> Failure | None:
     return Failure(Cause.USAGE, reason, remedy=remedy)
 
 
-def may_have_other_weights(ruling: Ruling) -> bool:
-    kinds = {finding.kind for finding in ruling.findings}
-    far = ruling.parity is None or (ruling.parity.error or 0) > _LEAST_ERROR_OF_OTHER_WEIGHTS
-    return ruling.verdict is Verdict.BROKEN and far and bool(kinds & {Kind.WRONG_OUTPUT, Kind.CALL_FAILED})
-
-
-def other_weights(share: float | None, weights: Weights) -> Failure | None:
-    """`share` is how many of the model's tensors are in the file."""
-    if share is None or share > _MOST_SHARE_OF_OTHER_WEIGHTS:
+def other_weights(share: float | None, error: float | None, weights: Weights) -> Failure | None:
+    """`share` is how many of the model's tensors are in a wrong file. `error` is None where none was measured."""
+    is_near = error is not None and error <= _LEAST_ERROR_OF_OTHER_WEIGHTS
+    if is_near or share is None or share > _MOST_SHARE_OF_OTHER_WEIGHTS:
         return None
     whose = (
         "the seeded weights that a library model gets by default"

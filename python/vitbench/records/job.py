@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from vitbench.records.case import Model, Reference, Size
+from vitbench.records.case import Model, Reference
 from vitbench.records.finding import Finding
+from vitbench.records.foreign import PLAINLY, Calling, FileFacts
 from vitbench.records.formats import Format
 from vitbench.records.manifest import Survey
-from vitbench.records.words import Precision, Word
+from vitbench.records.words import Word
 
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
 ANSWERS_FD = 200
@@ -115,6 +116,9 @@ class CoreJob:
     brief: bool = False
     cuda_graphs: bool = False
     move_to_device: bool = False
+    model_name: str | None = None
+    input_order: tuple[int, ...] | None = None
+    weights: str | None = None
     first_probe: int = 0
     answers: str | None = None
     control: str | None = None
@@ -127,23 +131,46 @@ class LaunchJob(Job):
     core: CoreJob
     model: StoredModel
     native_folder: str
+    calling: Calling = PLAINLY
 
 
 @dataclass(frozen=True)
 class InspectionJob(Job):
+    """Answers with the facts, and what loading the file adds to them."""
+
     file: str
     format: Format
     model: Model
+    facts: FileFacts
 
 
 @dataclass(frozen=True)
-class FileFacts:
-    """What a user's file tells of its inputs."""
+class SignatureJob(Job):
+    """Answers with a `Signature`."""
 
-    precision: Precision | None = None
-    batch: int | None = None
-    size: Size | None = None
-    device: str | None = None
+    model: StoredModel
+
+
+@dataclass(frozen=True)
+class WeightsJob(Job):
+    """Saves the weights that a file must be given after it is loaded."""
+
+    file: str
+    format: Format
+    facts: FileFacts
+    model: StoredModel
+    destination: str
+
+
+@dataclass(frozen=True)
+class LikenessJob(Job):
+    """Answers with a `Likeness`."""
+
+    file: str
+    format: Format
+    calling: Calling
+    weight_names: tuple[str, ...]
+    model: StoredModel
 
 
 @dataclass(frozen=True)

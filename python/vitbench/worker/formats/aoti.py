@@ -1,12 +1,14 @@
 """AOTInductor packages. The C++ runner measures them, and Python must be able to load them too."""
 
+import functools
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from vitbench.worker.formats import compiler_cache, program
+from vitbench.records.foreign import PLAINLY, Calling
+from vitbench.worker.formats import aoti_package, arguments, compiler_cache, program
 from vitbench.worker.formats.exportable import Exportable
 
 
@@ -29,11 +31,25 @@ def max_autotune(model: Exportable, file: str) -> None:
     _compile(program.export(model), model, file, max_autotune=True)
 
 
-def load(file: str, device: str) -> Any:
+def load(file: str, device: str, calling: Calling = PLAINLY) -> Any:
     """As the documentation says to, with nothing imported beforehand that a user would not import."""
     index, named = torch.device(device).index, Path(tempfile.mkdtemp(), "model.pt2")
     named.symlink_to(file)  # It refuses any other suffix.
-    return torch._inductor.aoti_load_package(str(named), device_index=-1 if index is None else index)
+    loader = torch._inductor.aoti_load_package
+    if calling.model_name is not None:
+        from torch._inductor.package import load_package
+
+        loader = functools.partial(load_package, model_name=calling.model_name)
+    package = loader(str(named), device_index=-1 if index is None else index)
+    if calling.weights is not None:
+        weights = torch.load(calling.weights, weights_only=True, map_location=device)
+        package.load_constants(weights, check_full_update=True)
+    if calling.inputs is None:
+        return package
+    structure = torch.utils._pytree.treespec_loads(package.loader.get_call_spec()[0])
+    return arguments.rearranged(package, structure, calling, [None] * len(calling.inputs))
 
 
+inspect = aoti_package.inspect
+weights_for = aoti_package.weights_for
 ROUTES = {"export": export, "draft_export": draft_export, "max_autotune": max_autotune}

@@ -1,13 +1,17 @@
 """fx: a pickled GraphModule, or a saved ExportedProgram."""
 
+import dataclasses
 import operator
 import pickle
+import re
 import zipfile
+from inspect import signature
 from typing import Any
 
 import torch
 
-from vitbench.worker.formats import program
+from vitbench.records.foreign import PLAINLY, Calling, FileFacts
+from vitbench.worker.formats import program, tensor_facts
 from vitbench.worker.formats.exportable import Exportable
 
 
@@ -46,14 +50,42 @@ def pickled(model: Exportable, file: str) -> None:
     torch.save(program.plain_graph_module(program.export(model)), file)
 
 
-def load(file: str, device: str) -> Any:
+def _is_program(file: str) -> bool:
     if not zipfile.is_zipfile(file):
-        with open(file, "rb") as stream:
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return all(name.partition("/")[2] != "data.pkl" for name in archive.namelist())
+
+
+def inspect(file: str, facts: FileFacts) -> FileFacts:
+    if _is_program(file):
+        return program.inspect(file, facts)
+    module = _graph_module(file, "cpu", "cpu")
+    parameters = signature(module.forward).parameters.values()
+    required = sum(each.default is each.empty for each in parameters)
+    by_position = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+    gpu = re.search(r"device\(type='cuda'(?:, index=(\d+))?\)", module.code)
+    return dataclasses.replace(
+        facts,
+        precision=tensor_facts.main_precision(module.parameters()),
+        device=None if gpu is None else ":".join(filter(None, ["cuda", gpu[1]])),
+        arguments=(required, len(parameters)) if by_position else None,
+        weight_names=tuple(name for name, _ in module.named_parameters()),
+    )
+
+
+def load(file: str, device: str, calling: Calling = PLAINLY) -> Any:
+    if _is_program(file):
+        return program.load(file, device, calling)
+    # Only what lay with the weights moves. A number that was kept on the CPU beside a GPU stays there.
+    return _graph_module(file, device, calling.move_from and {calling.move_from: device})
+
+
+def _graph_module(file: str, device: str, map_location: str | dict[str, str] | None) -> Any:
+    with open(file, "rb") as stream:
+        if not zipfile.is_zipfile(file):
             return pickle.load(stream).to(device)
-    with zipfile.ZipFile(file) as archive, open(file, "rb") as stream:
-        if any(name.partition("/")[2] == "data.pkl" for name in archive.namelist()):
-            return torch.load(stream, weights_only=False, map_location=device)
-        return torch.export.load(stream).module()
+        return torch.load(stream, weights_only=False, map_location=map_location)
 
 
 ROUTES = {"symbolic_trace": symbolic_trace, "export": export, "draft_export": draft_export, "pickle": pickled}

@@ -1,11 +1,14 @@
 """ExportedPrograms, which fx and AOTI both start from."""
 
+import dataclasses
 from typing import Any
 
 import torch
 
 from vitbench.records.finding import Finding, Kind
+from vitbench.records.foreign import Calling, FileFacts
 from vitbench.worker import compat
+from vitbench.worker.formats import arguments, tensor_facts
 from vitbench.worker.formats.exportable import Exportable
 from vitbench.worker.structure import tensors_of
 
@@ -74,3 +77,41 @@ def plain_graph_module(program: Any) -> Any:
         elif node.op == "call_function":
             node.target = getattr(node.target, "overloadpacket", node.target)
     return torch.fx.GraphModule(module, graph)
+
+
+def inspect(file: str, facts: FileFacts) -> FileFacts:
+    program = _read(file)
+    values = _input_values(program)
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    facts = dataclasses.replace(
+        facts,
+        precision=tensor_facts.main_precision(program.parameters()),
+        inputs=arguments.described(program.call_spec.in_spec, [isinstance(each, torch.Tensor) for each in values]),
+        tensors=len(tensors),
+        weight_names=tuple(program.graph_signature.parameters),
+    )
+    return tensor_facts.with_images(facts, tensors)
+
+
+def load(file: str, device: str, calling: Calling) -> Any:
+    program = _read(file)
+    if calling.move_from is not None:
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(program, {calling.move_from: device})
+    return arguments.rearranged(program.module(), program.call_spec.in_spec, calling, _input_values(program))
+
+
+def _read(file: str) -> Any:
+    with open(file, "rb") as stream:  # Given a path, it wants the suffix to be .pt2.
+        return torch.export.load(stream)
+
+
+def _input_values(program: Any) -> list[Any]:
+    """A stand-in for each tensor, and the value of each constant."""
+    placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
+    return [
+        getattr(spec.arg, "value", node.meta.get("val"))
+        for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True)
+        if spec.kind is torch.export.graph_signature.InputKind.USER_INPUT
+    ]

@@ -1,11 +1,14 @@
 """TorchScript: its routes. The C++ runner loads it."""
 
+import dataclasses
+import re
 from typing import Any
 
 import torch
 
+from vitbench.records.foreign import PLAINLY, Calling, FileFacts
 from vitbench.worker import compat, taps
-from vitbench.worker.formats import fx, program
+from vitbench.worker.formats import fx, program, tensor_facts
 from vitbench.worker.formats.exportable import Exportable
 
 
@@ -55,9 +58,36 @@ def script_graph_module(model: Exportable, file: str) -> None:
     compat.jit("save")(scripted, file)
 
 
-def load(file: str, device: str) -> Any:
-    """For the profiler. A trace takes its numbers as tensors."""
-    module = compat.jit("load")(file)
+def inspect(file: str, facts: FileFacts) -> FileFacts:
+    module = compat.jit("load")(file, map_location="cpu")
+    graph, parameters = module.inlined_graph, module.forward.schema.arguments[1:]
+    # Freezing turns the weights into constants.
+    constants = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant") if _holds_tensor(node)]
+    return dataclasses.replace(
+        facts,
+        precision=tensor_facts.main_precision([*module.parameters()] or constants),
+        device=_device_in_code(str(graph), facts.saved_on),
+        arguments=(sum(not each.has_default_value() for each in parameters), len(parameters)),
+        weight_names=tuple(name for name, _ in module.named_parameters()),
+    )
+
+
+def _holds_tensor(constant: Any) -> bool:
+    return bool(constant.output().type().kind() == "TensorType" and constant.hasAttribute("value"))
+
+
+def _device_in_code(graph: str, saved_on: str | None) -> str | None:
+    """A trace keeps the device of each tensor that the model made, and loading does not move those.
+
+    On a GPU, too, a model makes some tensors on the CPU, such as `torch.tensor(0.5)`.
+    """
+    named: set[str] = set(re.findall(r'Device = prim::Constant\[value="(cpu|cuda[:\d]*)"', graph))
+    return max(named if saved_on == "cpu" else named - {"cpu"}, default=None)
+
+
+def load(file: str, device: str, calling: Calling = PLAINLY) -> Any:
+    """For looking into it: its verdict comes from C++. A trace takes its numbers as tensors."""
+    module = compat.jit("load")(file, map_location=device if calling.move_from else None)
     wants_tensor = [str(each.type) == "Tensor" for each in module.forward.schema.arguments[1:]]
     return lambda *inputs: module(
         *(torch.as_tensor(value) if tensor else value for value, tensor in zip(inputs, wants_tensor, strict=False))

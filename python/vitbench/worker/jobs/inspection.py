@@ -1,44 +1,45 @@
-"""Asks a user's file which inputs it was made for."""
+"""Asks a user's file what it was made for, and finds the imports without which it does not load."""
 
-import re
-from collections import Counter
+import dataclasses
+import importlib
+from pathlib import Path
 
-import torch
-
-from vitbench.records.formats import Format
-from vitbench.records.job import FileFacts, InspectionJob
-from vitbench.records.words import Precision
-from vitbench.worker import compat
-from vitbench.worker.formats import fx
+from vitbench.records.case import Model, Source
+from vitbench.records.foreign import FileFacts
+from vitbench.records.job import InspectionJob
+from vitbench.worker import formats
 from vitbench.worker.models import from_factory
 
 
 def run(job: InspectionJob) -> FileFacts:
-    """An ExportedProgram knows its inputs. Other files tell only the dtype that most of their weights have."""
     from_factory.make_importable(job.model)
-    if job.format is Format.TORCHSCRIPT:
-        module, inputs = compat.jit("load")(job.file, map_location="cpu"), []
-        device = _baked_device(module)
-    else:
-        module, device = fx.load(job.file, "cpu"), None
-        inputs = [node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder"]
-    for images in inputs:
-        if isinstance(images, torch.Tensor) and images.dim() == 4 and images.is_floating_point():
-            batch, _, height, width = (int(side) if str(side).isdigit() else None for side in images.shape)
-            return FileFacts(
-                _precision(images.dtype), batch, (height, width) if height and width else None, images.device.type
-            )
-    values: Counter[torch.dtype] = Counter()
-    for parameter in module.parameters():
-        values[parameter.dtype] += parameter.numel()
-    return FileFacts(_precision(values.most_common(1)[0][0]) if values else None, device=device)
+    untried = [*job.facts.libraries, *_own_module(job.model)] if job.facts.libraries else []
+    imported: list[str] = []
+    while True:
+        try:
+            facts: FileFacts = formats.module_of(job.format).inspect(job.file, job.facts)
+        except Exception:
+            if (name := _import_next(untried)) is None:
+                raise
+            imported.append(name)
+        else:
+            return dataclasses.replace(facts, imports=tuple(imported))
 
 
-def _baked_device(module: torch.nn.Module) -> str | None:
-    """A trace keeps the device of each tensor that the model made, and loading does not move those."""
-    kinds = set(re.findall(r'Device = prim::Constant\[value="(cpu|cuda)', str(module.inlined_graph)))
-    return max(kinds, default=None)
+def _own_module(model: Model) -> list[str]:
+    """A factory's module may register types and operators under any name."""
+    if model.location is None:
+        return []
+    return [Path(model.location).stem if model.source is Source.FILE else model.location]
 
 
-def _precision(dtype: torch.dtype) -> Precision | None:
-    return next((precision for precision in Precision if str(dtype) == f"torch.{precision}"), None)
+def _import_next(names: list[str]) -> str | None:
+    """Takes names off the list until one can be imported."""
+    while names:
+        name = names.pop(0)
+        try:
+            importlib.import_module(name)
+        except ImportError:
+            continue
+        return name
+    return None

@@ -12,7 +12,6 @@ import torch  # noqa: F401  The module below links to torch's libraries.
 from vitbench.records.formats import Format
 from vitbench.records.job import LaunchJob
 from vitbench.worker import formats, models
-from vitbench.worker.models import from_factory
 from vitbench.worker.structure import flatten
 
 
@@ -23,8 +22,7 @@ def run(job: LaunchJob) -> None:
     def load() -> Any:
         if job.core.format is Format.EAGER:
             return models.load(job.model)
-        from_factory.make_importable(job.model.reference.model)
-        return formats.module_of(job.core.format).load(job.core.artifact, job.core.device)
+        return formats.load(job.core.format, str(job.core.artifact), job.model.reference, job.calling)
 
     job_file = Path(tempfile.gettempdir(), "job.json")
     job_file.write_text(json.dumps(dataclasses.asdict(job.core)))

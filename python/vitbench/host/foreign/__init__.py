@@ -1,16 +1,21 @@
-"""Files that vitbench did not make: what they are, and whose weights they hold. None of their code runs here."""
+"""Files that vitbench did not make: what they are, and whose weights they hold. None of their code runs here.
 
-import json
+One module a format. Its `facts_of` gives what an archive tells, or None for an archive of another format.
+"""
+
 import mmap
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from vitbench.host.foreign import aoti, fx, torchscript
+from vitbench.host.foreign.archive import Archive
 from vitbench.records.errors import UsageError
+from vitbench.records.foreign import FileFacts
 from vitbench.records.formats import Format
 
 _KINDS = "Give a TorchScript file, a pickled GraphModule, a saved ExportedProgram or an AOTI package."
-_GRAPH_MODULE_MARK = b"torch.fx.graph_module"
+_READERS = {Format.AOTI: aoti.facts_of, Format.TORCHSCRIPT: torchscript.facts_of, Format.FX: fx.facts_of}
 _SAMPLE_BYTES, _MOST_SAMPLES = 32, 40
 
 
@@ -19,9 +24,7 @@ class ForeignFile:
     path: str
     """As it was given."""
     format: Format
-    compiled_for: str | None = None
-    """An AOTI package's kind of device."""
-    instruction_sets: tuple[str, ...] = ()
+    facts: FileFacts = field(default_factory=FileFacts)
 
 
 def recognise(path: str) -> ForeignFile:
@@ -31,37 +34,27 @@ def recognise(path: str) -> ForeignFile:
     if not zipfile.is_zipfile(path):
         with open(path, "rb") as stream:
             start = stream.read(4096)
-        if start.startswith(b"\x80") and _GRAPH_MODULE_MARK in start:
+        if fx.is_pickled_graph_module(start):
             return ForeignFile(path, Format.FX)
         raise UsageError(
             f"{path} is {'cut short. Copy it again' if start.startswith(b'PK') else 'not an export'}. {_KINDS}"
         )
     try:
-        with zipfile.ZipFile(path) as archive:
-            return _in_archive(path, archive)
+        with zipfile.ZipFile(path) as opened:
+            return _in_archive(path, Archive(opened))
     except (zipfile.BadZipFile, ValueError) as error:
         raise UsageError(f"{path} is damaged: {error}. Copy or export it again.") from None
 
 
-def _in_archive(path: str, archive: zipfile.ZipFile) -> ForeignFile:
-    names = {name.partition("/")[2]: name for name in archive.namelist()}
-    if compiled := [name for name in names.values() if "data/aotinductor/" in name]:
-        labels = [json.loads(archive.read(name)) for name in compiled if name.endswith("metadata.json")]
-        label: dict[str, str] = next((label for label in labels if "AOTI_DEVICE_KEY" in label), {})
-        return ForeignFile(
-            path, Format.AOTI, label.get("AOTI_DEVICE_KEY"), tuple(label.get("AOTI_CPU_ISA", "").lower().split())
-        )
-    if "constants.pkl" in names:
-        return ForeignFile(path, Format.TORCHSCRIPT)
-    if any(name.startswith("models/") for name in names) or "serialized_exported_program.json" in names.values():
-        return ForeignFile(path, Format.FX)
-    if "data.pkl" not in names:
-        raise UsageError(f"{path} is not an export. {_KINDS}")
-    if _GRAPH_MODULE_MARK not in archive.read(names["data.pkl"]):
+def _in_archive(path: str, archive: Archive) -> ForeignFile:
+    for format, facts_of in _READERS.items():
+        if (facts := facts_of(archive)) is not None:
+            return ForeignFile(path, format, facts)
+    if "data.pkl" in archive.names:
         raise UsageError(
             f"{path} holds weights or a pickled model, and no export. Weights go after --weights. {_KINDS}"
         )
-    return ForeignFile(path, Format.FX)
+    raise UsageError(f"{path} is not an export. {_KINDS}")
 
 
 def share_of_weights(weights_file: Path, file: Path) -> float | None:

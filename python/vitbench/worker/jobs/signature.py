@@ -1,0 +1,24 @@
+"""Asks the model what its arguments are called."""
+
+import dataclasses
+import inspect
+from itertools import takewhile
+
+import torch
+
+from vitbench.records.foreign import Input, Signature
+from vitbench.records.job import SignatureJob
+from vitbench.worker import models, probes
+from vitbench.worker.formats import arguments
+
+
+def run(job: SignatureJob) -> Signature:
+    reference = job.model.reference
+    unwrapped = dataclasses.replace(reference, model=dataclasses.replace(reference.model, outputs=()))
+    parameters = inspect.signature(models.construct(unwrapped, with_weights=False).module.forward).parameters
+    named = takewhile(lambda each: each.kind is not each.VAR_POSITIONAL, parameters.values())
+    values = arguments.of_call(probes.load(job.model.folder)[0].inputs)
+    return Signature(
+        tuple(each.name for each in named),
+        tuple(Input(path, isinstance(value, torch.Tensor)) for path, value in values),
+    )
