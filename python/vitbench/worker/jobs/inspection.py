@@ -1,7 +1,9 @@
 """Asks a user's file what it was made for, and finds the imports without which it does not load."""
 
+import contextlib
 import dataclasses
 import importlib
+import sys
 from pathlib import Path
 
 from vitbench.records.case import Model, Source
@@ -34,12 +36,10 @@ def _own_module(model: Model) -> list[str]:
 
 
 def _import_next(names: list[str]) -> str | None:
-    """Takes names off the list until one can be imported."""
+    """Takes names off the list until one is newly imported."""
     while names:
-        name = names.pop(0)
-        try:
-            importlib.import_module(name)
-        except ImportError:
-            continue
-        return name
+        if (name := names.pop(0)) not in sys.modules:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+                return name
     return None

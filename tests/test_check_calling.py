@@ -1,0 +1,63 @@
+"""Pairing a file's inputs with the model's, and a file with a device."""
+
+import pytest
+
+from vitbench.judge import calling, fit
+from vitbench.records.errors import Failure
+from vitbench.records.foreign import FileFacts, Input, Signature
+
+
+def inputs(*paths, constants=(), known=True):
+    return tuple(
+        Input(path if isinstance(path, tuple) else (path,), path not in constants if known else None) for path in paths
+    )
+
+
+ONE = Signature(("x",), inputs(0))
+TWO = Signature(("image", "mask", "flag"), inputs(0, 1))
+NESTED = Signature(("batch",), inputs((0, "image"), (0, "mask")))
+
+
+@pytest.mark.parametrize(
+    ("own", "tensors", "signature", "sources"),
+    [
+        (inputs("pixel_values"), 1, ONE, (0,)),
+        (inputs("return_dict", "pixel_values", constants=["return_dict"]), 1, ONE, (None, 0)),
+        (inputs("return_dict", "pixel_values", known=False), 1, ONE, (0, None)),
+        (inputs(0, "mask"), 2, TWO, (0, 1)),
+        (inputs("mask", "flag", "image", known=False), 2, TWO, (1, None, 0)),
+        (inputs("attention", "image"), 2, TWO, (1, 0)),
+        (inputs(("batch", "mask"), ("batch", "image")), 2, NESTED, (1, 0)),
+    ],
+)
+def test_inputs_are_paired_by_position_or_name(own, tensors, signature, sources):
+    assert calling.calling_of(FileFacts(inputs=own, tensors=tensors), "cpu", 1, signature).inputs == sources
+
+
+@pytest.mark.parametrize(
+    ("own", "tensors", "signature"),
+    [
+        (inputs("a", "b"), 2, TWO),
+        (inputs("image"), 1, TWO),
+        (inputs("x", "mask"), 2, ONE),
+        (inputs("a", "b", "image", known=False), 2, TWO),
+        (inputs("image", "mask", "other", constants=["mask"]), 2, TWO),
+    ],
+)
+def test_no_pairing_is_guessed(own, tensors, signature):
+    failure = calling.calling_of(FileFacts(inputs=own, tensors=tensors), "cpu", 1, signature)
+    assert (isinstance(failure, Failure), failure.cause.blameless, "--model" in failure.remedy) == (True, True, True)
+
+
+@pytest.mark.parametrize(
+    ("saved_on", "device", "move_from"),
+    [("cuda:0", "cuda", None), ("cuda:1", "cuda:1", None), ("cuda:1", "cuda", "cuda:1"), ("cpu", "cuda", "cpu")],
+)
+def test_a_file_is_moved_only_where_it_must_be(saved_on, device, move_from):
+    assert calling.calling_of(FileFacts(saved_on=saved_on), device, 1, None).move_from == move_from
+
+
+def test_a_program_from_a_gpu_that_is_not_here_is_not_blamed():
+    facts = FileFacts(device="cuda", saved_on="cuda:3", loads_only_where_saved=True)
+    assert fit.other_device(facts, "cuda", None) is None
+    assert "cuda:3" in fit.other_device(facts, "cuda", "There is no cuda:3").reason
