@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
@@ -32,6 +33,10 @@ def small(**kwargs):
 
 def construct(spec, size=None):
     return models.construct(Reference(parse_model(str(spec)), "cpu", Precision.FLOAT32, 1, size))
+
+
+def load(module, file):
+    checkpoint.load(Built(module, Weights.SEEDED), dataclasses.replace(parse_model("test_vit"), weights=str(file)))
 
 
 def test_seeded_weights_depend_on_names_alone():
@@ -76,7 +81,7 @@ def test_a_checkpoint_loads_as_trainers_save_it_with_its_own_classes(tmp_path, n
     trained, fresh = small(num_classes=7), small()
     save = safetensors.torch.save_file if "Safe" in name else torch.save
     save(wrap(trained.state_dict()), str(tmp_path / name))
-    checkpoint.load(fresh, str(tmp_path / name), may_change_classes=True)
+    load(fresh, tmp_path / name)
     assert torch.equal(fresh(IMAGES), trained(IMAGES))
 
 
@@ -84,7 +89,7 @@ def test_a_checkpoint_loads_as_trainers_save_it_with_its_own_classes(tmp_path, n
     ("stored", "words"),
     [
         (lambda: small(depth=2).state_dict(), "not in the model: blocks.1.norm1.weight"),
-        (lambda: small(num_classes=0).state_dict(), "missing from the file: head.weight, head.bias"),
+        (lambda: small(final_norm=False).state_dict(), "missing from the file: norm.weight, norm.bias"),
         (lambda: small(patch_size=8).state_dict(), r"pos_embed \(\[1, 17, 192\] in the file, \[1, 5, 192\]"),
         (lambda: {"epoch": 3}, "keys epoch, and no weights"),
         (small, "would run code"),
@@ -93,7 +98,7 @@ def test_a_checkpoint_loads_as_trainers_save_it_with_its_own_classes(tmp_path, n
 def test_a_checkpoint_that_does_not_fit_is_refused_by_name(tmp_path, stored, words):
     torch.save(stored(), tmp_path / "weights.pth")
     with pytest.raises(UsageError, match=words):
-        checkpoint.load(small(), str(tmp_path / "weights.pth"), may_change_classes=True)
+        load(small(), tmp_path / "weights.pth")
 
 
 @pytest.fixture(scope="module")

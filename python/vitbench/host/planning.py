@@ -66,6 +66,7 @@ def _count(selection: Selection) -> int:
 def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
     # These sources bring their own weights, so the flag changes nothing, and must not change the id.
     pretrained = bool(selection.pretrained) and model.source not in (Source.HF, Source.FILE, Source.MODULE)
+    pretrained |= model.pretrained and not selection.weights  # timm's `local-dir:` and `hf-hub:`.
     kwargs = tuple(sorted((selection.model_kwargs or {}).items()))
     model = dataclasses.replace(
         model,

@@ -54,7 +54,7 @@ class Model:
 
     @property
     def is_pattern(self) -> bool:
-        return self.source in CATALOGUED and any(sign in self.name for sign in "*?[")
+        return self.source in CATALOGUED and ":" not in self.name and any(sign in self.name for sign in "*?[")
 
 
 @dataclass(frozen=True)

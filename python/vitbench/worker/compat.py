@@ -48,6 +48,21 @@ def drop_forward_hook(copy: torch.nn.Module, hook_id: int) -> None:
     del copy._forward_hooks[hook_id]
 
 
+def reacts_to_its_weights(module: torch.nn.Module) -> bool:
+    """Whether code of its own runs as weights are loaded, or as it enters eval mode."""
+    methods = {"train", "eval", "load_state_dict", "_load_from_state_dict", "set_extra_state"}
+    return any(
+        layer._load_state_dict_pre_hooks
+        or layer._load_state_dict_post_hooks
+        or methods & vars(layer).keys()
+        or any(
+            methods & vars(base).keys() and not base.__module__.startswith(("torch.nn.", "transformers."))
+            for base in type(layer).__mro__
+        )
+        for layer in module.modules()
+    )
+
+
 def draft_problems(program: Any) -> list[str]:
     """What the report of `draft_export` holds against its graph."""
     return [failure.failure_type.name.lower().replace("_", " ") for failure in program._report.failures]

@@ -54,7 +54,7 @@ class _Maker:
         timed = self._timed_probes(self.reference.batch)
         with blaming_the_size(self.reference, self.size):
             eager = self._ready(self.built)
-            models.store_weights(eager.module, self.folder)
+            models.store_weights(self.built, self.folder)
             result = eager.raw(timed[0].inputs)
         names, first = [name for name, _ in flatten(result)], probes.answer_of(result)
         if not names:

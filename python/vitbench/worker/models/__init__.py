@@ -2,8 +2,6 @@
 
 import dataclasses
 import importlib
-from itertools import chain
-from pathlib import Path
 from types import ModuleType
 
 import torch
@@ -11,11 +9,13 @@ import torch
 from vitbench.records.case import DEFAULT_SIZE, Reference, Source
 from vitbench.records.errors import UsageError
 from vitbench.records.job import StoredModel
-from vitbench.records.manifest import WEIGHTS_FILE
-from vitbench.records.words import Precision, Weights
+from vitbench.records.words import Precision
 from vitbench.worker import compat
-from vitbench.worker.models import checkpoint, parts
+from vitbench.worker.models import checkpoint, heads, parts, stored
 from vitbench.worker.models.built import Built, Request, declared, seed_everything
+from vitbench.worker.models.stored import restore_weights as restore_weights
+from vitbench.worker.models.stored import store_weights as store_weights
+from vitbench.worker.models.weight_sets import Tensors
 
 SOURCES = {
     Source.TIMM: "from_timm",
@@ -32,16 +32,23 @@ def module_of(source: Source) -> ModuleType:
     return importlib.import_module(f"{__name__}.{SOURCES[source]}")
 
 
-def construct(reference: Reference, *, with_weights: bool = True) -> Built:
-    """The model on the CPU. It has not been called, for some models cache their weights at the first call."""
+def construct(reference: Reference, *, with_weights: bool = True, loaded: Tensors | None = None) -> Built:
+    """The model on the CPU. It has not been called, for some models cache their weights at the first call.
+
+    `loaded` is an earlier build's `Built.loaded`, and stands in for the file of `--weights`.
+    """
     model = reference.model
+    if model.weights_key is not None and model.weights is None:
+        raise UsageError("--weights-key picks from a checkpoint, and none is given. Add --weights FILE.")
     request = Request(model, reference.size, reference.dynamic.size, model.pretrained and with_weights)
     seed_everything(0)
     built: Built = module_of(model.source).build(request)
-    built.module.eval()
-    if model.weights is not None and with_weights:
-        checkpoint.load(built.module, model.weights, may_change_classes="num_classes" not in request.kwargs)
-        built = dataclasses.replace(built, weights=Weights.FILE)
+    if loaded is not None:
+        checkpoint.assign(built.module, loaded, model)
+    elif model.weights is not None and with_weights:
+        built = checkpoint.load(built, model)
+    seed_everything(0)
+    built.module.eval()  # After the weights, for it may fold an adapter into them or fill a table from them.
     return _narrowed(built, reference)
 
 
@@ -65,26 +72,11 @@ def place(module: torch.nn.Module, reference: Reference) -> torch.nn.Module:
     compat.set_tf32(reference.precision is Precision.TF32)
     if (device := torch.device(reference.device)).type == "cuda":
         torch.cuda.set_device(device.index or 0)
-    return compat.cast_floating(module, dtype_of(reference.precision)).to(device)
-
-
-def _tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    return dict(chain(module.named_parameters(), module.named_buffers()))
-
-
-def store_weights(module: torch.nn.Module, folder: str) -> None:
-    torch.save({name: tensor.detach().cpu() for name, tensor in _tensors(module).items()}, Path(folder, WEIGHTS_FILE))
-
-
-def restore_weights(module: torch.nn.Module, folder: str) -> None:
-    """Gives the module the reference's weights. Buffers that a call has made since are left alone."""
-    stored = torch.load(Path(folder, WEIGHTS_FILE), weights_only=True, mmap=True)
-    checkpoint.fit_heads(module, stored)
-    tensors = _tensors(module)
-    if unfit := [name for name, value in stored.items() if name not in tensors or tensors[name].shape != value.shape]:
-        raise UsageError(f"The model has changed since it was exported, at {unfit[0]}. Run `vitbench export` again.")
-    for name, value in stored.items():
-        tensors[name].data.copy_(value)
+    compat.cast_floating(module, dtype_of(reference.precision)).to(device)
+    # A plain attribute is neither cast nor moved, so a table that eval() fills is filled again.
+    if (device.type, reference.precision.dtype) != ("cpu", "float32") and stored.tables_of(module):
+        module.eval()
+    return module
 
 
 def rebuild(reference: Reference, folder: str) -> Built:
@@ -92,8 +84,12 @@ def rebuild(reference: Reference, folder: str) -> Built:
 
     Its weights come from the folder, so they outlast the checkpoint, the hub and any change to torch's generators.
     """
-    built = construct(reference, with_weights=False)
+    state = stored.read_state(folder)
+    built = construct(reference, with_weights=False, loaded=state.loaded)
+    if reference.model.weights is not None:
+        heads.drop_absent(built.module, stored.read_weights(folder))
     restore_weights(place(built.module, reference), folder)
+    stored.restore_tables(built.module, state.tables)
     return built
 
 

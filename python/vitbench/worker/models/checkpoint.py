@@ -1,68 +1,132 @@
 """Loads `--weights`: checkpoints as trainers save them."""
 
 import argparse
+import contextlib
+import copy
+import dataclasses
 import pathlib
 import re
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from vitbench.records.case import Model
 from vitbench.records.errors import UsageError
-from vitbench.worker.models.built import library, some_of
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.words import Weights
+from vitbench.worker import compat
+from vitbench.worker.models import heads, parts
+from vitbench.worker.models.built import Built, library, some_of
+from vitbench.worker.models.weight_sets import Tensors, WeightSets
 
-_WRAPPERS = ("state_dict", "model", "model_state_dict", "model_state", "module")
-_PREFIXES = ("", "module.", "model.", "module.module.", "model.module.", "module.model.")
+_QUANTISED = "Give the floating weights that it was made from."
 
 
-def load(module: torch.nn.Module, file: str, *, may_change_classes: bool) -> None:
-    tensors = _without_prefix(_unwrapped(read_tensor_file(file), file), module.state_dict().keys())
-    if may_change_classes:
-        fit_heads(module, tensors)
+def load(built: Built, model: Model) -> Built:
+    """With `--submodule`, the file may hold the whole model or that part."""
+    file, whole = str(model.weights), built.module.state_dict().keys()
+    sets = WeightSets(
+        read_tensor_file(file), file, {*_part(built.module, model).state_dict()} if model.submodule else whole
+    )
+    tensors, findings = sets.take(model.weights_key, ema_first=built.ema_first)
+    _refuse_quantised(tensors, built.module, file)
+    tensors = _named_for(built, tensors, model.submodule)
+    loaded = copy.deepcopy(tensors) if compat.reacts_to_its_weights(built.module) else None
+    try:
+        dropped = assign(built.module, tensors, model)
+    except MisfitError as misfit:
+        keys = [key for key in sets.keys_that_fit() if key != model.weights_key]
+        # A key helps only where the names are not the model's.
+        remedy = (
+            f"Give --weights-key with one of: {', '.join(keys)}."
+            if keys and 2 * len(tensors.keys() & whole) <= len(tensors)
+            else "Name the model that they were trained for, with its --size and --model-kwargs."
+        )
+        raise UsageError(f"{misfit}\n{remedy}") from None
+    if dropped:
+        message = f"{file} has no weights for {some_of(dropped)}, so the model has no head and returns its features."
+        findings = (*findings, Finding(Kind.WEIGHTS_CHOSEN, message))
+    return dataclasses.replace(built, weights=Weights.FILE, findings=(*built.findings, *findings), loaded=loaded)
+
+
+class MisfitError(UsageError):
+    pass
+
+
+def assign(module: torch.nn.Module, tensors: Tensors, model: Model) -> list[str]:
+    """Loads weights under the module's own names, and names the layers of its head that it had to take out."""
+    module.train()  # A factory may have called eval(), which would then fold nothing of what is loaded now.
+    part, prefix, dropped = _part(module, model), f"{model.submodule}." if model.submodule else "", []
+    if "num_classes" not in dict(model.kwargs):
+        own = {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+        heads.fit_classes(part, own)
+        dropped = heads.drop_absent(part, own)
     wanted = module.state_dict(keep_vars=True)
-    # safetensors keeps one name of a tied weight, and a batch count means nothing in eval mode.
-    given = {id(wanted[name]) for name in tensors if name in wanted}
-    problems = {
-        "missing from the file": [
-            name for name, value in wanted.items() if id(value) not in given and "num_batches_tracked" not in name
-        ],
-        "not in the model": [name for name in tensors if name not in wanted],
-        "of another shape": [
+    missing, extra = [name for name in wanted if name not in tensors], [name for name in tensors if name not in wanted]
+    refused = []
+    try:
+        # Its hooks may rename, fold or resize what they are given, so its word on the names is the last.
+        missing, extra = module.load_state_dict(dict(tensors), strict=False) or (missing, extra)
+    except RuntimeError as error:
+        refused = [
             f"{name} ({list(value.shape)} in the file, {list(wanted[name].shape)} in the model)"
             for name, value in tensors.items()
-            if name in wanted and value.shape != wanted[name].shape
-        ],
+            if name in wanted and torch.is_tensor(value) and value.shape != wanted[name].shape
+        ] or [" ".join(str(error).split())[:300]]
+    # safetensors keeps one name of a tied weight, and a batch count means nothing in eval mode.
+    given = {id(wanted[name]) for name in tensors if name in wanted}
+    missing = [name for name in missing if id(wanted.get(name)) not in given and "num_batches_tracked" not in name]
+    problems = {
+        "missing from the file": [name for name in missing if name.startswith(prefix)],
+        "not in the model": [name for name in extra if name.startswith(prefix)],
+        "of another shape": refused,
     }
     if any(problems.values()):
         lines = "".join(f"\n  {len(names)} {what}: {some_of(names)}" for what, names in problems.items() if names)
-        raise UsageError(
-            f"The weights in {file} do not fit the model.{lines}\n"
-            "Name the model that they were trained for, with its --size and --model-kwargs."
-        )
-    module.load_state_dict(tensors, strict=False)
+        raise MisfitError(f"The weights in {model.weights} do not fit the model.{lines}")
+    return dropped
 
 
-def fit_heads(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> None:
-    """Gives the classifier, and any twin of it, the number of classes that the weights have."""
-    layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear)]
-    classes = layers[-1][1].out_features if layers else None
-    for name, layer in layers:
-        weight = tensors.get(f"{name}.weight" if name else "weight")
-        if weight is None or layer.out_features != classes or weight.shape == layer.weight.shape:
+def _part(module: torch.nn.Module, model: Model) -> torch.nn.Module:
+    return module if model.submodule is None else parts.find_submodule(module, model.submodule)
+
+
+def _named_for(built: Built, tensors: Tensors, submodule: str | None) -> Tensors:
+    """The reading of the file's names under which most are the model's."""
+    prefix = f"{submodule}." if submodule else ""
+    wanted = {name for name in built.module.state_dict() if name.startswith(prefix)}
+    readings = [tensors]
+    if submodule:
+        readings.append({prefix + name: value for name, value in tensors.items()})
+        readings.append({name.removeprefix("module.").removeprefix("model."): value for name, value in tensors.items()})
+    if built.rename is not None and not any(wanted == reading.keys() for reading in readings):
+        for reading in readings[:2]:
+            with contextlib.suppress(RuntimeError, ValueError):  # What the library refuses is refused by name later.
+                readings.insert(0, built.rename(reading))
+    return max(readings, key=lambda reading: len(wanted & reading.keys()))
+
+
+def _refuse_quantised(tensors: Tensors, module: torch.nn.Module, file: str) -> None:
+    """torch would copy whole numbers into floating weights, without their scales."""
+    wanted = module.state_dict()
+    takes_floats = all(parameter.is_floating_point() for parameter in module.parameters())
+    for name, value in tensors.items():
+        if name in wanted and getattr(wanted[name], "dtype", None) == getattr(value, "dtype", None):
             continue
-        if weight.shape[1:] == layer.weight.shape[1:]:
-            layer.out_features = len(weight)
-            layer.weight = torch.nn.Parameter(layer.weight.new_zeros(weight.shape))
-            if layer.bias is not None:
-                layer.bias = torch.nn.Parameter(layer.bias.new_zeros(len(weight)))
+        narrow = torch.is_tensor(value) and value.element_size() == 1 and value.dtype != torch.bool and value.dim() > 1
+        is_weight = takes_floats and name.endswith("weight")
+        if name.endswith("_packed_params") or (narrow and (value.is_quantized or is_weight)):
+            raise UsageError(f"The weights in {file} are quantised ({name}), and the model is not. {_QUANTISED}")
 
 
 def read_tensor_file(file: str) -> Any:
     """Reads safetensors or a `torch.save` file, and runs none of its code."""
-    scalar = np.float64(0)
-    harmless = [argparse.Namespace, pathlib.PosixPath, np.dtype, np.ndarray, scalar.__reduce__()[0]]
-    harmless += [np.zeros(0).__reduce__()[0], *{type(np.dtype(code)) for code in "?bBhiIlLefd"}]
+    harmless: list[Any] = [argparse.Namespace, pathlib.PosixPath, np.dtype, np.ndarray]
+    harmless += {type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}
+    # NumPy 2 moved these two, and a pickle names them as the NumPy that wrote it did.
+    for maker in (np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]):
+        harmless += [(maker, f"numpy.{core}.multiarray.{maker.__name__}") for core in ("core", "_core")]
     try:
         if file.lower().endswith(".safetensors"):
             return library("safetensors.torch", "safetensors").load_file(file)
@@ -71,7 +135,10 @@ def read_tensor_file(file: str) -> Any:
     except UsageError:
         raise
     except Exception as error:
-        if held := re.search(r"GLOBAL (\S+)", str(error)):
+        held = re.search(r"GLOBAL (\S+)", str(error))
+        if held and re.search("torchao|quant", held[1], re.IGNORECASE):
+            raise UsageError(f"The weights in {file} are quantised ({held[1]}). {_QUANTISED}") from error
+        if held:
             raise UsageError(
                 f"{file} holds a {held[1]}, and loading that would run code. "
                 "Save tensors alone: torch.save(model.state_dict(), FILE)."
@@ -80,24 +147,3 @@ def read_tensor_file(file: str) -> Any:
             f"{file} cannot be read as tensors ({type(error).__name__}). It may be cut short, or be a whole model. "
             "Give a .safetensors file, or one that torch.save wrote from tensors."
         ) from error
-
-
-def _unwrapped(stored: Any, file: str) -> dict[str, torch.Tensor]:
-    while isinstance(stored, Mapping):
-        inner = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), None)
-        if inner is None:
-            if tensors := {str(key): value for key, value in stored.items() if isinstance(value, torch.Tensor)}:
-                return tensors
-            break
-        stored = inner
-    held = (
-        f"the keys {some_of(list(map(str, stored)))}" if isinstance(stored, Mapping) else f"a {type(stored).__name__}"
-    )
-    raise UsageError(f"{file} holds {held}, and no weights. Save a state dict, bare or under `state_dict` or `model`.")
-
-
-def _without_prefix(tensors: dict[str, torch.Tensor], wanted: Collection[str]) -> dict[str, torch.Tensor]:
-    """torch.compile marks any level of a name. DataParallel and trainers mark its start."""
-    tensors = {name.replace("_orig_mod.", ""): value for name, value in tensors.items()}
-    prefix = max(_PREFIXES, key=lambda prefix: sum(name.removeprefix(prefix) in wanted for name in tensors))
-    return {name.removeprefix(prefix): value for name, value in tensors.items()}

@@ -15,7 +15,8 @@ def names() -> list[str]:
 
 
 def require_known(name: str) -> None:
-    if not (timm := library("timm", "timm")).is_model(name):
+    """A name with `local-dir:` or `hf-hub:` is no name in timm's list."""
+    if ":" not in name and not (timm := library("timm", "timm")).is_model(name):
         hint = suggestion(name, names()) or " `timm.list_models()` gives the names."
         raise UsageError(f"timm {timm.__version__} has no model {name!r}.{hint}")
 
@@ -37,7 +38,7 @@ def build(request: Request) -> Built:
         return timm.data.create_transform(**{**config, "input_size": (3, *size)})(image)
 
     weights = Weights.PRETRAINED if request.pretrained else Weights.SEEDED
-    return Built(module, weights, as_size(kwargs.get("img_size")), preprocess=preprocess)
+    return Built(module, weights, as_size(kwargs.get("img_size")), preprocess=preprocess, ema_first=True)
 
 
 def _size_kwarg(size: Size | None) -> dict[str, Any]:
