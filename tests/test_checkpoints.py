@@ -132,6 +132,8 @@ def test_what_a_model_makes_of_its_weights_is_made_of_the_checkpoint(tmp_path, f
     answer = built.module(IMAGES.to(dtype))
     assert torch.equal(answer, model.eval().to(dtype).eval()(IMAGES.to(dtype)))
     assert torch.equal(answer, rebuilt.module(IMAGES.to(dtype)))
+    truth = models.widened(rebuilt.module, torch.float64)(IMAGES.to(dtype).double())
+    assert (truth - answer).norm() < 8 * torch.finfo(dtype).eps * truth.norm()
 
 
 def test_a_table_outlasts_the_file_that_its_factory_reads(tmp_path, factories, monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 
+import vitbench
 from vitbench.host.specs import parse_model
 from vitbench.records.case import Reference
 from vitbench.records.errors import UsageError
@@ -157,3 +158,12 @@ def test_an_encoder_of_trocr_has_its_own_size_and_no_pooler_drawn_at_random(tmp_
     assert construct(f"hf:{tmp_path}", (64, 64), submodule="encoder").module(torch.ones(1, 3, 64, 64))[0].shape[1] == 17
     with pytest.raises(UsageError, match="--submodule encoder"):
         construct(f"hf:{tmp_path}")
+
+
+def test_measure_takes_a_key_a_submodule_and_outputs(tmp_path, factories):
+    torch.save({"teacher": construct(f"{factories}:captioner").module.state_dict()}, tmp_path / "sets.pth")
+    chosen = {"weights": tmp_path / "sets.pth", "weights_key": "teacher", "submodule": "visual", "output": ("logits",)}
+    outcome = vitbench.measure(f"{factories}:captioner", format="torchscript", device="cpu", parity_only=True, **chosen)
+    case = outcome.case("torchscript")
+    assert (case["route"], case["verdict"]) == ("script", "ok")
+    assert "weights key teacher, submodule visual, output logits" in outcome.text

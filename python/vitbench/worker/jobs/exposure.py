@@ -8,7 +8,7 @@ import torch
 from vitbench.records.job import ExposureAnswer, ExposureJob
 from vitbench.records.manifest import PROBES_FILE, WEIGHTS_FILE, OutputInfo
 from vitbench.records.words import Precision
-from vitbench.worker import compat, models, probes, taps
+from vitbench.worker import models, probes, taps
 from vitbench.worker.probes import Caller
 from vitbench.worker.structure import placed
 
@@ -25,7 +25,7 @@ def run(job: ExposureJob) -> ExposureAnswer:
         taps.Exposed(models.load(job.model), found), reference.device, dtype, reference.precision is Precision.TF32
     )
     wide = torch.float64 if survey.float64_problem is None else torch.float32
-    truth = Caller(taps.Exposed(compat.cast_floating(models.load(job.model), wide), found), reference.device, wide)
+    truth = Caller(taps.Exposed(models.widened(models.load(job.model), wide), found), reference.device, wide)
     for probe in chosen:
         probe.eager, probe.truth = eager(probe.inputs), truth(probe.inputs)
 

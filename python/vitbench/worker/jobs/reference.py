@@ -13,7 +13,7 @@ from vitbench.records.case import Range, Reference, Source
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
 from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, HazardInfo, ProbeInfo, Survey
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import compat, flops, models, probes, shapes, user_inputs
+from vitbench.worker import flops, models, probes, shapes, user_inputs
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.models.built import Built, first_line, seed_everything
@@ -137,7 +137,7 @@ class _Maker:
 
     def _answer_with_the_truth(self, checked: list[Probe]) -> tuple[Caller, str | None]:
         def answer_in(dtype: torch.dtype) -> Caller:
-            module = compat.cast_floating(models.rebuild(self.reference, self.folder).module, dtype)
+            module = models.widened(models.rebuild(self.reference, self.folder).module, dtype)
             truth = Caller(module, self.reference.device, dtype)
             for probe in checked:
                 probe.truth = truth(probe.inputs)

@@ -73,10 +73,26 @@ def place(module: torch.nn.Module, reference: Reference) -> torch.nn.Module:
     if (device := torch.device(reference.device)).type == "cuda":
         torch.cuda.set_device(device.index or 0)
     compat.cast_floating(module, dtype_of(reference.precision)).to(device)
-    # A plain attribute is neither cast nor moved, so a table that eval() fills is filled again.
-    if (device.type, reference.precision.dtype) != ("cpu", "float32") and stored.tables_of(module):
-        module.eval()
+    if (device.type, reference.precision.dtype) != ("cpu", "float32"):
+        _refill_tables(module)
     return module
+
+
+def widened(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    """The same model with the same values, in a wider type."""
+    tables = stored.tables_of(module)
+    _refill_tables(compat.cast_floating(module, dtype))
+    stored.restore_tables(module, tables)
+    return module
+
+
+def _refill_tables(module: torch.nn.Module) -> None:
+    """A plain attribute is neither cast nor moved with the weights, so eval() must make its tables again."""
+    if stored.tables_of(module) and compat.reacts_to_its_weights(module):
+        weights = [(parameter, parameter.detach().clone()) for parameter in module.parameters()]
+        module.eval()
+        for parameter, value in weights:  # It may have folded an adapter a second time.
+            parameter.data.copy_(value)
 
 
 def rebuild(reference: Reference, folder: str) -> Built:
