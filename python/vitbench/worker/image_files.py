@@ -57,7 +57,7 @@ def open_image(file: Path) -> Any:
     return image.convert("RGBA" if "A" in image.getbands() and image.mode != "LAB" else "RGB")
 
 
-def _as_eight_bits(values: np.ndarray, file: Path) -> np.ndarray:
+def _as_eight_bits(values: np.ndarray, file: Path) -> Any:
     """Floats and 32-bit integers have no white of their own, so their range must tell it."""
     low, high = float(values.min()), float(values.max())
     floating = values.dtype.kind == "f"

@@ -125,8 +125,8 @@ def read_tensor_file(file: str) -> Any:
     harmless: list[Any] = [argparse.Namespace, pathlib.PosixPath, np.dtype, np.ndarray]
     harmless += {type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"}
     # NumPy 2 moved these two, and a pickle names them as the NumPy that wrote it did.
-    for maker in (np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]):
-        harmless += [(maker, f"numpy.{core}.multiarray.{maker.__name__}") for core in ("core", "_core")]
+    for name, maker in (("scalar", np.float64(0).__reduce__()[0]), ("_reconstruct", np.zeros(0).__reduce__()[0])):
+        harmless += [(maker, f"numpy.{core}.multiarray.{name}") for core in ("core", "_core")]
     try:
         if file.lower().endswith(".safetensors"):
             return library("safetensors.torch", "safetensors").load_file(file)
