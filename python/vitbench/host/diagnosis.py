@@ -21,11 +21,13 @@ _REASON_LENGTH, _DETAIL_LENGTH = 300, 4000
 _FULL_BYTES = 1 << 20
 
 
-def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | None) -> Failure:
+def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | None, output: str = "") -> Failure:
     """Until the model's files are known, any file but torch's, Python's and ours counts as one."""
     message, trace = str(line["message"]), str(line.get("trace", ""))
     if "cause" in line:
         return Failure(Cause(line["cause"]), message)
+    if "API call failed" in message:
+        message = "\n".join([*_printed_by_aoti(output), message])
     message = re.split(r"\n(?:Exception raised from|frame #0)", message)[0]
     detail = _INSTALLED.sub("", trace)[-_DETAIL_LENGTH // 2 :] + _INSTALLED.sub("", message)[: _DETAIL_LENGTH // 2]
     if (fault := _machine_fault(message, detail)) is not None:
@@ -66,6 +68,14 @@ def timed_out(seconds: float, output: str) -> Failure:
         remedy="If it is only slow, raise --timeout.",
         detail=output[-_DETAIL_LENGTH:],
     )
+
+
+def _printed_by_aoti(output: str) -> list[str]:
+    """AOTI raises without the cause. libtorch prints that, behind a logger's prefix, and then the package its own."""
+    printed = re.findall(r"^(?:Error|(?:\[.*?\] )?(Exception in aoti_torch)): (.*)", output, re.MULTILINE)[-2:]
+    if len(printed) == 2 and not printed[0][0]:
+        del printed[0]  # It ended an earlier call.
+    return [text for _, text in printed]
 
 
 def _machine_fault(message: str, detail: str) -> Failure | None:

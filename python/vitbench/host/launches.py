@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -92,10 +91,7 @@ class Launch:
             self._end(diagnosis.timed_out(self._workers.timeout_seconds, self._process.output()))
 
     def _raised(self, line: Mapping[str, Any]) -> Failure:
-        if "API call failed" in line["message"]:  # Before torch 2.14, AOTI prints the cause and raises without it.
-            causes = re.findall(r"^(?:Error|Exception in aoti_torch): (.*)", self._process.output(), re.MULTILINE)
-            line = {**line, "message": "\n".join([*causes[-2:], line["message"]])}
-        return diagnosis.raised(line, self._workers.workdir, self._model_files)
+        return diagnosis.raised(line, self._workers.workdir, self._model_files, self._process.output())
 
     def _end(self, failure: Failure | None) -> None:
         if failure is not None and self.record.stage is Stage.START and not failure.cause.blameless:

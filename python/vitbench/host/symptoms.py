@@ -8,10 +8,18 @@ MORE_MEMORY = "Free some memory, or use a smaller --batch or fewer --jobs."
 MORE_DISK = "Free some disk space, in the artifacts folder and in TMPDIR."
 MACHINE_FAULTS = (
     (
-        r"out of memory|MemoryError|bad_alloc|[Cc]an(no|')t allocate memory|_STATUS_ALLOC_FAILED|"
-        r"Killed signal terminated",
+        r"out of memory|MemoryError|bad_alloc|[Cc]an(no|')t allocate memory|Killed signal terminated|"
+        r"CU[A-Z_]+_ALLOC(ATION)?_FAILED|CUDA_ERROR_OUT_OF_MEMORY|NVRTC_ERROR_OUT_OF_MEMORY|virtual memory exhausted|"
+        # Under MIG, torch's allocator trips over NVML while it words its own message.
+        r"NVML_SUCCESS == .*CUDACachingAllocator",
         Cause.MEMORY,
         MORE_MEMORY,
+    ),
+    (
+        # A library's first call allocates, and this is how it says that it could not.
+        r"CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_NOT_INITIALIZED|when calling `cu(blas|blasLt|solverDn|sparse)Create\(",
+        Cause.MEMORY,
+        f"Most often the GPU is full. {MORE_MEMORY} If it is not, run `vitbench doctor`.",
     ),
     (
         r"No space left on device|Disk quota exceeded|File too large|failed writing file|unexpected pos \d+ vs|"
@@ -22,13 +30,64 @@ MACHINE_FAULTS = (
     (r"Read-only file system", Cause.MACHINE, "Use a folder that can be written."),
     (r"Too many open files", Cause.MACHINE, "Raise ulimit -n."),
     (
-        r"CUDA_HOME environment variable is not set|(cuda\w*|crt/\w+)\.h: No such file|cannot find -lcuda|"
-        r"No such file or directory: '\S*nvcc'|"
-        r"TritonMissing",
+        r"Thread creation failed|can't start new thread|Resource temporarily unavailable",
         Cause.MACHINE,
-        "AOTI needs a CUDA toolkit and triton to compile for a GPU. Install them, and set CUDA_HOME.",
+        "Raise ulimit -u or the container's limit on processes, or use fewer --jobs.",
     ),
-    (r"failed to open libnvrtc", Cause.MACHINE, "Add the folder of torch's libnvrtc to LD_LIBRARY_PATH."),
+    (
+        r"nv/target(: No such file|' file not found)",
+        Cause.MACHINE,
+        "AOTI needs that header to compile for a GPU. Run `pip install nvidia-cuda-cccl`.",
+    ),
+    (
+        r"CUDA_HOME environment variable is not set|(cuda\w*|crt/\w+)\.h(: No such file|' file not found)|"
+        r"No such file or directory: '\S*nvcc'|nvcc is required",
+        Cause.MACHINE,
+        "AOTI needs CUDA's headers to compile for a GPU. Use torch's own wheels, which bring them, "
+        "or set CUDA_HOME to a CUDA toolkit.",
+    ),
+    (
+        r"TritonMissing|working triton installation|Cannot find ptxas|\b0 active drivers",
+        Cause.MACHINE,
+        "AOTI needs triton to compile for a GPU. Install the release that this torch asks for.",
+    ),
+    (
+        r"Failed to find C(\+\+)? compiler|Python\.h(: No such file|' file not found)|"
+        r"Command '.*(cuda_utils|__triton_launcher).* returned non-zero",
+        Cause.MACHINE,
+        "triton builds a small C module. Install gcc (or set CC) and Python's headers.",
+    ),
+    (
+        r"No such file or directory: '(openssl|objcopy|ld)'",
+        Cause.MACHINE,
+        "torch's compiler runs that program. Install openssl and binutils.",
+    ),
+    (
+        r"libcuda\.so cannot found|(cannot|unable to) find (library )?-lcuda|libcuda\.so[.\d]*: cannot open|"
+        r"driver is a stub library|No such file or directory: '/sbin/ldconfig'",
+        Cause.MACHINE,
+        "Put the folder of the NVIDIA driver's libcuda.so.1 in LD_LIBRARY_PATH, before any folder of stubs.",
+    ),
+    (
+        r"failed to open libnvrtc|lib(cudart|cudnn|cublas|nvrtc|nvJitLink)[\w-]*\.so[.\d]*: (cannot open|undefined)|"
+        r"(Unable to load any of \{|Could not load library )libcu|Cannot load symbol cu|cuDNN version incompatibility|"
+        r"CUDNN_STATUS_\w*(SUBLIBRARY_|INCOMPATIBLE_CUDART|RUNTIME_PREREQUISITE_MISSING)",
+        Cause.MACHINE,
+        "One of NVIDIA's libraries is missing, or is not the one that torch came with. "
+        "Take other CUDA installations out of LD_LIBRARY_PATH, or install torch again.",
+    ),
+    (
+        r"GPUTooOldForTriton|too old to be supported by the triton|CU[A-Z_]+_ARCH_MISMATCH|"
+        r"is not defined for option 'gpu-name'|invalid value for --gpu-architecture",
+        Cause.MACHINE,
+        "This build of torch does not support this GPU. Install one that does.",
+    ),
+    (
+        r"device kernel image is invalid|compiled with an unsupported toolchain|INCOMPATIBLE_CUDA_DRIVER|"
+        r"not supported in the installed CUDA driver|unsupported display driver|forward compatibility was attempted",
+        Cause.MACHINE,
+        "It was compiled for a CUDA that this driver does not run. Update the driver, or use a torch that fits it.",
+    ),
     (r"InvalidCxxCompiler|No working C\+\+ compiler", Cause.MACHINE, "Install g++, or set CXX."),
     (
         r"No module named '(setuptools|packaging|triton|sympy|networkx|jinja2)'",
@@ -37,7 +96,9 @@ MACHINE_FAULTS = (
     ),
     (
         r"no kernel image is available|driver on your system is too old|Found no NVIDIA driver|"
-        r"driver version is insufficient|busy or unavailable|uncorrectable ECC",
+        r"driver version is insufficient|busy or unavailable|uncorrectable (ECC|NVLink)|"
+        r"CUDA (driver )?(error: )?initialization (error|failed)|CUDA unknown error|system not yet initialized|"
+        r"no CUDA-capable device|No CUDA GPUs are available|\bMPS (client|server)",
         Cause.MACHINE,
         "Run `vitbench doctor`.",
     ),

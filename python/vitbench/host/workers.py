@@ -105,7 +105,7 @@ class Workers:
             if line is None:
                 return diagnosis.ended(process.exit_code, process.output())
             if line["event"] == "raised":
-                return diagnosis.raised(line, self.workdir, model_files)
+                return diagnosis.raised(line, self.workdir, model_files, process.output())
             return msgspec.convert(line["answer"], answer)
 
     def scratch(self) -> Path:
