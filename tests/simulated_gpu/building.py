@@ -23,7 +23,7 @@ def libraries():
     """The folder of the libraries that need no torch, and the library of operators."""
     torch = Path(importlib.util.find_spec("torch").origin).parent
     cuda = [torch.parent / "nvidia/cu13/include", torch.parent / "triton/backends/nvidia/include"]
-    if not all(path.exists() for path in [*cuda, torch / "lib/libtorch_cuda.so"]):
+    if not all(path.exists() for path in [*(folder / "cuda.h" for folder in cuda), torch / "lib/libtorch_cuda.so"]):
         raise UnsupportedError("The simulated GPU needs a wheel of torch for CUDA 13.")
     headers = [f"-isystem{folder}" for folder in cuda]
     on_the_runtime = ["-L.", "-lsimulated_runtime"]

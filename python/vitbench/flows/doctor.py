@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from vitbench.host import files, machine, nvml
 from vitbench.host.native import NativeBuild
 from vitbench.host.toolchain import Toolchain, find_installation
-from vitbench.host.workers import Workers
+from vitbench.host.workers import Imported, Workers
 from vitbench.records.doctor import Diagnosis, Health
 from vitbench.records.environment import Installation
-from vitbench.records.errors import UsageError
+from vitbench.records.errors import Failure, UsageError
+from vitbench.records.job import ToolkitAnswer, ToolkitJob
 
 _LIBRARIES = {"timm": "timm:", "torchvision": "torchvision:", "transformers": "hf:", "vit-pytorch": "vit-pytorch:"}
 _BUILD_TOOLS = ("cmake", "ninja", "pybind11", "nlohmann_json")
@@ -72,11 +73,21 @@ def _devices(toolchain: Toolchain) -> Iterator[Diagnosis]:
     driver = f", driver {toolchain.gpus[0].driver}" if toolchain.gpus else ""
     for index, device in enumerate(toolchain.installation.devices):
         yield Diagnosis(f"cuda:{index}", Health.FINE, f"{device.name}, capability {device.capability}{driver}")
-    if (toolkit := machine.cuda_toolkit()) is None:
-        remedy = f"AOTI needs it to compile for a GPU. Install CUDA {toolchain.installation.cuda}, and set CUDA_HOME."
-        yield Diagnosis("cuda toolkit", Health.MISSING, remedy)
-    else:
-        yield Diagnosis("cuda toolkit", Health.FINE, str(toolkit))
+    yield _compile_for_gpu(toolchain)
+
+
+def _compile_for_gpu(toolchain: Toolchain) -> Diagnosis:
+    job, compiler = ToolkitJob(str(toolchain.compiler_cache)), {"CXX": toolchain.native.compiler.path}
+    answer = toolchain.workers.call(job, ToolkitAnswer, Imported.TORCH, environment=compiler)
+    if isinstance(answer, Failure):
+        message = f"A trial compile for the GPU failed: {answer.reason}\n{answer.remedy or answer.detail}"
+        return Diagnosis("aoti", Health.MISSING, message)
+    if answer.folder is not None:
+        return Diagnosis("aoti", Health.FINE, f"compiles for the GPU, with the CUDA toolkit in {answer.folder}")
+    message = "compiles for the GPU, with the headers of pip's wheels"
+    if named := os.environ.get("CUDA_HOME"):
+        message += f". CUDA_HOME={named} is passed over: it is no whole toolkit for CUDA {toolchain.installation.cuda}."
+    return Diagnosis("aoti", Health.FINE, message)
 
 
 def _runner(native: NativeBuild) -> Diagnosis:
@@ -84,6 +95,12 @@ def _runner(native: NativeBuild) -> Diagnosis:
         native.require_headers()
     except UsageError as error:
         return Diagnosis("runner", Health.MISSING, str(error))
+    if native.is_built and (strays := native.stray_libraries()):
+        message = (
+            f"It would load {', '.join(strays)}, and not the torch in {native.installation.torch_folder}. "
+            f"Take that out of LD_PRELOAD and LD_LIBRARY_PATH, or rebuild it: rm -r {shlex.quote(str(native.folder))}"
+        )
+        return Diagnosis("runner", Health.MISSING, message)
     if native.is_built:
         return Diagnosis("runner", Health.FINE, str(native.runner))
     return Diagnosis("runner", Health.OPTIONAL, "Not built yet. The first `vitbench export` builds it.")

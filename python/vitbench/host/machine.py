@@ -74,14 +74,6 @@ def compiler() -> Compiler:
     return Compiler(path, said.stdout.splitlines()[0])
 
 
-def cuda_toolkit() -> Path | None:
-    """Where torch looks for it."""
-    nvcc = shutil.which("nvcc")
-    named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    folder = Path(named) if named else Path(nvcc).resolve().parents[1] if nvcc else Path("/usr/local/cuda")
-    return folder if folder.is_dir() else None
-
-
 def commit(folder: Path) -> str | None:
     """Of the user's repository."""
     if shutil.which("git") is None:

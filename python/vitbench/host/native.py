@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib.util
+import os
+import re
 import shutil
+import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +66,14 @@ class NativeBuild:
     @property
     def is_built(self) -> bool:
         return self.runner.is_file() and (self.folder / _MODULE).is_file()
+
+    def stray_libraries(self) -> list[str]:
+        """The libraries of any other torch that the runner would load in this environment."""
+        listing = {**os.environ, "LD_TRACE_LOADED_OBJECTS": "1"}  # The loader then lists them, and runs nothing.
+        listed = subprocess.run([self.runner], env=listing, capture_output=True, text=True, check=False).stdout
+        own = Path(self.installation.torch_folder, "lib")
+        paths = map(Path, re.findall(r"^\t(?:\S+ => )?(.*/lib(?:torch|c10)(?:_cpu|_cuda)?\.so) \(", listed, re.M))
+        return [str(path) for path in paths if path.resolve() != (own / path.name).resolve()]
 
     def require_headers(self) -> None:
         if not self.is_built and not Path(self.installation.python_headers, "Python.h").is_file():

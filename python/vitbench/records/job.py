@@ -30,6 +30,19 @@ class InstallationJob(Job):
 
 
 @dataclass(frozen=True)
+class ToolkitJob(Job):
+    """Tries a compile for a GPU."""
+
+    compiler_cache: str
+
+
+@dataclass(frozen=True)
+class ToolkitAnswer:
+    folder: str | None
+    """None where the headers came from pip's wheels."""
+
+
+@dataclass(frozen=True)
 class CatalogueJob(Job):
     """Asks which of a library's models each name or pattern stands for."""
 

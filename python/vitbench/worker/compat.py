@@ -90,6 +90,30 @@ def keep_precompiled_headers_in(folder: str) -> None:
     codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = folder, os.path.join(folder, "locks")
 
 
+def set_cuda_home(folder: str) -> None:
+    os.environ["CUDA_HOME"] = folder
+    from torch.utils import cpp_extension
+
+    cpp_extension.CUDA_HOME = folder  # It is looked for once, on import.
+
+
+def build_as_for_cuda(source: str) -> None:
+    """Compiles and links a C++ file with the flags that inductor gives a package for a GPU."""
+    from torch._inductor import config, cpp_builder
+
+    config.cpp.cxx = (None, os.environ.get("CXX", "g++"))
+    options = cpp_builder.CppTorchDeviceOptions(device_type="cuda", aot_mode=True)
+    cpp_builder.CppBuilder("trial", source, options, os.path.dirname(source)).build()
+
+
+def start_triton() -> None:
+    """It builds its binding to the driver with the C compiler, and looks for its assembler."""
+    import triton
+
+    os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    triton.compiler.make_backend(triton.runtime.driver.active.get_current_target()).hash()
+
+
 def forward_graph(scripted: Any) -> Any:
     """None for a module that the scripted code never calls."""
     return scripted.forward.graph if scripted._c._has_method("forward") else None

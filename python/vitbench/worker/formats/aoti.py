@@ -8,12 +8,14 @@ from typing import Any
 import torch
 
 from vitbench.records.foreign import PLAINLY, Calling
-from vitbench.worker.formats import aoti_package, arguments, compiler_cache, program
+from vitbench.worker.formats import aoti_package, arguments, compiler_cache, cuda_toolkit, program
 from vitbench.worker.formats.exportable import Exportable
 
 
 def _compile(exported: Any, model: Exportable, file: str, **options: bool) -> None:
     compiler_cache.share(Path(model.compiler_cache), model.device.type)
+    if model.device.type == "cuda":
+        cuda_toolkit.prepare(Path(model.compiler_cache))
     # Without this, CPU code keeps the thread count of the job that compiled it, whatever --threads says.
     configs = {"cpp.dynamic_threads": True, "compile_threads": torch.get_num_threads(), **options}
     torch._inductor.aoti_compile_and_package(exported, package_path=file, inductor_configs=configs)
