@@ -1,10 +1,15 @@
 """Pairing a file's inputs with the model's, and a file with a device."""
 
-import pytest
+import zipfile
 
+import pytest
+import torch
+
+from vitbench.host import foreign
 from vitbench.judge import calling, fit
 from vitbench.records.errors import Failure
 from vitbench.records.foreign import FileFacts, Input, Signature
+from vitbench.worker.formats import fx
 
 
 def inputs(*paths, constants=(), known=True):
@@ -61,3 +66,15 @@ def test_a_program_from_a_gpu_that_is_not_here_is_not_blamed():
     facts = FileFacts(device="cuda", saved_on="cuda:3", loads_only_where_saved=True)
     assert fit.other_device(facts, "cuda", None) is None
     assert "cuda:3" in fit.other_device(facts, "cuda", "There is no cuda:3").reason
+
+
+def test_a_file_from_another_kind_of_accelerator_is_moved_to_the_cpu(tmp_path):
+    module, file = torch.fx.symbolic_trace(torch.nn.Linear(2, 2)), tmp_path / "mps.pt"
+    torch.save(module, tmp_path / "cpu.pt")
+    with zipfile.ZipFile(tmp_path / "cpu.pt") as old, zipfile.ZipFile(file, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"\x03\0\0\0cpu", b"\x03\0\0\0mps"))
+    facts = foreign.recognise(str(file)).facts
+    loaded = fx.load(str(file), "cpu", calling.calling_of(facts, "cpu", 1, None))
+    assert (facts.saved_on, fit.devices_for(facts)) == ("mps", [])
+    assert torch.equal(loaded(torch.ones(2)), module(torch.ones(2)))

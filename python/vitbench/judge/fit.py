@@ -24,13 +24,9 @@ def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
 
 
 def devices_for(facts: FileFacts) -> list[str]:
-    """Where to check a file that no flag places, best first. Weights that were saved on the CPU suit any device."""
-    if facts.device not in (None, "cuda"):
-        devices = [facts.device]
-    elif facts.saved_on not in (None, "cpu"):
-        devices = [facts.saved_on, "cuda"]
-    else:
-        devices = [facts.device]
+    """Where to check a file that no flag places, best first. Weights that were saved off a GPU suit any device."""
+    is_from_a_gpu = facts.device in (None, "cuda") and (facts.saved_on or "").startswith("cuda")
+    devices = (facts.saved_on, "cuda") if is_from_a_gpu else (facts.device,)
     return [device.removesuffix(":0") for device in devices if device is not None]
 
 

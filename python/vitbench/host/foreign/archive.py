@@ -20,9 +20,9 @@ class Archive:
         return "\n".join(self.read(name).decode(errors="replace") for name in self.names if re.fullmatch(pattern, name))
 
     def saved_on(self, *pickles: str) -> str:
-        """The first GPU that a pickled tensor was on, or else the CPU."""
+        """The first accelerator that a pickled tensor was on, or else the CPU."""
         places = (place for name in pickles for place in _storage_places(self.read(name)))
-        return next((place for place in places if place.startswith("cuda")), "cpu")
+        return next((place for place in places if re.fullmatch(r"mps|[a-z]+:\d+", place)), "cpu")
 
 
 def _storage_places(pickled: bytes) -> Iterable[str]:

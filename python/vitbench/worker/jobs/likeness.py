@@ -73,7 +73,7 @@ def _with_outputs(model: StoredModel, outputs: tuple[str, ...]) -> torch.nn.Modu
 
 
 def _others(model: StoredModel, call: _Call, answer: Answer) -> tuple[Candidate, ...]:
-    found = []
+    found: list[Candidate] = []
     for name in model.survey.other_outputs:
         with contextlib.suppress(Exception):  # The checkpoint may lack what this one takes.
             values = flatten(call(_with_outputs(model, (name,)))[0])
