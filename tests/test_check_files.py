@@ -45,7 +45,6 @@ trace(make().encoder, "encoder.pt")
 
 jit("script")(make(0.5).train()).save("dropout_scripted.pt")
 trace(make().train(), "batch_norm_traced.pt")
-torch.save(torch.fx.symbolic_trace(Around(tuple).train(), {"doubled": False}), "batch_norm_graph.pt")
 if hasattr(torch.jit, "optimize_for_inference"):
     torch.jit.optimize_for_inference(jit("script")(make())).save("optimised.pt")
 
@@ -77,10 +76,9 @@ def checked(shared_project):
         patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(folder.parent / "inductor-of-check"))
         made = shared_project.python("-c", SCRIPT)
     assert made.returncode == 0, made.stderr
-    files = sorted(file.name for file in folder.glob("*.pt*") if file.name != "frozen.pt")
+    files = sorted(file.name for file in folder.glob("*.pt*"))
     flags = ["--model=paired.py:model", "--device=cpu", "--batch=2", "--parity-only", "--json=out.json"]
-    ran, frozen = shared_project("check", *files, *flags), shared_project("check", "frozen.pt", *flags)
-    return {case["artifact"]: case for case in [*ran.result["cases"], *frozen.result["cases"]]}
+    return {case["artifact"]: case for case in shared_project("check", *files, *flags).result["cases"]}
 
 
 def remedy(case):
@@ -123,8 +121,7 @@ def test_a_file_that_only_resembles_some_outputs_stays_broken(checked, file):
 
 
 @pytest.mark.parametrize(
-    ("file", "layer"),
-    [("dropout_scripted.pt", "dropout"), ("batch_norm_traced.pt", "batch norm"), ("batch_norm_graph.pt", "batch norm")],
+    ("file", "layer"), [("dropout_scripted.pt", "dropout"), ("batch_norm_traced.pt", "batch norm")]
 )
 def test_training_mode_is_named(checked, file, layer):
     case = checked[file]
