@@ -26,11 +26,13 @@ def build(request: Request) -> Built:
         embeds = two_towers is not None and _EMBEDDING in model.outputs
         if model.submodule or embeds:
             model_class = two_towers or _named(transformers, config) or transformers.MODEL_MAPPING[type(config)]
+            settings = [vision, config]
         else:
             model_class, config = _vision_part(transformers, config)
+            settings = [config]
         kwargs = request.kwargs
         for key in list(kwargs):
-            if owner := next((each for each in (vision, config) if hasattr(each, key)), None):
+            if owner := next((each for each in settings if hasattr(each, key)), None):
                 setattr(owner, key, kwargs.pop(key))
         load = functools.partial(model_class.from_pretrained, config=config, dtype=torch.float32, **kwargs)
         loaded, report = load(model.name, output_loading_info=True)
