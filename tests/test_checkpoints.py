@@ -105,6 +105,11 @@ def prefixed(prefix, model):
     return {prefix + name: value for name, value in model.state_dict().items()}
 
 
+@pytest.fixture(autouse=True)
+def same_draws():
+    torch.manual_seed(1)
+
+
 @pytest.fixture(scope="module")
 def factories(tmp_path_factory):
     file = tmp_path_factory.mktemp("checkpoints") / "reacting_models.py"
@@ -133,7 +138,7 @@ def test_what_a_model_makes_of_its_weights_is_made_of_the_checkpoint(tmp_path, f
     assert torch.equal(answer, model.eval().to(dtype).eval()(IMAGES.to(dtype)))
     assert torch.equal(answer, rebuilt.module(IMAGES.to(dtype)))
     truth = models.widened(rebuilt.module, torch.float64)(IMAGES.to(dtype).double())
-    assert (truth - answer).norm() < 8 * torch.finfo(dtype).eps * truth.norm()
+    assert (truth - answer).norm() < precision.floor * truth.norm()
 
 
 def test_a_table_outlasts_the_file_that_its_factory_reads(tmp_path, factories, monkeypatch):
