@@ -117,6 +117,9 @@ def test_a_bare_dynamic_batch_goes_from_1_to_at_least_8(batch, promised):
         ("batch = 1\nBatch = 2", "twice"),
         ('format = "aoti:trace"', "aoti has no route 'trace'"),
         ('expect = "broken"', "not a table"),
+        ('models = ["a"]\nformat = "fx"\nmin_speedup = { aoti = 1 }', "names aoti, which matches no case"),
+        ('[[models]]\nmodel = "a"\nmin_speedup = { "fx:export" = 1 }', "names fx:export, which matches no case"),
+        ('models = ["a"]\nmin_speedup = { eager = 1 }', "names eager, which matches no case"),
         ("margin = nan", "not a number"),
         ('weights = "gone.pth"', "no file gone.pth"),
         ("batch = ", "not valid TOML"),
@@ -133,6 +136,11 @@ def test_a_bad_suite_is_refused_with_its_cause(suite, text, words):
     with pytest.raises(UsageError) as refusal:
         planned(suite=suite(text))
     assert words in str(refusal.value)
+
+
+def test_a_limit_may_be_idle_where_flags_narrow_the_suite_or_it_is_one_number(suite):
+    assert len(planned(suite=suite(), format=["fx"])) == 6
+    assert len(planned(suite=suite('models = ["a"]\nformat = "fx"\nmin_speedup = 1'))) == 2
 
 
 def test_a_suite_in_utf_16_says_how_to_save_it(suite):

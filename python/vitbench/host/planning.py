@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import TypeVar
 
-from vitbench.host.selection import BARE_RANGE, Selection
+from vitbench.host.selection import BARE_RANGE, ForEveryFormat, Selection
 from vitbench.host.suites import Suite, load_suite
 from vitbench.records.case import DEFAULT_SIZE, Case, Dynamic, Model, Reference, Source, size_text
 from vitbench.records.errors import UsageError
@@ -37,6 +37,7 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[C
         raise UsageError("The suite has no models. Add a [[models]] table, or name a model.")
     if pattern := next((model for model, _ in entries if model.is_pattern), None):
         raise UsageError(f"{pattern.spec!r} is a pattern, and only `vitbench sweep` takes those. Name each model.")
+    _refuse_idle_limits(suite, request)
     selections = [(model, request.flags.over(table.over(suite.top))) for model, table in entries]
     if (count := sum(_count(selection) for _, selection in selections)) > MOST_CASES:
         raise UsageError(
@@ -48,6 +49,24 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[C
         for case in _cases(model, selection, resolve_device(selection.device or "auto"))
     }
     return list(cases.values())
+
+
+def _refuse_idle_limits(suite: Suite, request: Request) -> None:
+    """A limit that applies to no case would pass for one that holds. Flags may narrow a suite, and leave some idle."""
+    tables = [table for _, table in suite.models]
+    every = tables + [table for model in request.models for _, table in _entries_for(model, suite)]
+    for written, served in [(request.flags, every), (suite.top, every), *((table, [table]) for table in tables)]:
+        selections = (table.over(suite.top) for table in served)
+        targets = {
+            target for each in selections for said in (each, request.flags.over(each)) for target in _targets(said)
+        }
+        targets.remove(Target(Format.EAGER))
+        for key in () if isinstance(written.min_speedup, ForEveryFormat) else written.min_speedup or ():
+            if not any(_for(target, {key: True}) for target in targets):
+                raise UsageError(
+                    f"min_speedup names {key}, which matches no case that is held against eager: there are "
+                    f"{', '.join(sorted(map(str, targets))) or 'none'}. Add it to `format`, or take it out."
+                )
 
 
 def _entries_for(model: Model, suite: Suite) -> list[tuple[Model, Selection]]:

@@ -21,6 +21,10 @@ BARE_RANGE = (0, 0)
 _PRECISIONS = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 
 
+class ForEveryFormat(dict[Target, float]):
+    """A table that was written as one number."""
+
+
 @dataclass(frozen=True)
 class Selection:
     """None for what is not said."""
@@ -192,7 +196,7 @@ def _min_speedups(value: Any) -> dict[Target, float]:
     speedups = {parse_target(key): _number(item) for key, item in table.items()}
     if any(speedup <= 0 for speedup in speedups.values()):
         raise UsageError("a speedup must be above 0. As fast as eager is 1.0.")
-    return speedups
+    return speedups if isinstance(value, Mapping) else ForEveryFormat(speedups)
 
 
 def _kwargs(value: Any) -> dict[str, str]:

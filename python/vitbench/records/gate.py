@@ -31,11 +31,12 @@ class Gate:
     def of_case(self, case: CaseResult) -> Exit:
         if case.verdict is None:
             return Exit.USAGE
-        if self.lenient or (case.verdict is case.expected and case.verdict is not Verdict.OK):
+        if self.fail_on & {str(case.verdict), *(str(finding.kind) for finding in case.findings)}:
+            return Exit.BROKEN
+        if self.lenient or case.verdict is case.expected:
             return Exit.OK
         missing = case.verdict is Verdict.UNAVAILABLE and case.asked_by_name
-        named = self.fail_on & {str(case.verdict), *(str(finding.kind) for finding in case.findings)}
-        if case.verdict in (Verdict.BROKEN, Verdict.UNVERIFIABLE) or missing or named:
+        if case.verdict in (Verdict.BROKEN, Verdict.UNVERIFIABLE) or missing:
             return Exit.BROKEN
         return Exit.SLOW if case.verdict is Verdict.SLOW else Exit.OK
 
