@@ -48,7 +48,8 @@ target_link_options(libtorch INTERFACE "LINKER:--disable-new-dtags")
 
 add_library(core STATIC
   cpp/core/comparison.cpp cpp/core/cuda.cpp cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp
-  cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/timing.cpp)
+  cpp/core/libraries.cpp cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/side_effects.cpp
+  cpp/core/timing.cpp cpp/core/watched.cpp)
 target_include_directories(core PUBLIC cpp)
 target_link_libraries(core PUBLIC libtorch)
 # Most of each file's time would go to reading the same headers.
@@ -74,7 +75,7 @@ target_link_libraries(_vitbench_core PRIVATE core "${TORCH_PACKAGE}/lib/libtorch
 
 if(VITBENCH_TESTS)
   enable_testing()
-  foreach(name timing parity launch replay)
+  foreach(name timing parity launch replay watched)
     add_executable(test_${name} cpp/tests/test_${name}.cpp)
     target_link_libraries(test_${name} PRIVATE core)
     add_test(NAME ${name} COMMAND test_${name})

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from vitbench.host import rounds
+from vitbench.judge import latency
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.launch import LaunchRecord, Seating, Turn
 
@@ -113,3 +114,10 @@ def test_launches_that_do_not_fit_together_go_in_pairs_or_else_one_by_one(room, 
     played = FakeMachine(dict.fromkeys("abc", 1000), room=room).play()
     assert (played.seating, ["".join(group) for group in played.groups]) == (seating, groups)
     assert not any(record.failure for group in played.groups for record in group.values())
+
+
+def test_a_card_that_takes_one_process_gets_one_at_a_time_and_the_row_says_so():
+    machine = FakeMachine(dict.fromkeys("abc", 1000), room=1)
+    played = machine.play(rounds.Venue(cores=[0], all_cores=[0], number=1, one_process=True))
+    assert "".join(key for step, key, _ in machine.log if step == "warm") == "bca"
+    assert "exclusive-process mode" in latency.speed_findings(None, [played], None)[0].message

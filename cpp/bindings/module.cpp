@@ -44,6 +44,9 @@ class PythonSubject final : public Subject {
   }
 
   std::vector<Output> outputs() const override {
+    // It is asked after every timed call, so the usual result does without Python.
+    if (py::detail::make_caster<at::Tensor>().load(returned_, /*convert=*/false))
+      return {{"", returned_.cast<at::Tensor>()}};
     std::vector<Output> outputs;
     for (auto& [name, value] : flatten_(returned_).cast<std::vector<std::pair<std::string, at::Tensor>>>()) {
       outputs.push_back({name, value});

@@ -8,28 +8,22 @@ namespace vitbench {
 namespace {
 
 Json to_json(const Distance& distance) {
+  Json bands = Json::array();
+  for (const Band& band : distance.bands) {
+    bands.push_back({{"exponent", band.exponent},
+                     {"values", band.values},
+                     {"inexact", band.inexact},
+                     {"size", band.size},
+                     {"error", band.error},
+                     {"peak_error", band.peak_error}});
+  }
   return {{"error", distance.error},
           {"peak_error", distance.peak_error},
           {"max_abs_error", distance.max_abs_error},
           {"cosine", or_null(distance.cosine)},
           {"top1_agreement", or_null(distance.top1_agreement)},
-          {"mismatches", distance.mismatches}};
-}
-
-// A file may return a dict in another order than eager does. Complex values count as pairs of reals.
-std::vector<at::Tensor> in_order(const std::vector<Output>& outputs, const std::vector<std::string>& names) {
-  std::vector<at::Tensor> by_position, by_name;
-  for (const auto& output : outputs) {
-    const auto& value = output.value;
-    by_position.push_back(value.is_complex() ? value.resolve_conj().contiguous().unsqueeze(-1).view(
-                                                   c10::toRealValueType(value.scalar_type()))
-                                             : value);
-  }
-  for (const auto& name : names) {
-    const auto found = std::ranges::find(outputs, name, &Output::name);
-    if (found != outputs.end()) by_name.push_back(by_position[found - outputs.begin()]);
-  }
-  return by_name.size() == outputs.size() && outputs.size() == names.size() ? by_name : by_position;
+          {"mismatches", distance.mismatches},
+          {"bands", bands}};
 }
 
 Json against_truth(const std::vector<at::Tensor>& outputs, const Probe& probe,
@@ -54,12 +48,28 @@ Json against_truth(const std::vector<at::Tensor>& outputs, const Probe& probe,
 
 }  // namespace
 
-Json describe(const std::vector<Output>& outputs, const Probes& probes, std::size_t probe) {
-  return against_truth(in_order(outputs, probes.names), probes.probes[probe], probes.scales, true);
+std::vector<Output> in_order(const std::vector<Output>& outputs, const std::vector<std::string>& names) {
+  std::vector<Output> by_name;
+  for (const auto& name : names) {
+    const auto found = std::ranges::find(outputs, name, &Output::name);
+    if (found != outputs.end()) by_name.push_back(*found);
+  }
+  return by_name.size() == outputs.size() && outputs.size() == names.size() ? by_name : outputs;
 }
 
-Json describe_eager(const Probes& probes, std::size_t probe) {
-  return against_truth(probes.probes[probe].eager, probes.probes[probe], probes.scales, false);
+at::Tensor as_reals(const at::Tensor& value) {
+  if (!value.is_complex()) return value;
+  return value.resolve_conj().contiguous().unsqueeze(-1).view(c10::toRealValueType(value.scalar_type()));
+}
+
+Json describe(const std::vector<Output>& outputs, const Probes& probes, std::size_t probe) {
+  std::vector<at::Tensor> values;
+  for (const auto& output : in_order(outputs, probes.names)) values.push_back(as_reals(output.value));
+  return against_truth(values, probes.probes[probe], probes.scales, true);
+}
+
+Json describe_eager(const Probes& probes, std::size_t answered, std::size_t probe) {
+  return against_truth(probes.probes[answered].eager, probes.probes[probe], probes.scales, false);
 }
 
 }  // namespace vitbench

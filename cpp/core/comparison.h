@@ -6,10 +6,16 @@
 
 namespace vitbench {
 
+// A file may return a dict in another order than eager does.
+std::vector<Output> in_order(const std::vector<Output>& outputs, const std::vector<std::string>& names);
+
+// Complex values count as pairs of reals.
+at::Tensor as_reals(const at::Tensor& value);
+
 // Each output's dtype, shape and distance from the truth of one probe.
 Json describe(const std::vector<Output>& outputs, const Probes& probes, std::size_t probe);
 
-// The same of the answer that eager gave when the reference was made.
-Json describe_eager(const Probes& probes, std::size_t probe);
+// The same of the answer that eager gave to a probe when the reference was made, which may be another probe.
+Json describe_eager(const Probes& probes, std::size_t answered, std::size_t probe);
 
 }  // namespace vitbench

@@ -9,6 +9,9 @@
 #include "core/comparison.h"
 #include "core/cuda.h"
 #include "core/device.h"
+#include "core/libraries.h"
+#include "core/side_effects.h"
+#include "core/watched.h"
 
 namespace vitbench {
 namespace {
@@ -16,6 +19,7 @@ namespace {
 // TorchScript profiles its first call at a shape, and runs the optimised graph by the third.
 constexpr std::size_t kCallsToOptimise = 3;
 constexpr std::size_t kOwnTurns = 40;
+constexpr std::size_t kProbesSwapped = 3;
 
 class Stages {
  public:
@@ -31,35 +35,82 @@ class Stages {
     if (job_.mode == Mode::kHazards) {
       for (std::size_t i = job_.first_probe; i < all; ++i) check_or_refuse("hazards", i);
     } else if (job_.mode == Mode::kLoad) {
-      check(subject_, "first_calls", 0);
+      for (std::size_t i = 0; i < kCallsToOptimise; ++i) check(subject_, "first_calls", i % timed_);
     } else {
-      for (std::size_t i = 0; i < all; ++i) {
-        say({{"event", "eager"}, {"probe", i}, {"outputs", describe_eager(probes_, i)}});
-      }
-      warm_up(first_calls());
-      if (job_.cuda_graphs) capture();
+      for (std::size_t i = 0; i < all; ++i) say_eager(i);
+      const auto first_us = first_calls();
+      // The memory is read before every answer is kept, which takes some of its own.
+      auto peak_bytes = bench_.peak_bytes();
+      warm_up(first_us);
+      if (job_.cuda_graphs) capture(peak_bytes);
       if (job_.mode == Mode::kTime) take_turns();
-      say({{"event", "memory"}, {"peak_device_bytes", or_null(bench_.peak_bytes())}});
+      say({{"event", "memory"}, {"peak_device_bytes", or_null(peak_bytes)}});
       if (!job_.stateful) later_calls();
     }
   }
 
  private:
   void say(const Json& line) { write(bench_.answers, line); }
-  Timer timer(Subject& subject) { return {subject, bench_.device, bench_.clock}; }
+  Timer timer(Callable& subject) { return {subject, bench_.device, bench_.clock}; }
 
-  void enter(Subject& subject, const char* stage, std::size_t probe) {
+  // With its answer to the next probe, as a file would give it that ignored its input.
+  void say_eager(std::size_t probe) {
+    Json line = {{"event", "eager"}, {"probe", probe}, {"outputs", describe_eager(probes_, probe, probe)}};
+    if (probe + 1 < std::min(timed_, kProbesSwapped + 1))
+      line["swapped"] = describe_eager(probes_, probe + 1, probe);
+    say(line);
+  }
+
+  void enter(const char* stage, std::size_t probe) {
     say({{"event", "enter"}, {"stage", stage}, {"probe", probe}});
-    subject.bind(copy_to(probes_.probes.at(probe).inputs, bench_.device_id));
   }
 
   double check(Subject& subject, const char* stage, std::size_t probe) {
-    enter(subject, stage, probe);
+    enter(stage, probe);
+    const auto& original = probes_.probes.at(probe).inputs;
+    const auto inputs = copy_to(original, bench_.device_id);
+    subject.bind(inputs);
     bench_.device.synchronize();
     const double wall_us = timer(subject).sample().wall_us;
-    const auto outputs = describe(subject.outputs(), probes_, probe);
-    say({{"event", "check"}, {"stage", stage}, {"probe", probe}, {"wall_us", wall_us}, {"outputs", outputs}});
+    const auto outputs = in_order(subject.outputs(), probes_.names);
+    const auto changed = changed_inputs(inputs, original);
+    changes_input_ |= !changed.empty();
+    say({{"event", "check"},
+         {"stage", stage},
+         {"probe", probe},
+         {"wall_us", wall_us},
+         {"outputs", describe(outputs, probes_, probe)},
+         {"changed_inputs", changed},
+         {"views_of_inputs", views_of_inputs(outputs, inputs)},
+         {"overwritten_outputs",
+          &subject == &subject_ ? overwritten_by(outputs) : std::vector<std::size_t>()}});
     return wall_us;
+  }
+
+  // Holds on to the first answer and the latest. The first shows a pool of buffers that is gone round.
+  std::vector<std::size_t> overwritten_by(const std::vector<Output>& outputs) {
+    std::vector<std::size_t> overwritten;
+    if (!keeps_answers_) return overwritten;
+    for (const auto& answer : kept_) answer.add_overwritten(overwritten);
+    if (kept_.size() == 2) kept_.pop_back();
+    kept_.emplace_back(outputs);
+    return overwritten;
+  }
+
+  Watched watch(Subject& subject) {
+    return {subject, probes_, bench_.device, bench_.device_id, changes_input_};
+  }
+
+  void say_watched(Watched& watched, const char* stage) {
+    const auto summary = watched.summary();
+    if (job_.stateful || summary.calls == 0) return;
+    say({{"event", "check"},
+         {"stage", stage},
+         {"probe", 0},
+         {"calls", summary.calls},
+         {"differing_calls", summary.differing},
+         {"outputs", describe(summary.worst, probes_, 0)},
+         {"changed_inputs", summary.changed_inputs}});
   }
 
   void check_or_refuse(const char* stage, std::size_t probe) {
@@ -75,6 +126,7 @@ class Stages {
 
   // A model with state can be held only against eager's first calls, in their order.
   std::vector<double> first_calls() {
+    keeps_answers_ = job_.stateful;
     std::vector<double> wall_us;
     for (std::size_t i = 0; i < (job_.stateful ? probes_.probes.size() : kCallsToOptimise); ++i) {
       wall_us.push_back(check(subject_, "first_calls", job_.stateful ? i : i % timed_));
@@ -83,57 +135,67 @@ class Stages {
   }
 
   void warm_up(std::vector<double> wall_us) {
-    enter(subject_, "warm_up", 0);
-    const auto warming_us = timer(subject_).warm_up({});
+    enter("warm_up", 0);
+    Watched calls = watch(subject_);
+    const auto warming_us = timer(calls).warm_up({});
     wall_us.insert(wall_us.end(), warming_us.begin(), warming_us.end());
     say({{"event", "warm"},
          {"calls", warming_us.size()},
          {"calls_until_steady", calls_until_steady(wall_us)}});
+    say_watched(calls, "warm_up");
   }
 
-  void capture() {
-    enter(subject_, "capture", 0);
+  void capture(std::optional<std::int64_t>& peak_bytes) {
+    enter("capture", 0);
     if (job_.stateful) throw std::runtime_error("The model has state, so a replay could not be checked.");
+    bench_.forget_peak();
     replay_.emplace(subject_, probes_, bench_.device_id, bench_.capture);
+    peak_bytes = std::max(peak_bytes, bench_.peak_bytes());
     // Its first answer is to another input than it was captured on.
     for (const std::size_t probe : {1, 0}) check(*replay_, "replay", probe % timed_);
   }
 
   void take_turns() {
-    enter(subject_, "timing", 0);
+    Watched calls = watch(subject_);
+    std::optional<Watched> replays;
+    if (replay_) replays.emplace(watch(*replay_));
+    enter("timing", 0);
     if (bench_.control == nullptr) {
-      for (std::size_t i = 0; i < kOwnTurns; ++i) take({}, "latency");
-      return;
+      for (std::size_t i = 0; i < kOwnTurns; ++i) take({}, "latency", calls, replays);
     }
-    for (std::string line; std::getline(*bench_.control, line);) {
+    for (std::string line; bench_.control != nullptr && std::getline(*bench_.control, line);) {
       Turn turn;
       std::string purpose;
       std::istringstream words(line);
       if (!(words >> turn.dropped_calls >> turn.least_calls >> turn.least_us)) continue;
-      take(turn, words >> purpose ? purpose : "latency");
+      take(turn, words >> purpose ? purpose : "latency", calls, replays);
     }
+    say_watched(calls, "timing");
+    if (replays) say_watched(*replays, "replay");
   }
 
   // All but the plain calls' wall times are the replay's, where there is one.
-  void take(const Turn& turn, const std::string& purpose) {
-    Subject& judged = replay_ ? *replay_ : subject_;
+  void take(const Turn& turn, const std::string& purpose, Watched& calls, std::optional<Watched>& replays) {
+    Watched& judged = replays ? *replays : calls;
     if (purpose == "device")
       return say({{"event", "device"}, {"device_us", timer(judged).device_times_us(turn)}});
     if (purpose == "energy") {
       const double start = bench_.clock.now_us();
-      const auto calls = turn.dropped_calls + timer(judged).take(turn).size();
-      return say({{"event", "energy"}, {"call_us", (bench_.clock.now_us() - start) / calls}});
+      const auto count = turn.dropped_calls + timer(judged).take(turn).size();
+      return say({{"event", "energy"}, {"call_us", (bench_.clock.now_us() - start) / count}});
     }
-    auto samples = timer(subject_).take(turn);
+    auto samples = timer(calls).take(turn);
     Json line = {{"event", "turn"}, {"wall_us", each(samples, &Sample::wall_us)}};
-    if (replay_) line["replay_us"] = each(samples = timer(*replay_).take(turn), &Sample::wall_us);
+    if (replays) line["replay_us"] = each(samples = timer(*replays).take(turn), &Sample::wall_us);
     if (job_.device != "cpu") line["enqueue_us"] = each(samples, &Sample::enqueue_us);
     say(line);
   }
 
   void later_calls() {
+    keeps_answers_ = true;
     const std::size_t calls = job_.brief ? 2 : std::max(timed_, kCallsToOptimise);
     for (std::size_t i = 0; i < calls; ++i) check(subject_, "later_calls", i % timed_);
+    keeps_answers_ = false;
     for (std::size_t i = 0; replay_ && i < calls; ++i) check(*replay_, "replay", (i + 1) % timed_);
     for (std::size_t i = timed_; !job_.brief && i < probes_.probes.size(); ++i) {
       for (std::size_t call = 0; call < kCallsToOptimise; ++call) check_or_refuse("other_shapes", i);
@@ -146,6 +208,8 @@ class Stages {
   const Bench& bench_;
   const std::size_t timed_;
   std::optional<Replay> replay_;
+  bool changes_input_ = false, keeps_answers_ = false;
+  std::vector<KeptAnswer> kept_;
 };
 
 }  // namespace
@@ -158,6 +222,7 @@ void run_stages(const Job& job, const Probes& probes, Subject& subject, const Be
 void launch(const Job& job, const Loader& load) {
   std::ofstream answers(job.answers, std::ios::app);
   std::ifstream control(job.control);
+  write(answers, {{"event", "libtorch"}, {"files", loaded_torch_libraries()}});
   TorchDevice device(job.device);
   device.configure(job.threads, job.tf32);
   if (job.cuda_graphs) cuda::require_graphs();
@@ -182,7 +247,7 @@ void launch(const Job& job, const Loader& load) {
   };
   run_stages(job, probes, *subject,
              {device.id(), device, clock, answers, job.control.empty() ? nullptr : &control, cuda::capture,
-              peak_bytes});
+              peak_bytes, [&] { device.forget_peak(); }});
   write(answers, {{"event", "done"}});
 }
 

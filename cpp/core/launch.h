@@ -18,6 +18,7 @@ struct Bench {
   std::istream* control;  // Null where the launch takes its own turns.
   Capture capture;
   std::function<std::optional<std::int64_t>()> peak_bytes;  // On the device, since the subject was loaded.
+  std::function<void()> forget_peak = [] {};
 };
 
 // Goes through the stages of a launch, with a JSON line to `bench.answers` for each step.

@@ -1,6 +1,7 @@
 #include "core/parity.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <span>
 
@@ -11,6 +12,8 @@ using Values = std::span<const double>;
 
 // Keeps a square, and a sum of squares, inside a double.
 constexpr double kHuge = 1e100;
+// 16 to this power, and its inverse, lie beyond the range of float32.
+constexpr int kFurthestBand = 33;
 
 at::Tensor as_doubles(const at::Tensor& tensor) { return tensor.cpu().to(at::kDouble).contiguous(); }
 
@@ -41,6 +44,30 @@ void add_image(Distance& distance, Values actual, Values truth, double scale) {
   }
 }
 
+std::vector<Band> bands_of(Values actual, Values truth) {
+  std::array<Band, 2 * kFurthestBand + 1> sums;
+  for (std::size_t i = 0; i < truth.size(); ++i) {
+    if (!std::isfinite(actual[i]) || !std::isfinite(truth[i])) continue;
+    const double a = std::clamp(actual[i], -kHuge, kHuge), t = std::clamp(truth[i], -kHuge, kHuge);
+    const int exponent = std::clamp(std::ilogb(t) >> 2, -kFurthestBand, kFurthestBand);
+    Band& band = sums[exponent + kFurthestBand];
+    band.exponent = exponent;
+    band.values += 1;
+    band.inexact += a != t;
+    band.size += t * t;
+    band.error += (a - t) * (a - t);
+    band.peak_error = std::max(band.peak_error, std::abs(a - t));
+  }
+  std::vector<Band> bands;
+  for (Band band : sums) {
+    if (band.values == 0) continue;
+    band.size = std::sqrt(band.size / band.values);
+    band.error = std::sqrt(band.error / band.values);
+    bands.push_back(band);
+  }
+  return bands;
+}
+
 auto top1(Values values) { return std::max_element(values.begin(), values.end()) - values.begin(); }
 
 }  // namespace
@@ -65,6 +92,7 @@ Distance measure(const at::Tensor& actual, const at::Tensor& truth, double scale
     add_image(distance, a, t, scale);
     agreeing += top1(a) == top1(t);
   }
+  distance.bands = bands_of(values_of(actual_doubles), values_of(truth_doubles));
   if (truth.dim() == 2 && truth.size(0) == images && width > 1) distance.top1_agreement = agreeing / rows;
   return distance;
 }

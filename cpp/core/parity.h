@@ -4,8 +4,20 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace vitbench {
+
+// The values of an output whose true magnitude is from 16^exponent up to 16 times that. Zero is in the
+// lowest.
+struct Band {
+  int exponent = 0;
+  std::int64_t values = 0;
+  std::int64_t inexact = 0;  // How many of them differ from the truth at all.
+  double size = 0;           // The truth's RMS.
+  double error = 0;          // The RMS difference.
+  double peak_error = 0;     // The largest difference.
+};
 
 // How far one output lies from the truth. Nothing here says whether that is too far.
 struct Distance {
@@ -16,6 +28,7 @@ struct Distance {
   std::optional<double> top1_agreement;  // Only for a matrix with a row an image.
   // Floating outputs: non-finite values that do not sit where the truth's do. Others: unequal values.
   std::int64_t mismatches = 0;
+  std::vector<Band> bands;  // Those that hold a value, from the smallest up.
 };
 
 // `actual` has the shape of `truth`. `scale` is the RMS of the truth's values across all probes.

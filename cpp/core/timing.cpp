@@ -30,7 +30,9 @@ Sample Timer::sample() {
   subject_.call();
   const double enqueued = clock_.now_us();
   device_.synchronize();
-  return {enqueued - start, clock_.now_us() - start};
+  const double finished = clock_.now_us();
+  subject_.after_call();
+  return {enqueued - start, finished - start};
 }
 
 std::vector<Sample> Timer::take(const Turn& turn) {
@@ -47,7 +49,10 @@ std::vector<double> Timer::device_times_us(const Turn& turn) {
   const double head_start_us = 2 * median(each(take(turn), &Sample::enqueue_us));
   std::vector<double> device_us;
   for (std::size_t i = 0; i < turn.least_calls; ++i) {
-    if (const auto taken_us = device_.time_us(subject_, head_start_us)) device_us.push_back(*taken_us);
+    if (const auto taken_us = device_.time_us(subject_, head_start_us)) {
+      device_us.push_back(*taken_us);
+      subject_.after_call();
+    }
   }
   return device_us;
 }

@@ -11,6 +11,8 @@ class Callable {
  public:
   virtual ~Callable() = default;
   virtual void call() = 0;
+  // Follows each call that a timer makes, outside the timed span.
+  virtual void after_call() {}
 };
 
 class Device {

@@ -59,6 +59,12 @@ void without_timing_the_repeated_calls_still_run() {
   EXPECT(Recorder().run(job, "1 2 0\n") == "012" + kWarmUp + "0123" + "444");
 }
 
+void a_load_is_followed_by_enough_calls_to_reach_the_optimiser() {
+  Job job;
+  job.mode = Mode::kLoad;
+  EXPECT(Recorder().run(job) == "012");
+}
+
 void a_model_with_state_is_checked_on_its_first_calls_alone() {
   Job job;
   job.stateful = true;
@@ -81,6 +87,7 @@ void a_refused_hazard_does_not_end_the_launch() {
 int main() {
   a_launch_checks_times_checks_again_and_only_then_tries_other_shapes();
   without_timing_the_repeated_calls_still_run();
+  a_load_is_followed_by_enough_calls_to_reach_the_optimiser();
   a_model_with_state_is_checked_on_its_first_calls_alone();
   a_refused_hazard_does_not_end_the_launch();
 }

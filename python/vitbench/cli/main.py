@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from vitbench.cli.parser import parse
+from vitbench.cli.parser import exported_into, parse
 from vitbench.records.errors import UsageError
 
 _USAGE, _INTERRUPTED = 2, 130
@@ -18,13 +18,24 @@ _REMEDIES = {
 }
 
 
+def _command(arguments: Sequence[str]) -> int:
+    try:
+        flags = parse(arguments)
+        return int(importlib.import_module(f"vitbench.cli.{flags.command}").command(flags))
+    except Exception:
+        if (folder := exported_into(arguments)) is not None:
+            from vitbench.host.store import ArtifactStore
+
+            ArtifactStore(folder).mark_unfinished()
+        raise
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        flags = parse(sys.argv[1:] if arguments is None else arguments)
-        return int(importlib.import_module(f"vitbench.cli.{flags.command}").command(flags))
+        return _command(sys.argv[1:] if arguments is None else arguments)
     except UsageError as error:
         print(f"vitbench: {error}", file=sys.stderr)
     except OSError as error:

@@ -246,3 +246,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         )
     parser.parse_args(arguments)
     raise UsageError(f"Name a command.\n{parser.format_help().rstrip()}")
+
+
+def exported_into(arguments: Sequence[str]) -> Path | None:
+    """The folder of an `export`, even one whose other flags are mistyped."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    _artifacts(parser)
+    return Path(parser.parse_known_args(arguments)[0].artifacts) if list(arguments[:1]) == ["export"] else None

@@ -7,7 +7,7 @@ import sys
 from vitbench.cli.options import measure_options, progress_display
 from vitbench.cli.outputs import Outputs
 from vitbench.flows.baseline import StoredNights, run_against
-from vitbench.flows.run import groups_of, run, select
+from vitbench.flows.run import groups_of, note_stale, run, select
 from vitbench.host.environments import interpreter
 from vitbench.host.selection import parse_device
 from vitbench.host.store import ArtifactStore
@@ -28,6 +28,7 @@ def command(flags: argparse.Namespace) -> Exit:
         if device != "auto":
             toolchain.resolve(device)
         selected = select(store, plan, "cuda:0" if device == "cuda" and ":" in flags.device else device, flags.text)
+        note_stale(store, toolchain, selected)
         partial = sum(map(len, selected)) < len(plan.cases)
         if baseline is None:
             result = dataclasses.replace(run(store, toolchain, selected, options, progress), partial=partial)

@@ -10,7 +10,7 @@ from vitbench.flows.workshop import Workshop
 from vitbench.host import diagnosis, files
 from vitbench.host.launcher import Launcher
 from vitbench.records.case import Case, digest
-from vitbench.records.errors import Failure
+from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.formats import Format, Route
 from vitbench.records.job import ExportAnswer, ExportJob, Mode, StoredModel
@@ -20,9 +20,11 @@ _COMPILER_SETTINGS = ("TORCHINDUCTOR_", "AOT_INDUCTOR_", "AOTINDUCTOR_", "ATEN_C
 
 
 def reusable(shop: Workshop, case: Case, reference: ReferenceManifest) -> ArtifactManifest | None:
-    """A failed export is always tried again, for what stopped it may have passed."""
+    """A failed export is always tried again, for what stopped it may have passed. So is a route that hung or died."""
     manifest = shop.store.artifact(case)
     if shop.force or manifest is None or manifest.file is None or manifest.stamp is None:
+        return None
+    if any(each.failure and each.failure.cause in (Cause.TIMED_OUT, Cause.CRASHED) for each in manifest.attempts):
         return None
     current = (manifest.key, manifest.reference_fingerprint) == (_key(shop, case), reference.fingerprint)
     return (

@@ -43,7 +43,7 @@ def _evidence(store: ArtifactStore, case: Case, reference: ReferenceManifest | N
     )
     if reference is None:
         return Evidence.lacking(case, missing)
-    evidence = Evidence(case.id(reference.size), case, reference)
+    evidence = Evidence(case.id(reference.size), case, reference, obstacle=store.unfinished())
     if not case.is_eager and reference.failure is None:
         manifest = store.artifact(case)
         file = store.case_folder(case) / manifest.file if manifest and manifest.file else None
@@ -82,7 +82,8 @@ def entrants_of(store: ArtifactStore, toolchain: Toolchain, cases: Sequence[Evid
         if export is None or export.stamp is None:
             return Entrant(evidence, Launcher(toolchain, model, format, None, threads))
         file = store.folder / str(evidence.artifact)
-        if not files.unchanged(file, export.stamp, trust_time=False):
+        evidence.sha256 = files.sha256(file)
+        if evidence.sha256 != export.stamp.sha256:
             evidence.findings.append(
                 Finding(
                     Kind.ALTERED,

@@ -19,6 +19,7 @@ from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
 
 def export(shop: Workshop, planned: Sequence[Case]) -> list[Exported]:
     with shop.store.writing():
+        shop.store.mark_unfinished()
         in_python = any(case.target.format.must_load_in_python for case in planned)
         shop.toolchain.workers.expect((case.reference.model.source for case in planned), loads_in_python=in_python)
         build_beside(shop.toolchain)

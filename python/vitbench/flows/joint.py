@@ -53,7 +53,7 @@ class Joint:
     def _part(self, index: int, played: Round) -> Round:
         ids = {_key(index, id): id for id in self.members[index].entrants}
         own = ({ids[key]: launch for key, launch in seated.items() if key in ids} for seated in played.groups)
-        return Round(tuple(own), played.seating)
+        return dataclasses.replace(played, groups=tuple(own))
 
 
 def _key(index: int, id: str) -> str:

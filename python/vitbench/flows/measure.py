@@ -15,7 +15,7 @@ from vitbench.judge import speed
 from vitbench.judge.speed import Comparison, Speed
 from vitbench.records.case import Case
 from vitbench.records.errors import Cause, UsageError
-from vitbench.records.job import Mode
+from vitbench.records.job import GpuUse, Mode
 from vitbench.records.launch import Round, Seating
 
 _MOST_CHECKS_AT_ONCE = 4
@@ -80,7 +80,7 @@ def _try_once(groups: Sequence[Group], progress: Progress) -> None:
         entrant = group.entrants[key]
         if entrant.untried_in_python:
             entrant.evidence.python_load = launcher.run(Mode.LOAD, from_python=True).failure
-        entrant.evidence.hazards = probe_hazards(launcher)
+        entrant.evidence.hazards, entrant.evidence.hazards_cut_short = probe_hazards(launcher)
 
     todo = [
         (group, key, launcher)
@@ -165,9 +165,14 @@ def _a_round(group: Group, keys: Collection[str], options: MeasureOptions) -> Ro
         for key, launcher in alive.items()
     }
     pairs = [(each.baseline, each.key) for each in group.comparisons if each.key in alive and each.baseline in alive]
-    gpu = next((each.toolchain.cuda_device(each.model.reference.device) for each in alive.values()), None)
-    with sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card:
-        venue = rounds.Venue(cores[-options.threads :], cores, locks.turns, card, number=len(group.rounds))
+    on_gpu = next((each for each in alive.values() if each.model.reference.device != "cpu"), None)
+    gpu = on_gpu.toolchain.workers.gpu_lock(on_gpu.model.reference.device) if on_gpu else None
+    with (
+        gpu.held_for(GpuUse.TIMING) if gpu else contextlib.nullcontext(),
+        sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card,
+    ):
+        one_process = gpu is not None and gpu.one_process
+        venue = rounds.Venue(cores[-options.threads :], cores, locks.turns, card, len(group.rounds), one_process)
         played = rounds.play(starters, pairs, venue, Seating.TOGETHER if first else group.rounds[-1].seating)
     counted = [group.take_down(key, launch) for seated in played.groups for key, launch in seated.items()]
     return played if all(counted) else _a_round(group, keys, options)

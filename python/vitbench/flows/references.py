@@ -3,13 +3,15 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 
 from vitbench.flows.workshop import Workshop
 from vitbench.host import diagnosis, files
+from vitbench.host.parallel import in_parallel
 from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
-from vitbench.records.job import ReferenceAnswer, ReferenceJob
+from vitbench.records.job import IdentityAnswer, IdentityJob, ReferenceAnswer, ReferenceJob
 from vitbench.records.manifest import ReferenceManifest
 
 
@@ -18,6 +20,7 @@ def ensure_references(shop: Workshop, references: Sequence[Reference]) -> dict[R
     code = files.source_digests(files.PACKAGE / "worker")
     keys = {reference: _key(shop, reference, code) for reference in references}
     manifests = {reference: kept for reference, key in keys.items() if (kept := _reusable(shop, reference, key))}
+    manifests = {reference: manifests[reference] for reference in _as_their_sources_return_them(shop, manifests)}
     missing = [reference for reference in keys if reference not in manifests]
     if missing:
         shop.toolchain.workers.prepare()
@@ -30,6 +33,19 @@ def ensure_references(shop: Workshop, references: Sequence[Reference]) -> dict[R
             shop.store.put_reference(reference, manifest, staged)
             manifests[reference] = manifest
     return manifests
+
+
+def _as_their_sources_return_them(shop: Workshop, manifests: Mapping[Reference, ReferenceManifest]) -> list[Reference]:
+    """A source may read what cannot be watched: a glob, a variable, a file from native code. So it is asked."""
+
+    def is_the_same(reference: Reference) -> bool:
+        if reference.is_fixed_by_its_name:
+            return True
+        job = IdentityJob(reference, str(shop.store.reference_folder(reference)))
+        now = shop.toolchain.workers.call(job, IdentityAnswer)
+        return isinstance(now, IdentityAnswer) and now.same_answer and now.identity == manifests[reference].identity
+
+    return list(compress(manifests, in_parallel(is_the_same, manifests, shop.jobs, shop.toolchain.workers.stop)))
 
 
 def unified(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManifest]) -> list[Case]:
@@ -52,7 +68,7 @@ def _key(shop: Workshop, reference: Reference, code: list[str]) -> str:
         installation.torch_commit,
         installation.python,
         device and device.name,
-        os.environ.get("PYTHONPATH"),
+        sorted(item for item in os.environ.items() if item[0].startswith(("PYTHONPATH", "TIMM_"))),
     )
 
 
@@ -85,8 +101,8 @@ def _make(shop: Workshop, reference: Reference, key: str, threads: int) -> tuple
     read_files = {path: files.stamp(Path(path)) for path in read}
     own_files = {file.name: files.stamp(file) for file in sorted(staged.iterdir())}
     checksums = [(name, stamp.sha256) for name, stamp in [*read_files.items(), *own_files.items()]]
-    fingerprint = digest(key, checksums, sorted(answer.libraries.items()))
+    fingerprint = digest(key, checksums, sorted(answer.libraries.items()), answer.identity)
     survey = answer.survey
     return ReferenceManifest(
-        key, survey.size, survey, None, own_files, read_files, answer.libraries, fingerprint
+        key, survey.size, survey, None, own_files, read_files, answer.libraries, fingerprint, answer.identity
     ), staged

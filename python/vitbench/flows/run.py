@@ -6,7 +6,9 @@ from vitbench.flows.entrants import entrants_of, stored_evidence
 from vitbench.flows.group import Group
 from vitbench.flows.measure import MeasureOptions, measure
 from vitbench.flows.progress import Progress
-from vitbench.host import results
+from vitbench.flows.staleness import staleness
+from vitbench.host import machine, results
+from vitbench.host.parallel import in_parallel
 from vitbench.host.store import ArtifactStore
 from vitbench.host.toolchain import Toolchain
 from vitbench.judge.speed import Comparison, Speed
@@ -41,6 +43,25 @@ def _is_on(exported: str, asked: str) -> bool:
     return asked in ("auto", exported.partition(":")[0]) or asked.removesuffix(":0") == exported
 
 
+def note_stale(store: ArtifactStore, toolchain: Toolchain, selected: Sequence[Sequence[Evidence]]) -> None:
+    """For a folder that was not exported just now."""
+    _expect(toolchain, selected)
+
+    def note(cases: Sequence[Evidence]) -> None:
+        found = staleness(store, toolchain.workers, cases[0].case.reference, cases[0].reference)
+        for evidence in cases:
+            evidence.findings += [found] if found else []
+
+    in_parallel(note, [cases for cases in selected if cases[0].obstacle is None], machine.default_jobs())
+
+
+def _expect(toolchain: Toolchain, selected: Sequence[Sequence[Evidence]]) -> None:
+    has_fx = any(each.case.target.format is Format.FX for cases in selected for each in cases)
+    sources = (cases[0].case.reference.model.source for cases in selected)
+    toolchain.workers.expect(sources, exports=False, loads_in_python=has_fx)
+    toolchain.workers.prepare()
+
+
 def run(
     store: ArtifactStore,
     toolchain: Toolchain,
@@ -60,10 +81,7 @@ def groups_of(
     progress: Progress,
 ) -> list[Group]:
     options.require_fit(cases[0].case for cases in selected)
-    has_fx = any(each.case.target.format is Format.FX for cases in selected for each in cases)
-    sources = (cases[0].case.reference.model.source for cases in selected)
-    toolchain.workers.expect(sources, exports=False, loads_in_python=has_fx)
-    toolchain.workers.prepare()
+    _expect(toolchain, selected)
     require_runner(toolchain, progress)
     return [
         Group.against_eager(entrants_of(store, toolchain, cases, options.threads), options.margin_percent)

@@ -1,5 +1,6 @@
 """Records on disk, and the stamps that tell whether a file has changed."""
 
+import dataclasses
 import hashlib
 import os
 import tempfile
@@ -59,14 +60,23 @@ def sha256(path: Path) -> str:
 
 def stamp(path: Path) -> Stamp:
     status = path.stat()
-    return Stamp(status.st_size, status.st_mtime_ns, sha256(path))
+    return Stamp(status.st_size, status.st_mtime_ns, sha256(path), status.st_ctime_ns)
+
+
+def moved(path: Path, known: Stamp) -> Stamp:
+    """The stamp of a file that has just been moved there."""
+    return dataclasses.replace(known, changed_ns=path.stat().st_ctime_ns)
 
 
 def unchanged(path: Path, known: Stamp, *, trust_time: bool = True) -> bool:
-    """A large file with the same length and time is taken on trust, unless that is turned off."""
+    """A large file with the same length and times is taken on trust, unless that is turned off."""
     try:
         status = path.stat()
-        same_time = (status.st_size, status.st_mtime_ns) == (known.bytes, known.modified_ns)
+        same_time = (status.st_size, status.st_mtime_ns, status.st_ctime_ns) == (
+            known.bytes,
+            known.modified_ns,
+            known.changed_ns,
+        )
         return (trust_time and same_time and status.st_size > _ALWAYS_HASHED_BYTES) or sha256(path) == known.sha256
     except OSError:
         return False

@@ -3,24 +3,23 @@
 import dataclasses
 
 from vitbench.host.launcher import Launcher
-from vitbench.records.errors import Cause
+from vitbench.records.errors import Cause, Failure
 from vitbench.records.job import Mode
 from vitbench.records.launch import Check, Stage
 
 
-def probe_hazards(launcher: Launcher) -> list[Check]:
-    """A probe that takes the process down gets its failure, and the others a new process."""
+def probe_hazards(launcher: Launcher) -> tuple[list[Check], Failure | None]:
+    """A probe that takes the process down gets its failure, and the others a new process.
+
+    The failure that is returned is that of a launch which did not get as far as a probe.
+    """
     checks: list[Check] = []
     while len(checks) < len(launcher.model.survey.hazards):
         record = launcher.run(Mode.HAZARDS, first_probe=len(checks))
         checks += record.checks
-        if record.failure is None or record.stage is not Stage.HAZARDS:
-            break
+        if (failure := record.failure) is None or record.stage is not Stage.HAZARDS:
+            return checks, failure
         if record.probe == len(checks):
-            fatal = (
-                record.failure
-                if record.failure.cause.blameless
-                else dataclasses.replace(record.failure, cause=Cause.CRASHED)
-            )
+            fatal = failure if failure.cause.blameless else dataclasses.replace(failure, cause=Cause.CRASHED)
             checks.append(Check(Stage.HAZARDS, len(checks), failure=fatal))
-    return checks
+    return checks, None

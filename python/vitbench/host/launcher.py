@@ -77,10 +77,13 @@ class Launcher:
             python_job = LaunchJob(job, self.model, str(native.folder), self.calling)
             settings = self.toolchain.loader_settings if self.format is Format.AOTI else None
             process = workers.start(python_job, Imported.MODELS if proven else Imported.TORCH, settings)
-        return Launch(process, workers, self.model.survey.model_files)
+        return Launch(process, workers, self.model.survey.model_files, self.toolchain.installation.torch_folder)
 
     def run(self, mode: Mode, **options: Any) -> LaunchRecord:
         """A launch that takes no turns, to its end."""
-        with contextlib.closing(self.start(mode, **options)) as launch:
+        with (
+            self.toolchain.workers.using(self.model.reference.device),
+            contextlib.closing(self.start(mode, **options)) as launch,
+        ):
             launch.finish()
             return launch.record

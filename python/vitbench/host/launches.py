@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,6 +23,8 @@ def note(record: LaunchRecord, line: Mapping[str, Any]) -> None:
             record.stage, record.probe = Stage(line["stage"]), line["probe"]
         case "eager":
             record.eager[line["probe"]] = msgspec.convert(line["outputs"], tuple[Output, ...])
+            if "swapped" in line:
+                record.swapped[line["probe"]] = msgspec.convert(line["swapped"], tuple[Output, ...])
         case "check":
             record.checks.append(msgspec.convert(line, Check))
         case "loaded":
@@ -40,11 +43,24 @@ def note(record: LaunchRecord, line: Mapping[str, Any]) -> None:
             record.peak_device_bytes = line["peak_device_bytes"]
 
 
+def other_libtorch(loaded: Sequence[str], torch_folder: str) -> Failure | None:
+    """Refuses a launch that runs on other libraries than those of the torch that the result will name."""
+    for file in loaded:
+        own = Path(torch_folder, "lib", Path(file).name)
+        if own.exists() and not own.samefile(file):
+            return Failure(
+                Cause.MACHINE,
+                f"The launch ran on {file}, which is not part of the torch in {torch_folder}.",
+                remedy="Take that folder out of LD_PRELOAD and LD_LIBRARY_PATH, and run again.",
+            )
+    return None
+
+
 class Launch:
-    def __init__(self, process: Process, workers: Workers, model_files: Sequence[str]) -> None:
+    def __init__(self, process: Process, workers: Workers, model_files: Sequence[str], torch_folder: str) -> None:
         self.record = LaunchRecord()
         self._process, self._workers, self._model_files = process, workers, model_files
-        self._ended, self._lines = False, 0
+        self._torch_folder, self._ended, self._lines = torch_folder, False, 0
 
     def wait_until_warm(self) -> None:
         self._follow(until=lambda: self.record.stage is Stage.TIMING)
@@ -80,6 +96,9 @@ class Launch:
                     # A deployment would notice a crash on the way out, too.
                     code = self._process.wait(deadline)
                     self._end(diagnosis.ended(code, self._process.output()) if code else None)
+                elif line["event"] == "libtorch":
+                    if (failure := other_libtorch(line["files"], self._torch_folder)) is not None:
+                        self._end(failure)
                 elif line["event"] == "raised":
                     self._end(self._raised(line))
                 elif line["event"] == "refusal":

@@ -14,6 +14,8 @@ class Gpu:
     name: str | None
     memory_bytes: int | None
     driver: str | None
+    one_process: bool = False
+    """It is in exclusive-process mode."""
 
 
 def answer(question: Callable[..., Any], *arguments: Any) -> Any:
@@ -49,6 +51,8 @@ def gpus() -> tuple[Gpu, ...]:
                 name=answer(pynvml.nvmlDeviceGetName, handle),
                 memory_bytes=getattr(answer(pynvml.nvmlDeviceGetMemoryInfo, handle), "total", None),
                 driver=answer(pynvml.nvmlSystemGetDriverVersion),
+                one_process=answer(pynvml.nvmlDeviceGetComputeMode, handle)
+                == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
             )
             for handle in handles
             if handle is not None

@@ -46,6 +46,8 @@ class Venue:
     """Where the launches run on a GPU."""
     number: int = 0
     """How many rounds came before this one."""
+    one_process: bool = False
+    """The card takes one process at a time."""
 
     @property
     def is_first(self) -> bool:
@@ -55,17 +57,26 @@ class Venue:
 
 def play(starters: Starters, pairs: Sequence[tuple[str, str]], venue: Venue, seating: Seating) -> Round:
     """Where memory runs out, this goes on to a seating that needs less. `pairs` are those to be compared."""
+    if venue.one_process and len(starters) > 1:
+        return Round((_one_by_one(starters, venue),), Seating.ALONE, one_process=True)
     if seating is Seating.TOGETHER or not pairs:
         groups = [_take_turns(starters, venue)]
     elif seating is Seating.PAIRS:
         groups = [_take_turns({key: starters[key] for key in pair}, venue) for pair in pairs]
     else:
-        groups = [{key: _take_turns({key: start}, venue)[key] for key, start in starters.items()}]
+        groups = [_one_by_one(starters, venue)]
     failures = [record.failure for group in groups for record in group.values() if record.failure]
     if pairs and seating is not Seating.ALONE and any(failure.cause is Cause.MEMORY for failure in failures):
         smaller = Seating.PAIRS if seating is Seating.TOGETHER and len(starters) > 2 else Seating.ALONE
         return play(starters, pairs, venue, smaller)
     return Round(tuple(groups), seating)
+
+
+def _one_by_one(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:
+    """In rotating order, so that a machine which warms up or cools down favours none."""
+    keys = [list(starters)[index] for index in _order(venue.number, len(starters))]
+    records = {key: _take_turns({key: starters[key]}, venue)[key] for key in keys}
+    return {key: records[key] for key in starters}
 
 
 def _take_turns(starters: Starters, venue: Venue) -> dict[str, LaunchRecord]:

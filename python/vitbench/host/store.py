@@ -1,6 +1,7 @@
 """The artifacts folder. Whatever is in it is whole: things are made aside, and then moved in."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import tempfile
@@ -10,11 +11,12 @@ from pathlib import Path
 
 from vitbench.host import files, locks
 from vitbench.host.scratch import Scratch
-from vitbench.records.case import Case, Model, Reference, Source, digest, size_text
-from vitbench.records.errors import UsageError
+from vitbench.records.case import Case, Model, Reference, digest, size_text
+from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.manifest import FOLDER_SCHEMA, ArtifactManifest, Plan, ReferenceManifest
 
 _PLAN, _REFERENCE, _MANIFEST = "plan.json", "reference.json", "manifest.json"
+_UNFINISHED = "latest-export-unfinished"
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,21 @@ class ArtifactStore:
             with contextlib.closing(Scratch(self.folder)) as self._staging:
                 yield
 
+    def mark_unfinished(self) -> None:
+        """Until the next plan is put, the one that is there is that of an earlier export. No file is touched."""
+        if (self.folder / _PLAN).is_file():
+            with contextlib.suppress(OSError):  # A folder that cannot be written is not being exported into.
+                (self.folder / _UNFINISHED).mkdir(exist_ok=True)
+
+    def unfinished(self) -> Failure | None:
+        if not (self.folder / _UNFINISHED).exists():
+            return None
+        return Failure(
+            Cause.USAGE,
+            f"The latest export into {self.shown} failed or was cut short, and this case is from the one before it.",
+            remedy=f"Mend that, and export again. To run the earlier export, remove {self.shown / _UNFINISHED}.",
+        )
+
     def stage(self) -> Path:
         """An empty folder on the same disk, while the store is being written."""
         assert self._staging is not None
@@ -89,15 +106,21 @@ class ArtifactStore:
         files.write_record(
             self.folder / _PLAN, Plan(FOLDER_SCHEMA, os.path.relpath(Path.cwd(), self.folder.resolve()), tuple(cases))
         )
+        with contextlib.suppress(FileNotFoundError):
+            (self.folder / _UNFINISHED).rmdir()
 
     def put_reference(self, reference: Reference, manifest: ReferenceManifest, staged: Path) -> None:
-        _move_in(staged, self.reference_folder(reference), _REFERENCE, manifest)
+        folder = _move_in(staged, self.reference_folder(reference), _REFERENCE)
+        moved = {name: files.moved(folder / name, stamp) for name, stamp in manifest.files.items()}
+        files.write_record(folder / _REFERENCE, dataclasses.replace(manifest, files=moved))
 
     def put_artifact(self, case: Case, manifest: ArtifactManifest, staged: Path) -> None:
         folder, old = self.case_folder(case), self.artifact(case)
         if old is not None and old.file is not None:
             (folder / old.file).unlink(missing_ok=True)
-        _move_in(staged, folder, _MANIFEST, manifest)
+        _move_in(staged, folder, _MANIFEST)
+        stamp = manifest.stamp and files.moved(folder / str(manifest.file), manifest.stamp)
+        files.write_record(folder / _MANIFEST, dataclasses.replace(manifest, stamp=stamp))
 
     def _locked(self) -> contextlib.AbstractContextManager[None]:
         return locks.holding(self.folder / ".lock", self.shown)
@@ -112,9 +135,8 @@ class ArtifactStore:
 
 def _paths_of(model: Model) -> list[str]:
     """Where its code may lie, seen from the folder in which it is run."""
-    if model.source is Source.MODULE:
-        package = str(model.location).partition(".")[0]
-        return [package, f"{package}.py"]
+    if model.package is not None:
+        return [model.package, f"{model.package}.py"]
     return [model.location or model.name]
 
 
@@ -123,10 +145,10 @@ def _is_plain_name(name: str) -> bool:
     return name == Path(name).name and name not in ("", "..")
 
 
-def _move_in(staged: Path, folder: Path, manifest_name: str, manifest: object) -> None:
-    """The manifest goes first and comes last, so it never describes other files than these."""
+def _move_in(staged: Path, folder: Path, manifest_name: str) -> Path:
+    """The old manifest goes first and the new one comes last, so it never describes other files than these."""
     folder.mkdir(exist_ok=True)
     (folder / manifest_name).unlink(missing_ok=True)
     for file in staged.iterdir():
         file.replace(folder / file.name)
-    files.write_record(folder / manifest_name, manifest)
+    return folder

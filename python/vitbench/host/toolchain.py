@@ -10,6 +10,7 @@ from pathlib import Path
 
 import vitbench
 from vitbench.host import files, machine, nvml
+from vitbench.host.locks import GpuLock
 from vitbench.host.native import NativeBuild
 from vitbench.host.workers import Imported, Workers
 from vitbench.records.case import digest
@@ -116,6 +117,10 @@ def open_toolchain(python: str, timeout_seconds: float, workdir: Path | None = N
     compiler, gpus = machine.compiler(), nvml.gpus()
     with contextlib.closing(Workers(python, timeout_seconds, workdir)) as workers:
         installation = find_installation(workers, gpus)
+        exclusive = {gpu.uuid for gpu in gpus if gpu.one_process}
+        workers.gpu_locks = [
+            GpuLock(device.uuid, device.uuid in exclusive, workers.raise_if_stopped) for device in installation.devices
+        ]
         native = NativeBuild.of(python, installation, compiler)
         native.require_headers()
         yield Toolchain(workers, installation, gpus, native)

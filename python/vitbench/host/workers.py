@@ -9,17 +9,19 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from vitbench.host import diagnosis
+from vitbench.host.locks import GpuLock
 from vitbench.host.processes import Process, Server, StoppedError
 from vitbench.host.scratch import Scratch
 from vitbench.records.case import Source
 from vitbench.records.errors import Failure
-from vitbench.records.job import Job
+from vitbench.records.job import TUNING, GpuUse, Job
 from vitbench.records.words import Word
 
 T = TypeVar("T")
@@ -54,6 +56,7 @@ class Imported(Word):
 class Workers:
     def __init__(self, python: str, timeout_seconds: float, workdir: Path | None = None) -> None:
         self.python, self.timeout_seconds, self.workdir = python, timeout_seconds, workdir or Path.cwd()
+        self.gpu_locks: Sequence[GpuLock] = ()  # In torch's order, once it is known which GPUs it sees.
         self._libraries: set[str] = set()
         self._expected = {Imported.MODELS}
         self._servers: dict[Imported, Server] = {}
@@ -97,9 +100,12 @@ class Workers:
         model_files: Sequence[str] | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> T | Failure:
-        with contextlib.closing(self.start(job, imported, environment)) as process:
+        with (
+            self.using(job.runs_on, job.gpu_use),
+            contextlib.closing(self.start(job, imported, environment)) as process,
+        ):
             try:
-                line = process.next_line(self.deadline(process))
+                line = self._last_line(process, job.runs_on)
             except TimeoutError:
                 return diagnosis.timed_out(self.timeout_seconds, process.output())
             if line is None:
@@ -107,6 +113,26 @@ class Workers:
             if line["event"] == "raised":
                 return diagnosis.raised(line, self.workdir, model_files, process.output())
             return msgspec.convert(line["answer"], answer)
+
+    def gpu_lock(self, device: str) -> GpuLock | None:
+        index = int(device.partition(":")[2] or 0)
+        return self.gpu_locks[index] if device != "cpu" and index < len(self.gpu_locks) else None
+
+    def using(self, device: str, use: GpuUse = GpuUse.RUNNING) -> AbstractContextManager[None]:
+        """Held for as long as a job is alive."""
+        lock = self.gpu_lock(device)
+        return contextlib.nullcontext() if lock is None else lock.held_for(use)
+
+    def _last_line(self, process: Process, device: str) -> dict[str, Any] | None:
+        """Gives a compile the GPU to itself whenever it asks. The wait for that is not on its deadline."""
+        deadline, lock = self.deadline(process), self.gpu_lock(device)
+        while (line := process.next_line(deadline)) and line["event"] == TUNING:
+            asked = time.monotonic()
+            with contextlib.nullcontext() if lock is None else lock.tuning():
+                deadline += time.monotonic() - asked
+                process.tell("go")
+                process.next_line(deadline)
+        return line
 
     def scratch(self) -> Path:
         """A new folder, which goes with the workers."""

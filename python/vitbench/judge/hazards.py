@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from vitbench.judge.bounds import beyond
 from vitbench.judge.parity import Rule
-from vitbench.records.errors import Cause
+from vitbench.records.case import Case
+from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.formats import Format
 from vitbench.records.launch import Check
+from vitbench.records.manifest import RAW_PIXELS
 
 # Eager's own error is not known at these shapes.
 _LEEWAY = 3
@@ -15,7 +17,19 @@ _WRONG, _CRASHES, _UNGUARDED = "is silently wrong on", "crashes or hangs on", "a
 _RIGHT, _REFUSES = "is right on", "refuses"
 
 
-def hazard(rule: Rule, checks: Sequence[Check], format: Format) -> Finding | None:
+def findings(rule: Rule, checks: Sequence[Check], cut_short: Failure | None, case: Case) -> list[Finding]:
+    found = [*filter(None, [_hazard(rule, checks, case)])]
+    if cut_short is not None:  # Of this kind, so that `--fail-on hazard` does not pass on what was never tried.
+        message = f"Inputs that it was not exported for could not be tried: {cut_short.reason}"
+        found.append(Finding(Kind.HAZARD, message, cut_short.remedy or "Run again."))
+    for check in checks:
+        if check.failure is not None and check.failure.cause.blameless:
+            message = f"The hazard of {rule.survey.hazards[check.probe].label} was not tried: {check.failure.reason}"
+            found.append(Finding(Kind.UNCHECKED, message, check.failure.remedy or "Run again."))
+    return found
+
+
+def _hazard(rule: Rule, checks: Sequence[Check], case: Case) -> Finding | None:
     labels: dict[str, list[str]] = {}
     for check in checks:
         if (behaviour := _behaviour(rule, check)) is not None:
@@ -30,8 +44,13 @@ def hazard(rule: Rule, checks: Sequence[Check], format: Format) -> Finding | Non
         return None
     good = told(_RIGHT, _REFUSES)
     remedy = "Check the shape and dtype of inputs where it is called, and make them contiguous."
-    if format is Format.AOTI:
+    # With a free batch, the package's own check refuses a batch of 1, which the package answers rightly.
+    batches = case.reference.dynamic.batch
+    free_batch = batches[0] == 1 if batches else any(label.startswith("batch") for label in labels.get(_RIGHT, ()))
+    if case.target.format is Format.AOTI and not free_batch:
         remedy += " AOTI_RUNTIME_CHECK_INPUTS=1 makes the package do so."
+    if RAW_PIXELS in labels.get(_WRONG, ()):
+        remedy += " Normalise the pixels first: the file has fixed what the model decides from their range."
     return Finding(
         Kind.HAZARD, f"Given inputs that it was not exported for, it {bad}." + (f" It {good}." if good else ""), remedy
     )
@@ -47,6 +66,7 @@ def _behaviour(rule: Rule, check: Check) -> str | None:
     if len(check.outputs) != len(rule.bounds):
         return _WRONG
     pairs = zip(rule.bounds, check.outputs, strict=True)
+    leeway = _LEEWAY * rule.survey.hazards[check.probe].sensitivity
     return (
-        _WRONG if any(out.distance is None or beyond(bound, out.distance, _LEEWAY) for bound, out in pairs) else _RIGHT
+        _WRONG if any(out.distance is None or beyond(bound, out.distance, leeway) for bound, out in pairs) else _RIGHT
     )

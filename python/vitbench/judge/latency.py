@@ -68,7 +68,15 @@ def _joules_per_image(launch: LaunchRecord, images: int) -> float | None:
 
 def speed_findings(measured: Speed | None, rounds: Sequence[Round], min_speedup: float | None) -> list[Finding]:
     found = []
-    if (seating := next((played.seating for played in reversed(rounds)), Seating.TOGETHER)) is not Seating.TOGETHER:
+    if rounds and rounds[-1].one_process:
+        message = (
+            "The GPU is in exclusive-process mode, so the launches ran one by one and took no turns. "
+            "Whatever the machine's speed did between them is in the speedup, which makes its interval wider: "
+            "a slowdown of a few percent may not show."
+        )
+        remedy = "Give more --rounds, or have the card put in its default mode (`nvidia-smi -c DEFAULT`)."
+        found.append(Finding(Kind.SPLIT_ROUND, message, remedy))
+    elif (seating := next((played.seating for played in reversed(rounds)), Seating.TOGETHER)) is not Seating.TOGETHER:
         noise = " They took no turns, so the speedup is far noisier." if seating is Seating.ALONE else ""
         message = f"The launches did not fit in memory together, and were taken {seating}.{noise}"
         found.append(Finding(Kind.SPLIT_ROUND, message, "Free some memory, or use a smaller batch."))

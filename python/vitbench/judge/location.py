@@ -40,7 +40,7 @@ def locate(rule: Rule, checks: Sequence[Check], taps: Sequence[Tap]) -> Location
         )
 
     columns = zip(taps, rule.bounds[own:], wrong.outputs[own:], rule.eager[wrong.probe][own:], strict=True)
-    layers = tuple(_layer(*column) for column in columns)
+    layers = tuple(_layer(*column, wrong.probe) for column in columns)
     first = next((index for index, layer in enumerate(layers) if layer.differs), None)
     if first is None:
         return Location(
@@ -63,10 +63,14 @@ def locate(rule: Rule, checks: Sequence[Check], taps: Sequence[Tap]) -> Location
     )
 
 
-def _layer(tap: Tap, bound: Bound, output: Output, eager: Output) -> Layer:
+def _layer(tap: Tap, bound: Bound, output: Output, eager: Output, probe: int) -> Layer:
     at, distance = "input" if tap.is_input else "output", output.distance
     if distance is None:
         return Layer(tap.module, at, None, bound.allowed, differs=output.shape not in ((0,), eager.shape))
     return Layer(
-        tap.module, at, distance.error, bound.allowed, bound.eager_is_finite and beyond(bound, distance) is not None
+        tap.module,
+        at,
+        distance.error,
+        bound.allowed,
+        bound.eager_is_finite and beyond(bound, distance, probe=probe) is not None,
     )

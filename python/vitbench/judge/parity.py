@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vitbench.judge.bounds import Bound, beyond, bound_of
 from vitbench.records.finding import Finding, Kind
@@ -10,6 +10,8 @@ from vitbench.records.launch import Check, Distance, Output, Stage
 from vitbench.records.manifest import Survey
 from vitbench.records.result import Parity
 from vitbench.records.words import Precision
+
+PLAIN_LEEWAY, SCATTER_LEEWAY = 2, 2
 
 
 @dataclass(frozen=True)
@@ -20,18 +22,42 @@ class Rule:
     precision: Precision
     eager: Mapping[int, tuple[Output, ...]]
     bounds: tuple[Bound, ...]
+    swapped: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, survey: Survey, precision: Precision, eager: Mapping[int, tuple[Output, ...]], slack: float = 0
+        cls,
+        survey: Survey,
+        precision: Precision,
+        eager: Mapping[int, tuple[Output, ...]],
+        slack: float = 0,
+        swapped: Mapping[int, tuple[Output, ...]] | None = None,
     ) -> "Rule":
         """`slack` is how far one copy of eager lay from another, where that is beyond rounding."""
         if survey.copy_error > precision.floor:
             slack = max(slack, survey.copy_error)
-        columns = zip(survey.outputs, zip(*eager.values(), strict=True), strict=True)
-        return cls(
-            survey, precision, eager, tuple(bound_of(info, column, precision, slack) for info, column in columns)
+        # `explain` may pick plain probes alone.
+        setting = [probe for probe in eager if not survey.probes[probe].plain] or list(eager)
+        bounds = tuple(
+            bound_of(info, _column(eager, index), setting, precision, slack)
+            for index, info in enumerate(survey.outputs)
         )
+        drawn = {probe: outputs for probe, outputs in (swapped or {}).items() if probe + 1 in setting}
+        return cls(survey, precision, eager, bounds, drawn)
+
+    def leeway(self, check: Check) -> float:
+        """By how much the bound is widened for this check."""
+        probe = self.survey.probes[check.probe]
+        # Where kernels round differently in most calls, the worst of hundreds is further off than one call is.
+        scatter = SCATTER_LEEWAY if check.differing_calls > check.calls / 10 else 1
+        return scatter * (PLAIN_LEEWAY * probe.sensitivity if probe.plain else 1)
+
+    def _blind_bounds(self) -> list[Bound]:
+        return [
+            bound
+            for index, bound in enumerate(self.bounds)
+            if bound.output.floating and bound.is_blind(_column(self.swapped, index))
+        ]
 
     def doubts(self) -> list[Finding]:
         """Why no check could fail, if that is so."""
@@ -51,13 +77,13 @@ class Rule:
         if not floating:
             message = "The model has no floating output, and equal labels can hide a wrong computation."
             return [Finding(Kind.BLIND_OUTPUT, message, "Return the scores as well.")]
-        if all(bound.is_blind for bound in floating):
+        if len(self._blind_bounds()) == len(floating):
             return [_blind(max(floating, key=lambda bound: bound.output.variation / bound.allowed))]
         return []
 
     def caveats(self) -> list[Finding]:
         """What weakens the check without emptying it."""
-        found = [_blind(bound) for bound in self.bounds if bound.output.floating and bound.is_blind]
+        found = [_blind(bound) for bound in self._blind_bounds()]
         for bound in (bound for bound in self.bounds if bound.mostly_ties):
             message = f"Rounding alone changes so much of {bound.title} that only gross faults would show there."
             found.append(Finding(Kind.BLIND_OUTPUT, message, "Check it in float32 too."))
@@ -73,8 +99,10 @@ class Rule:
 
     def summary(self, checks: Sequence[Check]) -> Parity | None:
         """The figures of the output that comes nearest to its bound, or goes furthest past it."""
+        # What is right only by its leeway would show an error above what is allowed.
+        shown = [check for check in checks if self.leeway(check) == 1 or self.fault(check)]
         measured = [
-            (bound, distance) for check in checks for bound, distance in self._distances(check) if bound.output.floating
+            (bound, distance) for check in shown for bound, distance in self._distances(check) if bound.output.floating
         ]
         if not measured:
             return None
@@ -92,7 +120,12 @@ class Rule:
             max_abs_error=max(distance.max_abs_error for distance in own),
             cosine=min((distance.cosine for distance in own if distance.cosine is not None), default=None),
             top1_agreement=sum(agreements) / len(agreements) if agreements else None,
+            images=sum(self._images(probe) for probe in {check.probe for check in checks if check.failure is None}),
         )
+
+    def _images(self, probe: int) -> int:
+        info = self.survey.probes[probe]
+        return self.survey.images if info.timed_shape else info.shape[0]
 
     def fault(self, check: Check) -> str | None:
         """What is wrong with one call's outputs. Integers are left to `unequal`."""
@@ -106,14 +139,16 @@ class Rule:
                 return f"{bound.title} has the shape {list(output.shape)}, where eager's has {list(wanted.shape)}"
             if output.dtype != wanted.dtype:
                 return f"{bound.title} is {output.dtype}, where eager's is {wanted.dtype}"
-        return next(filter(None, (beyond(bound, distance) for bound, distance in self._distances(check))), None)
+        leeway = self.leeway(check)
+        excesses = (beyond(bound, distance, leeway, check.probe) for bound, distance in self._distances(check))
+        return next(filter(None, excesses), None)
 
     def unequal(self, checks: Sequence[Check]) -> str | None:
-        """Near-ties are counted over all probes, for one call may hold a single label."""
+        """Near-ties are counted over all probes, for one call may hold one label. Plain images are all ties."""
         counts: dict[Bound, dict[int, int]] = {}
         for check in checks:
             for bound, distance in self._distances(check):
-                if not bound.output.floating:
+                if not bound.output.floating and not self.survey.probes[check.probe].plain:
                     by_probe = counts.setdefault(bound, {})
                     by_probe[check.probe] = max(by_probe.get(check.probe, 0), distance.mismatches)
         for bound, by_probe in counts.items():
@@ -150,9 +185,23 @@ class Rule:
             message = f"Right when it is called, and wrong when it is replayed as a CUDA graph: {fault}."
             remedy = "Do not capture this file. A graph repeats the GPU's work only: look for a step on the CPU."
             return Finding(Kind.WRONG_OUTPUT, message, remedy)
+        if all(self.survey.probes[probe].plain for probe in wrong) and right:
+            message = f"Wrong on {self._labels(wrong)}: {self._worst(faults)}.\nRight on the other {len(right)} probes."
+            remedy = (
+                "Do not ship this file. Look for a branch on the input's values, of which tracing keeps one side, "
+                "or a division by something that such an image makes zero."
+            )
+            return Finding(Kind.WRONG_OUTPUT, message, remedy)
+        if first.calls > 1 and 0 < first.differing_calls < first.calls / 2:
+            message = (
+                f"Given the same input {first.calls} times, it gave another answer in {first.differing_calls} of "
+                f"those calls, and a wrong one: {fault}."
+            )
+            remedy = "Do not ship this file. Look for state that it keeps, memory that is never set, or a race."
+            return Finding(Kind.WRONG_OUTPUT, message, remedy)
         earlier = checks[: checks.index(first)]
         if any(check.probe == first.probe for check in earlier):
-            when = "after warm-up" if first.stage is Stage.LATER_CALLS else "on a later one"
+            when = "after warm-up" if first.stage is not Stage.FIRST_CALLS else "on a later one"
             remedy = (
                 "It keeps state that eager does not, or the optimiser broke it. "
                 "Look for a buffer that is written in place."
@@ -172,6 +221,10 @@ class Rule:
 
     def _labels(self, probes: Iterable[int]) -> str:
         return ", ".join(dict.fromkeys(self.survey.probes[probe].label for probe in sorted(probes)))
+
+
+def _column(answers: Mapping[int, tuple[Output, ...]], index: int) -> dict[int, Output]:
+    return {probe: outputs[index] for probe, outputs in answers.items()}
 
 
 _EXPLAIN = "Do not ship this file. `vitbench explain` names the first layer that differs."

@@ -67,6 +67,7 @@ def _row(evidence: Evidence, eager: Evidence, rounds: Sequence[Round], speed: Sp
         attempts=export.attempts if export else (),
         parity=ruling.parity,
         latency=timing,
+        sha256=evidence.sha256,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from vitbench.judge import failures, hazards, parity
 from vitbench.judge.parity import Rule
+from vitbench.judge.side_effects import side_effects
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
@@ -27,7 +28,7 @@ def rule_on(evidence: Evidence, eager: Evidence) -> Ruling:
     """Whether the case is right."""
     ruling = _before_any_launch(evidence)
     if ruling.verdict is Verdict.OK:
-        launched = _on_launches(evidence, None if evidence is eager else _straying(eager))
+        launched = _on_launches(evidence, eager)
         ruling = Ruling(launched.verdict, [*launched.findings, *ruling.findings], launched.parity)
     altered = any(finding.kind == Kind.ALTERED for finding in evidence.findings)
     verdict = None if altered and ruling.verdict is Verdict.OK else ruling.verdict
@@ -45,10 +46,10 @@ def _before_any_launch(evidence: Evidence) -> Ruling:
 def rule_of(evidence: Evidence, slack: float = 0) -> Rule | None:
     """None until a launch has got as far as its first call."""
     survey = evidence.reference.survey
-    eager = next(
-        (launch.eager for launch in evidence.launches if survey and len(launch.eager) == len(survey.probes)), None
-    )
-    return Rule.of(survey, evidence.case.reference.precision, eager, slack) if survey and eager else None
+    launch = next((each for each in evidence.launches if survey and len(each.eager) == len(survey.probes)), None)
+    if survey is None or launch is None:
+        return None
+    return Rule.of(survey, evidence.case.reference.precision, launch.eager, slack, launch.swapped)
 
 
 def capture_failure(evidence: Evidence, launch: LaunchRecord) -> Failure | None:
@@ -72,7 +73,8 @@ def _straying(eager: Evidence) -> float | None:
     return summary.error or 0.0 if summary else 0.0
 
 
-def _on_launches(evidence: Evidence, straying: float | None) -> Ruling:
+def _on_launches(evidence: Evidence, eager: Evidence) -> Ruling:
+    straying = None if evidence is eager else _straying(eager)
     is_eager = evidence.case.is_eager
     checks = [check for launch in evidence.launches for check in launch.checks]
     failed = [(launch, launch.failure) for launch in evidence.launches if launch.failure is not None]
@@ -88,15 +90,25 @@ def _on_launches(evidence: Evidence, straying: float | None) -> Ruling:
         else:
             faults.append(failures.python_load_finding(python_load))
 
+    if (cut_short := evidence.hazards_cut_short) is not None and not cut_short.cause.blameless:
+        faults.append(failures.launch_finding(LaunchRecord(Stage.LOAD), cut_short, is_eager))
+
     rule = rule_of(evidence, straying or 0)
     summary = rule.summary(checks) if rule else None
     if rule is not None and (wrong := rule.wrong_output(checks)) is not None:
         faults.insert(0, parity.unrepeatable(summary.error if summary else None) if is_eager else wrong)
+    if rule is not None and not is_eager:
+        effects = side_effects(checks, [check for each in eager.launches for check in each.checks], rule.survey)
+        if any(launch.failure is None for launch in eager.launches):
+            faults = [*effects, *faults]
+        elif effects:
+            reason = f"{effects[0].message.partition(',')[0]}, and eager did not run to show whether it does the same."
+            excuses.append(Failure(Cause.MACHINE, reason, remedy="See eager's finding."))
     if faults:
         return Ruling(Verdict.UNVERIFIABLE if is_eager else Verdict.BROKEN, faults, summary)
     if excuses or rule is None:
         return Ruling(None, [failures.not_judged(excuse) for excuse in excuses[:1]], summary)
     if doubts := rule.doubts() if straying is None else [parity.unrepeatable(straying)]:
         return Ruling(Verdict.UNVERIFIABLE, doubts, summary)
-    hazard = hazards.hazard(rule, evidence.hazards, evidence.case.target.format)
-    return Ruling(Verdict.OK, [*rule.caveats(), *filter(None, [hazard])], summary)
+    found = hazards.findings(rule, evidence.hazards, evidence.hazards_cut_short, evidence.case)
+    return Ruling(Verdict.OK, [*rule.caveats(), *found], summary)

@@ -53,6 +53,15 @@ class Model:
     """The outputs to keep, in order. Empty for all."""
 
     @property
+    def is_a_factory(self) -> bool:
+        return self.source in (Source.FILE, Source.MODULE)
+
+    @property
+    def package(self) -> str | None:
+        """The one that a factory's module is in."""
+        return str(self.location).partition(".")[0] if self.source is Source.MODULE else None
+
+    @property
     def is_pattern(self) -> bool:
         return self.source in CATALOGUED and ":" not in self.name and any(sign in self.name for sign in "*?[")
 
@@ -78,6 +87,13 @@ class Reference:
     """None for the model's own."""
     dynamic: Dynamic = Dynamic()
     inputs: tuple[str, ...] = ()
+
+    @property
+    def is_fixed_by_its_name(self) -> bool:
+        """A library's own model with seeded weights, which only another version of the library changes."""
+        model = self.model
+        from_elsewhere = model.is_a_factory or model.source is Source.HF or ":" in model.name
+        return not (from_elsewhere or model.pretrained or model.weights or self.inputs)
 
     @property
     def variant(self) -> str | None:

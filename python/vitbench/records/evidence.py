@@ -17,6 +17,7 @@ class Evidence:
     export: ArtifactManifest | None = None
     artifact: str | None = None
     """The file, as results name it."""
+    sha256: str | None = None
     obstacle: Failure | None = None
     """Why it could not be launched, through no fault of its own."""
     findings: list[Finding] = field(default_factory=list)
@@ -24,6 +25,7 @@ class Evidence:
     not_captured: Failure | None = None
     python_load: Failure | None = None
     hazards: list[Check] = field(default_factory=list)
+    hazards_cut_short: Failure | None = None
 
     @classmethod
     def lacking(cls, case: Case, obstacle: Failure) -> "Evidence":

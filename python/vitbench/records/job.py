@@ -6,7 +6,7 @@ from vitbench.records.case import Model, Reference
 from vitbench.records.finding import Finding
 from vitbench.records.foreign import PLAINLY, Calling, FileFacts
 from vitbench.records.formats import Format
-from vitbench.records.manifest import Survey
+from vitbench.records.manifest import Identity, Survey
 from vitbench.records.words import Word
 
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
@@ -14,6 +14,14 @@ ANSWERS_FD = 200
 CONTROL_FD = 201
 # In the compiler's cache: where inductor has tried the CPU's vector instructions.
 INSTRUCTION_TESTS = "instructions"
+# What a compile writes before and after it times a kernel. It waits for a line from the host in between.
+TUNING, TUNED = "tuning", "tuned"
+
+
+class GpuUse(Word):
+    RUNNING = "running"
+    COMPILING = "compiling"
+    TIMING = "timing"
 
 
 class Job:
@@ -22,6 +30,16 @@ class Job:
     @property
     def module(self) -> str:
         return type(self).__name__.removesuffix("Job").lower()
+
+    @property
+    def runs_on(self) -> str:
+        """The device of the reference or stored model that it is given."""
+        given = (value.reference if isinstance(value, StoredModel) else value for value in vars(self).values())
+        return next((value.device for value in given if isinstance(value, Reference)), "cpu")
+
+    @property
+    def gpu_use(self) -> GpuUse:
+        return GpuUse.RUNNING
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,22 @@ class ReferenceAnswer:
     survey: Survey
     read_files: tuple[str, ...]
     libraries: dict[str, str]
+    identity: Identity | None
+
+
+@dataclass(frozen=True)
+class IdentityJob(Job):
+    """Builds a stored reference's model from its source again, to see whether it is still the same."""
+
+    reference: Reference
+    folder: str
+
+
+@dataclass(frozen=True)
+class IdentityAnswer:
+    identity: Identity
+    same_answer: bool
+    """To the first stored probe."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +133,10 @@ class ExportJob(Job):
     file: str
     compiler_cache: str
     threads: int
+
+    @property
+    def gpu_use(self) -> GpuUse:
+        return GpuUse.COMPILING if self.format is Format.AOTI else GpuUse.RUNNING
 
 
 @dataclass(frozen=True)
@@ -211,6 +249,10 @@ class ProfileJob(Job):
     artifact: str
     trace: str
     threads: int
+
+    @property
+    def gpu_use(self) -> GpuUse:
+        return GpuUse.TIMING
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,18 @@ class Stage(Word):
 
 
 @dataclass(frozen=True)
+class Band:
+    """See cpp/core/parity.h."""
+
+    exponent: int
+    values: int
+    inexact: int
+    size: float
+    error: float
+    peak_error: float
+
+
+@dataclass(frozen=True)
 class Distance:
     """See cpp/core/parity.h."""
 
@@ -31,6 +43,7 @@ class Distance:
     cosine: float | None
     top1_agreement: float | None
     mismatches: int
+    bands: tuple[Band, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,14 @@ class Check:
     wall_us: float | None = None
     failure: Failure | None = None
     """Where the call raised, and the launch went on."""
+    calls: int = 1
+    """Where there are several, `outputs` hold each value at its worst among them."""
+    differing_calls: int = 0
+    """How many of them gave other bits than the first."""
+    changed_inputs: tuple[int, ...] = ()
+    views_of_inputs: tuple[int, ...] = ()
+    overwritten_outputs: tuple[int, ...] = ()
+    """Those of an earlier answer that this call changed."""
 
 
 class Purpose(Word):
@@ -80,6 +101,8 @@ class LaunchRecord:
     peak_device_bytes: int | None = None
     eager: dict[int, tuple[Output, ...]] = field(default_factory=dict)
     """Eager's stored answers, by probe, measured as the launch's own are."""
+    swapped: dict[int, tuple[Output, ...]] = field(default_factory=dict)
+    """For a few probes, eager's answer to the next one, measured as an answer to this one."""
     checks: list[Check] = field(default_factory=list)
     turns: list[list[float]] = field(default_factory=list)
     replays: list[list[float]] = field(default_factory=list)
@@ -107,3 +130,5 @@ class Round:
     groups: tuple[Mapping[str, LaunchRecord], ...]
     """The launches that may be compared. There is one group, unless memory forced pairs."""
     seating: Seating = Seating.TOGETHER
+    one_process: bool = False
+    """It was the card's exclusive-process mode that kept them apart, and not memory."""

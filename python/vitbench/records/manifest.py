@@ -11,6 +11,8 @@ FOLDER_SCHEMA = 1
 PROBES_FILE = "probes.pt"
 HAZARDS_FILE = "hazards.pt"
 WEIGHTS_FILE = "weights.pt"
+RAW_PIXELS = "pixels of 0 to 255"
+"""The label of a hazard."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Stamp:
     bytes: int
     modified_ns: int
     sha256: str
+    changed_ns: int = 0
+    """Unlike the time of modification, no program can set it, and two files hardly ever share it."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,17 @@ class ProbeInfo:
     timed_shape: bool
     shape: tuple[int, Size]
     """The batch and size that it was drawn at."""
+    plain: bool = False
+    """Flat, black, dark or bright. Such images are checked, and do not set the bound."""
+    sensitivity: float = 1.0
+    """For a plain probe: how many times more rounding moves eager's answer here than on the others."""
 
 
 @dataclass(frozen=True)
 class HazardInfo:
     label: str
     eager_answers: bool
+    sensitivity: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,15 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class Identity:
+    """Digests of what a source returned."""
+
+    weights: str
+    code: str
+    inputs: str
+
+
+@dataclass(frozen=True)
 class ReferenceManifest:
     key: str
     """A digest of the options and tools that it was made with."""
@@ -98,7 +116,8 @@ class ReferenceManifest:
     read_files: dict[str, Stamp] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
-    """A digest of all the above, which ties artifacts to this very reference."""
+    """A digest of all the other fields, which ties artifacts to this very reference."""
+    identity: Identity | None = None
 
 
 class Step(Word):

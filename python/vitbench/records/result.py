@@ -45,6 +45,7 @@ class Parity:
     max_abs_error: float | None = None
     cosine: float | None = None
     top1_agreement: float | None = None
+    images: int | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ class CaseResult:
     attempts: tuple[Attempt, ...] = ()
     parity: Parity | None = None
     latency: Latency | None = None
+    sha256: str | None = None
 
 
 class Shift(Word):

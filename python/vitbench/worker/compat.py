@@ -117,3 +117,12 @@ def start_triton() -> None:
 def forward_graph(scripted: Any) -> Any:
     """None for a module that the scripted code never calls."""
     return scripted.forward.graph if scripted._c._has_method("forward") else None
+
+
+def wrap_kernel_timing(decorator: Callable[[Any], Any]) -> None:
+    """Every timing that inductor makes on a GPU goes through these methods."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    for name in dir(benchmarker):
+        if name.startswith("benchmark_gpu"):
+            setattr(benchmarker, name, decorator(getattr(benchmarker, name)))

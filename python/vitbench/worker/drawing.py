@@ -1,7 +1,9 @@
 """Draws a model's inputs: the exporter's example, and probes that it never sees."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,10 +11,12 @@ import torch
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
 from vitbench.worker.models.built import Built, seed_everything
-from vitbench.worker.structure import Inputs, map_tensors, shapes_of
+from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
 
 _EXAMPLE_SEED = 1
+_PLAIN_SEED = 2
 _FIRST_PROBE_SEED = 1000
+_MOST_NORMALISED = 16
 
 
 def channel_axis(tensor: torch.Tensor) -> int | None:
@@ -25,8 +29,58 @@ def channel_axis(tensor: torch.Tensor) -> int | None:
     return next((axis for n in counts for axis in sides if tensor.shape[axis] == n and min(sides[axis]) > 4), None)
 
 
-def is_image(tensor: torch.Tensor) -> bool:
-    return bool(tensor.is_floating_point() and tensor.dim() in (3, 4) and tensor.shape[-3] == 3)
+def images_in(inputs: Inputs) -> list[torch.Tensor]:
+    """The tensors that hold images or clips. With other than three channels, it could as well be a mask."""
+    tensors = [each for each in tensors_of(inputs) if each.is_floating_point() or each.dtype == torch.uint8]
+    axes = [channel_axis(tensor) for tensor in tensors]
+    coloured = [
+        tensor
+        for tensor, axis in zip(tensors, axes, strict=True)
+        if (axis is not None and tensor.shape[axis] == 3) or (tensor.dim() in (4, 5) and tensor.shape[1] == 3)
+    ]
+    others = (tensor for tensor, axis in zip(tensors, axes, strict=True) if axis is not None)
+    return coloured or [tensor for tensor in others if tensor.isfinite().all() and len(tensor.unique()) > 2][:1]
+
+
+def with_images(inputs: Inputs, change: Callable[[torch.Tensor], torch.Tensor]) -> Inputs:
+    """`change` is given floating values, whatever the images' dtype."""
+    images = images_in(inputs)
+
+    def changed(tensor: torch.Tensor) -> torch.Tensor:
+        if not any(tensor is image for image in images):
+            return tensor
+        if tensor.is_floating_point():
+            return torch.empty_like(tensor).copy_(change(tensor))
+        return torch.empty_like(tensor).copy_(change(tensor.float()).round().clamp(0, 255))
+
+    result: Inputs = map_tensors(changed, inputs)
+    return result
+
+
+def _black_and_white(images: torch.Tensor) -> tuple[float, float]:
+    """Raw pixels end at 1 or 255. Normalised ones end about where ImageNet's statistics put them."""
+    least, most = float(images.min()), float(images.max())
+    if least < 0:
+        return max(least, -2.0), min(max(most, 0.0), 2.5)
+    return 0.0, 1.0 if most <= 1 else max(255.0, most) if most > _MOST_NORMALISED else most
+
+
+def _plain(images: torch.Tensor, brightness: float, contrast: float) -> torch.Tensor:
+    black, white = _black_and_white(images)
+    return contrast * images.clamp(black, white) + (1 - contrast) * (black + brightness * (white - black))
+
+
+def _flat(images: torch.Tensor) -> torch.Tensor:
+    """Normalised, it is all zeros, which is also what padding is."""
+    return torch.zeros_like(images) if images.min() < 0 else _plain(images, brightness=0.5, contrast=0)
+
+
+PLAIN_IMAGES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "a flat image": _flat,
+    "a black image": partial(_plain, brightness=0, contrast=0),
+    "a dark image": partial(_plain, brightness=0, contrast=0.1),
+    "a bright image": partial(_plain, brightness=1, contrast=0.1),
+}
 
 
 @dataclass(frozen=True)
@@ -41,17 +95,28 @@ class Drawer:
         generator = np.random.default_rng([1, index])
 
         def vary(tensor: torch.Tensor) -> torch.Tensor:
-            if not is_image(tensor):
-                return tensor
-            first, second = torch.from_numpy(generator.random((2, *tensor.shape[:-3], 1, 1, 1))).to(tensor.dtype)
+            each_image = (2, *tensor.shape[:-3], 1, 1, 1)
+            first, second = torch.from_numpy(generator.random(each_image)).to(tensor.dtype)
             if tensor.min() >= 0:  # Raw pixels, which must stay in their range.
                 scale = 0.25 + 0.75 * first
                 return tensor * scale + (1 - scale) * second * tensor.max()
             # The sign goes by probe, or the mean of a large batch would always be zero.
             return tensor * torch.exp((2 * first - 1) * math.log(2.5)) + (1.25 * second - 0.25) * (-1) ** index
 
-        inputs: Inputs = map_tensors(vary, self._draw(batch, size, _FIRST_PROBE_SEED + index))
-        return inputs
+        return with_images(self._draw(batch, size, _FIRST_PROBE_SEED + index), vary)
+
+    def plain(self, batch: int, size: Size) -> dict[str, Inputs]:
+        """By label. Empty where no input is an image."""
+        drawn = self._draw(batch, size, _PLAIN_SEED)
+        return {label: with_images(drawn, make) for label, make in PLAIN_IMAGES.items() if images_in(drawn)}
+
+    def raw_pixels(self, batch: int, size: Size) -> Inputs | None:
+        """Floating pixels of 0 to 255, for a model whose own are normalised."""
+        drawn = self._draw(batch, size, _PLAIN_SEED)
+        images = images_in(drawn)
+        if not images or not all(each.is_floating_point() and each.max() <= _MOST_NORMALISED for each in images):
+            return None
+        return with_images(drawn, lambda tensor: torch.randint_like(tensor, 256))
 
     def differ(self, one: tuple[int, Size], other: tuple[int, Size]) -> bool:
         """Whether the inputs follow this change of batch and size. To refuse it is to follow it."""

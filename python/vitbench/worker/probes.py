@@ -26,6 +26,17 @@ class Probe:
     timed_shape: bool = False
     eager: Answer = field(default_factory=list)
     truth: Answer = field(default_factory=list)
+    plain: bool = False
+    sensitivity: float = 1.0
+    """See `ProbeInfo`, for both."""
+
+    @property
+    def eager_is_finite(self) -> bool:
+        """Wherever the truth is. An infinity in both is a mask."""
+        return all(
+            eager.shape != truth.shape or bool((eager.isfinite() | ~truth.isfinite()).all())
+            for eager, truth in zip(self.eager, self.truth, strict=True)
+        )
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from vitbench.records.job import ExportAnswer, ExportJob, StoredModel
-from vitbench.worker import formats, models
+from vitbench.records.job import ExportAnswer, ExportJob, GpuUse, StoredModel
+from vitbench.worker import formats, models, tuning
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.formats.exportable import Exportable
 from vitbench.worker.structure import placed, shapes_of
@@ -15,6 +15,8 @@ from vitbench.worker.structure import placed, shapes_of
 def run(job: ExportJob) -> ExportAnswer:
     torch.set_num_threads(job.threads)
     model = exportable(job.model, job.compiler_cache)
+    if job.gpu_use is GpuUse.COMPILING and job.runs_on != "cpu":
+        tuning.ask_for_the_gpu_before_timing_kernels()
     start = time.perf_counter()
     # With gradients on, torchvision's attention takes another path than it does in a deployment.
     with torch.no_grad():

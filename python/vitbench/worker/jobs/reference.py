@@ -9,18 +9,20 @@ from pathlib import Path
 
 import torch
 
-from vitbench.records.case import Range, Reference, Source
+from vitbench.records.case import Range, Reference
+from vitbench.records.finding import Finding
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
-from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, HazardInfo, ProbeInfo, Survey
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, RAW_PIXELS, HazardInfo, Identity, ProbeInfo, Survey
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import flops, models, probes, shapes, user_inputs
+from vitbench.worker import flops, identity, models, probes, shapes, user_inputs
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.models.built import Built, first_line, seed_everything
 from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.probes import Caller, Probe
 from vitbench.worker.refusals import blaming_the_promise, blaming_the_size, lacks_memory
-from vitbench.worker.structure import as_tuples_expression, flatten, map_tensors, placed, tensors_of
+from vitbench.worker.structure import as_tuples_expression, flatten, placed
+from vitbench.worker.unusual_probes import UnusualProbes, without_nonfinite
 
 LEAST_IMAGES = 16
 
@@ -28,16 +30,16 @@ LEAST_IMAGES = 16
 def run(job: ReferenceJob) -> ReferenceAnswer:
     torch.set_num_threads(job.threads)
     dependencies = Dependencies(job.folder)
-    survey = _Maker(job.reference, job.folder).make()
-    model = job.reference.model
-    own_package = str(model.location).partition(".")[0] if model.source is Source.MODULE else None
-    read_files = dependencies.files(own_package)
-    sources = (file for file in read_files if file.endswith(".py") and own_package != "vitbench")
-    model_files = tuple(sorted({*survey.model_files, *sources}))
-    return ReferenceAnswer(dataclasses.replace(survey, model_files=model_files), read_files, dependencies.libraries())
+    maker = Maker(job.reference, job.folder)
+    found = None if job.reference.is_fixed_by_its_name else maker.identity()
+    survey = maker.make()
+    read_files = dependencies.files(job.reference.model.package)
+    sources = (file for file in read_files if file.endswith(".py") and job.reference.model.package != "vitbench")
+    survey = dataclasses.replace(survey, model_files=tuple(sorted({*survey.model_files, *sources})))
+    return ReferenceAnswer(survey, read_files, dependencies.libraries(), found)
 
 
-class _Maker:
+class Maker:
     def __init__(self, reference: Reference, folder: str) -> None:
         self.reference, self.folder = reference, folder
         self.dtype = models.dtype_of(reference.precision)
@@ -50,10 +52,15 @@ class _Maker:
         self.timed = (reference.batch, self.size)
         self.given = user_inputs.read(reference.inputs, self.drawer, *self.timed)
 
+    def identity(self) -> Identity:
+        """Before any call, which may fill a cache."""
+        inputs = [self.drawer.example(*self.timed), self.given.probes]
+        return identity.of(self.built.module, inputs, self.reference.model.package)
+
     def make(self) -> Survey:
         timed = self._timed_probes(self.reference.batch)
         with blaming_the_size(self.reference, self.size):
-            eager = self._ready(self.built)
+            eager = self.ready(self.built)
             models.store_weights(self.built, self.folder)
             result = eager.raw(timed[0].inputs)
         names, first = [name for name, _ in flatten(result)], probes.answer_of(result)
@@ -76,7 +83,16 @@ class _Maker:
         counted = flops.count(copy, timed[0].inputs)
         floor = self.reference.precision.floor
         stateful = any(probes.difference(repeat, first, units) > floor for repeat in repeats)
-        hazards = [] if stateful else list(self._hazards(eager, truth, timed[0]))
+        hazards: list[Probe] = []
+        unchecked: list[Finding] = []
+        if not stateful:  # Its answers hold only for the calls that were made above, in their order.
+            promised = checked[len(timed) :]
+            timed, unchecked = without_nonfinite(timed)
+            units = probes.scales(timed + promised)
+            unusual = UnusualProbes(eager, truth, timed, units)
+            plain, not_plain = unusual.plain(self.drawer.plain(*self.timed))
+            checked, unchecked = timed + plain + promised, unchecked + not_plain
+            hazards = list(self._hazards(unusual))
         probes.save(Path(self.folder, PROBES_FILE), names, units, checked)
         probes.save(Path(self.folder, HAZARDS_FILE), names, units, hazards)
         return Survey(
@@ -87,8 +103,10 @@ class _Maker:
             images=timed[0].images,
             outputs=probes.describe_outputs(names, timed, units),
             as_tuples=as_tuples_expression(result),
-            probes=tuple(ProbeInfo(probe.label, probe.timed_shape, probe.shape) for probe in checked),
-            hazards=tuple(HazardInfo(probe.label, bool(probe.truth)) for probe in hazards),
+            probes=tuple(
+                ProbeInfo(each.label, each.timed_shape, each.shape, each.plain, each.sensitivity) for each in checked
+            ),
+            hazards=tuple(HazardInfo(probe.label, bool(probe.truth), probe.sensitivity) for probe in hazards),
             copy_error=copy_error,
             stateful=stateful,
             float64_problem=float64_problem,
@@ -97,17 +115,17 @@ class _Maker:
             model_arguments=repr(self.built.class_arguments),
             arguments=len(timed[0].inputs),
             flops=counted,
-            findings=(*self.built.findings, *self.given.findings),
+            findings=(*self.built.findings, *self.given.findings, *unchecked),
             other_outputs=self.built.other_outputs,
         )
 
-    def _ready(self, built: Built) -> Caller:
+    def ready(self, built: Built) -> Caller:
         if built.weights is Weights.SEEDED:
             seed_weights(built.module, self.drawer.example(1, self.size))
         return Caller(models.place(built.module, self.reference), self.reference.device, self.dtype, self.tf32)
 
     def _fresh_copy(self) -> Caller:
-        copy = self._ready(models.construct(self.reference))
+        copy = self.ready(models.construct(self.reference))
         seed_everything(2)  # A model that draws numbers as it runs must not draw the same ones by chance.
         return copy
 
@@ -120,7 +138,7 @@ class _Maker:
             Probe(label, placed(inputs, "cpu", self.dtype), images, self.timed, timed_shape=True)
             for label, inputs in self.given.probes
         ]
-        drawn = max(2, math.ceil(LEAST_IMAGES / images) - len(own))
+        drawn = max(2, math.ceil(LEAST_IMAGES / images))
         return own + [self._probe(self.timed, index) for index in range(drawn)]
 
     def _with_enough_images(self, timed: list[Probe], first: probes.Answer) -> list[Probe]:
@@ -151,28 +169,15 @@ class _Maker:
             problem = first_line(error)
         return answer_in(torch.float32), problem
 
-    def _hazards(self, eager: Caller, truth: Caller, first: Probe) -> Iterator[Probe]:
-        """Inputs outside the promise. Those that eager refuses have no answers."""
+    def _hazards(self, unusual: UnusualProbes) -> Iterator[Probe]:
+        """Inputs outside the promise."""
         for index, shape in enumerate(shapes.unpromised(self.reference, self.size, self.size_range, self.patch)):
             with contextlib.suppress(Exception):
-                if not self.drawer.differ(self.timed, shape):
-                    continue
-                probe = self._probe(shape, 200 + index)
-                try:
-                    probe.eager = eager(probe.inputs)
-                except Exception as error:
-                    if lacks_memory(error) or "CUDA error" in str(error):
-                        continue
-                else:
-                    probe.truth = truth(probe.inputs)
-                if len(probe.eager) == len(probe.truth) and len(probe.truth) in (0, len(first.truth)):
-                    yield probe
-        if any(tensor.dim() == 4 for tensor in tensors_of(first.inputs)):
-            inputs = map_tensors(lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t, first.inputs)
-            yield dataclasses.replace(first, label="channels_last", inputs=inputs)
-        wider = torch.float64 if self.dtype == torch.float32 else torch.float32
-        label = f"{str(wider).removeprefix('torch.')} input"
-        yield dataclasses.replace(first, label=label, inputs=placed(first.inputs, "cpu", wider))
+                if self.drawer.differ(self.timed, shape):
+                    yield from unusual.at_another_shape(self._probe(shape, 200 + index))
+        yield from unusual.in_other_layouts()
+        if (pixels := self.drawer.raw_pixels(*self.timed)) is not None:
+            yield from unusual.if_sound(unusual.like_the_usual(RAW_PIXELS, pixels))
 
 
 def _model_files(module: torch.nn.Module) -> tuple[str, ...]:

@@ -1,0 +1,80 @@
+#include <ATen/ops/tensor.h>
+
+#include <cmath>
+#include <functional>
+
+#include "core/side_effects.h"
+#include "core/watched.h"
+#include "tests/expect.h"
+#include "tests/fake_gpu.h"
+
+using namespace vitbench;
+
+namespace {
+
+at::Tensor values(std::vector<double> given) { return at::tensor(given); }
+
+// Answers 1, 2, -inf, but for one call.
+struct Model final : Subject {
+  explicit Model(at::Tensor odd_answer, int odd_call = 150) : odd_answer(odd_answer), odd_call(odd_call) {}
+  void bind(const c10::IValue& inputs) override { input = tensors_of(inputs)[0]; }
+  void call() override {
+    answer = ++calls == odd_call ? odd_answer : input.clone();
+    if (changes_input) input.zero_();
+    gpu.enqueue(0, 1000);
+  }
+  std::vector<Output> outputs() const override {
+    gpu.host_us += 500;
+    return {{"", answer}};
+  }
+
+  Watched::Summary run() {
+    const Probes probes{{""}, {1}, {{true, 1, c10::ivalue::Tuple::create(right), {right}, {right}}}};
+    Watched watched(*this, probes, gpu, at::kCPU, changes_input);
+    for (const auto& sample : Timer(watched, gpu, gpu).take({200, 100, 0})) EXPECT(sample.wall_us == 1000);
+    return watched.summary();
+  }
+
+  at::Tensor right = values({1, 2, -INFINITY}), odd_answer, input, answer;
+  int odd_call, calls = 0;
+  bool changes_input = false;
+  mutable FakeGpu gpu;
+};
+
+void one_wrong_answer_among_hundreds_is_kept_wherever_it_comes() {
+  for (const int call : {1, 2, 150, 300}) {
+    Model model(values({0, 5, 3}), call);
+    const auto summary = model.run();
+    EXPECT(summary.calls == 300 && summary.differing == (call == 1 ? 299 : 1));
+    EXPECT(same_bits(summary.worst.at(0).value, model.odd_answer));
+  }
+}
+
+void a_nan_is_kept() {
+  EXPECT(Model(values({NAN, 2, -INFINITY})).run().worst.at(0).value[0].isnan().item<bool>());
+}
+
+void an_answer_of_another_shape_is_kept() { EXPECT(Model(values({1})).run().worst.at(0).value.numel() == 1); }
+
+void a_subject_that_changes_its_input_gets_a_fresh_one_each_call() {
+  Model model({}, 0);
+  model.changes_input = true;
+  const auto summary = model.run();
+  EXPECT(summary.differing == 0 && same_bits(summary.worst.at(0).value, model.right));
+}
+
+void a_view_is_told_from_a_copy() {
+  const auto input = values({1, 2, 3});
+  const std::vector<Output> outputs{{"", input.clone()}, {"", input.narrow(0, 2, 1)}};
+  EXPECT(views_of_inputs(outputs, c10::ivalue::Tuple::create(input)) == std::vector<std::size_t>{1});
+}
+
+}  // namespace
+
+int main() {
+  one_wrong_answer_among_hundreds_is_kept_wherever_it_comes();
+  a_nan_is_kept();
+  an_answer_of_another_shape_is_kept();
+  a_subject_that_changes_its_input_gets_a_fresh_one_each_call();
+  a_view_is_told_from_a_copy();
+}

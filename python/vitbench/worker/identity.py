@@ -1,0 +1,105 @@
+"""Digests of what a source returned, so that a model which has changed is known, however the change reached it."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import torch
+
+from vitbench.records.case import digest
+from vitbench.records.manifest import Identity
+from vitbench.worker.dependencies import library_folders
+
+_PLAIN = (bool, int, float, complex, str, bytes, range, slice, Enum, PurePath, torch.dtype, torch.device, type(None))
+_DEEPEST = 6
+
+
+def of(module: torch.nn.Module, inputs: Any, own_package: str | None) -> Identity:
+    weights = [(name, _digest(value)) for name, value in (*module.named_parameters(), *module.named_buffers())]
+    layers = [(name, _layer(layer)) for name, layer in module.named_modules()]
+    return Identity(digest(weights), digest(layers, list(_own_code(own_package))), _digest(inputs, depth=-_DEEPEST))
+
+
+def _layer(layer: torch.nn.Module) -> str:
+    """Its class, its settings and its hooks, and the code of one that was scripted or traced."""
+    settings = {
+        # Hooks are keyed by a counter that runs through the whole process.
+        name: list(value.values()) if "_hooks" in name and isinstance(value, Mapping) else value
+        for name, value in vars(layer).items()
+        if name not in ("_parameters", "_buffers", "_modules")
+    }
+    code = None
+    with contextlib.suppress(AttributeError, RuntimeError):
+        code = layer.code
+    return _digest([type(layer), settings, code])
+
+
+def _own_code(own_package: str | None) -> Iterator[tuple[str, str]]:
+    """The user's modules, with their globals and the environment variables that they name.
+
+    A variable may be read only while the model is exported, and so show nowhere in the model.
+    """
+    libraries = library_folders()
+    for name, module in sorted(sys.modules.copy().items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or not os.path.isabs(file) or not file.endswith(".py") or not os.path.isfile(file):
+            continue
+        if name.partition(".")[0] == own_package or not file.startswith(libraries):
+            source = Path(file).read_bytes()
+            named = {os.fsdecode(word) for word in re.findall(rb"""["'](\w+)["']""", source)}
+            values = {key: value for key, value in vars(module).items() if not key.startswith("__")}
+            yield name, _digest([source, values, {key: os.environ[key] for key in sorted(named & {*os.environ})}])
+
+
+def _digest(value: Any, depth: int = 0, around: tuple[int, ...] = ()) -> str:
+    """The same for equal values in every process. `around` are the values that this one lies in."""
+    if isinstance(value, torch.Tensor):
+        return _tensor_digest(value)
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return digest(value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest())
+    if isinstance(value, _PLAIN):
+        return digest(value)
+    if depth == _DEEPEST or id(value) in around:
+        return ""
+    inside = functools.partial(_digest, depth=depth + 1, around=(*around, id(value)))
+    if isinstance(value, set | frozenset):
+        return digest(sorted(map(inside, value)))
+    return digest(type(value).__qualname__, [inside(part) for part in _parts(value)])
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(dict.items(value))
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__func__]
+    if inspect.isfunction(value):
+        cells = []
+        with contextlib.suppress(ValueError):  # A cell may be empty.
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__module__, value.__qualname__, value.__code__.co_code, value.__defaults__, cells]
+    if inspect.isclass(value) or inspect.isbuiltin(value):
+        return [str(value.__module__), value.__qualname__]
+    # Layers are taken one by one. Other objects count only where they hold settings, and not a logger's state.
+    holds_settings = re.search("config|cfg|args|namespace|setting|option|param", type(value).__name__, re.IGNORECASE)
+    return [getattr(value, "__dict__", None)] if holds_settings and not isinstance(value, torch.nn.Module) else []
+
+
+def _tensor_digest(tensor: torch.Tensor) -> str:
+    """Empty for a tensor with no plain values, such as one that is quantised or not yet made."""
+    with contextlib.suppress(RuntimeError, TypeError, ValueError):
+        values = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        return digest(tensor.dtype, tuple(tensor.shape), hashlib.sha256(values).hexdigest())
+    return ""
