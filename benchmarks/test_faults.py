@@ -6,9 +6,11 @@ from collections import Counter
 from itertools import cycle, product
 
 from faults.families import FAMILIES
-from faults.scoring import CHECKERS, PRECISIONS, score_family
+from faults.scoring import CHECKERS, GROUPS, IN_THE_GRAPH, PRECISIONS, score_family
 from vitbench.host import machine
 from vitbench.host.toolchain import open_toolchain
+
+LEAST_CAUGHT_IN_THE_GRAPH = {"float16": 252, "bfloat16": 220}
 
 
 def score_all():
@@ -20,31 +22,27 @@ def score_all():
         return [row for rows in pool.starmap(score_family, jobs, chunksize=1) for row in rows]
 
 
+def tally(rows, checker):
+    return Counter((row.is_fault, row.words[checker]) for row in rows)
+
+
 def test_faults(benchmark):
     rows = benchmark.pedantic(score_all, rounds=1)
-    scores = {}
-    print("\n| precision | weights | faults / right variants | " + " | ".join(CHECKERS) + " |")
-    for precision, weights in product(map(str, PRECISIONS), ("seeded", "default")):
-        own = [(is_fault, words) for _, *setting, is_fault, _, words in rows if setting == [precision, weights]]
-        said = [Counter((is_fault, words[index]) for is_fault, words in own) for index in range(len(CHECKERS))]
-        faults = sum(is_fault for is_fault, _ in own)
-        scores[precision, weights] = faults, said
+    print("\n| precision | faults | planted / right variants | " + " | ".join(CHECKERS) + " |")
+    for precision, group in product(map(str, PRECISIONS), (*GROUPS, "all")):
+        own = [row for row in rows if row.precision == precision and group in (row.group, "all")]
+        faults, said = sum(row.is_fault for row in own), [tally(own, index) for index in range(len(CHECKERS))]
         cells = [f"{each[True, 'broken']} / {each[False, 'broken']}" for each in said]
-        if unverifiable := said[0][True, "unverifiable"] + said[0][False, "unverifiable"]:
-            cells[0] += f" ({unverifiable} unverifiable)"
-        print(f"| {precision} | {weights} | {faults} / {len(own) - faults} | " + " | ".join(cells) + " |")
+        print(f"| {precision} | {group} | {faults} / {len(own) - faults} | " + " | ".join(cells) + " |")
     for precision in map(str, PRECISIONS):
-        own = [row for row in rows if row[1:3] == (precision, "seeded")]
-        planted = Counter(name for *_, name, _ in own)
-        missed = Counter(name for *_, is_fault, name, words in own if (words[0] == "broken") != is_fault)
-        print(
-            f"{precision}, misjudged:",
-            "; ".join(f"{name} ({count} of {planted[name]})" for name, count in missed.items()),
-        )
-    print("kinds of fault:", len({name for *_, is_fault, name, _ in rows if is_fault}))
+        own = [row for row in rows if row.precision == precision]
+        planted = Counter(row.name for row in own)
+        missed = Counter(row.name for row in own if row.words[0] != ("broken" if row.is_fault else "ok"))
+        print(f"{precision}, misjudged:", "; ".join(f"{name} ({n} of {planted[name]})" for name, n in missed.items()))
+    print("kinds of fault:", len({row.name for row in rows if row.is_fault}))
 
-    for precision in map(str, PRECISIONS):
-        faults, (ours, *peers) = scores[precision, "seeded"]
-        assert ours[False, "broken"] == ours[False, "unverifiable"] == 0
-        assert ours[True, "broken"] >= (0.98 * faults if precision == "float32" else 0)
-        assert all(ours[True, "broken"] >= peer[True, "broken"] for peer in peers if not peer[False, "broken"])
+    assert all(row.words[0] == "ok" for row in rows if not row.is_fault)
+    for precision, least in LEAST_CAUGHT_IN_THE_GRAPH.items():
+        own = [row for row in rows if (row.precision, row.group) == (precision, IN_THE_GRAPH)]
+        assert tally(own, 0)[True, "broken"] >= least
+    assert all(row.words[0] == "broken" for row in rows if row.is_fault and row.precision == "float32")

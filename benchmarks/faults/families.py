@@ -1,6 +1,7 @@
 """Ten ViT families, narrowed so that hundreds of variants of each can be run."""
 
 import timm
+import torch
 
 NARROW = {"img_size": 64, "embed_dim": 64, "depth": 6, "num_heads": 2}
 FAMILIES = {
@@ -23,5 +24,10 @@ FAMILIES = {
 }
 
 
-def with_default_weights(name):
-    return timm.create_model(name, **FAMILIES[name])
+def with_outputs_of_mixed_scale(name):
+    from faults.subtle import MixedScale
+    from vitbench.worker.models.seeded import seed_weights
+
+    vit, side = timm.create_model(name, **FAMILIES[name]).eval(), FAMILIES[name]["img_size"]
+    seed_weights(vit, (torch.randn(1, 3, side, side),))
+    return MixedScale(vit, side)

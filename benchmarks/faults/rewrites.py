@@ -8,6 +8,7 @@ import math
 
 import torch
 from torch.nn import functional as F
+from torch.utils._pytree import tree_map
 
 aten = torch.ops.aten
 GELU, NORM, LINEAR, CONV, ATTENTION, ADD = (
@@ -150,7 +151,7 @@ FAULTS = {
 
 def in_float32(module, example):
     wide = copy.deepcopy(module).float()
-    return lambda x: wide(x.float()).to(x.dtype)
+    return lambda x: tree_map(lambda output: output.to(x.dtype), wide(x.float()))
 
 
 def frozen(module, example):

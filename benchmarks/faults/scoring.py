@@ -3,7 +3,9 @@
 The variants enter the core as Python callables, in this process, because there are some two thousand of them.
 """
 
+import copy
 import dataclasses
+import functools
 import json
 import logging
 import os
@@ -26,43 +28,72 @@ from vitbench.records.words import Precision
 
 BATCH = 2
 CHECKERS = ("vitbench", "dynamo same", "assert_close", "allclose 1e-3")
+GROUPS = IN_THE_GRAPH, ON_PLAIN_IMAGES, MIXED_SCALE, BESIDE_THE_ANSWER = (
+    "in the graph",
+    "on plain images",
+    "mixed scale",
+    "side effects, rare calls",
+)
 PRECISIONS = (Precision.FLOAT32, Precision.FLOAT16, Precision.BFLOAT16)
 
 
+@dataclasses.dataclass(frozen=True)
+class Row:
+    family: str
+    precision: str
+    group: str
+    is_fault: bool
+    name: str
+    words: tuple
+    """Each checker's."""
+
+
 def score_family(family, native_folder, compiler_cache, compiled_in):
-    """Rows of (family, precision, weights, is a fault, name, each checker's word). `compiled_in` gets an AOTI build."""
+    """`compiled_in` is the precision that gets an AOTI build."""
+    from faults import subtle
+    from faults.rewrites import FAULTS, RIGHT_VARIANTS
+
     os.environ["TIMM_FUSED_ATTN"] = "2"  # So that every family's attention is one operator, which a fault can find.
     sys.path.append(native_folder)
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     rows = []
+
+    def score(trial, group, faults, right=None, mode=Mode.CHECK):
+        for name, rewrite in {**faults, **(right or {})}.items():
+            if rewrite(trial.graph, trial.example) is not None:
+                words = trial.words(lambda rewrite=rewrite: rewrite(trial.graph, trial.example), mode)
+                rows.append(Row(family, str(trial.reference.precision), group, name in faults, name, words))
+
     for precision in PRECISIONS:
-        planted = None
-        for weights in ("seeded", "default"):
-            with tempfile.TemporaryDirectory() as folder:
-                os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
-                trial = Trial(family, precision, weights, folder, compiler_cache)
-                planted = planted or trial.faults_that_change_something()
-                variants = trial.variants(planted, compiled=(precision, weights) == (compiled_in, "seeded"))
-                rows += [
-                    (family, str(precision), weights, name in planted, name, trial.words(make))
-                    for name, make in variants
-                ]
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
+            trial = Trial(family, precision, None, folder, compiler_cache)
+            planted = {name: FAULTS[name] for name in trial.faults_that_change_something()}
+            score(trial, IN_THE_GRAPH, planted, RIGHT_VARIANTS)
+            score(trial, ON_PLAIN_IMAGES, subtle.ON_PLAIN_IMAGES)
+            score(trial, BESIDE_THE_ANSWER, subtle.SIDE_EFFECTS)
+            score(trial, BESIDE_THE_ANSWER, subtle.RARE, mode=Mode.TIME)
+
+            trial = Trial(family, precision, "with_outputs_of_mixed_scale", folder, compiler_cache)
+            built = {"an AOTI build": trial.compiled()} if precision == compiled_in else {}
+            score(trial, MIXED_SCALE, subtle.OF_MIXED_SCALE, {**RIGHT_VARIANTS, **built})
+            score(trial, BESIDE_THE_ANSWER, subtle.VIEW_OF_INPUT)
     return rows
 
 
 class Trial:
-    def __init__(self, family, precision, weights, folder, compiler_cache):
+    def __init__(self, family, precision, factory, folder, compiler_cache):
         import torch
 
         from faults.families import FAMILIES
-        from vitbench.worker import compat, models
+        from vitbench.worker import models, probes
         from vitbench.worker.formats import program
         from vitbench.worker.jobs import export, reference
 
         spec, kwargs = family, FAMILIES[family]
-        if weights == "default":
-            spec, kwargs = "faults.families:with_default_weights", {"name": family}
+        if factory is not None:
+            spec, kwargs = f"faults.families:{factory}", {"name": family}
         model = dataclasses.replace(
             parse_model(spec), kwargs=tuple((key, repr(value)) for key, value in kwargs.items())
         )
@@ -73,8 +104,7 @@ class Trial:
         self.exportable = export.exportable(self.stored, compiler_cache)
         self.graph = program.plain_graph_module(program.export(self.exportable)).eval()
         (self.example,) = self.exportable.example
-        self.eager_answer = models.load(self.stored)(self.example)
-        self.truth = compat.cast_floating(models.load(self.stored), torch.float64)(self.example.double())
+        self.probes = copy.deepcopy(probes.load(folder))
         self.eager = self.evidence(Format.EAGER, models.load(self.stored))
 
     def faults_that_change_something(self):
@@ -89,25 +119,21 @@ class Trial:
         made = {name: fault(self.graph, self.example) for name, fault in FAULTS.items()}
         return [name for name, module in made.items() if module is not None and answers(module) != answers(self.graph)]
 
-    def variants(self, planted, compiled):
-        from faults.rewrites import FAULTS, RIGHT_VARIANTS
+    def compiled(self):
         from vitbench.worker.formats import aoti
 
-        for name, rewrite in {**{name: FAULTS[name] for name in planted}, **RIGHT_VARIANTS}.items():
-            if rewrite(self.graph, self.example) is not None:
-                yield name, lambda rewrite=rewrite: rewrite(self.graph, self.example)
-        if compiled:
-            aoti.export(self.exportable, file := f"{self.stored.folder}/model.pt2")
-            yield "an AOTI build", lambda: aoti.load(file, "cpu")
+        aoti.export(self.exportable, file := f"{self.stored.folder}/model.pt2")
+        loaded = aoti.load(file, "cpu")
+        return lambda graph, example: loaded
 
-    def evidence(self, format, subject):
+    def evidence(self, format, subject, mode=Mode.CHECK):
         import _vitbench_core
 
         from vitbench.worker.structure import flatten
 
         answers, job_file = Path(self.stored.folder, "answers"), Path(self.stored.folder, "job.json")
         answers.unlink(missing_ok=True)
-        job = dataclasses.replace(Launcher(None, self.stored, format).job(Mode.CHECK), answers=str(answers))
+        job = dataclasses.replace(Launcher(None, self.stored, format).job(mode), answers=str(answers))
         job_file.write_text(json.dumps(dataclasses.asdict(job)))
         _vitbench_core.launch(str(job_file), lambda: subject, flatten)
         record = LaunchRecord()
@@ -116,21 +142,32 @@ class Trial:
         manifest = ReferenceManifest("", self.stored.survey.size, self.stored.survey)
         return Evidence("", Case(self.reference, Target(format)), manifest, launches=[record])
 
-    def words(self, make):
-        """The peers are used as their users do: one call, on the exporter's own example, against eager."""
+    def words(self, make, mode):
+        """Each peer holds the answer to each of vitbench's probes against eager's, as soon as it is given."""
         import torch
         from torch._dynamo.utils import same
 
-        def passes(check):
+        from vitbench.worker.probes import answer_of
+
+        def word(check):
             try:
-                return "ok" if check() is not False else "broken"
+                return (
+                    "ok"
+                    if all(check(*each) is not False for each in zip(answers, self.probes, strict=True))
+                    else "broken"
+                )
             except (AssertionError, RuntimeError):
                 return "broken"
 
-        answer, eager = make()(self.example), self.eager_answer
+        subject = make()
+        answers = [answer_of(subject(probe.inputs[0].clone())) for probe in self.probes]
         return (
-            str(rule_on(self.evidence(Format.FX, make()), self.eager).verdict),
-            passes(lambda: bool(same(eager, answer, self.truth, tol=1e-3))),
-            passes(lambda: torch.testing.assert_close(answer, eager)),
-            passes(lambda: torch.allclose(answer, eager, rtol=1e-3, atol=1e-3)),
+            str(rule_on(self.evidence(Format.FX, make(), mode), self.eager).verdict),
+            word(lambda answer, probe: bool(same(probe.eager, answer, probe.truth, tol=1e-3))),
+            word(lambda answer, probe: torch.testing.assert_close(answer, probe.eager)),
+            word(
+                lambda answer, probe: all(
+                    map(functools.partial(torch.allclose, rtol=1e-3, atol=1e-3), answer, probe.eager)
+                )
+            ),
         )
