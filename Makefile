@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 JOBS ?= 2
 
-.PHONY: run test test-gpu lint benchmark
+.PHONY: run test test-gpu qualify-gpu lint benchmark
 
 run: $(VENV)/installed
 	$(BIN)/vitbench export
@@ -18,6 +18,10 @@ test: $(VENV)/installed-dev
 
 test-gpu: $(VENV)/installed-dev
 	$(BIN)/pytest -m gpu
+
+# It installs nothing, for a machine with a GPU often has no network.
+qualify-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/qualify.py $(STEPS) $(if $(REHEARSAL),--rehearsal)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

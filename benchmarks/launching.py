@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import os
 import statistics
 import sys
 
@@ -14,10 +15,18 @@ from vitbench.records.job import Mode
 from vitbench.records.launch import Seating
 
 DEVICE = "cuda" if nvml.gpus() else "cpu"
+# qualify.py sets it to try the benchmarks themselves, on the simulated GPU.
+REHEARSAL_MODEL = os.environ.get("VITBENCH_REHEARSAL_MODEL")
 # On a CPU the model is cut down, so that a call at batch 1 takes a few milliseconds there too.
 MODEL = (
-    ["vit_base_patch16_224"] if DEVICE == "cuda" else ["vit_tiny_patch16_224", "--size=64", "--model-kwargs=depth=6"]
+    [REHEARSAL_MODEL or "vit_base_patch16_224", "--precision=float16"]
+    if DEVICE == "cuda"
+    else ["vit_tiny_patch16_224", "--size=64", "--model-kwargs=depth=6"]
 )
+
+
+def repeats(count):
+    return 1 if REHEARSAL_MODEL else count
 
 
 @contextlib.contextmanager

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, starter
+from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, repeats, starter
 from vitbench.host.workers import ALLOCATOR
 from vitbench.judge import speed
 from vitbench.records.launch import LaunchRecord
 
-ROUNDS = 7
+ROUNDS = repeats(7)
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def bare_loop(tmp_path_factory):
         "-Wextra",
         "-Werror",
         f"-L{root}/lib",
-        f"-Wl,-rpath,{root}/lib,--no-as-needed",
+        f"-Wl,-rpath,{root}/lib,--no-as-needed,--disable-new-dtags",
     ]
     flags += [f"-isystem{root}/include", f"-isystem{root}/include/torch/csrc/api/include"]
     source = Path(__file__).with_name("bare_loop.cpp")
@@ -76,26 +76,31 @@ def median_us(record):
     return statistics.median(speed.pooled(record.turns))
 
 
-def test_the_loop_is_within_1_percent_of_a_bare_one_at_batch_64(project, bare_loop):
-    played = beside_the_bare_loop(project, bare_loop, MODEL, 64)
+def spread(ratios):
+    return f"{statistics.median(ratios):.4f}× ({min(ratios):.4f} to {max(ratios):.4f})"
+
+
+@pytest.mark.parametrize("batch", [64, 1] if DEVICE == "cuda" else [64])
+def test_the_loop_is_within_1_percent_of_a_bare_one(project, bare_loop, batch, row):
+    played = beside_the_bare_loop(project, bare_loop, MODEL, batch)
     ratios = sorted(math.exp(speed.turn_against_turn(ours.turns, bare.turns)) for ours, bare in played)
-    print(f"\n{DEVICE}: {statistics.median(ratios):.4f}× the bare loop ({ratios[0]:.4f} to {ratios[-1]:.4f})")
+    row(f"the timed loop against a bare C++ loop, at batch {batch}", "within 1%", spread(ratios))
     assert statistics.median(ratios) == pytest.approx(1, abs=0.01)
 
 
-def test_the_loop_adds_under_2_us_to_an_empty_model(project, bare_loop):
+def test_the_loop_adds_under_2_us_to_an_empty_model(project, bare_loop, row):
     played = beside_the_bare_loop(project, bare_loop, ["planted.py:Empty"], 1)
     ours_us, bare_us = (statistics.median(map(median_us, side)) for side in zip(*played, strict=True))
-    print(f"\n{DEVICE}: {ours_us:.3f} µs a call, and {bare_us:.3f} µs in the bare loop")
+    row("what the loop adds to an empty model", "under 2 µs", f"{ours_us:.3f} µs, and {bare_us:.3f} in the bare loop")
     assert ours_us - bare_us < 2
 
 
-def test_taking_turns_is_within_2_percent_of_a_launch_alone(project):
+def test_taking_turns_is_within_2_percent_of_a_launch_alone(project, row):
     """The two cannot take turns with each other, so this wants a quiet machine."""
     with launcher_of(project, MODEL, 64) as launcher:
         start = starter(launcher)
         ratios = sorted(
             median_us(a_round(one=start, other=start)[0]) / median_us(a_round(alone=start)[0]) for _ in range(ROUNDS)
         )
-    print(f"\n{DEVICE}: {statistics.median(ratios):.4f}× a launch alone ({ratios[0]:.4f} to {ratios[-1]:.4f})")
+    row("taking turns against a launch alone, at batch 64", "within 2%", spread(ratios))
     assert statistics.median(ratios) == pytest.approx(1, abs=0.02)

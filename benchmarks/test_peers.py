@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 import picture
-from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, rms_percent, starter
+from launching import DEVICE, MODEL, REHEARSAL_MODEL, a_round, arguments_of, launcher_of, repeats, rms_percent, starter
 from vitbench.judge import speed
 
-PAIRS = 16
+PAIRS = repeats(6 if DEVICE == "cuda" else 16)  # On a GPU, a pair takes most of a minute.
 PEERS = ["torch_timer", "pytest_benchmark", *(["do_bench"] if DEVICE == "cuda" else [])]
-SETTINGS = [(1, 1.0), (64, 0.3)] if DEVICE == "cuda" else [(1, 1.0)]
+TARGET_PERCENT = {1: 1.0, 64: 0.3} if DEVICE == "cuda" else {1: 1.0}
 
 
 @pytest.fixture(scope="module")
@@ -19,11 +19,12 @@ def drawn(request):
     """Leaves the picture in .benchmarks."""
     yield (settings := {})
     (folder := request.config.rootpath / ".benchmarks").mkdir(exist_ok=True)
-    (folder / "peers.svg").write_text(picture.draw(settings))
+    if settings and not REHEARSAL_MODEL:
+        (folder / "peers.svg").write_text(picture.draw(settings))
 
 
-@pytest.mark.parametrize(("batch", "target_percent"), SETTINGS)
-def test_one_artifact_against_itself(project, drawn, batch, target_percent):
+@pytest.mark.parametrize("batch", TARGET_PERCENT)
+def test_one_artifact_against_itself(project, drawn, batch, row):
     def peer_us(tool, seconds):
         done = project.python(Path(__file__).with_name("peer.py"), tool, str(seconds), *arguments_of(launcher))
         assert done.returncode == 0, done.stderr
@@ -41,4 +42,6 @@ def test_one_artifact_against_itself(project, drawn, batch, target_percent):
     drawn[f"{DEVICE.upper()}, batch {batch}"] = ratios
     for tool, own in ratios.items():
         print(f"  {tool:17} RMS {rms_percent(own):5.2f}%   worst {100 * max(map(abs, own)):5.2f}%")
-    assert rms_percent(ratios["vitbench"]) <= target_percent
+    measured = ", ".join(f"{tool} {rms_percent(own):.2f}%" for tool, own in ratios.items())
+    row(f"one file against itself at batch {batch}, by each timer", f"vitbench {TARGET_PERCENT[batch]:g}%", measured)
+    assert rms_percent(ratios["vitbench"]) <= TARGET_PERCENT[batch]

@@ -1,5 +1,5 @@
-# Copy this to .github/workflows/vitbench.yml. It needs a self-hosted runner with a GPU, Python 3.10 or later,
-# g++ and a CUDA toolkit. Your requirements.txt names torch and vitbench.
+# Copy this to .github/workflows/vitbench.yml. It needs a self-hosted runner with a GPU, Python 3.10 or later
+# and g++. Your requirements.txt names torch and vitbench.
 name: vitbench
 
 on:

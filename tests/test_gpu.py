@@ -10,8 +10,11 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not nvml.gpus(), reason="no NV
 SUITE = "".join(
     [
         'device = "cuda"\n',
-        table("timm:vit_tiny_patch16_224", precision=["float16", "float32"], batch=4, model_kwargs={"depth": 2}),
+        table(
+            "timm:vit_tiny_patch16_224", precision=["float16", "float32"], batch=4, size=64, model_kwargs={"depth": 2}
+        ),
         table("tiny.py:vit", format=["torchscript", "fx"], precision=["tf32", "bfloat16"]),
+        table("on_gpu.py:torchvision_vit", format="torchscript:script", precision="float32"),  # It reaches the fuser.
         table("faults.py:slightly_off", precision="float32"),
     ]
 )
@@ -25,9 +28,11 @@ def ran(shared_project):
     return shared_project("run", "--device=cuda", "--rounds=1", "--margin=10000", "--json=out.json")
 
 
-def test_right_exports_are_ok_and_timed_in_every_precision(ran):
-    right = [case for case in ran.result["cases"] if "faults" not in case["id"]]
-    assert [(case["verdict"], case["device"], bool(case["latency"])) for case in right] == [("ok", "cuda", True)] * 14
+@pytest.mark.parametrize(("format", "count"), [("eager", 5), ("torchscript", 5), ("fx", 4), ("aoti", 2)])
+def test_right_exports_are_ok_and_timed_in_every_precision(ran, format, count):
+    right = [case for case in ran.result["cases"] if case["format"] == format and "faults" not in case["id"]]
+    assert {(case["verdict"], case["device"], bool(case["latency"])) for case in right} == {("ok", "cuda", True)}
+    assert len(right) == count
 
 
 def test_float32_means_tf32_off(ran):
@@ -44,8 +49,9 @@ def test_the_result_names_the_card_and_the_driver(ran):
     assert (environment["gpu"], environment["driver"]) in [(gpu.name, gpu.driver) for gpu in nvml.gpus()]
 
 
-def test_a_case_reports_what_the_gpu_did(ran):
-    case = ran.case("vit_tiny", "/aoti/", "float16")
+@pytest.mark.parametrize("format", ["torchscript", "aoti"])
+def test_a_case_reports_what_the_gpu_did(ran, format):
+    case = ran.case("vit_tiny", f"/{format}/", "float16")
     assert all(case["latency"][key] for key in ("device_us", "enqueue_us", "tflops_per_second"))
     assert case["peak_device_bytes"] > case["artifact_bytes"] / 2
 

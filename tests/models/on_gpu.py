@@ -1,0 +1,40 @@
+"""Models for the simulated GPU."""
+
+import torch
+
+from tiny import ViT
+
+
+class Remembers(ViT):
+    """Scripted, it skips the work when it is given the same tensor again. So a capture records none of that work."""
+
+    def __init__(self):
+        super().__init__(depth=1)
+        self.seen, self.kept = torch.zeros(1), torch.zeros(1)
+
+    def forward(self, x):
+        if torch.jit.is_scripting():
+            if x is not self.seen:
+                self.seen, self.kept = x, self.tokens(x)
+            return self.head(self.kept.mean(1))
+        return self.head(self.tokens(x).mean(1))
+
+
+class Hungry(ViT):
+    """One of its activations takes over 1 MiB, for which torch's allocator asks the card for 20."""
+
+    def __init__(self):
+        super().__init__(depth=1)
+
+    def forward(self, x):
+        tokens = self.tokens(x)
+        many = tokens[..., :2].repeat(1, 48, 1)
+        return self.head(tokens.mean(1)) + (many @ many.mT).amax(2)[:, :10]
+
+
+def torchvision_vit():
+    from torchvision.models import VisionTransformer
+
+    model = VisionTransformer(32, 8, num_layers=1, num_heads=2, hidden_dim=32, mlp_dim=64, num_classes=10)
+    torch.nn.init.normal_(model.heads.head.weight)
+    return model
