@@ -137,8 +137,10 @@ def test_a_repro_fails_without_vitbench_until_the_model_is_mended(ran, shared_pr
     source.write_text(faulty.replace('"tanh" if', '"none" if'))
     try:
         assert shared_project.python("-B", "repro.py").stdout.startswith("ok")
-        explained = shared_project("explain", "slightly_off/torchscript/", "--json", "out.json")
+        explained = shared_project("explain", "slightly_off/torchscript/", "--json", "out.json", "--repro", "repro.py")
         assert (explained.result["first_difference"], "vanishes" in explained.out) == (None, True)
+        missing = shared_project.python("-B", "repro.py")  # The stored file is still broken.
+        assert (missing.returncode, missing.stdout, "cannot show this fault" in explained.out) == (2, "", True)
     finally:
         source.write_text(faulty)
 

@@ -1,6 +1,7 @@
 """`vitbench check`, on files that a user's own script made."""
 
 import pytest
+import torch
 
 from driving import kinds, message
 
@@ -89,3 +90,13 @@ def test_a_package_that_loads_in_cpp_and_not_in_a_fresh_python_is_broken(files):
 def test_a_checkpoint_is_told_from_an_export(files):
     ran = check(files, "weights.pt")
     assert (ran.code, "--weights" in ran.err) == (2, True)
+
+
+def test_explain_names_the_weight_that_a_package_has_otherwise(files):
+    weights = torch.load(files.folder / "weights.pt")
+    weights["blocks.0.norm2.weight"] *= 1.01
+    torch.save(weights, files.folder / "retrained.pt")
+    flags = ["--model=tiny.py:vit", "--weights=retrained.pt", "--batch=2", "--parity-only", "--json=out.json"]
+    found = files("explain", "package", "--device=cpu", *flags).result
+    assert (found["first_difference"], found["weights"]) == (None, [{"name": "blocks.0.norm2.weight", "error": None}])
+    assert "Its code is compiled" in found["summary"]

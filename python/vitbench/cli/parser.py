@@ -161,14 +161,16 @@ def _check(parser: argparse.ArgumentParser) -> None:
 
 
 def _explain(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("text", metavar="TEXT", help="a part of the case's id")
+    parser.add_argument("text", metavar="TEXT|FILE", help="a part of a case's id; with --model, a file as for check")
+    parser.add_argument("--model", help=f"what the file was exported from: {_MODEL}")
     parser.add_argument(
         "--repro", type=Path, metavar="FILE.py", help="write a script that shows the fault without vitbench"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write what was found")
     parser.add_argument(
-        "--trace", type=Path, metavar="FILE", help="the profile, for Perfetto (default: trace.json beside the artifact)"
+        "--trace", type=Path, metavar="FILE", help="the profile, for Perfetto (default for TEXT: beside the artifact)"
     )
+    parser.add_argument("--parity-only", action="store_true", help="skip the timing and the profile")
     _launch(parser.add_argument)
     parser.epilog = _EXIT_CODES
 
@@ -211,7 +213,10 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "export": ("Save models as TorchScript, fx and AOTI.", (_export, _artifacts, _timeout, _select)),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
     "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
-    "explain": ("Say where a case goes wrong, or where its time goes.", (_explain, _artifacts, _timeout)),
+    "explain": (
+        "Say where a case or a file goes wrong, or where its time goes.",
+        (_explain, _artifacts, _timeout, _select),
+    ),
     "compare": ("Say what changed between two results.", (_compare, _output)),
     "history": ("Say what changed over the nights in a folder, and when.", (_history, _output)),
     "releases": ("Say whether torch can be upgraded.", (_releases, _timeout, _select, _measure, _output)),

@@ -1,9 +1,9 @@
-"""`vitbench explain`."""
+"""`vitbench explain TEXT`, and the steps that `explain FILE` shares with it."""
 
 import copy
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from vitbench.flows import artifacts, run
@@ -11,38 +11,69 @@ from vitbench.flows.measure import MeasureOptions
 from vitbench.flows.workshop import Workshop
 from vitbench.host import files
 from vitbench.host.launcher import Launcher
-from vitbench.judge import location, profile, verdicts
+from vitbench.judge import inside, location, profile, verdicts
 from vitbench.judge.parity import Rule
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.explanation import Explanation, Location
 from vitbench.records.finding import Kind
+from vitbench.records.foreign import PLAINLY, Calling
+from vitbench.records.inside import Hooks, HooksJob
 from vitbench.records.job import Done, ExposureAnswer, ExposureJob, Mode, ProfileJob, StoredModel
-from vitbench.records.launch import Check
+from vitbench.records.launch import Check, Stage
 from vitbench.records.result import CaseResult, Result
 from vitbench.records.words import Verdict
 
 _OTHER_PROBES = 3
 
 
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """What was explained."""
+
+    evidence: Evidence
+    calling: Calling = PLAINLY
+
+
 def explain(
     shop: Workshop, selected: Sequence[Sequence[Evidence]], text: str, options: MeasureOptions, trace: Path | None
-) -> tuple[Explanation, Evidence]:
+) -> tuple[Explanation, Subject]:
     """Checks the cases that the text picks. It looks into the one that is broken, or else times them all."""
     result, row, evidence = _pick(shop, selected, text, dataclasses.replace(options, parity_only=True))
-    if row.verdict is Verdict.OK:
+    if row.verdict is Verdict.OK and not options.parity_only:
         result, row, evidence = _pick(shop, selected, text, options)
-    explanation = Explanation(result.schema, row.id, None, _without_layers(row), (), row, result.environment)
-    if row.verdict is Verdict.BROKEN and any(finding.kind == Kind.WRONG_OUTPUT for finding in row.findings):
-        shop.progress.phase("exporting again, with every layer exposed", 1)
-        with shop.progress.step(row.id):
-            found = _locate(shop, evidence, shop.toolchain.workers.scratch())
-        explanation = dataclasses.replace(explanation, **vars(found))
-    elif row.verdict in (Verdict.OK, Verdict.SLOW) and row.artifact is not None:
-        shop.progress.phase("profiling", 1)
-        with shop.progress.step(row.id):
-            explanation = _profiled(shop, explanation, evidence, options.threads, trace)
-    return explanation, evidence
+    explanation = of_verdict(result, row)
+    if row.artifact is None or (survey := evidence.reference.survey) is None:
+        return explanation, Subject(evidence)
+    model, format = shop.stored_model(evidence.case.reference, survey), evidence.case.target.format
+    launcher = Launcher(shop.toolchain, model, format, shop.store.folder / row.artifact, options.threads)
+    if row.verdict is Verdict.BROKEN:
+        explanation = located(shop, explanation, launcher, lambda: _export_exposed(shop, evidence))
+    elif row.latency is not None:
+        trace = trace or (shop.store.shown / row.artifact).with_name("trace.json")
+        explanation = profiled(shop, explanation, launcher, trace)
+    return explanation, Subject(evidence)
+
+
+def of_verdict(result: Result, row: CaseResult) -> Explanation:
+    return Explanation(result.schema, row.id, None, location.of_verdict(row), (), row, result.environment)
+
+
+def located(
+    shop: Workshop, explanation: Explanation, launcher: Launcher, locate: Callable[[], Location]
+) -> Explanation:
+    """Of a broken file. Hooks come first, for any way of looking inside may run those that a launch skips."""
+    kinds = {finding.kind for finding in explanation.case.findings}
+    if not kinds & {Kind.WRONG_OUTPUT, Kind.CALL_FAILED}:
+        return explanation
+    shop.progress.phase("looking for the first difference", 1)
+    with shop.progress.step(explanation.id):
+        job = HooksJob(launcher.model, launcher.format, str(launcher.artifact), launcher.calling)
+        answer = shop.toolchain.workers.call(job, Hooks, environment=shop.toolchain.loader_settings)
+        hooks = Hooks() if isinstance(answer, Failure) else answer
+        if hooks.names:
+            return dataclasses.replace(explanation, **vars(inside.of_hooks(hooks)))
+        return dataclasses.replace(explanation, **vars(locate())) if Kind.WRONG_OUTPUT in kinds else explanation
 
 
 def _pick(
@@ -55,51 +86,36 @@ def _pick(
     rows = [row for row in rows if row.id == text.strip()] or rows
     if len(broken := [row for row in rows if row.verdict is Verdict.BROKEN]) > 1:
         raise UsageError("Several broken cases match. Name one:" + "".join(f"\n  {row.id}" for row in broken))
-
-    def merit(row: CaseResult) -> tuple[object, ...]:
-        right, speedup = row.verdict in (Verdict.OK, Verdict.SLOW), (row.latency and row.latency.speedup) or 0
-        return row not in broken, right, row.verdict is Verdict.OK, right and row.artifact is None, speedup
-
-    row = min(rows, key=merit)
+    row = worst(rows)
     return result, row, next(each for cases in fresh for each in cases if each.id == row.id)
 
 
-def _without_layers(row: CaseResult) -> str:
-    if row.verdict in (Verdict.OK, Verdict.SLOW):
-        speedup = row.latency and row.latency.speedup
-        return "It computes what eager does" + (f", at {speedup:.2f}× its speed." if speedup else ".")
-    if row.verdict is Verdict.BROKEN:
-        return (
-            "No route gave a file that runs."
-            if row.artifact is None
-            else "The file fails before it gives a wrong answer."
-        )
-    return "It could not be held against eager."
+def worst(rows: Sequence[CaseResult]) -> CaseResult:
+    def merit(row: CaseResult) -> tuple[object, ...]:
+        right, speedup = row.verdict in (Verdict.OK, Verdict.SLOW), (row.latency and row.latency.speedup) or 0
+        return row.verdict is not Verdict.BROKEN, right, row.verdict is Verdict.OK, right and not row.artifact, speedup
+
+    return min(rows, key=merit)
 
 
-def _profiled(
-    shop: Workshop, explanation: Explanation, evidence: Evidence, threads: int, trace: Path | None
-) -> Explanation:
-    case, survey, artifact = evidence.case, evidence.reference.survey, str(evidence.artifact)
-    assert survey is not None
-    made = shop.toolchain.workers.scratch() / "trace.json"
-    job = ProfileJob(
-        shop.stored_model(case.reference, survey),
-        case.target.format,
-        str(shop.store.folder / artifact),
-        str(made),
-        threads,
-    )
-    answer = shop.toolchain.workers.call(job, Done, environment=shop.toolchain.loader_settings)
+def profiled(shop: Workshop, explanation: Explanation, launcher: Launcher, trace: Path | None) -> Explanation:
+    made, file = shop.toolchain.workers.scratch() / "trace.json", str(launcher.artifact)
+    job = ProfileJob(launcher.model, launcher.format, file, str(made), launcher.threads, launcher.calling)
+    shop.progress.phase("profiling", 1)
+    with shop.progress.step(explanation.id):
+        answer = shop.toolchain.workers.call(job, Done, environment=shop.toolchain.loader_settings)
     if isinstance(answer, Failure):
         return dataclasses.replace(explanation, summary=f"{explanation.summary} It cannot be profiled: {answer}")
-    trace = trace or (shop.store.shown / artifact).with_name("trace.json")
-    files.write_whole(trace, content := made.read_bytes())
-    operators = profile.operators(json.loads(content)["traceEvents"], case.target.format)
+    content = made.read_bytes()
+    if trace is not None:
+        files.write_whole(trace, content)
+    operators = profile.operators(json.loads(content)["traceEvents"], launcher.format)
     latency, summary = explanation.case.latency, explanation.summary
     if explanation.case.verdict is Verdict.SLOW or (latency and latency.speedup and latency.speedup < 1):
         summary += f" {profile.summary(operators)}"
-    return dataclasses.replace(explanation, summary=summary, operators=operators, trace=str(trace))
+    return dataclasses.replace(
+        explanation, summary=summary, operators=operators, trace=None if trace is None else str(trace)
+    )
 
 
 def first_wrong_check(evidence: Evidence) -> Check | None:
@@ -107,10 +123,15 @@ def first_wrong_check(evidence: Evidence) -> Check | None:
     return next((check for check in checks if rule and (rule.fault(check) or rule.unequal([check]))), None)
 
 
-def _locate(shop: Workshop, evidence: Evidence, folder: Path) -> Location:
+def _export_exposed(shop: Workshop, evidence: Evidence) -> Location:
+    """Exports the model again by the same route, now returning what goes into and out of every module."""
+    folder = shop.toolchain.workers.scratch()
     case, survey, export = evidence.case, evidence.reference.survey, evidence.export
     assert survey is not None and export is not None and export.route is not None and export.file is not None
-    wrong = check.probe if (check := first_wrong_check(evidence)) else 0
+    check = first_wrong_check(evidence)
+    if check is not None and (check.calls > 1 or check.stage in (Stage.TIMING, Stage.REPLAY)):
+        return location.of_a_later_call(check.stage is Stage.REPLAY)
+    wrong = check.probe if check else 0
     others = range(wrong if survey.stateful else min(_OTHER_PROBES, len(survey.probes)))
     job = ExposureJob(
         shop.stored_model(case.reference, survey),

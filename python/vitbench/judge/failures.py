@@ -1,5 +1,6 @@
 """Findings for what failed: eager, an export, or a launch."""
 
+from vitbench.judge.blame import TORCHS_FAULT, is_torchs
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import LaunchRecord, Stage
@@ -21,6 +22,7 @@ _STAGES = {
     Stage.LATER_CALLS: "in a later call, after its first calls had run",
     Stage.OTHER_SHAPES: "at a shape that --dynamic promises",
 }
+_CPP_ONLY = "The fault lies with torch's Python loader. Load it from C++ only, or use another torch release."
 
 
 def not_judged(failure: Failure) -> Finding:
@@ -38,7 +40,14 @@ def eager_finding(failure: Failure, when: str = "") -> Finding:
 
 def _own_remedy(failure: Failure) -> str | None:
     """The remedies for what is raised are about exporters, which eager has not met."""
+    if is_torchs(failure):
+        return "The fault is torch's, and the model need not change. Use another torch release."
     return None if failure.cause is Cause.RAISED else failure.remedy
+
+
+def _known_remedy(failure: Failure) -> str | None:
+    """A symptom's remedy is for the model's author, and torch's own fault may come in the same words."""
+    return TORCHS_FAULT if is_torchs(failure) else failure.remedy
 
 
 def launch_finding(launch: LaunchRecord, failure: Failure, is_eager: bool) -> Finding:
@@ -49,13 +58,13 @@ def launch_finding(launch: LaunchRecord, failure: Failure, is_eager: bool) -> Fi
     return Finding(
         kind,
         f"It fails {when}: {failure}",
-        failure.remedy or "Do not ship this file. Pin another route, or use another format.",
+        _known_remedy(failure) or "Do not ship this file. Pin another route, or use another format.",
     )
 
 
 def python_load_finding(failure: Failure) -> Finding:
     message = f"It runs in C++, and fails under aoti_load_package in a fresh Python: {failure}"
-    return Finding(Kind.LOAD_FAILED, message, failure.remedy or "Load it from C++ only, or use another torch release.")
+    return Finding(Kind.LOAD_FAILED, message, _known_remedy(failure) or _CPP_ONLY)
 
 
 def reference_outcome(manifest: ReferenceManifest) -> tuple[Verdict | None, list[Finding]]:
@@ -87,14 +96,22 @@ def _told(attempt: Attempt, failure: Failure) -> str:
 
 def _route_finding(attempt: Attempt, failure: Failure) -> Finding:
     kind = _KINDS.get(failure.cause, Kind.EXPORT_FAILED if attempt.failed_step is Step.EXPORT else Kind.LOAD_FAILED)
-    remedy = (
-        failure.remedy
-        or "Rewrite that part of the model, or use another format. `vitbench explain` shows the whole error."
+    return Finding(kind, _told(attempt, failure), _known_remedy(failure) or _likely_remedy(attempt, failure))
+
+
+def _likely_remedy(attempt: Attempt, failure: Failure) -> str:
+    """The model is blamed only where the error leads back to one of its lines."""
+    if attempt.failed_step is Step.PYTHON_LOAD:
+        return _CPP_ONLY
+    if failure.where is not None:
+        return "Rewrite that part of the model, or use another format. `vitbench explain` shows the whole error."
+    return (
+        "The error points to none of the model's lines. Try another format or another torch release. "
+        "`vitbench explain` shows the whole error."
     )
-    return Finding(kind, _told(attempt, failure), remedy)
 
 
 def _fallback(failed: list[tuple[Attempt, Failure]], route: str) -> Finding:
     message = "\n".join([*(_told(attempt, failure) for attempt, failure in failed), f"The file comes from {route}."])
-    known = failed[0][1].remedy
+    known = _known_remedy(failed[0][1])
     return Finding(Kind.FALLBACK, message, f"Use {route} in your own export script." + (f" {known}" if known else ""))

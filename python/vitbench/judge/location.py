@@ -1,4 +1,4 @@
-"""Finds the first module that differs, in a launch that returned every module's argument and result."""
+"""Says where a case goes wrong: from its verdict, or from a launch that returned every module's argument and result."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from vitbench.judge.bounds import Bound, beyond
 from vitbench.judge.parity import Rule
 from vitbench.records.explanation import Layer, Location
+from vitbench.records.finding import Kind
 from vitbench.records.job import Tap
 from vitbench.records.launch import Check, Output
+from vitbench.records.result import CaseResult
+from vitbench.records.words import Verdict
 
 VANISHED = (
     "The fault vanishes when the model is exported again with its intermediates exposed. That changes what a compiler "
@@ -15,6 +18,37 @@ VANISHED = (
     "changed since. "
     "No module can be named."
 )
+_SIDE_EFFECTS: dict[str, str] = {
+    Kind.CHANGES_INPUT: "it writes into its input, and eager does not",
+    Kind.REUSES_OUTPUT: "it returns memory that is not the answer's own",
+}
+
+
+def of_verdict(row: CaseResult) -> str:
+    """What can be said without looking inside."""
+    if row.verdict in (Verdict.OK, Verdict.SLOW):
+        speedup = row.latency and row.latency.speedup
+        return "It computes what eager does" + (f", at {speedup:.2f}× its speed." if speedup else ".")
+    if row.verdict is not Verdict.BROKEN:
+        return "It could not be held against eager."
+    if row.artifact is None:
+        return "No route gave a file that runs."
+    kinds = [finding.kind for finding in row.findings]
+    if effects := [_SIDE_EFFECTS[kind] for kind in kinds if kind in _SIDE_EFFECTS]:
+        return f"The fault is a side effect: {', and '.join(effects)}. No module's values differ for that."
+    if any(kind in (Kind.LOAD_FAILED, Kind.CALL_FAILED, Kind.CRASHED, Kind.TIMED_OUT) for kind in kinds):
+        return "The file fails before it gives a wrong answer."
+    return "No module can be named for this kind of fault."
+
+
+def of_a_later_call(in_a_replay: bool = False) -> Location:
+    if in_a_replay:
+        return Location(None, "No module can be named: its calls are right, and only a CUDA graph of them is wrong.")
+    return Location(
+        None,
+        "No module can be named: it gives one input a right answer and, in a later call, a wrong one. "
+        "So the fault lies in state that it keeps, in memory that is never set, or in what its runtime optimises.",
+    )
 
 
 def locate(rule: Rule, checks: Sequence[Check], taps: Sequence[Tap]) -> Location:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vitbench.records.case import Reference
+from vitbench.records.foreign import Calling
 from vitbench.records.manifest import Survey
 from vitbench.records.result import CaseResult, Environment
 
@@ -19,11 +20,21 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Weight:
+    """A parameter or buffer that is another in the file than in the model."""
+
+    name: str
+    error: float | None
+    """Relative to the model's. None where it has another shape or dtype, or where its values cannot be read."""
+
+
+@dataclass(frozen=True)
 class Location:
     first_difference: str | None
     """A module's name, which is empty for the model's own `forward`. None where no module can be named."""
     summary: str
     layers: tuple[Layer, ...] = ()
+    weights: tuple[Weight, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,7 @@ class Explanation:
     environment: Environment
     operators: tuple[Operator, ...] = ()
     trace: str | None = None
+    weights: tuple[Weight, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,11 +69,18 @@ class Repro:
     explanation: Explanation
     reference: Reference
     survey: Survey
-    route: str
+    route: str | None
+    file: str | None
+    """The user's own, which the script loads in place of an export."""
+    calling: Calling
     workdir: str
     folder: str
-    """The reference's, for weights and inputs that a script cannot draw."""
+    """Holds the reference's weights and probes, where a script cannot draw them."""
     probe: int
+    stored_probes: tuple[int, ...]
+    """Those that the script must try, for inputs of its own drawing may not show the fault."""
     calls: int
     """How many to make, for a fault that shows late."""
     seeding_source: str
+    misses_the_fault: bool = False
+    """The script was run, and passed where the case is broken."""

@@ -249,6 +249,7 @@ class ProfileJob(Job):
     artifact: str
     trace: str
     threads: int
+    calling: Calling = PLAINLY
 
     @property
     def gpu_use(self) -> GpuUse:

@@ -10,6 +10,7 @@ from vitbench.records.words import Weights, Word
 FOLDER_SCHEMA = 1
 PROBES_FILE = "probes.pt"
 HAZARDS_FILE = "hazards.pt"
+STATE_FILE = "state.pt"
 WEIGHTS_FILE = "weights.pt"
 RAW_PIXELS = "pixels of 0 to 255"
 """The label of a hazard."""

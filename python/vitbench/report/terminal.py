@@ -17,7 +17,7 @@ from vitbench.report import details, matrix, wording
 from vitbench.report.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
-_NEAR_LAYERS, _MOST_OPERATORS, _OPERATOR_LETTERS = 5, 15, 70
+_NEAR_LAYERS, _MOST_WEIGHTS, _MOST_OPERATORS, _OPERATOR_LETTERS = 5, 20, 15, 70
 
 
 def print_result(console: Console, result: Result, gate: Gate) -> None:
@@ -111,6 +111,11 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         ]
         console.print()
         print_table(console, ["module", "at its", "error", "allowed", ""], shown)
+    if weights := explanation.weights:
+        rows = [[weight.name, wording.error(weight.error)] for weight in weights[:_MOST_WEIGHTS]]
+        more = [[f"and {len(weights) - len(rows)} more", ""]] if len(weights) > len(rows) else []
+        console.print()
+        print_table(console, ["weight that differs", "error" if any(row[1] for row in rows) else ""], rows + more)
     if explanation.operators:
         header = [str(case.format), "calls", "eager", "calls", "where the time of a call goes"]
         console.print()

@@ -21,7 +21,7 @@ Listener = Callable[[str, bool, str, Any], None]
 
 
 @contextlib.contextmanager
-def _listening(model: torch.nn.Module, hear: Listener) -> Iterator[None]:
+def listening(model: torch.nn.Module, hear: Listener) -> Iterator[None]:
     """Wraps every module call. Hooks would not do: fx skips them, and torch leaves its fast paths for them."""
     names = {id(module): name for name, module in model.named_modules() if name}
     call, callers = torch.nn.Module.__call__, [""]
@@ -50,7 +50,7 @@ def find_taps(model: torch.nn.Module, inputs: Inputs, *, inside_torch_layers: bo
         in_tuple = not is_input and isinstance(value, tuple) and bool(value)
         tensor = value[0] if in_tuple else value
         if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
-            found.append(Tap(name, is_input, author, in_tuple, _stride(tensor.shape)))
+            found.append(Tap(name, is_input, author, in_tuple, stride_of(tensor.shape)))
 
     def is_hidden(name: str) -> bool:
         parents = (layers[name[:end]] for end, letter in enumerate(name) if letter == ".")
@@ -58,7 +58,7 @@ def find_taps(model: torch.nn.Module, inputs: Inputs, *, inside_torch_layers: bo
             type(layer).__module__.startswith("torch.nn") and not isinstance(layer, _CONTAINERS) for layer in parents
         )
 
-    with _listening(model, hear), torch.inference_mode():
+    with listening(model, hear), torch.inference_mode():
         model(*inputs)
     calls = Counter((tap.module, tap.is_input) for tap in found)
     return tuple(
@@ -70,10 +70,14 @@ def find_taps(model: torch.nn.Module, inputs: Inputs, *, inside_torch_layers: bo
     )
 
 
-def _stride(shape: torch.Size) -> int:
+def stride_of(shape: torch.Size) -> int:
     """It shares no factor with the shape, so that the values kept come from every channel and position."""
     values = max(1, shape.numel())
     return next(stride for stride in count(-(-values // _MOST_VALUES)) if math.gcd(stride, values) == 1)
+
+
+def sample(value: Any, stride: int) -> Any:
+    return value.flatten()[::stride].clone()
 
 
 class Exposed(torch.nn.Module):
@@ -88,9 +92,9 @@ class Exposed(torch.nn.Module):
 
         def hear(name: str, is_input: bool, _: str, value: Any) -> None:
             if (tap := self.taps.get((name, is_input))) is not None:
-                seen[tap] = (value[0] if tap.in_tuple else value).flatten()[:: tap.stride].clone()
+                seen[tap] = sample(value[0] if tap.in_tuple else value, tap.stride)
 
-        with _listening(self.model, hear):
+        with listening(self.model, hear):
             result = self.model(*inputs)
         return result, tuple(seen[tap] if tap in seen else torch.zeros(0) for tap in self.taps.values())
 

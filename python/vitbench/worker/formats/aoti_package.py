@@ -62,6 +62,14 @@ def weights_for(file: str, facts: FileFacts, of_model: Mapping[str, torch.Tensor
     return {weight.name: _laid_out(found[weight.name], weight) for weight in wanted}
 
 
+def fitted(file: str, model_name: str, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Those of the tensors that have the shape of the package's weight of that name, laid out as it is."""
+    with zipfile.ZipFile(file) as archive:
+        wanted = _weights(_source(archive, FileFacts(model_names=(model_name,))))
+    fitting = (weight for weight in wanted if weight.name in tensors and tensors[weight.name].shape == weight.shape)
+    return {weight.name: _laid_out(tensors[weight.name], weight) for weight in fitting}
+
+
 def _files_of_model(archive: zipfile.ZipFile, facts: FileFacts) -> list[str]:
     return [name for name in archive.namelist() if f"data/aotinductor/{facts.model_names[0]}/" in name]
 

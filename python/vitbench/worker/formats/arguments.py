@@ -35,4 +35,5 @@ def rearranged(function: Any, structure: Any, calling: Calling, constants: Seque
         args, kwargs = pytree.tree_unflatten(own, structure)
         return function(*args, **kwargs)
 
+    vars(call)["__wrapped__"] = function
     return call

@@ -15,7 +15,7 @@ def run(job: ProfileJob) -> Done:
     reference = job.model.reference
     subjects = {
         Format.EAGER: models.load(job.model),
-        job.format: formats.module_of(job.format).load(job.artifact, reference.device),
+        job.format: formats.load(job.format, job.artifact, reference, job.calling),
     }
     inputs = placed(probes.load(job.model.folder)[0].inputs, reference.device, models.dtype_of(reference.precision))
 

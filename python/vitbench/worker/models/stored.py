@@ -7,12 +7,10 @@ from pathlib import Path
 import torch
 
 from vitbench.records.errors import UsageError
-from vitbench.records.manifest import WEIGHTS_FILE
+from vitbench.records.manifest import STATE_FILE, WEIGHTS_FILE
 from vitbench.worker.models import checkpoint, heads
 from vitbench.worker.models.built import Built
 from vitbench.worker.models.weight_sets import Tensors
-
-_STATE_FILE = "state.pt"
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def store_weights(built: Built, folder: str) -> None:
     torch.save(on_the_cpu(_tensors(built.module)), Path(folder, WEIGHTS_FILE))
     state = State(built.loaded, on_the_cpu(tables_of(built.module)))
     if state.loaded or state.tables:
-        torch.save(vars(state), Path(folder, _STATE_FILE))
+        torch.save(vars(state), Path(folder, STATE_FILE))
 
 
 def read_weights(folder: str) -> Tensors:
@@ -54,7 +52,7 @@ def read_weights(folder: str) -> Tensors:
 
 
 def read_state(folder: str) -> State:
-    file = Path(folder, WEIGHTS_FILE).resolve().with_name(_STATE_FILE)  # `explain` links to a reference's weights.
+    file = Path(folder, WEIGHTS_FILE).resolve().with_name(STATE_FILE)  # `explain` links to a reference's weights.
     return State(**checkpoint.read_tensor_file(str(file))) if file.exists() else State()
 
 

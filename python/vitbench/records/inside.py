@@ -1,0 +1,81 @@
+"""The jobs that look inside a saved file, and what they see there."""
+
+from dataclasses import dataclass
+
+from vitbench.records.explanation import Weight
+from vitbench.records.foreign import PLAINLY, Calling
+from vitbench.records.formats import Format
+from vitbench.records.job import Job, StoredModel, Tap
+from vitbench.records.launch import Output
+
+
+@dataclass(frozen=True)
+class HooksJob(Job):
+    """Asks whether a file is wrong for want of the hooks on its model's root."""
+
+    model: StoredModel
+    format: Format
+    file: str
+    calling: Calling = PLAINLY
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """The root's hooks that a call of the file does not run, where that changes its answer."""
+
+    names: tuple[str, ...] = ()
+    in_file: bool = False
+    """The file holds them, and Python would run them."""
+    only_fault: bool = False
+
+
+@dataclass(frozen=True)
+class InsideJob(Job):
+    """Holds a file's intermediate values and its weights against the model's, on a probe that it gets wrong."""
+
+    model: StoredModel
+    format: Format
+    file: str
+    probe: int
+    gaps: tuple[float | None, ...]
+    """For each output that a launch found wrong, its largest difference from the truth, or 0 if that says nothing."""
+    calling: Calling = PLAINLY
+
+
+@dataclass(frozen=True)
+class Sought:
+    """One of the model's taps, and the file's value that comes nearest to it."""
+
+    tap: Tap
+    sources: tuple[int, ...]
+    """The taps that it is computed from, with no other tap between."""
+    eager: tuple[Output, ...]
+    """On a few probes."""
+    found: Output | None
+    """None where the file has no value of that size."""
+    value: int | None
+    """Which of the file's values it is. Taps may share one."""
+    labelled: bool
+    """The file itself says that the value enters or leaves this module."""
+
+
+@dataclass(frozen=True)
+class WeightsSeen:
+    changed: tuple[Weight, ...] = ()
+    compared: int = 0
+    total: int = 0
+    """How many the model has."""
+    only_fault: bool | None = None
+    """Whether the file is right with the model's weights, where those can be put into it."""
+
+
+@dataclass(frozen=True)
+class Inside:
+    repeated: bool
+    """Whether the fault showed in this job too."""
+    weights: WeightsSeen
+    taps: tuple[Sought, ...] = ()
+    last_taps: tuple[int, ...] = ()
+    """Those that the wrong outputs are computed from."""
+    hidden: str | None = None
+    """Why its intermediate values cannot be seen."""

@@ -1,0 +1,28 @@
+"""A file names its modules and weights as the model does, but for a wrapper around either."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+
+def in_the_model(in_file: Collection[str], in_model: Collection[str]) -> dict[str, str]:
+    """The model's name for each of the file's that has one, under the pair of prefixes that matches the most."""
+    prefixes: dict[str, list[str]] = {}
+    for name in in_model:
+        for prefix, rest in _splits(name):
+            prefixes.setdefault(rest, []).append(prefix)
+    votes = Counter(
+        (prefix, other) for name in in_file for prefix, rest in _splits(name) for other in prefixes.get(rest, ())
+    )
+    if not votes:
+        return {}
+    old, new = max(votes, key=lambda pair: (votes[pair], -len("".join(pair))))
+    renamed = {name: new + name.removeprefix(old) for name in in_file if name.startswith(old)}
+    renamed = {name: other for name, other in renamed.items() if other in in_model}
+    # A few names match by chance: one block's with another's, where a file has renamed or flattened the rest.
+    by_chance = bool(old and new) and 2 * len(renamed) <= min(len(in_file), len(in_model))
+    return {} if by_chance else renamed
+
+
+def _splits(name: str) -> Iterator[tuple[str, str]]:
+    for start in [0, *(index + 1 for index, letter in enumerate(name) if letter == ".")]:
+        yield name[:start], name[start:]

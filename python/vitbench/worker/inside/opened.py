@@ -1,0 +1,27 @@
+"""What a format lets us see of a file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vitbench.records.inside import WeightsSeen
+from vitbench.worker.inside.errors import Question
+
+Label = Callable[[str, bool, Any], None]
+"""Takes a module's name in the file, whether the value enters that module (or else leaves it), and the value."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    call: Callable[..., Any]
+    """As a launch calls it."""
+    compare_weights: Callable[[Mapping[str, torch.Tensor], Question], WeightsSeen]
+    """With the model's."""
+    labelling: Callable[[Label], Callable[..., Any]] | None = None
+    """Gives a `call` that reports what enters and leaves the modules that the file still knows. It must come before
+    any other call. None for compiled code, whose operators do not pass through torch's dispatcher."""
+    root_hooks: tuple[str, ...] = ()
+    """Those that the file holds, and `call` skips."""
+    call_with_hooks: Callable[..., Any] | None = None

@@ -1,0 +1,31 @@
+"""Compares the weights of a file that lets them be read."""
+
+import math
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import torch
+
+from vitbench.records.explanation import Weight
+from vitbench.records.inside import WeightsSeen
+from vitbench.worker.inside import errors, names
+
+
+def named_tensors(module: Any) -> dict[str, torch.Tensor]:
+    return dict(chain(module.named_parameters(), module.named_buffers()))
+
+
+def compare(in_file: Mapping[str, torch.Tensor], in_model: Mapping[str, torch.Tensor]) -> WeightsSeen:
+    pairs = {own: in_file[name] for name, own in names.in_the_model(in_file, in_model).items()}
+    changed = []
+    for name, weight in in_model.items():
+        if name in pairs and "num_batches_tracked" not in name:
+            error = errors.error(pairs[name].detach().cpu(), weight.detach().cpu())
+            if error > max(_rounding(weight), _rounding(pairs[name])):
+                changed.append(Weight(name, None if math.isinf(error) else error))
+    return WeightsSeen(tuple(changed), len(pairs), len(in_model))
+
+
+def _rounding(tensor: torch.Tensor) -> float:
+    return float(torch.finfo(tensor.dtype).eps) if tensor.is_floating_point() else 0.0
