@@ -48,8 +48,8 @@ target_link_options(libtorch INTERFACE "LINKER:--disable-new-dtags")
 
 add_library(core STATIC
   cpp/core/comparison.cpp cpp/core/cuda.cpp cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp
-  cpp/core/libraries.cpp cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/side_effects.cpp
-  cpp/core/timing.cpp cpp/core/watched.cpp)
+  cpp/core/libraries.cpp cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/saved.cpp
+  cpp/core/side_effects.cpp cpp/core/timing.cpp cpp/core/watched.cpp)
 target_include_directories(core PUBLIC cpp)
 target_link_libraries(core PUBLIC libtorch)
 # Most of each file's time would go to reading the same headers.
@@ -67,17 +67,39 @@ if(EXISTS "${TORCH_PACKAGE}/lib/libtorch_cuda.so" AND CUDA_API_HEADERS AND CUDA_
   target_link_libraries(core PUBLIC "${TORCH_PACKAGE}/lib/libtorch_cuda.so" "${TORCH_PACKAGE}/lib/libc10_cuda.so")
 endif()
 
-add_executable(vitbench-runner cpp/core/torchscript.cpp cpp/core/aoti.cpp cpp/runner/main.cpp)
-target_link_libraries(vitbench-runner PRIVATE core)
+add_executable(vitbench-runner cpp/runner/main.cpp)
+target_link_libraries(vitbench-runner PRIVATE core ${CMAKE_DL_LIBS})
+
+# A library for each format, unless this torch lacks one of the headers that its file names.
+file(GLOB formats CONFIGURE_DEPENDS cpp/formats/*.cpp)
+foreach(source ${formats})
+  cmake_path(GET source STEM format)
+  file(STRINGS "${source}" headers REGEX "^#include <torch/")
+  list(TRANSFORM headers REPLACE "#include <(.*)>" "${TORCH_PACKAGE}/include/\\1")
+  foreach(header ${headers})
+    if(NOT EXISTS "${header}")
+      message(STATUS "The runner goes without ${format}: there is no ${header}")
+      unset(source)
+    endif()
+  endforeach()
+  if(source)
+    add_library(format-${format} MODULE "${source}")
+    set_target_properties(format-${format} PROPERTIES PREFIX "")
+    target_link_libraries(format-${format} PRIVATE core)
+  endif()
+endforeach()
 
 Python_add_library(_vitbench_core MODULE cpp/bindings/module.cpp)
 target_link_libraries(_vitbench_core PRIVATE core "${TORCH_PACKAGE}/lib/libtorch_python.so")
 
 if(VITBENCH_TESTS)
   enable_testing()
-  foreach(name timing parity launch replay watched)
+  foreach(name timing parity launch replay watched saved)
     add_executable(test_${name} cpp/tests/test_${name}.cpp)
     target_link_libraries(test_${name} PRIVATE core)
     add_test(NAME ${name} COMMAND test_${name})
   endforeach()
+  add_test(NAME write_saved COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/cpp/tests/write_saved.py")
+  set_tests_properties(write_saved PROPERTIES FIXTURES_SETUP saved_files)
+  set_tests_properties(saved PROPERTIES FIXTURES_REQUIRED saved_files)
 endif()

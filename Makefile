@@ -28,7 +28,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror cpp/*/* benchmarks/*.cpp tests/simulated_gpu/*.cpp tests/simulated_gpu/*.h
+	$(BIN)/clang-format --dry-run --Werror cpp/*/*.cpp cpp/*/*.h benchmarks/*.cpp tests/simulated_gpu/*.cpp tests/simulated_gpu/*.h
 
 benchmark: $(VENV)/installed-dev
 	$(BIN)/pytest -s benchmarks

@@ -1,4 +1,4 @@
-"""Exports one TorchScript file, and plays rounds of vitbench's own with it."""
+"""Exports one TorchScript file, and takes rounds of vitbench's own with it."""
 
 import contextlib
 import functools
@@ -6,13 +6,17 @@ import math
 import os
 import statistics
 import sys
+from collections import namedtuple
 
-from vitbench.flows.entrants import entrants_of, stored_evidence
-from vitbench.host import machine, nvml, rounds
-from vitbench.host.store import ArtifactStore
-from vitbench.host.toolchain import open_toolchain
+from vitbench.exporting.store import ArtifactStore
+from vitbench.exporting.stored_cases import ready_to_launch, stored_evidence
+from vitbench.measuring import rounds
+from vitbench.measuring.launcher import Launcher
 from vitbench.records.job import Mode
-from vitbench.records.launch import Seating
+from vitbench.records.launch import Grouping
+from vitbench.system import machine, nvml
+from vitbench.system.progress import Silent
+from vitbench.system.toolchain import open_toolchain
 
 DEVICE = "cuda" if nvml.gpus() else "cpu"
 # qualify.py sets it to try the benchmarks themselves, on the simulated GPU.
@@ -25,6 +29,9 @@ MODEL = (
 )
 
 
+Launchable = namedtuple("Launchable", ["launcher", "loadable"])
+
+
 def repeats(count):
     return 1 if REHEARSAL_MODEL else count
 
@@ -35,23 +42,23 @@ def launcher_of(project, model, batch):
     assert exported.code == 0, exported.out + exported.err
     store = ArtifactStore(project.folder / "artifacts")
     with store.reading() as plan, open_toolchain(sys.executable, 600, project.folder) as toolchain:
-        (cases,) = stored_evidence(store, plan.cases)
-        yield entrants_of(store, toolchain, cases, threads=1)[1].launcher
+        (cases,) = ready_to_launch(store, toolchain, stored_evidence(store, plan.cases), Silent())
+        yield Launchable(Launcher([toolchain]), cases[1].loadable)
 
 
 def arguments_of(launcher):
     """What a peer needs to call the same file."""
-    reference = launcher.model.reference
-    return [*map(str, (launcher.artifact, DEVICE, reference.precision, reference.batch, launcher.model.survey.size[0]))]
+    loadable, reference = launcher.loadable, launcher.loadable.reference
+    return [*map(str, (loadable.file, DEVICE, reference.precision, reference.batch, loadable.model.facts.size[0]))]
 
 
 def starter(launcher):
-    return functools.partial(launcher.start, Mode.TIME, brief=True)
+    return functools.partial(launcher.launcher.start, launcher.loadable, Mode.TIME, brief=True)
 
 
 def a_round(**starters):
-    venue = rounds.Venue(machine.cores()[-1:], machine.cores())
-    (group,) = rounds.play(starters, [], venue, Seating.TOGETHER).groups
+    setup = rounds.RoundSetup(machine.cores()[-1:], machine.cores())
+    (group,) = rounds.take_round(starters, [], setup, Grouping.TOGETHER).groups
     assert [record.failure for record in group.values()] == [None] * len(starters)
     return list(group.values())
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from vitbench.worker import compat
+from vitbench.formats.torchscript.functions import jit
 
 
 def torch_timer(call, seconds):
@@ -44,7 +44,7 @@ def do_bench(call, seconds):
 if __name__ == "__main__":
     tool, seconds, file, device, dtype, batch, side = sys.argv[1:]
     torch.set_num_threads(1)
-    module = compat.jit("load")(file)
+    module = jit("load")(file)
     with torch.inference_mode():
         images = torch.randn(int(batch), 3, int(side), int(side), device=device, dtype=getattr(torch, dtype))
         warm = time.monotonic() + 0.5

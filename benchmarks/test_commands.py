@@ -9,7 +9,7 @@ import time
 import pytest
 
 from launching import DEVICE
-from vitbench.host.toolchain import open_toolchain
+from vitbench.system.toolchain import open_toolchain
 
 BY_HAND = """
 import sys, timm, torch, torchvision

@@ -7,8 +7,8 @@ from itertools import cycle, product
 
 from faults.families import FAMILIES
 from faults.scoring import CHECKERS, GROUPS, IN_THE_GRAPH, PRECISIONS, score_family
-from vitbench.host import machine
-from vitbench.host.toolchain import open_toolchain
+from vitbench.system import machine
+from vitbench.system.toolchain import open_toolchain
 
 LEAST_CAUGHT_IN_THE_GRAPH = {"float16": 252, "bfloat16": 220}
 

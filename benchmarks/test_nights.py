@@ -10,8 +10,8 @@ import time
 import msgspec
 
 from made_up import case, created, result, write
-from vitbench.judge import history
 from vitbench.records.result import Result
+from vitbench.trends import history
 
 NIGHTS, CASES, SIMULATIONS = 100, 30, 20
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, repeats, starter
-from vitbench.host.workers import ALLOCATOR
-from vitbench.judge import speed
-from vitbench.records.launch import LaunchRecord
+from vitbench.judging import speed
+from vitbench.records.launch import Observation, Samples
+from vitbench.system.workers import ALLOCATOR
 
 ROUNDS = repeats(7)
 
@@ -39,7 +39,7 @@ class BareLaunch:
     """The bare loop in a round, so that it meets the same machine as the runner does."""
 
     def __init__(self, command):
-        self.record, self.call_us = LaunchRecord(), None
+        self.seen, self.call_us = Observation(), None
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, env={**ALLOCATOR, **os.environ}, text=True, **pipes)
 
@@ -57,10 +57,11 @@ class BareLaunch:
     def take(self, turn):
         if turn.dropped_calls:
             self.mean_us(turn.dropped_calls)
-        self.record.turns.append([self.mean_us(max(turn.least_calls, math.ceil(turn.least_us / self.call_us)))])
+        return Samples((self.mean_us(max(turn.least_calls, math.ceil(turn.least_us / self.call_us))),))
 
     def finish(self):
         self.process.communicate()
+        return self.seen
 
     def close(self):
         pass
@@ -82,15 +83,15 @@ def spread(ratios):
 
 @pytest.mark.parametrize("batch", [64, 1] if DEVICE == "cuda" else [64])
 def test_the_loop_is_within_1_percent_of_a_bare_one(project, bare_loop, batch, row):
-    played = beside_the_bare_loop(project, bare_loop, MODEL, batch)
-    ratios = sorted(math.exp(speed.turn_against_turn(ours.turns, bare.turns)) for ours, bare in played)
+    taken = beside_the_bare_loop(project, bare_loop, MODEL, batch)
+    ratios = sorted(math.exp(speed.turn_against_turn(ours.turns, bare.turns)) for ours, bare in taken)
     row(f"the timed loop against a bare C++ loop, at batch {batch}", "within 1%", spread(ratios))
     assert statistics.median(ratios) == pytest.approx(1, abs=0.01)
 
 
 def test_the_loop_adds_under_2_us_to_an_empty_model(project, bare_loop, row):
-    played = beside_the_bare_loop(project, bare_loop, ["planted.py:Empty"], 1)
-    ours_us, bare_us = (statistics.median(map(median_us, side)) for side in zip(*played, strict=True))
+    taken = beside_the_bare_loop(project, bare_loop, ["planted.py:Empty"], 1)
+    ours_us, bare_us = (statistics.median(map(median_us, side)) for side in zip(*taken, strict=True))
     row("what the loop adds to an empty model", "under 2 µs", f"{ours_us:.3f} µs, and {bare_us:.3f} in the bare loop")
     assert ours_us - bare_us < 2
 

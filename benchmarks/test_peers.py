@@ -7,7 +7,7 @@ import pytest
 
 import picture
 from launching import DEVICE, MODEL, REHEARSAL_MODEL, a_round, arguments_of, launcher_of, repeats, rms_percent, starter
-from vitbench.judge import speed
+from vitbench.judging import speed
 
 PAIRS = repeats(6 if DEVICE == "cuda" else 16)  # On a GPU, a pair takes most of a minute.
 PEERS = ["torch_timer", "pytest_benchmark", *(["do_bench"] if DEVICE == "cuda" else [])]

@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from vitbench.host import machine
+from vitbench.system import machine
 
 
 def sweep(project, count):

@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from launching import DEVICE, MODEL, a_round, launcher_of, repeats, rms_percent, starter
-from vitbench.judge import speed
+from vitbench.judging import speed
 
 TARGET_PERCENT = {64: 0.3, 1: 1.0} if DEVICE == "cuda" else {1: 1.0}
 
@@ -17,21 +17,21 @@ def batch(request):
 
 
 @pytest.fixture(scope="module")
-def played(project, batch):
+def taken(project, batch):
     with launcher_of(project, MODEL, batch) as launcher:
         return [a_round(one=starter(launcher), other=starter(launcher)) for _ in range(repeats(16))]
 
 
-def test_one_file_against_itself(played, batch, row):
-    ratios, target = [speed.turn_against_turn(one.turns, other.turns) for one, other in played], TARGET_PERCENT[batch]
+def test_one_file_against_itself(taken, batch, row):
+    ratios, target = [speed.turn_against_turn(one.turns, other.turns) for one, other in taken], TARGET_PERCENT[batch]
     measured = f"{rms_percent(ratios):.2f}%, at worst {100 * max(map(abs, ratios)):.2f}%"
     row(f"one file against itself at batch {batch}, RMS of the ratio", f"{target:g}%", measured)
     assert rms_percent(ratios) <= target
 
 
-def test_the_switch_is_paid_for_before_a_turns_first_sample(played, batch, row):
+def test_the_switch_is_paid_for_before_a_turns_first_sample(taken, batch, row):
     """Both sides would pay alike, so the ratio above cannot show this."""
-    turns = [turn for launches in played for launch in launches for turn in launch.turns if len(turn) > 1]
+    turns = [turn for launches in taken for launch in launches for turn in launch.turns if len(turn) > 1]
     if not turns:
         pytest.skip("a call is so long here that a turn holds only one")
     ratio = math.exp(statistics.median(math.log(turn[0] / turn[-1]) for turn in turns))

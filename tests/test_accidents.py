@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from driving import end, kinds, table, wait_for
-from vitbench.host import locks, machine
-from vitbench.host.scratch import Scratch
+from vitbench.system import locks, machine
+from vitbench.system.scratch import Scratch
 
 EXPORT = ("export", "tiny.py:vit", "--format=torchscript", "--device=cpu")
 MAY_MOUNT = subprocess.run("unshare -rm mount -t tmpfs none /mnt", shell=True, capture_output=True).returncode == 0

@@ -1,6 +1,6 @@
 """Each value is held to an error that suits its size."""
 
-from vitbench.judge.bands import BandBounds
+from vitbench.judging.bands import BandBounds
 from vitbench.records.launch import Band
 from vitbench.records.words import Precision
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from vitbench.host import diagnosis
-from vitbench.judge import failures
-from vitbench.records.launch import LaunchRecord, Stage
+from vitbench.judging import failures
+from vitbench.records.launch import Observation, Stage
 from vitbench.records.manifest import ArtifactManifest, Attempt, Hardware, Step
+from vitbench.system import diagnosis
 
 NO_CODECACHE = "AttributeError: module 'torch._inductor' has no attribute 'codecache'"
 INTERNAL = 'RuntimeError: ok INTERNAL ASSERT FAILED at "/pytorch/ir.cpp":12, please report a bug to PyTorch.'
@@ -26,7 +26,7 @@ def raised(message, *frames):
 def remedy(failure, step=Step.EXPORT, fell_back=False):
     attempts = (Attempt("export", 1, step, failure), *[Attempt("draft_export", 1)] * fell_back)
     manifest = ArtifactManifest("", "", "2.10.0", Hardware((), None), attempts, "model.pt2" if fell_back else None)
-    return failures.export_outcome(manifest)[1][0].remedy
+    return failures.export_outcome(manifest, "aoti").findings[0].remedy
 
 
 TORCHS = [
@@ -44,8 +44,8 @@ def test_torchs_own_fault_is_called_so_wherever_it_is_met(failure):
     remedies = [
         *(remedy(failure, step) for step in Step),
         remedy(failure, fell_back=True),
-        failures.python_load_finding(failure).remedy,
-        failures.launch_finding(LaunchRecord(Stage.LOAD), failure, is_eager=False).remedy,
+        failures.python_load_finding(failure, "aoti").remedy,
+        failures.launch_finding(Observation(Stage.LOAD), failure, is_eager=False).remedy,
         failures.eager_finding(failure).remedy,
     ]
     assert [each for each in remedies if "The fault is torch's" not in each] == []

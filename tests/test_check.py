@@ -7,7 +7,7 @@ from driving import kinds, message
 
 SCRIPT = """
 import pickle, torch, faults, tiny, shapes
-from vitbench.worker.compat import jit
+from vitbench.formats.torchscript.functions import jit
 
 def make(factory, seed=0):
     torch.manual_seed(seed)

@@ -5,11 +5,11 @@ import zipfile
 import pytest
 import torch
 
-from vitbench.host import foreign
-from vitbench.judge import calling, fit
+from vitbench.formats.fx import worker as fx
+from vitbench.formats.recognition import recognise
+from vitbench.judging import calling, fit
 from vitbench.records.errors import Failure
-from vitbench.records.foreign import FileFacts, Input, Signature
-from vitbench.worker.formats import fx
+from vitbench.records.user_file import FileFacts, Input, Signature
 
 
 def inputs(*paths, constants=(), known=True):
@@ -74,7 +74,7 @@ def test_a_file_from_another_kind_of_accelerator_is_moved_to_the_cpu(tmp_path):
     with zipfile.ZipFile(tmp_path / "cpu.pt") as old, zipfile.ZipFile(file, "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b"\x03\0\0\0cpu", b"\x03\0\0\0mps"))
-    facts = foreign.recognise(str(file)).facts
+    facts = recognise(str(file)).facts
     loaded = fx.load(str(file), "cpu", calling.calling_of(facts, "cpu", 1, None))
     assert (facts.saved_on, fit.devices_for(facts)) == ("mps", [])
     assert torch.equal(loaded(torch.ones(2)), module(torch.ones(2)))

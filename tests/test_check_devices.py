@@ -26,7 +26,7 @@ def make(kind=Halved):
 SCRIPT = """
 import torch
 from halved import Counting, make
-from vitbench.worker.compat import jit
+from vitbench.formats.torchscript.functions import jit
 
 torch.set_grad_enabled(False)
 x = torch.randn(1, 3, 32, 32)

@@ -7,9 +7,9 @@ from driving import kinds, message
 SCRIPT = """
 import io, sys, zipfile, torch, paired
 from transformers.modeling_outputs import BaseModelOutputWithPooling
-from vitbench.host.toolchain import open_toolchain
-from vitbench.worker.compat import jit
-from vitbench.worker.formats import compiler_cache
+from vitbench.system.toolchain import open_toolchain
+from vitbench.formats.torchscript.functions import jit
+from vitbench.formats.inductor import cache as compiler_cache
 
 torch.set_grad_enabled(False)
 image, background = example = tuple(each.clone() for each in torch.randn(2, 2, 3, 32, 32))

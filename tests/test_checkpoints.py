@@ -12,8 +12,8 @@ import timm
 import torch
 import transformers
 
-from vitbench.host.planning import Request, plan_cases
-from vitbench.host.specs import parse_model
+from vitbench.planning.cases import Request, plan_cases
+from vitbench.planning.specs import parse_model
 from vitbench.records.case import Reference
 from vitbench.records.errors import UsageError
 from vitbench.records.words import Precision

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from driving import wait_for
-from vitbench.host import files
-from vitbench.host.cluster import Cluster, local_settings
 from vitbench.records.errors import UsageError
+from vitbench.system import files
+from vitbench.system.cluster import Cluster, local_settings
 
 QUICK = ("--format=torchscript", "--parity-only", "--json=out.json")
 

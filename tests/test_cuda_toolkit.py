@@ -2,7 +2,7 @@
 
 import pytest
 
-from vitbench.worker.formats.cuda_toolkit import whole_toolkit
+from vitbench.formats.inductor.cuda_toolkit import whole_toolkit
 
 
 @pytest.fixture

@@ -5,19 +5,19 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from vitbench.flows.entrants import other_hardware
-from vitbench.host import machine, nvml
-from vitbench.host.toolchain import Toolchain
+from vitbench.exporting.stored_cases import other_hardware
 from vitbench.records.environment import CudaDevice, Installation
 from vitbench.records.errors import UsageError
 from vitbench.records.manifest import Hardware
+from vitbench.system import machine, nvml
+from vitbench.system.toolchain import Toolchain
 
 CARDS = (nvml.Gpu("GPU-0", "Old card", 1, "580.1"), nvml.Gpu("GPU-1", "NVIDIA H100", 80, "580.1"))
 H100 = CudaDevice("NVIDIA H100", "GPU-1", "9.0")
 
 
 def toolchain(cards=(), devices=(), cuda="13.0"):
-    installation = Installation("3.11.7", "", "2.14.1", "", "", cuda, None, devices, None, True, {}, ())
+    installation = Installation("3.11.7", "", "2.14.1", "", "", cuda, None, devices, None, (), {}, ())
     native = SimpleNamespace(compiler=machine.Compiler("g++", "12"))
     return Toolchain(SimpleNamespace(workdir="."), installation, cards, native)
 

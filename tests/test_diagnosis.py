@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from vitbench.host import diagnosis
 from vitbench.records.errors import Cause
+from vitbench.system import diagnosis
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from vitbench.worker.compat import jit
+from vitbench.formats.torchscript.functions import jit
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

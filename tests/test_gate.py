@@ -3,16 +3,13 @@
 import pytest
 
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.formats import Format
 from vitbench.records.gate import Gate
 from vitbench.records.result import CaseResult, Environment, Result
 from vitbench.records.words import Precision, Verdict
 
 
 def case(verdict, **more):
-    return CaseResult(
-        "id", "model", Format.AOTI, "cpu", Precision.FLOAT32, 1, (8, 8), verdict and Verdict(verdict), **more
-    )
+    return CaseResult("id", "model", "aoti", "cpu", Precision.FLOAT32, 1, (8, 8), verdict and Verdict(verdict), **more)
 
 
 HAZARDOUS = case("ok", findings=(Finding(Kind.HAZARD, "", ""),))

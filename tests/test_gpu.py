@@ -3,7 +3,7 @@
 import pytest
 
 from driving import table
-from vitbench.host import nvml
+from vitbench.system import nvml
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not nvml.gpus(), reason="no NVIDIA driver reports a GPU here")]
 

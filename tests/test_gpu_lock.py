@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from vitbench.host.locks import GpuLock
 from vitbench.records.job import GpuUse
+from vitbench.system.locks import GpuLock
 
 
 class WouldWaitError(Exception):

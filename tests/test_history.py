@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from made_up import case, command, created, result, write
-from vitbench.judge.baseline import Baseline
-from vitbench.judge.nights import Night
-from vitbench.judge.steps import find_steps
 from vitbench.records.result import Result
+from vitbench.trends.baseline import Baseline
+from vitbench.trends.nights import Night
+from vitbench.trends.steps import find_steps
 
 
 @pytest.fixture

@@ -7,15 +7,14 @@ import pytest
 import torch
 
 from driving import MODELS
-from vitbench.host.specs import parse_model
-from vitbench.judge import inside as judge
+from vitbench.formats.torchscript.functions import jit
+from vitbench.judging import inside as judge
+from vitbench.planning.specs import parse_model
 from vitbench.records.case import Reference
-from vitbench.records.formats import Format
 from vitbench.records.inside import HooksJob, InsideJob
-from vitbench.records.job import StoredModel
+from vitbench.records.job import Loadable, StoredModel
 from vitbench.records.words import Precision
 from vitbench.worker import models
-from vitbench.worker.compat import jit
 from vitbench.worker.inside import names
 from vitbench.worker.jobs import hooks, inside, reference
 
@@ -61,8 +60,8 @@ def stored(tmp_path_factory):
                 Reference(parse_model(f"{MODELS}/{spec}"), "cpu", precision, 8, None),
                 tmp_path_factory.mktemp("r"),
             )
-            survey = reference._Maker(asked, str(folder)).make()
-            made[spec, precision] = StoredModel(asked, survey, str(folder))
+            facts = reference.ReferenceMaker(asked, str(folder)).make()
+            made[spec, precision] = StoredModel(asked, facts, str(folder))
         return made[spec, precision]
 
     threads = torch.get_num_threads()
@@ -76,11 +75,11 @@ def saved(model, kind, change):
     with torch.no_grad():
         change(module)
         SAVERS[kind](module, torch.randn(8, 3, 32, 32).to(models.dtype_of(model.reference.precision)), file)
-    return model, Format.FX if kind in ("program", "graph") else Format.TORCHSCRIPT, file
+    return Loadable(model, "fx" if kind in ("program", "graph") else "torchscript", file)
 
 
 def locate(model, kind, change, gap=0.0):
-    return judge.locate(inside.run(InsideJob(*saved(model, kind, change), 0, (gap,))), model.reference.precision)
+    return judge.locate(inside.run(InsideJob(saved(model, kind, change), 0, (gap,))), model.reference.precision)
 
 
 @pytest.mark.parametrize("kind", SAVERS)
@@ -147,13 +146,13 @@ def test_a_fault_after_the_last_module_is_the_models_own(stored):
     ],
 )
 def test_a_hook_on_the_root_that_a_call_skips_is_named(stored, spec, kind, hook, words):
-    found = hooks.run(HooksJob(*saved(stored(f"insides.py:{spec}"), kind, lambda _: None)))
+    found = hooks.run(HooksJob(saved(stored(f"insides.py:{spec}"), kind, lambda _: None)))
     assert (found.names, found.only_fault, words in judge.of_hooks(found).summary) == ((hook,), True, True)
 
 
 @pytest.mark.parametrize(("spec", "kind"), [("idly_hooked", "scripted"), ("hooked", "traced in a wrapper")])
 def test_a_hook_that_does_no_harm_is_not_blamed_for_another_fault(stored, spec, kind):
-    job = HooksJob(*saved(stored(f"insides.py:{spec}"), kind, lambda model: model.head.bias.add_(1)))
+    job = HooksJob(saved(stored(f"insides.py:{spec}"), kind, lambda model: model.head.bias.add_(1)))
     assert hooks.run(job).names == ()
 
 

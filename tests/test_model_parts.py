@@ -7,14 +7,16 @@ import torch
 import transformers
 
 import vitbench
-from vitbench.host.specs import parse_model
+from vitbench.formats.fx import worker as fx
+from vitbench.formats.torchscript import worker as torchscript
+from vitbench.planning.specs import parse_model
 from vitbench.records.case import Reference
 from vitbench.records.errors import UsageError
 from vitbench.records.job import StoredModel
+from vitbench.records.user_file import PLAINLY
 from vitbench.records.words import Precision
 from vitbench.worker import models, taps
 from vitbench.worker.drawing import Drawer
-from vitbench.worker.formats import fx, torchscript
 from vitbench.worker.jobs import export
 from vitbench.worker.jobs import reference as reference_job
 from vitbench.worker.structure import flatten
@@ -78,11 +80,12 @@ def factories(tmp_path_factory):
 
 def saved_answer(reference, folder, format, route):
     """The outputs' names, and what a file that was saved by this route returns."""
-    survey = reference_job._Maker(reference, str(folder)).make()
+    facts = reference_job.ReferenceMaker(reference, str(folder)).make()
     with torch.no_grad():
-        format.ROUTES[route](export.exportable(StoredModel(reference, survey, str(folder)), ""), str(folder / "a.pt2"))
-    answer = format.load(str(folder / "a.pt2"), "cpu")(IMAGES)
-    return [output.name for output in survey.outputs], [tensor for _, tensor in flatten(answer)]
+        model = export.exportable(StoredModel(reference, facts, str(folder)))
+        getattr(format, f"by_{route}")(model, str(folder / "a.pt2"))
+    answer = format.load(str(folder / "a.pt2"), "cpu", PLAINLY)(IMAGES)
+    return [output.name for output in facts.outputs], [tensor for _, tensor in flatten(answer)]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +117,7 @@ def test_kept_outputs_leave_the_modules_their_names(factories):
 )
 def test_an_unknown_name_is_refused_with_those_that_there_are(tmp_path, factories, chosen, words):
     with pytest.raises(UsageError, match=words):
-        reference_job._Maker(reference_of(f"{factories}:Several", **chosen), str(tmp_path)).make()
+        reference_job.ReferenceMaker(reference_of(f"{factories}:Several", **chosen), str(tmp_path)).make()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 import transformers
 from PIL import Image
 
-from vitbench.host.specs import parse_model
+from vitbench.planning.specs import parse_model
 from vitbench.records.case import Reference
 from vitbench.records.errors import UsageError
 from vitbench.records.words import Precision, Weights

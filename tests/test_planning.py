@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vitbench.host.planning import Request, plan_cases
-from vitbench.host.selection import parse_selection
-from vitbench.host.specs import parse_model
-from vitbench.host.suites import load_suite
+from vitbench.planning.cases import Request, plan_cases
+from vitbench.planning.selection import parse_selection
+from vitbench.planning.specs import parse_model
+from vitbench.planning.suites import load_suite
 from vitbench.records.errors import UsageError
 
 SUITE = """\

@@ -3,8 +3,7 @@
 import json
 
 from driving import table
-from vitbench.judge import profile
-from vitbench.records.formats import Format
+from vitbench.judging import profile
 
 
 def event(category, name, start, length):
@@ -16,7 +15,7 @@ def test_on_a_gpu_the_kernels_count_and_the_rest_is_waiting():
         *(event("user_annotation", "eager", 0, 100), event("cpu_op", "aten::mm", 1, 90), event("kernel", "mm", 5, 80)),
         *(event("user_annotation", "aoti", 200, 150), event("kernel", "mm", 205, 70), event("kernel", "cast", 280, 60)),
     ]
-    found = profile.operators(trace, Format.AOTI)
+    found = profile.operators(trace, "aoti")
     assert [(each.name, each.time_us, each.eager_time_us) for each in found] == [
         ("mm", 70, 80),
         ("cast", 60, 0),
@@ -27,7 +26,7 @@ def test_on_a_gpu_the_kernels_count_and_the_rest_is_waiting():
 
 def test_an_operator_is_not_charged_for_those_that_it_calls():
     calls = [event("user_annotation", "fx", 0, 100), event("cpu_op", "linear", 0, 100), event("cpu_op", "mm", 10, 70)]
-    found = {each.name: each.time_us for each in profile.operators(calls, Format.FX)}
+    found = {each.name: each.time_us for each in profile.operators(calls, "fx")}
     assert (found["linear"], found["mm"]) == (30, 70)
 
 

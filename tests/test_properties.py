@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 import made_up
 from driving import SAMPLES
 from vitbench.cli.main import main
-from vitbench.host import results
-from vitbench.judge import comparison
 from vitbench.records.gate import Exit, Gate
+from vitbench.trends import comparison, results
 
 ODD = st.sampled_from([None, 0, -1, 1e308, -1e-308, 10**30, "", "<b>|\x1b", [], [0], [0, 0], {}, True])
 CASES = st.lists(

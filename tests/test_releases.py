@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 from driving import kinds
 from made_up import write
-from vitbench.host.environments import Environments, parse_torch
-from vitbench.host.uv import Uv
-from vitbench.host.workers import Workers
-from vitbench.judge.releases import bisect
 from vitbench.records.errors import UsageError
+from vitbench.system.environments import Environments, parse_torch
+from vitbench.system.uv import Uv
+from vitbench.system.workers import Workers
+from vitbench.trends.releases import bisect
 
 TINY = ("--model=tiny.py:vit", "--format=torchscript", "--device=cpu", "--json=out.json")
 WITHOUT_PUBLIC_TORCHSCRIPT = """

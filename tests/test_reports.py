@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from driving import SAMPLES
 from made_up import case, command, result, write
 from vitbench.cli.main import main
-from vitbench.report.charts import Scale
+from vitbench.reporting.charts import Scale
 
 NASTY = "<script>document.title='owned'</script> | *a* `b` [c](d) _e_ &amp; \x01"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

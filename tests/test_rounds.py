@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import pytest
 
-from vitbench.host import rounds
-from vitbench.judge import latency
+from vitbench.judging import latency
+from vitbench.measuring import rounds
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.launch import LaunchRecord, Seating, Turn
+from vitbench.records.launch import Grouping, Observation, Samples, Turn
 
-VENUE = rounds.Venue(cores=[3], all_cores=[0, 1, 2, 3])
+SETUP = rounds.RoundSetup(cores=[3], all_cores=[0, 1, 2, 3])
 
 
 class FakeMachine:
@@ -18,10 +18,10 @@ class FakeMachine:
         self.calls_us, self.room, self.dies_at = calls_us, room, dies_at or {}
         self.log, self.alive = [], 0
 
-    def play(self, venue=VENUE):
+    def take_round(self, setup=SETUP):
         starters = {key: lambda key=key: FakeLaunch(self, key) for key in self.calls_us}
         baseline, *others = starters
-        return rounds.play(starters, [(baseline, key) for key in others], venue, Seating.TOGETHER)
+        return rounds.take_round(starters, [(baseline, key) for key in others], setup, Grouping.TOGETHER)
 
     def turns(self):
         """Without each launch's trial turn."""
@@ -30,10 +30,10 @@ class FakeMachine:
 
 class FakeLaunch:
     def __init__(self, machine, key):
-        self.machine, self.key, self.record = machine, key, LaunchRecord()
+        self.machine, self.key, self.seen, self.taken = machine, key, Observation(), 0
         machine.alive += 1
         if machine.alive > machine.room:
-            self.record.failure = Failure(Cause.MEMORY, "out of memory")
+            self.seen = Observation(failure=Failure(Cause.MEMORY, "out of memory"))
 
     def wait_until_warm(self):
         self.machine.log.append(("warm", self.key, None))
@@ -42,14 +42,17 @@ class FakeLaunch:
         self.machine.log.append(("pin", self.key, cores))
 
     def take(self, turn):
-        if len(self.record.turns) == self.machine.dies_at.get(self.key):
-            self.record.failure = Failure(Cause.CRASHED, "died")
-        if self.record.failure is None:
-            self.machine.log.append(("take", self.key, turn))
-            self.record.turns.append([self.machine.calls_us[self.key]] * turn.least_calls)
+        if self.taken - 1 == self.machine.dies_at.get(self.key):
+            self.seen = Observation(failure=Failure(Cause.CRASHED, "died"))
+        if self.seen.failure is not None:
+            return None
+        self.machine.log.append(("take", self.key, turn))
+        self.taken += 1
+        return Samples((self.machine.calls_us[self.key],) * turn.least_calls)
 
     def finish(self):
         self.machine.log.append(("finish", self.key, None))
+        return self.seen
 
     def close(self):
         self.machine.alive -= 1
@@ -57,7 +60,7 @@ class FakeLaunch:
 
 def test_launches_take_forty_turns_in_rotating_order():
     machine = FakeMachine({"a": 1000, "b": 1000, "c": 1000})
-    (group,) = machine.play().groups
+    (group,) = machine.take_round().groups
     order = "".join(key for key, _ in machine.turns())
     assert order.startswith("abcbcacab")
     assert all(sorted(order[start : start + 3]) == ["a", "b", "c"] for start in range(0, len(order), 3))
@@ -68,20 +71,20 @@ def test_launches_take_forty_turns_in_rotating_order():
 def test_no_launch_always_starts_first():
     machine = FakeMachine(dict.fromkeys("abc", 1000))
     for number in range(3):
-        machine.play(rounds.Venue(cores=[0], all_cores=[0], number=number))
+        machine.take_round(rounds.RoundSetup(cores=[0], all_cores=[0], number=number))
     assert "".join(key for step, key, _ in machine.log if step == "warm") == "abcbcacab"
 
 
 def test_no_launch_always_follows_the_same_one():
     machine = FakeMachine(dict.fromkeys("abcd", 1000))
-    machine.play()
+    machine.take_round()
     before = Counter(one for (one, _), (other, _) in pairwise(machine.turns()) if other == "b")
     assert max(before.values()) <= 20
 
 
 def test_all_are_warm_before_any_turn_and_none_finishes_before_the_last():
     machine = FakeMachine({"a": 1000, "b": 1000})
-    machine.play()
+    machine.take_round()
     steps = [step for step, _, _ in machine.log if step != "pin"]
     assert steps == ["warm"] * 2 + ["take"] * 82 + ["finish"] * 2
     for key in "ab":
@@ -90,18 +93,18 @@ def test_all_are_warm_before_any_turn_and_none_finishes_before_the_last():
 
 def test_a_long_call_is_a_turn_of_its_own_and_there_are_at_least_twelve():
     machine = FakeMachine({"a": 900_000, "b": 800_000})
-    machine.play()
+    machine.take_round()
     assert Counter(machine.turns()) == {(key, Turn(0, 1, 0)): 12 for key in "ab"}
 
 
 def test_launches_either_side_of_20_ms_get_the_same_kind_of_turn():
     machine = FakeMachine({"a": 21_000, "b": 19_000})
-    machine.play()
+    machine.take_round()
     assert len({turn for _, turn in machine.turns()}) == 1
 
 
 def test_a_launch_that_dies_in_mid_round_costs_no_other_its_turns():
-    (group,) = FakeMachine(dict.fromkeys("abc", 1000), dies_at={"b": 7}).play().groups
+    (group,) = FakeMachine(dict.fromkeys("abc", 1000), dies_at={"b": 7}).take_round().groups
     assert [(len(record.turns), bool(record.failure)) for record in group.values()] == [
         (40, False),
         (7, True),
@@ -109,15 +112,17 @@ def test_a_launch_that_dies_in_mid_round_costs_no_other_its_turns():
     ]
 
 
-@pytest.mark.parametrize(("room", "seating", "groups"), [(2, Seating.PAIRS, ["ab", "ac"]), (1, Seating.ALONE, ["abc"])])
-def test_launches_that_do_not_fit_together_go_in_pairs_or_else_one_by_one(room, seating, groups):
-    played = FakeMachine(dict.fromkeys("abc", 1000), room=room).play()
-    assert (played.seating, ["".join(group) for group in played.groups]) == (seating, groups)
-    assert not any(record.failure for group in played.groups for record in group.values())
+@pytest.mark.parametrize(
+    ("room", "grouping", "groups"), [(2, Grouping.PAIRS, ["ab", "ac"]), (1, Grouping.ALONE, ["abc"])]
+)
+def test_launches_that_do_not_fit_together_go_in_pairs_or_else_one_by_one(room, grouping, groups):
+    taken = FakeMachine(dict.fromkeys("abc", 1000), room=room).take_round()
+    assert (taken.grouping, ["".join(group) for group in taken.groups]) == (grouping, groups)
+    assert not any(record.failure for group in taken.groups for record in group.values())
 
 
 def test_a_card_that_takes_one_process_gets_one_at_a_time_and_the_row_says_so():
     machine = FakeMachine(dict.fromkeys("abc", 1000), room=1)
-    played = machine.play(rounds.Venue(cores=[0], all_cores=[0], number=1, one_process=True))
+    taken = machine.take_round(rounds.RoundSetup(cores=[0], all_cores=[0], number=1, one_process=True))
     assert "".join(key for step, key, _ in machine.log if step == "warm") == "bca"
-    assert "exclusive-process mode" in latency.speed_findings(None, [played], None)[0].message
+    assert "exclusive-process mode" in latency.speed_findings(None, [taken], None)[0].message

@@ -5,10 +5,10 @@ import itertools
 import pynvml
 import pytest
 
-from vitbench.host import rounds, sensors
-from vitbench.judge import gpu, latency
+from vitbench.judging import gpu, latency
+from vitbench.measuring import rounds, sensors
 from vitbench.records.environment import GpuReading
-from vitbench.records.launch import LaunchRecord, Purpose, Round, Seating
+from vitbench.records.launch import Grouping, Observation, Round, Samples
 
 ANSWERS = {"PowerUsage": 350_000, "CurrentClocksEventReasons": 0, "ClockInfo": 1875, "Temperature": 61}
 
@@ -32,8 +32,8 @@ def card(monkeypatch):
 
 def latency_of(images=1, flops=None, eager=None, **record):
     launches = {
-        "eager": eager or LaunchRecord(turns=[[2000.0]]),
-        "case": LaunchRecord(**{"turns": [[1000.0]], **record}),
+        "eager": eager or Observation(turns=[[2000.0]]),
+        "case": Observation(**{"turns": [[1000.0]], **record}),
     }
     return latency.latency_of("case", "eager", [Round((launches,))], None, images, flops)
 
@@ -87,10 +87,10 @@ def test_tails_and_throughput():
 
 
 def test_a_graph_is_held_against_eagers_graph_and_else_plain_against_plain():
-    replayed = latency_of(replays=[[500.0]], eager=LaunchRecord(turns=[[5000.0]], replays=[[600.0]]))
-    assert (replayed.median_us, replayed.plain_median_us, replayed.graph_gain) == (500, 1000, 2)
-    assert replayed.launches[0].speedup == 1.2
-    assert latency_of(replays=[[500.0]], eager=LaunchRecord(turns=[[5000.0]])).launches[0].speedup == 5
+    retaken = latency_of(replays=[[500.0]], eager=Observation(turns=[[5000.0]], replays=[[600.0]]))
+    assert (retaken.median_us, retaken.plain_median_us, retaken.graph_gain) == (500, 1000, 2)
+    assert retaken.launches[0].speedup == 1.2
+    assert latency_of(replays=[[500.0]], eager=Observation(turns=[[5000.0]])).launches[0].speedup == 5
 
 
 def test_the_card_is_read_and_the_device_timed_only_outside_the_turns_that_count():
@@ -106,17 +106,18 @@ def test_the_card_is_read_and_the_device_timed_only_outside_the_turns_that_count
             return 300.0
 
     class Launch:
-        wait_until_warm = pin = finish = close = lambda *_: None
+        wait_until_warm = pin = close = lambda *_: None
+        seen = Observation()
 
-        def __init__(self):
-            self.record = LaunchRecord()
+        def finish(self):
+            return self.seen
 
         def take(self, turn):
             log.append(turn.purpose)
-            self.record.turns += [[1000.0]] if turn.purpose is Purpose.LATENCY else []
+            return Samples((1000.0,))
 
-    venue = rounds.Venue([0], [0], card=Card())
-    (group,) = rounds.play({"a": Launch, "b": Launch}, [("a", "b")], venue, Seating.TOGETHER).groups
+    setup = rounds.RoundSetup([0], [0], card=Card())
+    (group,) = rounds.take_round({"a": Launch, "b": Launch}, [("a", "b")], setup, Grouping.TOGETHER).groups
     steps = [step for step, _ in itertools.groupby(log)]
     assert steps == ["latency", "read beside 2", "latency", "read beside 2", *["device", "energy"] * 2]
     assert [record.sustained_power_w for record in group.values()] == [300, 300]

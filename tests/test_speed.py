@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from vitbench.judge import latency, speed
-from vitbench.judge.speed import Comparison
-from vitbench.records.launch import LaunchRecord, Round, Seating
+from vitbench.judging import latency, speed
+from vitbench.records.launch import Comparison, Grouping, Observation, Round
 
 LIMIT = speed.limit_of(5)
 CASE = Comparison("case", "eager", LIMIT)
@@ -90,15 +89,15 @@ def test_the_estimate_is_the_trimmed_mean_and_lies_in_its_interval(ratios):
 
 def test_turns_see_a_few_percent_on_a_machine_that_jumps_by_fifty():
     machine = [1.0] * 19 + [1.5] * 21
-    eager = LaunchRecord(turns=[[100 * pace] * 3 for pace in machine])
+    eager = Observation(turns=[[100 * pace] * 3 for pace in machine])
     # The jump comes two turns late for the other launch, which is enough to tip its pooled median.
-    case = LaunchRecord(turns=[[103 * pace] * 3 for pace in [1.0, 1.0, *machine[:-2]]])
-    assert speed.log_ratio(case, eager, Seating.TOGETHER) == pytest.approx(math.log(1.03))
-    assert speed.log_ratio(case, eager, Seating.ALONE) < -0.3
+    case = Observation(turns=[[103 * pace] * 3 for pace in [1.0, 1.0, *machine[:-2]]])
+    assert speed.log_ratio(case, eager, Grouping.TOGETHER) == pytest.approx(math.log(1.03))
+    assert speed.log_ratio(case, eager, Grouping.ALONE) < -0.3
 
 
 def test_a_result_keeps_200_evenly_spaced_samples():
-    launches = {"eager": LaunchRecord(turns=[[2000.0] * 1000]), "case": LaunchRecord(turns=[[*range(1, 1001)]])}
+    launches = {"eager": Observation(turns=[[2000.0] * 1000]), "case": Observation(turns=[[*range(1, 1001)]])}
     (launch,) = latency.latency_of("case", "eager", [Round((launches,))], None, 1).launches
     assert launch.wall_us == tuple(range(1, 1001, 5))
     assert launch.speedup == pytest.approx(2000 / 500.5, rel=1e-5)

@@ -6,7 +6,7 @@ import signal
 import time
 
 from driving import end, wait_for
-from vitbench.host import files
+from vitbench.system import files
 
 QUICK = ("--format=torchscript", "--device=cpu", "--parity-only", "--json=out.json")
 WATCHED = ("watched.py:a", "watched.py:b", "watched.py:c")

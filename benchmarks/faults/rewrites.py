@@ -155,7 +155,7 @@ def in_float32(module, example):
 
 
 def frozen(module, example):
-    from vitbench.worker.compat import jit
+    from vitbench.formats.torchscript.functions import jit
 
     traced = jit("trace")(module, (example,), check_trace=False).eval()
     return torch.jit._freeze.freeze(traced)

@@ -14,16 +14,17 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from vitbench.host.launcher import Launcher
-from vitbench.host.launches import note
-from vitbench.host.specs import parse_model
-from vitbench.judge.verdicts import rule_on
+from vitbench.judging.verdicts import correctness_of
+from vitbench.measuring.launcher import core_job
+from vitbench.measuring.launches import with_line
+from vitbench.planning.specs import parse_model
 from vitbench.records.case import Case, Reference
 from vitbench.records.evidence import Evidence
-from vitbench.records.formats import Format, Target
-from vitbench.records.job import Mode, ReferenceJob, StoredModel
-from vitbench.records.launch import LaunchRecord
+from vitbench.records.job import Loadable, Mode, ReferenceJob, StoredModel
+from vitbench.records.launch import Observation
 from vitbench.records.manifest import ReferenceManifest
+from vitbench.records.target import EAGER, Target
+from vitbench.records.user_file import PLAINLY
 from vitbench.records.words import Precision
 
 BATCH = 2
@@ -87,8 +88,8 @@ class Trial:
         import torch
 
         from faults.families import FAMILIES
+        from vitbench.formats.program import worker as program
         from vitbench.worker import models, probes
-        from vitbench.worker.formats import program
         from vitbench.worker.jobs import export, reference
 
         spec, kwargs = family, FAMILIES[family]
@@ -98,14 +99,15 @@ class Trial:
             parse_model(spec), kwargs=tuple((key, repr(value)) for key, value in kwargs.items())
         )
         self.reference = Reference(model, "cpu", precision, BATCH, None)
-        survey = reference.run(ReferenceJob(self.reference, folder, threads=1)).survey
-        self.stored = StoredModel(self.reference, survey, folder)
+        facts = reference.run(ReferenceJob(self.reference, folder, threads=1)).facts
+        self.compiler_cache = compiler_cache
+        self.stored = StoredModel(self.reference, facts, folder)
         torch.set_grad_enabled(False)
-        self.exportable = export.exportable(self.stored, compiler_cache)
-        self.graph = program.plain_graph_module(program.export(self.exportable)).eval()
+        self.exportable = export.exportable(self.stored)
+        self.graph = program.plain_graph_module(program.exported_program(self.exportable)).eval()
         (self.example,) = self.exportable.example
         self.probes = copy.deepcopy(probes.load(folder))
-        self.eager = self.evidence(Format.EAGER, models.load(self.stored))
+        self.eager = self.evidence(EAGER, models.load(self.stored))
 
     def faults_that_change_something(self):
         """Leaves out those that the family has no place for, and those that change no bit, such as TF32 in float16."""
@@ -120,10 +122,11 @@ class Trial:
         return [name for name, module in made.items() if module is not None and answers(module) != answers(self.graph)]
 
     def compiled(self):
-        from vitbench.worker.formats import aoti
+        from vitbench.formats.aoti import worker as aoti
 
-        aoti.export(self.exportable, file := f"{self.stored.folder}/model.pt2")
-        loaded = aoti.load(file, "cpu")
+        aoti.prepare(self.compiler_cache, "cpu")
+        aoti.by_export(self.exportable, file := f"{self.stored.folder}/model.pt2")
+        loaded = aoti.load(file, "cpu", PLAINLY)
         return lambda graph, example: loaded
 
     def evidence(self, format, subject, mode=Mode.CHECK):
@@ -133,14 +136,12 @@ class Trial:
 
         answers, job_file = Path(self.stored.folder, "answers"), Path(self.stored.folder, "job.json")
         answers.unlink(missing_ok=True)
-        job = dataclasses.replace(Launcher(None, self.stored, format).job(mode), answers=str(answers))
+        job = dataclasses.replace(core_job(Loadable(self.stored, format), mode), answers=str(answers))
         job_file.write_text(json.dumps(dataclasses.asdict(job)))
         _vitbench_core.launch(str(job_file), lambda: subject, flatten)
-        record = LaunchRecord()
-        for line in answers.read_text().splitlines():
-            note(record, json.loads(line))
-        manifest = ReferenceManifest("", self.stored.survey.size, self.stored.survey)
-        return Evidence("", Case(self.reference, Target(format)), manifest, launches=[record])
+        seen = functools.reduce(with_line, map(json.loads, answers.read_text().splitlines()), Observation())
+        manifest = ReferenceManifest("", self.stored.facts.size, self.stored.facts)
+        return Evidence("", Case(self.reference, Target(format)), manifest, launches=(seen,))
 
     def words(self, make, mode):
         """Each peer holds the answer to each of vitbench's probes against eager's, as soon as it is given."""
@@ -162,7 +163,7 @@ class Trial:
         subject = make()
         answers = [answer_of(subject(probe.inputs[0].clone())) for probe in self.probes]
         return (
-            str(rule_on(self.evidence(Format.FX, make(), mode), self.eager).verdict),
+            str(correctness_of(self.evidence("fx", make(), mode), self.eager).verdict),
             word(lambda answer, probe: bool(same(probe.eager, answer, probe.truth, tol=1e-3))),
             word(lambda answer, probe: torch.testing.assert_close(answer, probe.eager)),
             word(

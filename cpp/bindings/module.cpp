@@ -1,4 +1,4 @@
-// libtorch has no loader for eager or fx, so they enter the core as Python callables.
+// Eager, and the formats that libtorch has no loader for, enter the core as Python callables.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>

@@ -16,18 +16,18 @@
 namespace vitbench {
 namespace {
 
-// TorchScript profiles its first call at a shape, and runs the optimised graph by the third.
+// A just-in-time compiler profiles its first call at a shape, and runs the optimised code by the third.
 constexpr std::size_t kCallsToOptimise = 3;
 constexpr std::size_t kOwnTurns = 40;
 constexpr std::size_t kProbesSwapped = 3;
 
 class Stages {
  public:
-  Stages(const Job& job, const Probes& probes, Subject& subject, const Bench& bench)
+  Stages(const Job& job, const Probes& probes, Subject& subject, const LaunchSetup& setup)
       : job_(job),
         probes_(probes),
         subject_(subject),
-        bench_(bench),
+        setup_(setup),
         timed_(std::ranges::count(probes.probes, true, &Probe::timed_shape)) {}
 
   void run() {
@@ -40,7 +40,7 @@ class Stages {
       for (std::size_t i = 0; i < all; ++i) say_eager(i);
       const auto first_us = first_calls();
       // The memory is read before every answer is kept, which takes some of its own.
-      auto peak_bytes = bench_.peak_bytes();
+      auto peak_bytes = setup_.peak_bytes();
       warm_up(first_us);
       if (job_.cuda_graphs) capture(peak_bytes);
       if (job_.mode == Mode::kTime) take_turns();
@@ -50,8 +50,8 @@ class Stages {
   }
 
  private:
-  void say(const Json& line) { write(bench_.answers, line); }
-  Timer timer(Callable& subject) { return {subject, bench_.device, bench_.clock}; }
+  void say(const Json& line) { write(setup_.answers, line); }
+  Timer timer(Callable& subject) { return {subject, setup_.device, setup_.clock}; }
 
   // With its answer to the next probe, as a file would give it that ignored its input.
   void say_eager(std::size_t probe) {
@@ -68,9 +68,9 @@ class Stages {
   double check(Subject& subject, const char* stage, std::size_t probe) {
     enter(stage, probe);
     const auto& original = probes_.probes.at(probe).inputs;
-    const auto inputs = copy_to(original, bench_.device_id);
+    const auto inputs = copy_to(original, setup_.device_id);
     subject.bind(inputs);
-    bench_.device.synchronize();
+    setup_.device.synchronize();
     const double wall_us = timer(subject).sample().wall_us;
     const auto outputs = in_order(subject.outputs(), probes_.names);
     const auto changed = changed_inputs(inputs, original);
@@ -98,7 +98,7 @@ class Stages {
   }
 
   Watched watch(Subject& subject) {
-    return {subject, probes_, bench_.device, bench_.device_id, changes_input_};
+    return {subject, probes_, setup_.device, setup_.device_id, changes_input_};
   }
 
   void say_watched(Watched& watched, const char* stage) {
@@ -119,7 +119,7 @@ class Stages {
     } catch (const std::exception& error) {
       // An illegal access ruins a CUDA context for good. This throws then, so that it is not taken for a
       // refusal.
-      bench_.device.synchronize();
+      setup_.device.synchronize();
       say({{"event", "refusal"}, {"stage", stage}, {"probe", probe}, {"message", error.what()}});
     }
   }
@@ -148,9 +148,9 @@ class Stages {
   void capture(std::optional<std::int64_t>& peak_bytes) {
     enter("capture", 0);
     if (job_.stateful) throw std::runtime_error("The model has state, so a replay could not be checked.");
-    bench_.forget_peak();
-    replay_.emplace(subject_, probes_, bench_.device_id, bench_.capture);
-    peak_bytes = std::max(peak_bytes, bench_.peak_bytes());
+    setup_.forget_peak();
+    replay_.emplace(subject_, probes_, setup_.device_id, setup_.capture);
+    peak_bytes = std::max(peak_bytes, setup_.peak_bytes());
     // Its first answer is to another input than it was captured on.
     for (const std::size_t probe : {1, 0}) check(*replay_, "replay", probe % timed_);
   }
@@ -160,10 +160,10 @@ class Stages {
     std::optional<Watched> replays;
     if (replay_) replays.emplace(watch(*replay_));
     enter("timing", 0);
-    if (bench_.control == nullptr) {
+    if (setup_.control == nullptr) {
       for (std::size_t i = 0; i < kOwnTurns; ++i) take({}, "latency", calls, replays);
     }
-    for (std::string line; bench_.control != nullptr && std::getline(*bench_.control, line);) {
+    for (std::string line; setup_.control != nullptr && std::getline(*setup_.control, line);) {
       Turn turn;
       std::string purpose;
       std::istringstream words(line);
@@ -180,9 +180,9 @@ class Stages {
     if (purpose == "device")
       return say({{"event", "device"}, {"device_us", timer(judged).device_times_us(turn)}});
     if (purpose == "energy") {
-      const double start = bench_.clock.now_us();
+      const double start = setup_.clock.now_us();
       const auto count = turn.dropped_calls + timer(judged).take(turn).size();
-      return say({{"event", "energy"}, {"call_us", (bench_.clock.now_us() - start) / count}});
+      return say({{"event", "energy"}, {"call_us", (setup_.clock.now_us() - start) / count}});
     }
     auto samples = timer(calls).take(turn);
     Json line = {{"event", "turn"}, {"wall_us", each(samples, &Sample::wall_us)}};
@@ -205,7 +205,7 @@ class Stages {
   const Job& job_;
   const Probes& probes_;
   Subject& subject_;
-  const Bench& bench_;
+  const LaunchSetup& setup_;
   const std::size_t timed_;
   std::optional<Replay> replay_;
   bool changes_input_ = false, keeps_answers_ = false;
@@ -214,9 +214,9 @@ class Stages {
 
 }  // namespace
 
-void run_stages(const Job& job, const Probes& probes, Subject& subject, const Bench& bench) {
+void run_stages(const Job& job, const Probes& probes, Subject& subject, const LaunchSetup& setup) {
   const c10::InferenceMode inference;
-  Stages(job, probes, subject, bench).run();
+  Stages(job, probes, subject, setup).run();
 }
 
 void launch(const Job& job, const Loader& load) {
@@ -251,9 +251,11 @@ void launch(const Job& job, const Loader& load) {
   write(answers, {{"event", "done"}});
 }
 
-void report_failure(const Job& job, const std::string& message) {
+void report_failure(const Job& job, const std::string& message, const char* cause) {
   std::ofstream answers(job.answers, std::ios::app);
-  write(answers, {{"event", "raised"}, {"message", message}});
+  Json line = {{"event", "raised"}, {"message", message}};
+  if (cause != nullptr) line["cause"] = cause;
+  write(answers, line);
 }
 
 }  // namespace vitbench

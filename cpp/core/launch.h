@@ -10,7 +10,7 @@
 namespace vitbench {
 
 // What a launch stands on, so that a test can put fakes in its place.
-struct Bench {
+struct LaunchSetup {
   c10::Device device_id;
   Device& device;
   Clock& clock;
@@ -21,15 +21,15 @@ struct Bench {
   std::function<void()> forget_peak = [] {};
 };
 
-// Goes through the stages of a launch, with a JSON line to `bench.answers` for each step.
-void run_stages(const Job& job, const Probes& probes, Subject& subject, const Bench& bench);
+// Goes through the stages of a launch, with a JSON line to `setup.answers` for each step.
+void run_stages(const Job& job, const Probes& probes, Subject& subject, const LaunchSetup& setup);
 
 using Loader = std::function<std::unique_ptr<Subject>(c10::Device)>;
 
 // Sets up the device, loads the subject and runs the stages. Throws what the subject throws.
 void launch(const Job& job, const Loader& load);
 
-// Ends the answers of a launch that threw.
-void report_failure(const Job& job, const std::string& message);
+// Ends the answers of a launch that failed. Without a cause, the host works it out from the message.
+void report_failure(const Job& job, const std::string& message, const char* cause = nullptr);
 
 }  // namespace vitbench

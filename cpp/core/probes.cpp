@@ -2,9 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/jit_type.h>
-#include <torch/csrc/jit/serialization/pickle.h>
 
-#include <fstream>
+#include "core/saved.h"
 
 namespace vitbench {
 namespace {
@@ -24,9 +23,7 @@ void collect(const c10::IValue& value, std::vector<c10::IValue>& leaves) {
 }  // namespace
 
 Probes read_probes(const std::filesystem::path& file) {
-  std::vector<char> bytes(std::filesystem::file_size(file));
-  std::ifstream(file, std::ios::binary).read(bytes.data(), bytes.size());
-  const auto stored = torch::jit::pickle_load(bytes).toGenericDict();
+  const auto stored = read_saved(file).toGenericDict();
 
   Probes result;
   const c10::IValue names = stored.at("names"), scales = stored.at("scales"), probes = stored.at("probes");

@@ -43,7 +43,7 @@ struct Turn {
 };
 
 struct WarmUpLimits {
-  // TorchScript optimises over its first calls, and can sit on a slow plateau that looks settled.
+  // A just-in-time compiler optimises over its first calls, and can sit on a slow plateau that looks settled.
   std::size_t least_calls = 3;
   double least_us = 300'000;
   double most_us = 3'000'000;

@@ -1,19 +1,22 @@
+#include <dlfcn.h>
+
 #include <iostream>
 
-#include "core/aoti.h"
 #include "core/launch.h"
-#include "core/torchscript.h"
+#include "formats/format.h"
 
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kUsage = 2;
 
+// Empty where there is no library for the job's format beside this program, or where it does not load.
 vitbench::Loader loader_for(const vitbench::Job& job) {
-  if (job.format != "torchscript" && job.format != "aoti") {
-    throw std::invalid_argument("the runner loads torchscript and aoti, not '" + job.format + "'");
-  }
-  return std::bind_front(job.format == "aoti" ? vitbench::load_aoti : vitbench::load_torchscript, job);
+  const auto program = std::filesystem::canonical("/proc/self/exe");
+  void* const library = dlopen((program.parent_path() / ("format-" + job.format + ".so")).c_str(), RTLD_NOW);
+  if (library == nullptr) return {};
+  const auto load = reinterpret_cast<decltype(&vitbench_load)>(dlsym(library, "vitbench_load"));
+  return [=](c10::Device device) { return std::unique_ptr<vitbench::Subject>(load(job, device)); };
 }
 
 }  // namespace
@@ -22,16 +25,20 @@ int main(int argc, char** argv) {
   if (argc != 2 || argv[1][0] == '-') {
     std::cerr << "usage: vitbench-runner JOB.json\n"
                  "Loads, checks and times one artifact, and prints JSON lines.\n"
-                 "`vitbench export` leaves a job.json beside each TorchScript and AOTI artifact.\n";
+                 "`vitbench export` leaves a job.json beside each artifact that this program loads.\n";
     return kUsage;
   }
   vitbench::Job job;
-  vitbench::Loader load;
   try {
     job = vitbench::read_job(argv[1]);
-    load = loader_for(job);
   } catch (const std::exception& error) {
     std::cerr << "vitbench-runner: " << argv[1] << ": " << error.what() << "\n";
+    return kUsage;
+  }
+  const auto load = loader_for(job);
+  if (!load) {
+    vitbench::report_failure(job, "This torch's C++ library cannot load " + job.format + ": " + dlerror(),
+                             "unavailable");
     return kUsage;
   }
   try {

@@ -38,7 +38,7 @@ def _record(benchmark: Any, outcome: "Outcome") -> None:
     import msgspec
 
     from vitbench.records.result import Result
-    from vitbench.report import pytest_benchmark as report
+    from vitbench.reporting import pytest_benchmark as report
 
     for case in msgspec.convert(outcome.result, Result).cases:
         if seconds := report.rounds_seconds(case):

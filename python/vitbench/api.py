@@ -12,21 +12,21 @@ from typing import Any
 import msgspec
 from rich.console import Console
 
-from vitbench.flows.entrants import stored_evidence
-from vitbench.flows.export import export
-from vitbench.flows.measure import MeasureOptions
-from vitbench.flows.progress import Silent
-from vitbench.flows.run import run
-from vitbench.flows.workshop import Workshop
-from vitbench.host import machine
-from vitbench.host.planning import Request, plan_cases
-from vitbench.host.selection import parse_selection
-from vitbench.host.specs import parse_model
-from vitbench.host.store import ArtifactStore
-from vitbench.host.toolchain import open_toolchain
+from vitbench.commands.export import export
+from vitbench.commands.run import run_exported
+from vitbench.exporting.context import ExportContext
+from vitbench.exporting.store import ArtifactStore
+from vitbench.exporting.stored_cases import stored_evidence
+from vitbench.measuring.options import MeasureOptions
+from vitbench.planning.cases import Request, plan_cases
+from vitbench.planning.selection import parse_selection
+from vitbench.planning.specs import parse_model
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import parse_gate
-from vitbench.report import terminal
+from vitbench.reporting import terminal
+from vitbench.system import machine
+from vitbench.system.progress import Silent
+from vitbench.system.toolchain import open_toolchain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,10 +76,11 @@ def measure(
     )
     with open_toolchain(sys.executable, timeout) as toolchain:
         store = ArtifactStore(toolchain.workers.scratch() / "artifacts" if artifacts is None else Path(artifacts))
-        shop = Workshop(toolchain, store, Silent(), machine.default_jobs(spare=1))
-        cases = [exported.case for exported in export(shop, plan_cases(request, toolchain.resolve))]
+        context = ExportContext(toolchain, store, Silent(), machine.default_jobs(spare=1))
+        cases = [exported.case for exported in export(context, plan_cases(request, toolchain.resolve))]
+        options.require_fit(cases)
         with store.reading():
-            result = run(store, toolchain, stored_evidence(store, cases), options, shop.progress)
+            result = run_exported(store, toolchain, stored_evidence(store, cases), options, context.progress)
     terminal.print_result(Console(file=(text := io.StringIO()), soft_wrap=True, color_system=None), result, gate)
     return Outcome(int(gate.of_result(result)), msgspec.json.decode(msgspec.json.encode(result)), text.getvalue())
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from vitbench.host import files, machine
+from vitbench.system import files, machine
 
 SOURCES = Path(__file__).parent
 

@@ -1,1 +1,1 @@
-"""Private. Flags to flows, and results to exit codes."""
+"""Private. Flags in, and an exit code out."""

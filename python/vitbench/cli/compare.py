@@ -4,10 +4,10 @@ import argparse
 
 from vitbench.cli.options import margin_of
 from vitbench.cli.outputs import Outputs
-from vitbench.host import results
-from vitbench.judge.comparison import compare
 from vitbench.records.case import DEFAULT_MARGIN_PERCENT
 from vitbench.records.gate import Exit
+from vitbench.trends import results
+from vitbench.trends.comparison import compare
 
 
 def command(flags: argparse.Namespace) -> Exit:

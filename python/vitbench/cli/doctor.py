@@ -2,11 +2,11 @@
 
 import argparse
 
-from vitbench.flows.doctor import examine
+from vitbench.commands.doctor import examine
 from vitbench.records.doctor import Health
 from vitbench.records.gate import Exit
-from vitbench.report import terminal
-from vitbench.report.console import open_console
+from vitbench.reporting import terminal
+from vitbench.reporting.console import open_console
 
 
 def command(flags: argparse.Namespace) -> Exit:

@@ -4,7 +4,7 @@ import argparse
 
 from vitbench.cli.options import margin_of
 from vitbench.cli.outputs import Outputs
-from vitbench.flows.history import follow_history
+from vitbench.commands.history import follow_history
 from vitbench.records.gate import Exit
 
 

@@ -1,17 +1,17 @@
-"""The groups of flags that several commands share, as the flows take them."""
+"""The groups of flags that several commands share, as the commands take them."""
 
 import argparse
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from vitbench.flows.measure import MeasureOptions
-from vitbench.host.planning import Request
-from vitbench.host.selection import parse_margin, parse_selection
-from vitbench.host.specs import parse_model
-from vitbench.host.suites import load_suite
+from vitbench.measuring.options import MeasureOptions
+from vitbench.planning.cases import Request
+from vitbench.planning.selection import parse_margin, parse_selection
+from vitbench.planning.specs import parse_model
+from vitbench.planning.suites import load_suite
 from vitbench.records.errors import UsageError
-from vitbench.report.console import open_console
-from vitbench.report.progress import ProgressDisplay
+from vitbench.reporting.console import open_console
+from vitbench.reporting.progress import ProgressDisplay
 
 _SELECT = (
     "format",

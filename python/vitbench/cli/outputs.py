@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from vitbench.host import files, results
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate, parse_gate
 from vitbench.records.result import Result
-from vitbench.report import terminal
-from vitbench.report.console import open_console, plain
+from vitbench.reporting import terminal
+from vitbench.reporting.console import open_console, plain
+from vitbench.system import files
+from vitbench.trends import results
 
-# Each is a flag, and a module of `vitbench.report` with a function `render(result, gate)`.
+# Each is a flag, and a module of `vitbench.reporting` with a function `render(result, gate)`.
 REPORTS = {"markdown": "markdown", "junit": "junit", "benchmark_json": "pytest_benchmark", "html": "html"}
 
 
@@ -51,7 +52,7 @@ class Outputs:
             elif self.results is not None:
                 stored = results.write_new(self.results, result)
             for module, file in self.reports.items():
-                text = importlib.import_module(f"vitbench.report.{module}").render(result, self.gate)
+                text = importlib.import_module(f"vitbench.reporting.{module}").render(result, self.gate)
                 files.write_whole(file, text.encode(errors="replace"))
         finally:
             terminal.print_result(console, result, self.gate)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import vitbench
+from vitbench.formats import FORMATS
+from vitbench.formats.recognition import kinds_of_file
 from vitbench.records.errors import UsageError, suggestion
 
 Flags = Callable[[argparse.ArgumentParser], None]
@@ -16,6 +18,7 @@ _EXIT_CODES_OF_CHANGE = (
     "Exit codes: "
     "1 a case broke, vanished, or gained fallback or removed_api; 2 usage or environment; 3 one got slower; 0."
 )
+_USUAL_FORMATS = [format.name for format in FORMATS.values() if format.by_default and format.has_file]
 _MODEL = "timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, file.py:factory or package.module:factory"
 
 
@@ -64,7 +67,7 @@ def _select(parser: argparse.ArgumentParser) -> None:
         "--format",
         action="append",
         metavar="F",
-        help="torchscript, fx or aoti; FORMAT:ROUTE pins a route (default: all)",
+        help=f"{', '.join(list(FORMATS)[1:])}; FORMAT:ROUTE pins a route (default: {', '.join(_USUAL_FORMATS)})",
     )
     add("--device", metavar="D", help="auto, cpu or cuda[:N] (default: auto)")
     add(
@@ -155,7 +158,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
-    kinds = "TorchScript, a pickled GraphModule, an ExportedProgram or an AOTI package. Loading it runs its code"
+    kinds = f"{kinds_of_file()}. Loading it runs its code"
     parser.add_argument("files", nargs="+", metavar="FILE", help=kinds)
     parser.add_argument("--model", required=True, help=f"what it was exported from: {_MODEL}")
 
@@ -210,7 +213,10 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 
 COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
-    "export": ("Save models as TorchScript, fx and AOTI.", (_export, _artifacts, _timeout, _select)),
+    "export": (
+        f"Save models as files: by default {', '.join(_USUAL_FORMATS)}.",
+        (_export, _artifacts, _timeout, _select),
+    ),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
     "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
     "explain": (

@@ -4,11 +4,11 @@ import argparse
 
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.flows.bisect import bisect_releases
-from vitbench.flows.releases import compare_releases, open_contest
-from vitbench.host.environments import parse_torch
+from vitbench.commands.bisect import bisect_releases
+from vitbench.commands.releases import compare_releases, open_comparer
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit
+from vitbench.system.environments import parse_torch
 
 
 def command(flags: argparse.Namespace) -> Exit:
@@ -16,6 +16,8 @@ def command(flags: argparse.Namespace) -> Exit:
     outputs, options = Outputs.of(flags), measure_options(flags)
     if flags.bisect and len(torches) < 2:
         raise UsageError("--bisect needs a good release and then a bad one.")
-    with progress_display() as progress, open_contest(request, options, flags.timeout, progress) as contest:
-        result = bisect_releases(contest, torches, outputs.gate) if flags.bisect else compare_releases(contest, torches)
+    with progress_display() as progress, open_comparer(request, options, flags.timeout, progress) as comparer:
+        result = (
+            bisect_releases(comparer, torches, outputs.gate) if flags.bisect else compare_releases(comparer, torches)
+        )
     return outputs.deliver(result)

@@ -3,9 +3,9 @@
 import argparse
 
 from vitbench.cli.outputs import Outputs
-from vitbench.flows.merge import merge
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit
+from vitbench.trends.merge import merge
 
 
 def command(flags: argparse.Namespace) -> Exit:

@@ -6,11 +6,11 @@ import sys
 
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.flows.sweep import sweep
-from vitbench.flows.sweepers import Here, OnRay
-from vitbench.host.cluster import open_cluster
-from vitbench.host.toolchain import open_toolchain
+from vitbench.commands.sweep import sweep
+from vitbench.commands.sweepers import LocalSweeper, RaySweeper
 from vitbench.records.gate import Exit
+from vitbench.system.cluster import open_cluster
+from vitbench.system.toolchain import open_toolchain
 
 
 def command(flags: argparse.Namespace) -> Exit:
@@ -20,7 +20,7 @@ def command(flags: argparse.Namespace) -> Exit:
         open_toolchain(sys.executable, flags.timeout) as toolchain,
         contextlib.nullcontext() if flags.ray is None else open_cluster(flags.ray) as cluster,
     ):
-        sweeper = Here(toolchain) if cluster is None else OnRay(cluster, flags.timeout)
+        sweeper = LocalSweeper(toolchain) if cluster is None else RaySweeper(cluster, flags.timeout)
         with sweep(toolchain, sweeper, request, flags.shard, options, progress) as result:
             progress.close()
             return outputs.deliver(result)

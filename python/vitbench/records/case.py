@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from vitbench.records.formats import Format, Target
+from vitbench.records.target import EAGER, Target
 from vitbench.records.words import Precision, Verdict, Word
 
 Size = tuple[int, int]
@@ -117,7 +117,7 @@ class Case:
 
     @property
     def is_eager(self) -> bool:
-        return self.target.format is Format.EAGER
+        return self.target.format == EAGER
 
     def id(self, size: Size) -> str:
         reference = self.reference

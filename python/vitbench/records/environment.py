@@ -22,7 +22,8 @@ class Installation:
     devices: tuple[CudaDevice, ...]
     cuda_problem: str | None
     """What torch said when it could not start CUDA."""
-    public_torchscript: bool
+    removed_functions: tuple[str, ...]
+    """The public functions that a format's own users call, and that this torch no longer has."""
     libraries: dict[str, str]
     """Every installed distribution's version."""
     site_folders: tuple[str, ...]

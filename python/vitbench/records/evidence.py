@@ -1,34 +1,92 @@
-"""All that is known of a case when it is judged."""
+"""All that is known of a case when it is judged. Nothing here changes: more evidence makes a new record."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from vitbench.records.case import DEFAULT_SIZE, Case
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
-from vitbench.records.launch import Check, LaunchRecord
+from vitbench.records.job import Loadable
+from vitbench.records.launch import Check, Comparison, Observation, Round
 from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
+from vitbench.records.user_file import FileFacts, Likeness
 
 
-@dataclass
+@dataclass(frozen=True)
 class Evidence:
+    # What is known before any launch.
     id: str
     case: Case
     reference: ReferenceManifest
+    reference_folder: str = ""
     export: ArtifactManifest | None = None
     artifact: str | None = None
     """The file, as results name it."""
     sha256: str | None = None
+    file_facts: FileFacts | None = None
+    """Of a file that vitbench did not make."""
     obstacle: Failure | None = None
-    """Why it could not be launched, through no fault of its own."""
-    findings: list[Finding] = field(default_factory=list)
-    launches: list[LaunchRecord] = field(default_factory=list)
+    """Why it cannot be launched, through no fault of its own."""
+    findings: tuple[Finding, ...] = ()
+    loadable: Loadable | None = None
+    """None where there is nothing to launch."""
+    untried_in_python: bool = False
+    """The runner loads it, and this torch's Python loader has yet to be shown it."""
+    release: int = 0
+    """Which of the torch releases that are compared."""
+
+    # What was observed.
+    launches: tuple[Observation, ...] = ()
     not_captured: Failure | None = None
     python_load: Failure | None = None
-    hazards: list[Check] = field(default_factory=list)
+    hazards: tuple[Check, ...] = ()
     hazards_cut_short: Failure | None = None
+    likeness: Likeness | None = None
+    """Of a user's file that answers wrongly."""
 
     @classmethod
     def lacking(cls, case: Case, obstacle: Failure) -> "Evidence":
         """Of a case that has no reference."""
         size = case.reference.size or DEFAULT_SIZE
         return cls(case.id(size), case, ReferenceManifest("", size, None), obstacle=obstacle)
+
+    @property
+    def key(self) -> str:
+        """Unlike its id, this tells it from the same case under another release."""
+        return f"{self.id} #{self.release + 1}" if self.release else self.id
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for launch in self.launches for check in launch.checks]
+
+    def in_release(self, release: int) -> "Evidence":
+        return replace(self, release=release, loadable=self.loadable and replace(self.loadable, release=release))
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases of one reference, whose launches take turns with each other. Eager comes first."""
+
+    cases: Mapping[str, Evidence]
+    """By key."""
+    comparisons: tuple[Comparison, ...] = ()
+    rounds: tuple[Round, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return next(iter(self.cases.values())).id.replace("/eager/", "/")
+
+    def eager_of(self, evidence: Evidence) -> Evidence:
+        own = (each for each in self.cases.values() if each.case.is_eager and each.release == evidence.release)
+        return next(own, evidence)
+
+    def loadables(self) -> dict[str, Loadable]:
+        """Of the cases that no launch has failed yet."""
+        return {
+            key: each.loadable
+            for key, each in self.cases.items()
+            if each.loadable is not None and not any(launch.failure for launch in each.launches)
+        }
+
+    def updated(self, *cases: Evidence) -> "Group":
+        return replace(self, cases={**self.cases, **{each.key: each for each in cases}})

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from vitbench.records.case import Reference
-from vitbench.records.foreign import Calling
-from vitbench.records.manifest import Survey
+from vitbench.records.manifest import ModelFacts
 from vitbench.records.result import CaseResult, Environment
+from vitbench.records.user_file import Calling
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ class Repro:
 
     explanation: Explanation
     reference: Reference
-    survey: Survey
+    facts: ModelFacts
+    format: str
     route: str | None
     file: str | None
     """The user's own, which the script loads in place of an export."""
@@ -81,6 +82,5 @@ class Repro:
     """Those that the script must try, for inputs of its own drawing may not show the fault."""
     calls: int
     """How many to make, for a fault that shows late."""
-    seeding_source: str
     misses_the_fault: bool = False
     """The script was run, and passed where the case is broken."""

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from vitbench.records.explanation import Weight
-from vitbench.records.foreign import PLAINLY, Calling
-from vitbench.records.formats import Format
-from vitbench.records.job import Job, StoredModel, Tap
+from vitbench.records.job import Job, Loadable, Tap
 from vitbench.records.launch import Output
 
 
@@ -13,10 +11,7 @@ from vitbench.records.launch import Output
 class HooksJob(Job):
     """Asks whether a file is wrong for want of the hooks on its model's root."""
 
-    model: StoredModel
-    format: Format
-    file: str
-    calling: Calling = PLAINLY
+    loadable: Loadable
 
 
 @dataclass(frozen=True)
@@ -33,13 +28,10 @@ class Hooks:
 class InsideJob(Job):
     """Holds a file's intermediate values and its weights against the model's, on a probe that it gets wrong."""
 
-    model: StoredModel
-    format: Format
-    file: str
+    loadable: Loadable
     probe: int
     gaps: tuple[float | None, ...]
     """For each output that a launch found wrong, its largest difference from the truth, or 0 if that says nothing."""
-    calling: Calling = PLAINLY
 
 
 @dataclass(frozen=True)

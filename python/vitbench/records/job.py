@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from vitbench.records.case import Model, Reference
 from vitbench.records.finding import Finding
-from vitbench.records.foreign import PLAINLY, Calling, FileFacts
-from vitbench.records.formats import Format
-from vitbench.records.manifest import Identity, Survey
+from vitbench.records.manifest import Identity, ModelFacts
+from vitbench.records.user_file import PLAINLY, Calling, FileFacts
 from vitbench.records.words import Word
 
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
@@ -34,7 +33,7 @@ class Job:
     @property
     def runs_on(self) -> str:
         """The device of the reference or stored model that it is given."""
-        given = (value.reference if isinstance(value, StoredModel) else value for value in vars(self).values())
+        given = (getattr(value, "reference", value) for value in vars(self).values())
         return next((value.device for value in given if isinstance(value, Reference)), "cpu")
 
     @property
@@ -49,8 +48,9 @@ class InstallationJob(Job):
 
 @dataclass(frozen=True)
 class ToolkitJob(Job):
-    """Tries a compile for a GPU."""
+    """Tries a format's compile for a GPU."""
 
+    format: str
     compiler_cache: str
 
 
@@ -81,7 +81,7 @@ class ReferenceJob(Job):
 
 @dataclass(frozen=True)
 class ReferenceAnswer:
-    survey: Survey
+    facts: ModelFacts
     read_files: tuple[str, ...]
     libraries: dict[str, str]
     identity: Identity | None
@@ -120,23 +120,41 @@ class StoredModel:
     """Enough to build a reference's model again, with the very same weights."""
 
     reference: Reference
-    survey: Survey
+    facts: ModelFacts
     folder: str
     taps: tuple[Tap, ...] = ()
 
 
 @dataclass(frozen=True)
+class Loadable:
+    """What a launch loads, and how it calls that."""
+
+    model: StoredModel
+    format: str
+    file: str | None = None
+    """None for a format that has none, and is made from the model in each launch."""
+    calling: Calling = PLAINLY
+    release: int = 0
+    """Under which of the torch releases that are compared."""
+
+    @property
+    def reference(self) -> Reference:
+        return self.model.reference
+
+
+@dataclass(frozen=True)
 class ExportJob(Job):
     model: StoredModel
-    format: Format
+    format: str
     route: str
     file: str
     compiler_cache: str
     threads: int
+    compiles: bool
 
     @property
     def gpu_use(self) -> GpuUse:
-        return GpuUse.COMPILING if self.format is Format.AOTI else GpuUse.RUNNING
+        return GpuUse.COMPILING if self.compiles else GpuUse.RUNNING
 
 
 @dataclass(frozen=True)
@@ -156,7 +174,7 @@ class Mode(Word):
 class CoreJob:
     """The job file of the C++ core. docs/runner.md describes the keys."""
 
-    format: Format
+    format: str
     artifact: str | None
     probes: str
     device: str
@@ -180,9 +198,8 @@ class LaunchJob(Job):
     """A launch from Python, through the same core."""
 
     core: CoreJob
-    model: StoredModel
+    loadable: Loadable
     native_folder: str
-    calling: Calling = PLAINLY
 
 
 @dataclass(frozen=True)
@@ -190,7 +207,7 @@ class InspectionJob(Job):
     """Answers with the facts, and what loading the file adds to them."""
 
     file: str
-    format: Format
+    format: str
     model: Model
     facts: FileFacts
 
@@ -207,7 +224,7 @@ class WeightsJob(Job):
     """Saves the weights that a file must be given after it is loaded."""
 
     file: str
-    format: Format
+    format: str
     facts: FileFacts
     model: StoredModel
     destination: str
@@ -217,11 +234,8 @@ class WeightsJob(Job):
 class LikenessJob(Job):
     """Answers with a `Likeness`."""
 
-    file: str
-    format: Format
-    calling: Calling
+    loadable: Loadable
     weight_names: tuple[str, ...]
-    model: StoredModel
 
 
 @dataclass(frozen=True)
@@ -236,7 +250,7 @@ class ExposureJob(Job):
 
 @dataclass(frozen=True)
 class ExposureAnswer:
-    survey: Survey
+    facts: ModelFacts
     taps: tuple[Tap, ...]
 
 
@@ -244,12 +258,9 @@ class ExposureAnswer:
 class ProfileJob(Job):
     """Calls eager and an artifact in turn under torch's profiler. The trace names each call by its format."""
 
-    model: StoredModel
-    format: Format
-    artifact: str
+    loadable: Loadable
     trace: str
     threads: int
-    calling: Calling = PLAINLY
 
     @property
     def gpu_use(self) -> GpuUse:

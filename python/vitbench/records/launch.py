@@ -1,6 +1,6 @@
 """What a launch saw: raw samples and distances, with nothing decided."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vitbench.records.environment import GpuReading
@@ -88,9 +88,21 @@ class Turn:
     purpose: Purpose = Purpose.LATENCY
 
 
-@dataclass
-class LaunchRecord:
-    """Filled in as the launch goes."""
+@dataclass(frozen=True)
+class Samples:
+    """What one turn measured. Where there are replays, the figures after them are the CUDA graph's too."""
+
+    wall_us: tuple[float, ...] = ()
+    replay_us: tuple[float, ...] = ()
+    enqueue_us: tuple[float, ...] = ()
+    device_us: tuple[float, ...] = ()
+    call_us: float | None = None
+    """The mean of calls that were made back to back."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one launch saw."""
 
     stage: Stage = Stage.START
     probe: int | None = None
@@ -99,36 +111,47 @@ class LaunchRecord:
     calls_until_steady: int | None = None
     peak_host_bytes: int | None = None
     peak_device_bytes: int | None = None
-    eager: dict[int, tuple[Output, ...]] = field(default_factory=dict)
+    eager: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)
     """Eager's stored answers, by probe, measured as the launch's own are."""
-    swapped: dict[int, tuple[Output, ...]] = field(default_factory=dict)
+    swapped: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)
     """For a few probes, eager's answer to the next one, measured as an answer to this one."""
-    checks: list[Check] = field(default_factory=list)
-    turns: list[list[float]] = field(default_factory=list)
-    replays: list[list[float]] = field(default_factory=list)
+    checks: Sequence[Check] = ()
+    turns: Sequence[Sequence[float]] = ()
+    replays: Sequence[Sequence[float]] = ()
     """The same turns as a CUDA graph. Where there are any, the figures below are the graph's too."""
-    enqueue_us: list[float] = field(default_factory=list)
-    device_us: list[float] = field(default_factory=list)
+    enqueue_us: Sequence[float] = ()
+    device_us: Sequence[float] = ()
     sustained_call_us: float | None = None
     sustained_power_w: float | None = None
     gpu_before: GpuReading | None = None
     gpu_after: GpuReading | None = None
     failure: Failure | None = None
 
-    def forget_turns(self) -> None:
-        self.turns, self.replays, self.enqueue_us = [], [], []
 
+class Grouping(Word):
+    """How many launches of a round were alive at once."""
 
-class Seating(Word):
     TOGETHER = "together"
     PAIRS = "in pairs"
     ALONE = "one by one"
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """One case's speed against another's, by their keys."""
+
+    key: str
+    baseline: str
+    limit: float
+    """Beyond this log ratio it is slow."""
+
+
+@dataclass(frozen=True)
 class Round:
-    groups: tuple[Mapping[str, LaunchRecord], ...]
+    groups: tuple[Mapping[str, Observation], ...]
     """The launches that may be compared. There is one group, unless memory forced pairs."""
-    seating: Seating = Seating.TOGETHER
+    grouping: Grouping = Grouping.TOGETHER
     one_process: bool = False
     """It was the card's exclusive-process mode that kept them apart, and not memory."""
+    confirms: tuple[Comparison, ...] | None = None
+    """The suspects that it was taken for. None for a screening round."""

@@ -64,7 +64,7 @@ class HazardInfo:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ModelFacts:
     """What a reference job learnt of its model."""
 
     size: Size
@@ -111,7 +111,8 @@ class ReferenceManifest:
     key: str
     """A digest of the options and tools that it was made with."""
     size: Size
-    survey: Survey | None
+    survey: ModelFacts | None
+    """The stored name of `facts`."""
     failure: Failure | None = None
     files: dict[str, Stamp] = field(default_factory=dict)
     read_files: dict[str, Stamp] = field(default_factory=dict)
@@ -119,6 +120,11 @@ class ReferenceManifest:
     fingerprint: str = ""
     """A digest of all the other fields, which ties artifacts to this very reference."""
     identity: Identity | None = None
+
+    @property
+    def facts(self) -> ModelFacts | None:
+        """None where the model failed."""
+        return self.survey
 
 
 class Step(Word):

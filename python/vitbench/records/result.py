@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from vitbench.records.case import Size
 from vitbench.records.environment import GpuReading
 from vitbench.records.finding import Finding
-from vitbench.records.formats import Format
 from vitbench.records.manifest import Attempt
 from vitbench.records.words import Precision, Verdict, Weights, Word
 
@@ -81,7 +80,7 @@ class Latency:
 class CaseResult:
     id: str
     model: str
-    format: Format
+    format: str
     device: str
     precision: Precision
     batch: int

@@ -100,7 +100,7 @@ def as_tuples(value: Any) -> Any:
 
 
 def as_tuples_expression(value: Any) -> str | None:
-    """The same conversion as source code for TorchScript. None where there is nothing to convert."""
+    """The same conversion as source code, for a route that scripts. None where there is nothing to convert."""
 
     def is_plain(item: Any) -> bool:
         return isinstance(item, torch.Tensor) or (isinstance(item, tuple) and all(map(is_plain, item)))

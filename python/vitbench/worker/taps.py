@@ -10,19 +10,17 @@ from typing import Any
 import torch
 
 from vitbench.records.job import Tap
-from vitbench.worker import compat
 from vitbench.worker.structure import Inputs
 
 _MOST_VALUES = 8192
 _CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
-_INPUT, _RESULT = "tapped_input", "tapped_result"
 
 Listener = Callable[[str, bool, str, Any], None]
 
 
 @contextlib.contextmanager
 def listening(model: torch.nn.Module, hear: Listener) -> Iterator[None]:
-    """Wraps every module call. Hooks would not do: fx skips them, and torch leaves its fast paths for them."""
+    """Wraps every module call. Hooks would not do: a symbolic trace skips them, and they turn off fast paths."""
     names = {id(module): name for name, module in model.named_modules() if name}
     call, callers = torch.nn.Module.__call__, [""]
 
@@ -97,49 +95,3 @@ class Exposed(torch.nn.Module):
         with listening(self.model, hear):
             result = self.model(*inputs)
         return result, tuple(seen[tap] if tap in seen else torch.zeros(0) for tap in self.taps.values())
-
-
-def script_exposed(model: torch.nn.Module, taps: Sequence[Tap]) -> tuple[Any, str]:
-    """Scripts a model whose modules keep their latest argument and result, and gives an expression for the taps.
-
-    Python cannot listen to scripted calls, so this edits the graphs.
-    """
-    for module in model.modules():
-        vars(module).update({_INPUT: torch.zeros(0), _RESULT: torch.zeros(0)})
-    scripted = compat.jit("script")(model)
-    tapped = {tap.module for tap in taps}
-    for name, module in scripted.named_modules():
-        if name in tapped and (graph := compat.forward_graph(module)) is not None:
-            _keep_values(graph)
-
-    def spell(tap: Tap) -> str:
-        path = "self.model"
-        for name in tap.module.split("."):
-            path = f"getattr({path}, {name!r})"
-        return f"{path}.{_INPUT if tap.is_input else _RESULT}.flatten()[::{tap.stride}]"
-
-    return scripted, "(" + "".join(f"{spell(tap)}, " for tap in taps) + ")"
-
-
-def _keep_values(graph: Any) -> None:
-    if any(node.s("name") in (_INPUT, _RESULT) for node in graph.findAllNodes("prim::SetAttr")):
-        return  # Modules of one type share their graph.
-    owner, *arguments = graph.inputs()
-
-    def keep(value: Any, name: str) -> None:
-        if value.type().kind() == "TensorType":
-            graph.insertNode(graph.create("prim::SetAttr", [owner, graph.insert("aten::clone", [value])], 0)).s_(
-                "name", name
-            )
-
-    graph.setInsertPoint(next(iter(graph.nodes()), graph.return_node()))
-    if arguments:
-        keep(arguments[0], _INPUT)
-    graph.setInsertPoint(graph.return_node())
-    result = next(graph.outputs())
-    if result.type().kind() == "TupleType" and (types := result.type().elements()):
-        items = list(graph.insertNode(graph.create("prim::TupleUnpack", [result], len(types))).outputs())
-        for item, item_type in zip(items, types, strict=True):
-            item.setType(item_type)
-        result = items[0]
-    keep(result, _RESULT)

@@ -1,41 +1,63 @@
 """One attempt at one route."""
 
+import dataclasses
 import time
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from vitbench.records.job import ExportAnswer, ExportJob, GpuUse, StoredModel
-from vitbench.worker import formats, models, tuning
+from vitbench.formats import worker_of
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.job import ExportAnswer, ExportJob, StoredModel
+from vitbench.worker import models, taps
 from vitbench.worker.drawing import Drawer
-from vitbench.worker.formats.exportable import Exportable
+from vitbench.worker.exportable import Exportable
 from vitbench.worker.structure import placed, shapes_of
 
 
 def run(job: ExportJob) -> ExportAnswer:
     torch.set_num_threads(job.threads)
-    model = exportable(job.model, job.compiler_cache)
-    if job.gpu_use is GpuUse.COMPILING and job.runs_on != "cpu":
-        tuning.ask_for_the_gpu_before_timing_kernels()
-    start = time.perf_counter()
+    model, start = exportable(job.model), time.perf_counter()
+    if job.compiles:
+        worker_of(job.format).prepare(job.compiler_cache, job.runs_on)
     # With gradients on, torchvision's attention takes another path than it does in a deployment.
     with torch.no_grad():
-        formats.module_of(job.format).ROUTES[job.route](model, job.file)
+        _take_route(job, model)
     if not Path(job.file).is_file():
         raise FileNotFoundError("The exporter returned, and wrote no file")
-    return ExportAnswer(time.perf_counter() - start, tuple(model.findings))
+    return ExportAnswer(time.perf_counter() - start, _unsound(model.assumptions))
 
 
-def exportable(stored: StoredModel, compiler_cache: str) -> Exportable:
-    reference, survey = stored.reference, stored.survey
+def _take_route(job: ExportJob, model: Exportable) -> None:
+    """A route that does not run the model's Python has a twin, which exposes the taps in its own way."""
+    worker, tapped = worker_of(job.format), job.model.taps
+    if tapped and (twin := getattr(worker, f"by_{job.route}_with_taps", None)):
+        twin(model, job.file, tapped)
+        return
+    if tapped:
+        model = dataclasses.replace(model, module=taps.Exposed(model.module, tapped), returns_one_tensor=False)
+    getattr(worker, f"by_{job.route}")(model, job.file)
+
+
+def _unsound(assumptions: Sequence[str]) -> tuple[Finding, ...]:
+    counts = ", ".join(f"{count} × {assumption}" for assumption, count in Counter(assumptions).items())
+    message = f"draft_export's report calls the graph unsound ({counts}): it took values of the example for granted."
+    remedy = "Parity holds for inputs shaped like the probes. Check your real inputs with --inputs."
+    return (Finding(Kind.UNSOUND_DRAFT, message, remedy),) if assumptions else ()
+
+
+def exportable(stored: StoredModel) -> Exportable:
+    reference, facts = stored.reference, stored.facts
     built = models.rebuild(reference, stored.folder)
     drawer = Drawer(built)
     # torch.export takes a dimension of 1 for a constant.
     batch = reference.batch if reference.dynamic.batch is None else max(2, reference.batch)
-    example = drawer.example(batch, survey.size)
+    example = drawer.example(batch, facts.size)
 
-    (height, width), step = survey.size, survey.size_step
-    changes = {} if reference.dynamic.batch is None else {"batch": (batch + 1, survey.size)}
+    (height, width), step = facts.size, facts.size_step
+    changes = {} if reference.dynamic.batch is None else {"batch": (batch + 1, facts.size)}
     if reference.dynamic.size:
         changes |= {"height": (batch, (height + step, width)), "width": (batch, (height, width + step))}
     dimensions: list[dict[int, str]] = [{} for _ in shapes_of(example)]
@@ -46,11 +68,8 @@ def exportable(stored: StoredModel, compiler_cache: str) -> Exportable:
     return Exportable(
         module=built.module,
         example=placed(example, reference.device, models.dtype_of(reference.precision)),
-        device=torch.device(reference.device),
-        as_tuples=survey.as_tuples,
-        returns_one_tensor=survey.as_tuples is None and [output.name for output in survey.outputs] == [""],
+        as_tuples=facts.as_tuples,
+        returns_one_tensor=facts.as_tuples is None and [output.name for output in facts.outputs] == [""],
         dynamic_dimensions=dimensions,
         reset=lambda: models.restore_weights(built.module, stored.folder),
-        compiler_cache=compiler_cache,
-        taps=stored.taps,
     )

@@ -3,16 +3,16 @@
 import torch
 
 from vitbench.records.inside import Hooks, HooksJob
-from vitbench.worker import inside, models, probes
+from vitbench.worker import loading, models, probes
 from vitbench.worker.inside.errors import Question
 
 
 def run(job: HooksJob) -> Hooks:
-    model = models.load(job.model)
+    model = models.load(job.loadable.model)
     if not any(_hooks_of(module) for module in model.modules()):
         return Hooks()
-    opened = inside.open_file(job)
-    questions = [Question(job.model.reference, probe) for probe in probes.load(job.model.folder)]
+    opened = loading.look_inside(job.loadable)
+    questions = [Question(job.loadable.model.reference, probe) for probe in probes.load(job.loadable.model.folder)]
     answers = [(question, question.try_asking(opened.call)) for question in questions]
     wrong = [(question, answer) for question, answer in answers if not question.agrees(answer)]
     if opened.root_hooks and opened.call_with_hooks is not None:

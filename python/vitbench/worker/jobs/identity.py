@@ -6,11 +6,11 @@ import torch
 
 from vitbench.records.job import IdentityAnswer, IdentityJob
 from vitbench.worker import probes
-from vitbench.worker.jobs.reference import Maker
+from vitbench.worker.jobs.reference import ReferenceMaker
 
 
 def run(job: IdentityJob) -> IdentityAnswer:
-    maker = Maker(job.reference, job.folder)
+    maker = ReferenceMaker(job.reference, job.folder)
     found, stored = maker.identity(), probes.load(job.folder)[0]
     answer, floor = maker.ready(maker.built)(stored.inputs), job.reference.precision.floor
     same = len(answer) == len(stored.eager) and all(

@@ -7,7 +7,7 @@ import torch
 from vitbench.records.inside import Inside, InsideJob, Sought, WeightsSeen
 from vitbench.records.job import StoredModel, Tap
 from vitbench.records.words import Precision
-from vitbench.worker import inside, models, probes, taps
+from vitbench.worker import loading, models, probes, taps
 from vitbench.worker.inside import errors, names, weights
 from vitbench.worker.inside.errors import Question
 from vitbench.worker.inside.operators import Flow, Values
@@ -20,10 +20,10 @@ _COMPILED = "Its code is compiled, so its modules and operators cannot be seen."
 
 
 def run(job: InsideJob) -> Inside:
-    model, survey = models.load(job.model), job.model.survey
-    questions = [Question(job.model.reference, probe) for probe in probes.load(job.model.folder)]
-    question, earlier = questions[job.probe], questions[: job.probe] if survey.stateful else []
-    opened, in_model = inside.open_file(job), weights.named_tensors(model)
+    model, facts = models.load(job.loadable.model), job.loadable.model.facts
+    questions = [Question(job.loadable.model.reference, probe) for probe in probes.load(job.loadable.model.folder)]
+    question, earlier = questions[job.probe], questions[: job.probe] if facts.stateful else []
+    opened, in_model = loading.look_inside(job.loadable), weights.named_tensors(model)
     try:
         compared = opened.compare_weights(in_model, question)
     except Exception:
@@ -42,8 +42,8 @@ def run(job: InsideJob) -> Inside:
     except Exception as error:
         return Inside(True, compared, hidden=f"Its operators cannot be watched: {first_line(error)}")
 
-    others = earlier if survey.stateful else [each for each in questions[:_OTHER_PROBES] if each is not question]
-    sought = _sought(tapped, flow, values, *_tapped_answers(job.model, tapped, [*others, question]))
+    others = earlier if facts.stateful else [each for each in questions[:_OTHER_PROBES] if each is not question]
+    sought = _sought(tapped, flow, values, *_tapped_answers(job.loadable.model, tapped, [*others, question]))
     followed = [sources for sources, gap in zip(flow.of_outputs, job.gaps, strict=True) if gap is not None]
     return Inside(_repeats(answer, question, job.gaps), compared, sought, tuple(sorted(set[int]().union(*followed))))
 
@@ -60,11 +60,11 @@ def _tapped_answers(
 ) -> tuple[list[Answer], list[Answer]]:
     """Eager's taps and the truth's, by probe."""
     reference = model.reference
-    wide = torch.float64 if model.survey.float64_problem is None else torch.float32
+    wide = torch.float64 if model.facts.float64_problem is None else torch.float32
     dtype, tf32 = models.dtype_of(reference.precision), reference.precision is Precision.TF32
     eager = Caller(taps.Exposed(models.load(model), tapped), reference.device, dtype, tf32)
     truth = Caller(taps.Exposed(models.widened(models.load(model), wide), tapped), reference.device, wide)
-    own = len(model.survey.outputs)
+    own = len(model.facts.outputs)
     return (
         [eager(question.probe.inputs)[own:] for question in questions],
         [truth(question.probe.inputs)[own:] for question in questions],

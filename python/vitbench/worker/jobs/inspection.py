@@ -6,10 +6,10 @@ import importlib
 import sys
 from pathlib import Path
 
+from vitbench.formats import worker_of
 from vitbench.records.case import Model, Source
-from vitbench.records.foreign import FileFacts
 from vitbench.records.job import InspectionJob
-from vitbench.worker import formats
+from vitbench.records.user_file import FileFacts
 from vitbench.worker.models import from_factory
 
 
@@ -19,7 +19,7 @@ def run(job: InspectionJob) -> FileFacts:
     imported: list[str] = []
     while True:
         try:
-            facts: FileFacts = formats.module_of(job.format).inspect(job.file, job.facts)
+            facts: FileFacts = worker_of(job.format).inspect(job.file, job.facts)
         except Exception:
             if (name := _import_next(untried)) is None:
                 raise

@@ -1,5 +1,6 @@
 """Describes this interpreter and its torch."""
 
+import importlib
 import os
 import platform
 import sys
@@ -9,9 +10,9 @@ from importlib import metadata
 
 import torch
 
+from vitbench.formats import FORMATS
 from vitbench.records.environment import CudaDevice, Installation
 from vitbench.records.job import InstallationJob
-from vitbench.worker import compat
 
 
 def run(_: InstallationJob) -> Installation:
@@ -20,6 +21,7 @@ def run(_: InstallationJob) -> Installation:
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     # The first on the path is the one that is imported.
     installed = reversed(list(metadata.distributions()))
+    threatened = [name for each in FORMATS.values() if each.removed_functions for name in each.removed_functions.names]
     return Installation(
         python=platform.python_version(),
         python_headers=sysconfig.get_path("include"),
@@ -30,10 +32,18 @@ def run(_: InstallationJob) -> Installation:
         cudnn=torch.backends.cudnn.version() if count else None,
         devices=tuple(_describe(index) for index in range(count)),
         cuda_problem=str(said[0].message).splitlines()[0] if said and not count else None,
-        public_torchscript=compat.has_public_torchscript(),
+        removed_functions=tuple(filter(_is_removed, threatened)),
         libraries={found.name: found.version for found in installed if found.metadata["Name"]},
         site_folders=tuple(folder for folder in sys.path if os.path.isdir(folder)),
     )
+
+
+def _is_removed(name: str) -> bool:
+    module, _, function = name.rpartition(".")
+    try:
+        return not hasattr(importlib.import_module(module), function)
+    except ImportError:
+        return True
 
 
 def _describe(index: int) -> CudaDevice:

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from vitbench.records.foreign import Candidate, Likeness, Part
 from vitbench.records.job import LikenessJob, StoredModel
+from vitbench.records.user_file import Candidate, Likeness, Part
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import formats, models, probes
+from vitbench.worker import loading, models, probes
 from vitbench.worker.models.built import seed_everything
 from vitbench.worker.probes import Answer, Caller
 from vitbench.worker.structure import flatten, tensors_of
@@ -20,12 +20,12 @@ _BATCH_NORMS = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d
 
 
 def run(job: LikenessJob) -> Likeness:
-    reference, call = job.model.reference, _Call(job.model)
-    checked = models.load(job.model)
-    whole = _with_outputs(job.model, ()) if reference.model.outputs else checked
+    reference, call = job.loadable.model.reference, _Call(job.loadable.model)
+    checked = models.load(job.loadable.model)
+    whole = _with_outputs(job.loadable.model, ()) if reference.model.outputs else checked
     namesakes = _namesakes(whole, job.weight_names)
     try:
-        result, file_draws = call(formats.load(job.format, job.file, reference, job.calling))
+        result, file_draws = call(loading.load(job.loadable))
     except Exception:
         return Likeness(namesakes=namesakes)
     answer = probes.answer_of(result)
@@ -40,7 +40,7 @@ def run(job: LikenessJob) -> Likeness:
     in_training: tuple[Candidate, ...] = ()
     with contextlib.suppress(Exception):  # Training may want labels, or a larger batch.
         in_training = _candidates(answer, call(checked.train())[0])
-    others = _others(job.model, call, answer)
+    others = _others(job.loadable.model, call, answer)
     return dataclasses.replace(likeness, returned=returned, others=others, parts=parts, in_training=in_training)
 
 
@@ -74,7 +74,7 @@ def _with_outputs(model: StoredModel, outputs: tuple[str, ...]) -> torch.nn.Modu
 
 def _others(model: StoredModel, call: _Call, answer: Answer) -> tuple[Candidate, ...]:
     found: list[Candidate] = []
-    for name in model.survey.other_outputs:
+    for name in model.facts.other_outputs:
         with contextlib.suppress(Exception):  # The checkpoint may lack what this one takes.
             values = flatten(call(_with_outputs(model, (name,)))[0])
             found += _candidates(answer, {name: values[0][1] if len(values) == 1 else [value for _, value in values]})

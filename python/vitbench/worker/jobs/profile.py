@@ -2,9 +2,9 @@
 
 import torch
 
-from vitbench.records.formats import Format
 from vitbench.records.job import Done, ProfileJob
-from vitbench.worker import formats, models, probes
+from vitbench.records.target import EAGER
+from vitbench.worker import loading, models, probes
 from vitbench.worker.structure import placed
 
 _CALLS = 10
@@ -12,17 +12,19 @@ _CALLS = 10
 
 def run(job: ProfileJob) -> Done:
     torch.set_num_threads(job.threads)
-    reference = job.model.reference
+    reference = job.loadable.model.reference
     subjects = {
-        Format.EAGER: models.load(job.model),
-        job.format: formats.load(job.format, job.artifact, reference, job.calling),
+        EAGER: models.load(job.loadable.model),
+        job.loadable.format: loading.load(job.loadable),
     }
-    inputs = placed(probes.load(job.model.folder)[0].inputs, reference.device, models.dtype_of(reference.precision))
+    inputs = placed(
+        probes.load(job.loadable.model.folder)[0].inputs, reference.device, models.dtype_of(reference.precision)
+    )
 
     def take_turns() -> None:
         for _ in range(_CALLS):
             for format, subject in subjects.items():
-                with torch.inference_mode(), torch.profiler.record_function(str(format)):
+                with torch.inference_mode(), torch.profiler.record_function(format):
                     subject(*inputs)
                     if reference.device != "cpu":
                         torch.cuda.synchronize()

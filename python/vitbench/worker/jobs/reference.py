@@ -12,7 +12,7 @@ import torch
 from vitbench.records.case import Range, Reference
 from vitbench.records.finding import Finding
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
-from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, RAW_PIXELS, HazardInfo, Identity, ProbeInfo, Survey
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, RAW_PIXELS, HazardInfo, Identity, ModelFacts, ProbeInfo
 from vitbench.records.words import Precision, Weights
 from vitbench.worker import flops, identity, models, probes, shapes, user_inputs
 from vitbench.worker.dependencies import Dependencies, portable
@@ -30,16 +30,16 @@ LEAST_IMAGES = 16
 def run(job: ReferenceJob) -> ReferenceAnswer:
     torch.set_num_threads(job.threads)
     dependencies = Dependencies(job.folder)
-    maker = Maker(job.reference, job.folder)
+    maker = ReferenceMaker(job.reference, job.folder)
     found = None if job.reference.is_fixed_by_its_name else maker.identity()
-    survey = maker.make()
+    facts = maker.make()
     read_files = dependencies.files(job.reference.model.package)
     sources = (file for file in read_files if file.endswith(".py") and job.reference.model.package != "vitbench")
-    survey = dataclasses.replace(survey, model_files=tuple(sorted({*survey.model_files, *sources})))
-    return ReferenceAnswer(survey, read_files, dependencies.libraries(), found)
+    facts = dataclasses.replace(facts, model_files=tuple(sorted({*facts.model_files, *sources})))
+    return ReferenceAnswer(facts, read_files, dependencies.libraries(), found)
 
 
-class Maker:
+class ReferenceMaker:
     def __init__(self, reference: Reference, folder: str) -> None:
         self.reference, self.folder = reference, folder
         self.dtype = models.dtype_of(reference.precision)
@@ -57,7 +57,7 @@ class Maker:
         inputs = [self.drawer.example(*self.timed), self.given.probes]
         return identity.of(self.built.module, inputs, self.reference.model.package)
 
-    def make(self) -> Survey:
+    def make(self) -> ModelFacts:
         timed = self._timed_probes(self.reference.batch)
         with blaming_the_size(self.reference, self.size):
             eager = self.ready(self.built)
@@ -95,7 +95,7 @@ class Maker:
             hazards = list(self._hazards(unusual))
         probes.save(Path(self.folder, PROBES_FILE), names, units, checked)
         probes.save(Path(self.folder, HAZARDS_FILE), names, units, hazards)
-        return Survey(
+        return ModelFacts(
             size=self.size,
             size_range=self.size_range,
             size_step=self.patch,

@@ -6,10 +6,9 @@ from itertools import takewhile
 
 import torch
 
-from vitbench.records.foreign import Input, Signature
 from vitbench.records.job import SignatureJob
-from vitbench.worker import models, probes
-from vitbench.worker.formats import arguments
+from vitbench.records.user_file import Input, Signature
+from vitbench.worker import arguments, models, probes
 
 
 def run(job: SignatureJob) -> Signature:

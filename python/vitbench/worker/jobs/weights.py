@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 
+from vitbench.formats import worker_of
 from vitbench.records.job import Done, WeightsJob
 from vitbench.records.manifest import WEIGHTS_FILE
-from vitbench.worker import formats
 
 
 def run(job: WeightsJob) -> Done:
     of_model = torch.load(Path(job.model.folder, WEIGHTS_FILE), weights_only=True, mmap=True)
-    torch.save(formats.module_of(job.format).weights_for(job.file, job.facts, of_model), job.destination)
+    torch.save(worker_of(job.format).weights_for(job.file, job.facts, of_model), job.destination)
     return Done()

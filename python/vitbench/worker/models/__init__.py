@@ -60,7 +60,7 @@ def _narrowed(built: Built, reference: Reference) -> Built:
         own_size = own_size or declared(parts.find_submodule(built.module, model.submodule), *_SIZE_ATTRIBUTES)
         built = parts.with_submodule(built, model.submodule, reference.size or own_size or DEFAULT_SIZE)
     if model.outputs:
-        parts.keep_outputs(built, model.outputs)
+        parts.keep_outputs(built.module, model.outputs, built.other_outputs)
     return dataclasses.replace(built, own_size=own_size)
 
 

@@ -11,7 +11,7 @@ import torch
 
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError, suggestion
-from vitbench.worker import compat
+from vitbench.worker.compat import drop_forward_hook
 from vitbench.worker.models.built import Built
 from vitbench.worker.structure import Inputs, Kept, flatten, named_items
 
@@ -75,24 +75,23 @@ def _handed_to(part: torch.nn.Module, whole: torch.nn.Module, inputs: Inputs) ->
     raise LookupError("The model did not call its submodule")
 
 
-def keep_outputs(built: Built, names: Sequence[str]) -> None:
+def keep_outputs(module: torch.nn.Module, names: Sequence[str], others: Sequence[str] = ()) -> None:
     """By a hook. A wrapper would change the name of every module and weight."""
-    module = built.module
 
     def keep(_module: Any, _arguments: Any, result: Any) -> Kept:
         items = named_items(result)
         if unknown := [name for name in names if name not in items]:
-            raise UsageError(_no_such_output(unknown[0], result, built.other_outputs))
+            raise UsageError(_no_such_output(unknown[0], result, others))
         return Kept({name: items[name] for name in names})
 
     def without_the_hook() -> torch.nn.Module:
         whole = copy.copy(module)
         del vars(whole)["__prepare_scriptable__"]
-        compat.drop_forward_hook(whole, hook.id)
+        drop_forward_hook(whole, hook.id)
         return whole
 
     hook = module.register_forward_hook(keep)
-    # TorchScript cannot compile the hook. It scripts the whole model, and `Survey.as_tuples` picks from its result.
+    # The hook cannot be scripted. So the whole model is, and `ModelFacts.as_tuples` picks from its result.
     vars(module)["__prepare_scriptable__"] = without_the_hook
 
 

@@ -1,0 +1,39 @@
+"""`vitbench export`."""
+
+from collections.abc import Sequence
+
+from vitbench.exporting import artifacts
+from vitbench.exporting.context import ExportContext
+from vitbench.exporting.references import ensure_references, unified
+from vitbench.formats import FORMATS
+from vitbench.judging import failures
+from vitbench.records.case import Case
+from vitbench.records.export import Exported
+from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
+
+
+def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
+    store, toolchain = context.store, context.toolchain
+    with store.writing():
+        store.mark_unfinished()
+        in_python = any(FORMATS[case.target.format].must_load_in_python for case in planned)
+        toolchain.workers.expect((case.reference.model.source for case in planned), loads_in_python=in_python)
+        toolchain.build_runner_beside()
+        references = ensure_references(context, [case.reference for case in planned])
+        cases = list({case.id(references[case.reference].size): case for case in unified(planned, references)}.values())
+        store.put_plan(cases)
+
+        wanted = {
+            case: references[case.reference]
+            for case in cases
+            if FORMATS[case.target.format].has_file and references[case.reference].failure is None
+        }
+        reused = {case: kept for case in wanted if (kept := artifacts.reusable(context, case, wanted[case]))}
+        made = artifacts.make_all(context, {case: wanted[case] for case in wanted if case not in reused})
+        toolchain.native.ensure(toolchain.workers)
+    return [_outcome(case, references[case.reference], {**reused, **made}.get(case), case in reused) for case in cases]
+
+
+def _outcome(case: Case, reference: ReferenceManifest, manifest: ArtifactManifest | None, reused: bool) -> Exported:
+    found = failures.export_outcome(manifest, case.target.format) if manifest else failures.reference_outcome(reference)
+    return Exported(case.id(reference.size), case, found.verdict, tuple(found.findings), manifest, reused)

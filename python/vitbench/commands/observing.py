@@ -1,0 +1,159 @@
+"""The steps that every command which measures is made of. Each takes groups, and returns them with more evidence.
+
+What has been judged so far picks what is launched next. The verdicts come afterwards, from the evidence alone.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from vitbench.judging import likeness, speed, verdicts
+from vitbench.judging.groups import is_right, suspects
+from vitbench.judging.rows import rows_of
+from vitbench.measuring.hazards import probe_hazards
+from vitbench.measuring.launcher import Launcher
+from vitbench.measuring.likeness import likeness_of
+from vitbench.measuring.options import MeasureOptions
+from vitbench.records.errors import Cause
+from vitbench.records.evidence import Evidence, Group
+from vitbench.records.finding import Finding
+from vitbench.records.job import Loadable, Mode
+from vitbench.records.launch import Comparison, Observation
+from vitbench.records.result import RESULT_SCHEMA, Command, Result
+from vitbench.system import machine
+from vitbench.system.parallel import in_parallel
+from vitbench.system.progress import Progress
+from vitbench.trends import results
+
+_MOST_CHECKS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Observer:
+    launcher: Launcher
+    options: MeasureOptions
+    progress: Progress
+
+    def observe(self, groups: Sequence[Group]) -> list[Group]:
+        if self.options.parity_only:
+            return self.check(groups)
+        groups = self._try_hazards(self._screen(groups))
+        return self._look_again(self.confirm(groups, [suspects(group) for group in groups]))
+
+    def check(self, groups: Sequence[Group]) -> list[Group]:
+        """All but the timing."""
+
+        def is_starved(_: Group, evidence: Evidence) -> bool:
+            return any(launch.failure and launch.failure.cause is Cause.MEMORY for launch in evidence.launches)
+
+        groups = self._each("parity", groups, lambda *_: True, self._checked)
+        groups = self._each("parity, one at a time", groups, is_starved, self._checked, at_once=1)
+        return self._look_again(self._try_hazards(groups))
+
+    def confirm(self, groups: Sequence[Group], suspected: Sequence[tuple[Comparison, ...]]) -> list[Group]:
+        """Fresh rounds for each group's suspects, each beside what it is held against and its eager."""
+        count = max(speed.CONFIRMING_ROUNDS, self.options.rounds)
+        if any(suspected):
+            self.progress.phase("confirming rounds", count * sum(map(bool, suspected)))
+            self.launcher.renew()
+        confirmed = []
+        for group, own in zip(groups, suspected, strict=True):
+            keys = {key for each in own for key in (each.key, each.baseline)}
+            keys |= {group.eager_of(group.cases[key]).key for key in keys}
+            confirmed.append(self._after_rounds(group, keys, count, own) if own else group)
+        return confirmed
+
+    def result(self, groups: Sequence[Group], command: Command, slower: Mapping[str, Finding] | None = None) -> Result:
+        rows = tuple(rows_of(groups, slower).values())
+        environment = self.launcher.environment({row.device for row in rows}, self.options.cuda_graphs)
+        return Result(RESULT_SCHEMA, results.now(), environment, rows, command)
+
+    def _screen(self, groups: Sequence[Group]) -> list[Group]:
+        count = self.options.rounds
+        self.progress.phase("screening rounds", count * sum(bool(group.loadables()) for group in groups))
+        return [self._after_rounds(each, each.cases, count, None) if each.loadables() else each for each in groups]
+
+    def _after_rounds(
+        self, group: Group, keys: Collection[str], count: int, confirms: tuple[Comparison, ...] | None
+    ) -> Group:
+        for _ in range(count):
+            with self.progress.step(group.label):
+                group = self._after_a_round(group, keys, confirms)
+        return group
+
+    def _after_a_round(self, group: Group, keys: Collection[str], confirms: tuple[Comparison, ...] | None) -> Group:
+        """One in which a capture failed is taken again."""
+        alive = {key: loadable for key, loadable in group.loadables().items() if key in keys}
+        pairs = [(each.baseline, each.key) for each in group.comparisons if {each.key, each.baseline} <= alive.keys()]
+        as_graphs = {key for key in alive if self._is_to_be_captured(group.cases[key])}
+        taken = self.launcher.take_round(alive, pairs, as_graphs, group.rounds)
+        for key, launch in (each for together in taken.groups for each in together.items()):
+            group = group.updated(_with_launch(group.cases[key], launch))
+        if any(group.cases[key].not_captured for key in as_graphs):
+            return self._after_a_round(group, keys, confirms)
+        return replace(group, rounds=(*group.rounds, replace(taken, confirms=confirms)))
+
+    def _is_to_be_captured(self, evidence: Evidence) -> bool:
+        return self.options.cuda_graphs and evidence.case.reference.device != "cpu" and evidence.not_captured is None
+
+    def _checked(self, evidence: Evidence, loadable: Loadable) -> Evidence:
+        evidence = replace(evidence, launches=())
+        while not evidence.launches:
+            launch = self.launcher.run(loadable, Mode.CHECK, cuda_graphs=self._is_to_be_captured(evidence))
+            evidence = _with_launch(evidence, launch)
+        return evidence
+
+    def _try_hazards(self, groups: Sequence[Group]) -> list[Group]:
+        """What is asked of a right file once, and not in every round."""
+
+        def tried(evidence: Evidence, loadable: Loadable) -> Evidence:
+            if evidence.untried_in_python:
+                failure = self.launcher.run(loadable, Mode.LOAD, from_python=True).failure
+                evidence = replace(evidence, python_load=failure)
+            hazards, cut_short = probe_hazards(self.launcher, loadable)
+            return replace(evidence, hazards=hazards, hazards_cut_short=cut_short)
+
+        return self._each(
+            "hazards", groups, lambda group, each: bool(each.artifact) and is_right(group, each.key), tried
+        )
+
+    def _look_again(self, groups: Sequence[Group]) -> list[Group]:
+        """At users' files that answer wrongly."""
+
+        def is_wrong(group: Group, each: Evidence) -> bool:
+            return bool(each.file_facts) and likeness.answers_wrongly(
+                verdicts.correctness_of(each, group.eager_of(each))
+            )
+
+        def compared(evidence: Evidence, loadable: Loadable) -> Evidence:
+            assert evidence.file_facts is not None
+            return replace(evidence, likeness=likeness_of(self.launcher, loadable, evidence.file_facts))
+
+        return self._each("looking for the cause", groups, is_wrong, compared)
+
+    def _each(
+        self,
+        title: str,
+        groups: Sequence[Group],
+        wanted: Callable[[Group, Evidence], bool],
+        step: Callable[[Evidence, Loadable], Evidence],
+        at_once: int = _MOST_CHECKS_AT_ONCE,
+    ) -> list[Group]:
+        """Takes the step side by side, with each case that can be launched and is wanted."""
+
+        def shown(evidence: Evidence) -> Evidence:
+            assert evidence.loadable is not None
+            with self.progress.step(evidence.id):
+                return step(evidence, evidence.loadable)
+
+        todo = [each for group in groups for each in group.cases.values() if each.loadable and wanted(group, each)]
+        if todo:
+            self.progress.phase(title, len(todo))
+        done = {each.key: each for each in in_parallel(shown, todo, min(at_once, machine.default_jobs()))}
+        return [group.updated(*(done[key] for key in group.cases if key in done)) for group in groups]
+
+
+def _with_launch(evidence: Evidence, launch: Observation) -> Evidence:
+    """A capture that fails can ruin a process. So that launch does not count, and the next goes without one."""
+    if (failure := verdicts.capture_failure(evidence, launch)) is not None:
+        return replace(evidence, not_captured=failure)
+    return replace(evidence, launches=(*evidence.launches, launch))

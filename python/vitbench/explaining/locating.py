@@ -1,0 +1,80 @@
+"""Finds the first module in which a broken file differs from its model."""
+
+from dataclasses import replace
+
+from vitbench.exporting import artifacts
+from vitbench.formats import FORMATS
+from vitbench.judging import inside, location, verdicts
+from vitbench.judging.parity import Rule
+from vitbench.measuring.launcher import Launcher
+from vitbench.records.errors import Failure, UsageError
+from vitbench.records.evidence import Evidence
+from vitbench.records.explanation import Explanation, Location
+from vitbench.records.finding import Kind
+from vitbench.records.inside import Hooks, HooksJob, Inside, InsideJob
+from vitbench.records.job import ExposureAnswer, ExposureJob, Loadable, Mode, StoredModel
+from vitbench.records.launch import Check, Stage
+from vitbench.system import machine
+from vitbench.system.progress import Progress
+
+_OTHER_PROBES = 3
+_NOT_EXPOSED = "The model cannot be exported with its intermediates exposed, so no module can be named"
+
+
+def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, progress: Progress) -> Explanation:
+    """Hooks come first, for any way of looking inside may run those that a launch skips."""
+    kinds, loadable = {finding.kind for finding in explanation.case.findings}, evidence.loadable
+    if loadable is None or not kinds & {Kind.WRONG_OUTPUT, Kind.CALL_FAILED}:
+        return explanation
+    progress.phase("looking for the first difference", 1)
+    with progress.step(explanation.id):
+        hooks = launcher.ask(loadable, HooksJob(loadable), Hooks)
+        if isinstance(hooks, Hooks) and hooks.names:
+            return replace(explanation, **vars(inside.of_hooks(hooks)))
+        if Kind.WRONG_OUTPUT not in kinds:
+            return explanation
+        wrong = next(iter(verdicts.wrong_checks(evidence)), None)
+        if wrong is not None and (wrong.calls > 1 or wrong.stage in (Stage.TIMING, Stage.REPLAY)):
+            return replace(explanation, **vars(location.of_a_later_call(wrong.stage is Stage.REPLAY)))
+        locate = _export_exposed if evidence.file_facts is None else _look_inside
+        return replace(explanation, **vars(locate(launcher, evidence, loadable, wrong)))
+
+
+def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, wrong: Check | None) -> Location:
+    """Exports the model again by the same route, now returning what goes into and out of every module."""
+    assert evidence.export is not None
+    (route,) = FORMATS[loadable.format].routes_for(evidence.export.route)
+    folder, facts, probe = launcher.scratch(), loadable.model.facts, wrong.probe if wrong else 0
+    others = range(probe if facts.stateful else min(_OTHER_PROBES, len(facts.probes)))
+    job = ExposureJob(loadable.model, tuple(sorted({*others, probe})), route.enters_torch_layers, str(folder))
+    if isinstance(exposure := launcher.ask(loadable, job, ExposureAnswer), Failure):
+        return _failed(exposure, _NOT_EXPOSED)
+    if not exposure.taps:
+        return Location("", "The model calls no modules, so the fault lies in its own forward.")
+    model = StoredModel(loadable.reference, exposure.facts, str(folder), exposure.taps)
+    exposed = replace(loadable, model=model, file=str(folder / route.file))
+    if isinstance(saved := artifacts.save(launcher.toolchains[0], exposed, route.name, len(machine.cores())), Failure):
+        return _failed(saved, _NOT_EXPOSED)
+    launch = launcher.run(exposed, Mode.CHECK)
+    if launch.failure is not None and not launch.checks:
+        return _failed(launch.failure, _NOT_EXPOSED)
+    return location.locate(Rule.of(exposure.facts, model.reference.precision, launch.eager), launch.checks, model.taps)
+
+
+def _look_inside(launcher: Launcher, evidence: Evidence, loadable: Loadable, wrong: Check | None) -> Location:
+    """For a file that vitbench did not make, and so cannot export again."""
+    rule, checks = verdicts.rule_of(evidence), evidence.checks
+    if rule is None or wrong is None or any(check.probe == wrong.probe for check in checks[: checks.index(wrong)]):
+        return location.of_a_later_call()
+    if wrong.failure is not None:
+        return Location(None, f"It raises, so no layer can be compared: {wrong.failure}")
+    answer = launcher.ask(loadable, InsideJob(loadable, wrong.probe, inside.gaps_of(rule, wrong)), Inside)
+    if isinstance(answer, Failure):
+        return _failed(answer, "No module or weight can be named, for vitbench cannot look inside it")
+    return inside.locate(answer, loadable.reference.precision, rule.leeway(wrong))
+
+
+def _failed(failure: Failure, what: str) -> Location:
+    if failure.cause.blameless:
+        raise UsageError(f"{failure.reason} {failure.remedy or ''}")
+    return Location(None, f"{what}: {failure}")

@@ -1,0 +1,115 @@
+"""`explain --repro`: gathers what goes into the script, and tries the script before it is handed over."""
+
+import contextlib
+import dataclasses
+import shutil
+from pathlib import Path
+
+from vitbench.judging import verdicts
+from vitbench.records.evidence import Evidence
+from vitbench.records.explanation import Explanation, Repro
+from vitbench.records.finding import Kind
+from vitbench.records.launch import Check, Stage
+from vitbench.records.manifest import PROBES_FILE, STATE_FILE, WEIGHTS_FILE, ModelFacts
+from vitbench.records.user_file import PLAINLY
+from vitbench.records.words import Verdict, Weights
+from vitbench.reporting.repro import render
+from vitbench.system import files
+from vitbench.system.progress import Progress
+from vitbench.system.toolchain import Toolchain
+
+_FIRST_CALLS, _CALLS_FOR_A_LATE_FAULT = 3, 2000
+_MAY_COME_LATE = (Kind.WRONG_OUTPUT, Kind.CALL_FAILED, Kind.CRASHED)
+
+
+def write_repro(
+    toolchain: Toolchain, evidence: Evidence, explanation: Explanation, script: Path, progress: Progress
+) -> str:
+    """Returns what to tell the user. A script that passes a broken case is written again, to say so itself."""
+    verdict = explanation.case.verdict
+    if verdict not in (Verdict.BROKEN, Verdict.SLOW, Verdict.OK) or not (evidence.export or evidence.artifact):
+        return "No script was written, for there is no export to repeat."
+    repro = _gather(toolchain, evidence, explanation, script)
+    files.write_whole(script, render(repro).encode())
+    repeats = f"`python {script}` repeats {'the export and ' if repro.file is None else ''}the check without vitbench."
+    if repro.file is not None:
+        repeats += f" It reads {Path(repro.folder).name}, beside it."
+    if verdict is not Verdict.BROKEN:
+        return repeats
+    progress.phase("trying the script", 1)
+    with progress.step(str(script)):
+        code, said = _try(toolchain, render(repro))
+    if code == 1:
+        return f"{repeats}\nIt was run, and fails: {said}"
+    files.write_whole(script, render(dataclasses.replace(repro, misses_the_fault=True)).encode())
+    return f"{repeats}\nIt was run, and cannot show this fault{f': {said}' if code != 0 else '.'} It never says ok."
+
+
+def _try(toolchain: Toolchain, text: str) -> tuple[int | None, str]:
+    """Its exit code, and the last line that it printed."""
+    workers = toolchain.workers
+    (script := workers.scratch() / "repro.py").write_text(text, "utf-8")
+    settings = {"CXX": toolchain.native.compiler.path}
+    with contextlib.closing(workers.start_program([workers.python, str(script)], environment=settings)) as process:
+        try:
+            code = process.wait(workers.deadline(process))
+        except TimeoutError:
+            return None, f"it had not ended after {workers.timeout_seconds:g} s."
+        return code, process.output().strip().rpartition("\n")[2]
+
+
+def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, script: Path) -> Repro:
+    calling = evidence.loadable.calling if evidence.loadable else PLAINLY
+    facts, export, reference = evidence.reference.facts, evidence.export, evidence.case.reference
+    assert facts is not None
+    wrong, folder = _first_wrong_check(evidence), Path(evidence.reference_folder)
+    if export is None:  # The reference goes when the command ends.
+        source, folder = folder, script.absolute().with_name(f"{script.stem}_data")
+        folder.mkdir(parents=True, exist_ok=True)
+        builds_its_weights = facts.weights in (Weights.OWN, Weights.PRETRAINED)
+        for name in [PROBES_FILE, *([] if builds_its_weights else [WEIGHTS_FILE, STATE_FILE])]:
+            (folder / name).unlink(missing_ok=True)
+            if (source / name).exists():
+                shutil.copyfile(source / name, folder / name)
+        if calling.weights is not None:
+            calling = dataclasses.replace(calling, weights=str(shutil.copyfile(calling.weights, folder / "given.pt")))
+    return Repro(
+        explanation,
+        reference,
+        facts,
+        format=evidence.case.target.format,
+        route=None if export is None else export.route or export.attempts[0].route,
+        file=str(Path(str(evidence.artifact)).absolute()) if export is None else None,
+        calling=calling,
+        workdir=str(toolchain.workers.workdir),
+        folder=str(folder),
+        probe=wrong.probe if wrong else 0,
+        stored_probes=_stored_probes(evidence, facts),
+        calls=1 if facts.stateful else _calls(evidence, explanation),
+    )
+
+
+def _first_wrong_check(evidence: Evidence) -> Check | None:
+    return next(iter(verdicts.wrong_checks(evidence)), None)
+
+
+def _stored_probes(evidence: Evidence, facts: ModelFacts) -> tuple[int, ...]:
+    """A script that can draw inputs needs none for a fault that shows on every ordinary probe."""
+    reference, wrong = evidence.case.reference, {check.probe for check in verdicts.wrong_checks(evidence)}
+    ordinary = {index for index, probe in enumerate(facts.probes) if not probe.plain}
+    if evidence.export is None or reference.inputs or reference.model.submodule:
+        return tuple(sorted(ordinary | wrong))
+    return () if ordinary <= wrong else tuple(sorted(wrong))
+
+
+def _calls(evidence: Evidence, explanation: Explanation) -> int:
+    if explanation.case.verdict is not Verdict.BROKEN or not evidence.launches:
+        return _FIRST_CALLS
+    launch, wrong = evidence.launches[0], _first_wrong_check(evidence)
+    if wrong is None:
+        fails_at_once = launch.failure is not None and launch.stage in (Stage.LOAD, Stage.FIRST_CALLS)
+        is_late = any(finding.kind in _MAY_COME_LATE for finding in explanation.case.findings) and not fails_at_once
+    else:
+        is_late = wrong.stage not in (Stage.FIRST_CALLS, Stage.OTHER_SHAPES)
+    made = ((each.warm_up_calls or 0) + sum(check.calls for check in each.checks) for each in evidence.launches)
+    return max(_CALLS_FOR_A_LATE_FAULT, *made) if is_late else _FIRST_CALLS

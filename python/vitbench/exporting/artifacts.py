@@ -1,0 +1,125 @@
+"""Takes one case along its routes, until a saved file loads and runs in a fresh process."""
+
+import dataclasses
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from vitbench.exporting.context import ExportContext
+from vitbench.formats import FORMATS
+from vitbench.measuring.launcher import core_job
+from vitbench.records.case import Case, digest
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.finding import Finding
+from vitbench.records.job import ExportAnswer, ExportJob, Loadable, Mode
+from vitbench.records.manifest import ArtifactManifest, Attempt, ReferenceManifest, Step
+from vitbench.system import diagnosis, files
+from vitbench.system.toolchain import Toolchain
+
+
+def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -> ArtifactManifest | None:
+    """A failed export is always tried again, for what stopped it may have passed. So is a route that hung or died."""
+    manifest = context.store.artifact(case)
+    if context.force or manifest is None or manifest.file is None or manifest.stamp is None:
+        return None
+    if any(each.failure and each.failure.cause in (Cause.TIMED_OUT, Cause.CRASHED) for each in manifest.attempts):
+        return None
+    current = (manifest.key, manifest.reference_fingerprint) == (_key(context, case), reference.fingerprint)
+    return (
+        manifest
+        if current and files.unchanged(context.store.case_folder(case) / manifest.file, manifest.stamp)
+        else None
+    )
+
+
+def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest]) -> dict[Case, ArtifactManifest]:
+    def make(case: Case) -> ArtifactManifest:
+        with context.progress.step(case.id(references[case].size)):
+            return _make(context, case, references[case], context.threads_each(len(references)))
+
+    longest_first = sorted(references, key=lambda case: not FORMATS[case.target.format].compiles)
+    if longest_first:
+        title = "exports" if context.toolchain.native.is_built else "exports, and the runner's first build"
+        context.progress.phase(title, len(longest_first))
+    made = context.side_by_side(make, longest_first, lambda manifest: manifest.attempts[-1].failure)
+    return dict(zip(longest_first, made, strict=True))
+
+
+def _make(context: ExportContext, case: Case, reference: ReferenceManifest, threads: int) -> ArtifactManifest:
+    assert reference.facts is not None
+    toolchain, format = context.toolchain, FORMATS[case.target.format]
+    model = context.store.stored_model(case.reference, reference.facts)
+    manifest = ArtifactManifest(
+        key=_key(context, case),
+        reference_fingerprint=reference.fingerprint,
+        torch=toolchain.installation.torch,
+        hardware=toolchain.hardware(case.reference.device),
+        attempts=(),
+    )
+    for route in format.routes_for(case.target.route):
+        staged = context.store.stage()
+        loadable = Loadable(model, format.name, str(staged / route.file))
+        attempt, findings = _attempt(context, loadable, route.name, threads)
+        manifest = dataclasses.replace(manifest, attempts=(*manifest.attempts, attempt))
+        if attempt.failure is None:
+            manifest = dataclasses.replace(
+                manifest,
+                file=route.file,
+                stamp=files.stamp(staged / route.file),
+                outputs=tuple(output.name for output in model.facts.outputs),
+                findings=(*findings, *filter(None, [toolchain.removed_for(format)])),
+            )
+            _leave_job_file(loadable, staged / "job.json")
+            break
+        shutil.rmtree(staged)
+        staged.mkdir()
+        if attempt.failure.cause.blameless:  # The next route would hide it behind a fallback.
+            break
+    context.store.put_artifact(case, manifest, staged)
+    return manifest
+
+
+def _key(context: ExportContext, case: Case) -> str:
+    """What an artifact depends on beyond its reference."""
+    format, toolchain = FORMATS[case.target.format], context.toolchain
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(format.settings))
+    return digest(
+        files.source_digests(files.PACKAGE / "formats"),
+        [item for item in settings if "CACHE_DIR" not in item[0]],
+        format.compiles and (toolchain.hardware(case.reference.device), toolchain.native.compiler),
+    )
+
+
+def _attempt(
+    context: ExportContext, loadable: Loadable, route: str, threads: int
+) -> tuple[Attempt, tuple[Finding, ...]]:
+    toolchain, launcher, start = context.toolchain, context.launcher, time.monotonic()
+    answer = save(toolchain, loadable, route, threads)
+    if isinstance(answer, Failure):
+        return Attempt(route, time.monotonic() - start, Step.EXPORT, answer), ()
+    toolchain.native.ensure(toolchain.workers)
+    if (failure := launcher.run(loadable, Mode.LOAD).failure) is not None:
+        return Attempt(route, answer.seconds, Step.LOAD, failure), ()
+    in_python = FORMATS[loadable.format].python_loader
+    if in_python and (failure := launcher.run(loadable, Mode.LOAD, from_python=True).failure) is not None:
+        return Attempt(route, answer.seconds, Step.PYTHON_LOAD, failure), ()
+    return Attempt(route, answer.seconds), answer.findings
+
+
+def save(toolchain: Toolchain, loadable: Loadable, route: str, threads: int) -> ExportAnswer | Failure:
+    """Makes the file that is to be loaded."""
+    model, file, compiles = loadable.model, str(loadable.file), FORMATS[loadable.format].compiles
+    job = ExportJob(model, loadable.format, route, file, str(toolchain.compiler_cache), threads, compiles)
+    environment = {"CXX": toolchain.native.compiler.path}
+    answer = toolchain.workers.call(job, ExportAnswer, model_files=model.facts.model_files, environment=environment)
+    return diagnosis.unless_disk_is_full(answer, Path(file).parent) if isinstance(answer, Failure) else answer
+
+
+def _leave_job_file(loadable: Loadable, file: Path) -> None:
+    """For those who run the runner by hand."""
+    if FORMATS[loadable.format].runs_in_cpp:
+        job = core_job(loadable)
+        relative = dataclasses.replace(job, artifact=Path(str(job.artifact)).name, probes=f"../{Path(job.probes).name}")
+        files.write_record(file, relative)

@@ -1,0 +1,110 @@
+"""Makes each reference once, and reuses it while nothing that it was made from has changed."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from pathlib import Path
+
+from vitbench.exporting.context import ExportContext
+from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
+from vitbench.records.errors import Cause, Failure, UsageError
+from vitbench.records.job import IdentityAnswer, IdentityJob, ReferenceAnswer, ReferenceJob
+from vitbench.records.manifest import ReferenceManifest
+from vitbench.system import diagnosis, files
+from vitbench.system.parallel import in_parallel
+
+
+def ensure_references(context: ExportContext, references: Sequence[Reference]) -> dict[Reference, ReferenceManifest]:
+    """Nothing in the store changes until every model has proved to be one that can be asked for."""
+    code = files.source_digests(files.PACKAGE / "worker", files.PACKAGE / "records")
+    keys = {reference: _key(context, reference, code) for reference in references}
+    manifests = {reference: kept for reference, key in keys.items() if (kept := _reusable(context, reference, key))}
+    manifests = {reference: manifests[reference] for reference in _as_their_sources_return_them(context, manifests)}
+    missing = [reference for reference in keys if reference not in manifests]
+    if missing:
+        context.toolchain.workers.prepare()
+        context.progress.phase("references", len(missing))
+        threads = context.threads_each(len(missing))
+        made = context.side_by_side(
+            lambda each: _make(context, each, keys[each], threads), missing, lambda made: made[0].failure
+        )
+        for reference, (manifest, staged) in zip(missing, made, strict=True):
+            context.store.put_reference(reference, manifest, staged)
+            manifests[reference] = manifest
+    return manifests
+
+
+def _as_their_sources_return_them(
+    context: ExportContext, manifests: Mapping[Reference, ReferenceManifest]
+) -> list[Reference]:
+    """A source may read what cannot be watched: a glob, a variable, a file from native code. So it is asked."""
+
+    def is_the_same(reference: Reference) -> bool:
+        if reference.is_fixed_by_its_name:
+            return True
+        job = IdentityJob(reference, str(context.store.reference_folder(reference)))
+        now = context.toolchain.workers.call(job, IdentityAnswer)
+        return isinstance(now, IdentityAnswer) and now.same_answer and now.identity == manifests[reference].identity
+
+    return list(compress(manifests, in_parallel(is_the_same, manifests, context.jobs, context.toolchain.workers.stop)))
+
+
+def unified(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManifest]) -> list[Case]:
+    """A size that is given and the model's own may turn out to be one and the same. Their cases then share one."""
+    first: dict[Reference, Reference] = {}
+    sized = (dataclasses.replace(case.reference, size=manifests[case.reference].size) for case in cases)
+    return [
+        dataclasses.replace(case, reference=first.setdefault(key, case.reference))
+        for case, key in zip(cases, sized, strict=True)
+    ]
+
+
+def _key(context: ExportContext, reference: Reference, code: list[str]) -> str:
+    installation = context.toolchain.installation
+    device = context.toolchain.cuda_device(reference.device)
+    return digest(
+        reference,
+        code,
+        installation.torch,
+        installation.torch_commit,
+        installation.python,
+        device and device.name,
+        sorted(item for item in os.environ.items() if item[0].startswith(("PYTHONPATH", "TIMM_"))),
+    )
+
+
+def _reusable(context: ExportContext, reference: Reference, key: str) -> ReferenceManifest | None:
+    manifest, folder = context.store.reference(reference), context.store.reference_folder(reference)
+    if context.force or manifest is None or manifest.failure is not None or manifest.key != key:
+        return None
+    installed = context.toolchain.installation.libraries
+    unchanged = (
+        all(installed.get(name, version) == version for name, version in manifest.libraries.items())
+        and all(files.unchanged(folder / name, stamp) for name, stamp in manifest.files.items())
+        and all(files.unchanged(Path(path), stamp) for path, stamp in manifest.read_files.items())
+    )
+    return manifest if unchanged else None
+
+
+def _make(context: ExportContext, reference: Reference, key: str, threads: int) -> tuple[ReferenceManifest, Path]:
+    model, staged = reference.model, context.store.stage()
+    with context.progress.step(f"{model.spec} {reference.precision} b{reference.batch}"):
+        job = ReferenceJob(reference, str(staged), threads)
+        answer = context.toolchain.workers.call(job, ReferenceAnswer)
+    if isinstance(answer, Failure):
+        if answer.cause is Cause.USAGE and not context.unattended:
+            raise UsageError(f"{model.spec}: {answer.reason}")
+        failure = diagnosis.unless_disk_is_full(answer, staged)
+        return ReferenceManifest(key, reference.size or DEFAULT_SIZE, None, failure), context.store.stage()
+
+    named = [model.weights, *reference.inputs, model.name if model.source is Source.HF else None]
+    read = sorted({*answer.read_files, *(path for path in named if path and os.path.exists(path))})
+    read_files = {path: files.stamp(Path(path)) for path in read}
+    own_files = {file.name: files.stamp(file) for file in sorted(staged.iterdir())}
+    checksums = [(name, stamp.sha256) for name, stamp in [*read_files.items(), *own_files.items()]]
+    fingerprint = digest(key, checksums, sorted(answer.libraries.items()), answer.identity)
+    facts = answer.facts
+    return ReferenceManifest(
+        key, facts.size, facts, None, own_files, read_files, answer.libraries, fingerprint, answer.identity
+    ), staged

@@ -1,0 +1,56 @@
+"""Whether the sources of a stored reference have changed since it was exported."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vitbench.exporting.store import ArtifactStore
+from vitbench.records.case import Reference
+from vitbench.records.evidence import Evidence
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.job import IdentityAnswer, IdentityJob
+from vitbench.records.manifest import ReferenceManifest
+from vitbench.system import files, machine
+from vitbench.system.parallel import in_parallel
+from vitbench.system.workers import Workers
+
+_MOST_NAMED = 3
+
+
+def with_staleness(
+    store: ArtifactStore, workers: Workers, selected: Sequence[Sequence[Evidence]]
+) -> list[Sequence[Evidence]]:
+    """For a folder that was not exported just now. The cases come by reference."""
+
+    def noted(cases: Sequence[Evidence]) -> Sequence[Evidence]:
+        found = None if cases[0].obstacle else _staleness(store, workers, cases[0].case.reference, cases[0].reference)
+        return [replace(each, findings=(*each.findings, found)) for each in cases] if found else cases
+
+    return in_parallel(noted, selected, machine.default_jobs())
+
+
+def _staleness(
+    store: ArtifactStore, workers: Workers, reference: Reference, manifest: ReferenceManifest
+) -> Finding | None:
+    """A file that is gone is no change: a folder may be run where its checkpoint never was."""
+    changed = [
+        path
+        for path, stamp in manifest.read_files.items()
+        if (workers.workdir / path).exists() and not files.unchanged(workers.workdir / path, stamp)
+    ]
+    if changed:
+        more = f" and {len(changed) - _MOST_NAMED} more" if len(changed) > _MOST_NAMED else ""
+        return _stale(f"{', '.join(changed[:_MOST_NAMED])}{more} changed after this was exported.")
+    if (then := manifest.identity) is None or not reference.model.is_a_factory:
+        return None
+    now = workers.call(IdentityJob(reference, str(store.reference_folder(reference))), IdentityAnswer)
+    if not isinstance(now, IdentityAnswer) or (now.identity.weights, now.identity.inputs) == (
+        then.weights,
+        then.inputs,
+    ):
+        return None
+    what = "inputs" if now.identity.weights == then.weights else "weights"
+    return _stale(f"{reference.model.spec} now returns other {what} than when this was exported.")
+
+
+def _stale(what: str) -> Finding:
+    return Finding(Kind.STALE, f"{what} The verdict is about the earlier model.", "Run `vitbench export` again.")

@@ -1,0 +1,158 @@
+"""The artifacts folder. Whatever is in it is whole: things are made aside, and then moved in."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vitbench.records.case import Case, Model, Reference, digest, size_text
+from vitbench.records.errors import Cause, Failure, UsageError
+from vitbench.records.job import StoredModel
+from vitbench.records.manifest import FOLDER_SCHEMA, ArtifactManifest, ModelFacts, Plan, ReferenceManifest
+from vitbench.system import files, locks
+from vitbench.system.scratch import Scratch
+
+_PLAN, _REFERENCE, _MANIFEST = "plan.json", "reference.json", "manifest.json"
+_UNFINISHED = "latest-export-unfinished"
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    schema: int
+
+
+class ArtifactStore:
+    def __init__(self, folder: Path) -> None:
+        self.shown, self.folder = folder, folder.absolute()
+        self._staging: Scratch | None = None
+
+    def reference_folder(self, reference: Reference) -> Path:
+        """Stored folders are found by this name, so its recipe is fixed."""
+        model = reference.model
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", model.spec)[-60:].strip("-")
+        size = "own" if reference.size is None else size_text(reference.size)
+        unique = digest(model.spec, model.location, reference.device, reference.variant)[:8]
+        device = re.sub(r"\W", "", reference.device)
+        return self.folder / f"{name}-{device}-{reference.precision}-b{reference.batch}-{size}-{unique}"
+
+    def stored_model(self, reference: Reference, facts: ModelFacts) -> StoredModel:
+        return StoredModel(reference, facts, str(self.reference_folder(reference)))
+
+    def case_folder(self, case: Case) -> Path:
+        return self.reference_folder(case.reference) / re.sub(r"\W", "-", str(case.target))
+
+    def reference(self, reference: Reference) -> ReferenceManifest | None:
+        manifest = files.read_record(self.reference_folder(reference) / _REFERENCE, ReferenceManifest)
+        return manifest if manifest and all(map(_is_plain_name, manifest.files)) else None
+
+    def artifact(self, case: Case) -> ArtifactManifest | None:
+        manifest = files.read_record(self.case_folder(case) / _MANIFEST, ArtifactManifest)
+        return manifest if manifest and (manifest.file is None or _is_plain_name(manifest.file)) else None
+
+    def workdir(self, plan: Plan) -> Path:
+        """Where the export ran, if the models' files are still there. Otherwise the current folder."""
+        then = Path(os.path.normpath(self.folder.resolve() / plan.workdir))
+        needed = {path for case in plan.cases for path in _paths_of(case.reference.model)}
+
+        def found_in(folder: Path) -> int:
+            return sum((folder / path).exists() for path in needed)
+
+        return then if then.is_dir() and found_in(then) >= found_in(Path.cwd()) else Path.cwd()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Plan]:
+        """Waits for an export that is under way. A folder that cannot be written has none."""
+        if not (self.folder / _PLAN).is_file():
+            raise UsageError(
+                f"Nothing has been exported into {self.shown}. Run `vitbench export` first, or give --artifacts."
+            )
+        with self._locked() if os.access(self.folder, os.W_OK) else contextlib.nullcontext():
+            self._refuse_newer()
+            if (plan := files.read_record(self.folder / _PLAN, Plan)) is None or not plan.cases:
+                raise UsageError(f"{self.shown / _PLAN} is damaged. Run `vitbench export` again.")
+            yield plan
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        if self.folder.exists() and not self.folder.is_dir():
+            raise UsageError(f"{self.shown} is a file. Give --artifacts a folder.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self._locked():
+            self._refuse_newer()
+            with contextlib.closing(Scratch(self.folder)) as self._staging:
+                yield
+
+    def mark_unfinished(self) -> None:
+        """Until the next plan is put, the one that is there is that of an earlier export. No file is touched."""
+        if (self.folder / _PLAN).is_file():
+            with contextlib.suppress(OSError):  # A folder that cannot be written is not being exported into.
+                (self.folder / _UNFINISHED).mkdir(exist_ok=True)
+
+    def unfinished(self) -> Failure | None:
+        if not (self.folder / _UNFINISHED).exists():
+            return None
+        return Failure(
+            Cause.USAGE,
+            f"The latest export into {self.shown} failed or was cut short, and this case is from the one before it.",
+            remedy=f"Mend that, and export again. To run the earlier export, remove {self.shown / _UNFINISHED}.",
+        )
+
+    def stage(self) -> Path:
+        """An empty folder on the same disk, while the store is being written."""
+        assert self._staging is not None
+        return Path(tempfile.mkdtemp(dir=self._staging.folder))
+
+    def put_plan(self, cases: Sequence[Case]) -> None:
+        files.write_record(
+            self.folder / _PLAN, Plan(FOLDER_SCHEMA, os.path.relpath(Path.cwd(), self.folder.resolve()), tuple(cases))
+        )
+        with contextlib.suppress(FileNotFoundError):
+            (self.folder / _UNFINISHED).rmdir()
+
+    def put_reference(self, reference: Reference, manifest: ReferenceManifest, staged: Path) -> None:
+        folder = _move_in(staged, self.reference_folder(reference), _REFERENCE)
+        moved = {name: files.moved(folder / name, stamp) for name, stamp in manifest.files.items()}
+        files.write_record(folder / _REFERENCE, dataclasses.replace(manifest, files=moved))
+
+    def put_artifact(self, case: Case, manifest: ArtifactManifest, staged: Path) -> None:
+        folder, old = self.case_folder(case), self.artifact(case)
+        if old is not None and old.file is not None:
+            (folder / old.file).unlink(missing_ok=True)
+        _move_in(staged, folder, _MANIFEST)
+        stamp = manifest.stamp and files.moved(folder / str(manifest.file), manifest.stamp)
+        files.write_record(folder / _MANIFEST, dataclasses.replace(manifest, stamp=stamp))
+
+    def _locked(self) -> contextlib.AbstractContextManager[None]:
+        return locks.holding(self.folder / ".lock", self.shown)
+
+    def _refuse_newer(self) -> None:
+        stored = files.read_record(self.folder / _PLAN, _Versioned)
+        if stored is not None and stored.schema > FOLDER_SCHEMA:
+            raise UsageError(
+                f"{self.shown} was made by a newer vitbench. Upgrade vitbench, or give another --artifacts."
+            )
+
+
+def _paths_of(model: Model) -> list[str]:
+    """Where its code may lie, seen from the folder in which it is run."""
+    if model.package is not None:
+        return [model.package, f"{model.package}.py"]
+    return [model.location or model.name]
+
+
+def _is_plain_name(name: str) -> bool:
+    """A manifest names files in its own folder only."""
+    return name == Path(name).name and name not in ("", "..")
+
+
+def _move_in(staged: Path, folder: Path, manifest_name: str) -> Path:
+    """The old manifest goes first and the new one comes last, so it never describes other files than these."""
+    folder.mkdir(exist_ok=True)
+    (folder / manifest_name).unlink(missing_ok=True)
+    for file in staged.iterdir():
+        file.replace(folder / file.name)
+    return folder

@@ -1,0 +1,139 @@
+"""Gets files that vitbench did not make ready to be launched: what each is, its reference, and how to call it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vitbench.exporting.context import ExportContext
+from vitbench.exporting.references import ensure_references, unified
+from vitbench.formats import FORMATS
+from vitbench.judging import calling, fit
+from vitbench.measuring.launcher import Launcher
+from vitbench.planning.cases import Request, plan_cases
+from vitbench.records.case import Case, Model, Reference
+from vitbench.records.errors import Failure, UsageError
+from vitbench.records.evidence import Evidence
+from vitbench.records.job import Done, InspectionJob, Loadable, Mode, SignatureJob, StoredModel, WeightsJob
+from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
+from vitbench.records.target import EAGER, Target
+from vitbench.records.user_file import FileFacts, Signature, UserFile, WeightsPlace
+from vitbench.system import machine
+from vitbench.system.parallel import in_parallel
+from vitbench.system.toolchain import Toolchain
+from vitbench.system.workers import Imported
+
+
+def refuse_other_formats(files: Sequence[UserFile], request: Request) -> None:
+    asked = {target.format for target in request.flags.format or ()}
+    if asked and (other := next((file for file in files if file.format not in asked), None)):
+        raise UsageError(f"{other.path} is {other.format}. Leave out --format: a file's content says what it is.")
+
+
+def plan_files(context: ExportContext, files: Sequence[UserFile], request: Request) -> list[tuple[UserFile, Case]]:
+    toolchain, in_python = context.toolchain, any(FORMATS[file.format].must_load_in_python for file in files)
+    toolchain.workers.expect((model.source for model in request.models), loads_in_python=in_python)
+    toolchain.build_runner_beside()
+    files = in_parallel(lambda file: inspected(toolchain, file, request.models[0]), files, context.jobs)
+    every = [file.facts for file in files]
+    return [
+        (file, case)
+        for file in files
+        for case in _cases(toolchain, file, fit.with_the_others(file.facts, every), request)
+    ]
+
+
+def ready_to_launch(context: ExportContext, planned: Sequence[tuple[UserFile, Case]]) -> list[list[Evidence]]:
+    """By reference, with eager first. The context's store is a temporary one, for the references."""
+    with context.store.writing():
+        references = ensure_references(context, [case.reference for _, case in planned])
+    by_reference: dict[Reference, dict[UserFile, Case]] = {}
+    for (file, _), case in zip(planned, unified([case for _, case in planned], references), strict=True):
+        by_reference.setdefault(case.reference, {})[file] = case
+    context.toolchain.require_runner(context.progress)
+    return [
+        [_eager(context, reference, manifest), *(_ready(context, manifest, *each) for each in cases.items())]
+        for reference, cases in by_reference.items()
+        for manifest in [references[reference]]
+    ]
+
+
+def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
+    """A file that does not load tells nothing more here, and its launch will say why."""
+    job = InspectionJob(_absolute(file), file.format, model, file.facts)
+    # Only where nothing is imported yet does it show which imports a file needs.
+    facts = toolchain.workers.call(job, FileFacts, Imported.TORCH if file.facts.libraries else Imported.MODELS)
+    return file if isinstance(facts, Failure) else replace(file, facts=facts)
+
+
+def _cases(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Request) -> list[Case]:
+    """What the file tells fills in for flags that are silent."""
+    flags = request.flags
+    usable = [device for device in fit.devices_for(facts) if toolchain.lack_of(device) is None]
+    told = replace(
+        flags,
+        format=(Target(file.format),),
+        device=usable[0] if usable and flags.device in (None, "auto") else flags.device,
+        precision=flags.precision or ((facts.precision,) if facts.precision else None),
+        batch=flags.batch or ((facts.batch,) if facts.batch else None),
+        size=flags.size or ((facts.size,) if facts.size else None),
+    )
+    return [case for case in plan_cases(replace(request, flags=told), toolchain.resolve) if not case.is_eager]
+
+
+def _eager(context: ExportContext, reference: Reference, manifest: ReferenceManifest) -> Evidence:
+    case, facts = Case(reference, Target(EAGER)), manifest.facts
+    loadable = Loadable(context.store.stored_model(reference, facts), EAGER) if facts else None
+    return Evidence(case.id(manifest.size), case, manifest, loadable=loadable)
+
+
+def _ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case) -> Evidence:
+    folder = str(context.store.reference_folder(case.reference))
+    evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, folder, artifact=file.path)
+    if manifest.facts is None:
+        return evidence
+    loadable = loadable_of(context.toolchain, file, context.store.stored_model(case.reference, manifest.facts))
+    if isinstance(loadable, Failure):
+        return replace(evidence, obstacle=loadable)
+    return replace(
+        evidence,
+        file_facts=file.facts,
+        findings=tuple(calling.caveats(file.facts)),
+        loadable=loadable,
+        untried_in_python=FORMATS[file.format].python_loader is not None,
+    )
+
+
+def loadable_of(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable | Failure:
+    """The failure is what stands in the way, through no fault of the file."""
+    facts, reference, arguments = file.facts, model.reference, model.facts.arguments
+    if obstacle := (
+        fit.other_device(facts, reference.device, toolchain.lack_of(facts.saved_on or "cpu"))
+        or fit.other_inputs(facts, reference, model.facts.size)
+        or fit.other_instructions(facts.instruction_sets, machine.cpu_features())
+    ):
+        return obstacle
+    workers = toolchain.workers
+    signature = workers.call(SignatureJob(model), Signature) if calling.needs_signature(facts, arguments) else None
+    if isinstance(signature, Failure):
+        return signature
+    how = calling.calling_of(facts, reference.device, arguments, signature)
+    if isinstance(how, Failure):
+        return how
+    if facts.weights is not WeightsPlace.INSIDE:
+        how = replace(how, weights=str(workers.scratch() / WEIGHTS_FILE))
+        done = workers.call(WeightsJob(_absolute(file), file.format, facts, model, str(how.weights)), Done)
+        if isinstance(done, Failure):
+            return calling.lacking_weights(done)
+    loadable = Loadable(model, file.format, _absolute(file), how)
+    return _refused_by_its_own_check(toolchain, loadable) or loadable
+
+
+def _refused_by_its_own_check(toolchain: Toolchain, loadable: Loadable) -> Failure | None:
+    if (check := FORMATS[loadable.format].input_check) is None:
+        return None
+    failure = Launcher([toolchain]).run(loadable, Mode.LOAD, environment={check.variable: "1"}).failure
+    return None if failure is None else check.refusal(failure)
+
+
+def _absolute(file: UserFile) -> str:
+    return str(Path(file.path).absolute())

@@ -1,1 +1,0 @@
-"""Private. What each command does, step by step."""

@@ -1,0 +1,83 @@
+"""AOTI's routes, its packages and its errors."""
+
+import json
+import re
+from pathlib import Path
+
+from vitbench.formats.archive import Archive
+from vitbench.formats.description import Format, InputCheck, Route, Symptoms
+from vitbench.formats.inductor.symptoms import MACHINE_FAULTS, SETTINGS
+from vitbench.formats.program import libraries
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.user_file import FileFacts
+
+_DEFAULT_MODEL = "model"
+_DIMENSION_FLAGS = {"0": "--batch", "2": "--size", "3": "--size"}
+
+
+def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
+    if archive is None:
+        return None
+    models = dict.fromkeys(match[1] for name in archive.names if (match := re.match(r"data/aotinductor/(.+?)/", name)))
+    if not models:
+        return None
+    labels = [json.loads(archive.read(name)) for name in archive.names if name.endswith("metadata.json")]
+    label: dict[str, str] = next((label for label in labels if "AOTI_DEVICE_KEY" in label), {})
+    return FileFacts(
+        device=label.get("AOTI_DEVICE_KEY"),
+        instruction_sets=tuple(label.get("AOTI_CPU_ISA", "").lower().split()),
+        libraries=libraries.of_types(archive.text(r"data/aotinductor/.*\.cpp")),
+        model_names=(_DEFAULT_MODEL,) if _DEFAULT_MODEL in models else tuple(models),
+    )
+
+
+def _refusal(failure: Failure) -> Failure | None:
+    """From what AOTI's own check of its inputs said. It also refuses a dynamic batch of 1, which is no mistake."""
+    said = f"{failure.reason}\n{failure.detail}"
+    if match := re.search(r"(?:unmatched dim value|dim value is too large) at (\d+), expected\D*(\d+)", said):
+        flag = _DIMENSION_FLAGS.get(match[1], "--model")
+        reason, remedy = (
+            f"The package takes {match[2]} in dimension {match[1]} of an input.",
+            f"Give the {flag} that it was exported for.",
+        )
+    elif "unmatched dtype" in said:
+        reason, remedy = "The package takes another dtype.", "Give the --precision that it was exported for."
+    elif match := re.search(
+        r"unmatched (stride|device)|Expected \d+ inputs|inputs vector size|[Nn]umber of inputs", said
+    ):
+        reason, remedy = (
+            f"The package takes other inputs ({match[0]}).",
+            "Name a factory whose inputs() gives what it was exported for.",
+        )
+    else:
+        return None
+    return Failure(Cause.USAGE, reason, remedy=remedy)
+
+
+def _whole_message(message: str, output: str) -> str:
+    """AOTI raises without the cause. libtorch prints that, behind a logger's prefix, and then the package its own."""
+    if "API call failed" not in message:
+        return message
+    printed = re.findall(r"^(?:Error|(?:\[.*?\] )?(Exception in aoti_torch)): (.*)", output, re.MULTILINE)[-2:]
+    if len(printed) == 2 and not printed[0][0]:
+        del printed[0]  # It ended an earlier call.
+    return "\n".join([*(text for _, text in printed), message])
+
+
+FORMAT = Format(
+    "aoti",
+    routes=(
+        Route("export", "model.pt2"),
+        Route("draft_export", "model.pt2"),
+        Route("max_autotune", "model.pt2", only_when_pinned=True),
+    ),
+    by_default=True,
+    runs_in_cpp=True,
+    python_loader="aoti_load_package",
+    compiles=True,
+    settings=(*SETTINGS, "AOT_INDUCTOR_", "AOTINDUCTOR_"),
+    kinds_of_file=("an AOTI package",),
+    recognise=_recognise,
+    input_check=InputCheck("AOTI_RUNTIME_CHECK_INPUTS", _refusal),
+    symptoms=Symptoms(machine_faults=MACHINE_FAULTS, whole_message=_whole_message),
+)

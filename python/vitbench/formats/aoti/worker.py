@@ -1,0 +1,71 @@
+"""AOTI's routes. The runner measures its packages, and Python must be able to load them too."""
+
+import functools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vitbench.formats.aoti.package import inspect as inspect
+from vitbench.formats.aoti.package import weights_for as weights_for
+from vitbench.formats.inductor import cuda_toolkit, internals, tuning
+from vitbench.formats.inductor.worker import prepare_compiler
+from vitbench.formats.program.worker import draft_program, exported_program
+from vitbench.records.user_file import Calling
+from vitbench.worker.arguments import rearranged
+from vitbench.worker.exportable import Exportable
+
+_TRIAL = "#include <torch/csrc/inductor/aoti_runtime/utils_cuda.h>\nint start() { return cuInit(0); }\n"
+
+
+def prepare(compiler_cache: str, device: str) -> None:
+    prepare_compiler(compiler_cache, device)
+    if device != "cpu":
+        tuning.ask_for_the_gpu_before_timing_kernels()
+
+
+def try_compiling_for_gpu(compiler_cache: str) -> Path | None:
+    """In a few seconds, and without a model. Returns the toolkit that was used, or None for pip's wheels."""
+    toolkit = cuda_toolkit.prepare(Path(compiler_cache))
+    (source := Path(tempfile.mkdtemp(), "trial.cpp")).write_text(_TRIAL)
+    internals.build_as_for_cuda(str(source))
+    internals.start_triton()
+    return toolkit
+
+
+def _compile(program: Any, file: str, **options: bool) -> None:
+    # Without this, CPU code keeps the thread count of the job that compiled it.
+    configs = {"cpp.dynamic_threads": True, "compile_threads": torch.get_num_threads(), **options}
+    torch._inductor.aoti_compile_and_package(program, package_path=file, inductor_configs=configs)
+
+
+def by_export(model: Exportable, file: str) -> None:
+    _compile(exported_program(model), file)
+
+
+def by_draft_export(model: Exportable, file: str) -> None:
+    _compile(draft_program(model), file)
+
+
+def by_max_autotune(model: Exportable, file: str) -> None:
+    _compile(exported_program(model), file, max_autotune=True)
+
+
+def load(file: str, device: str, calling: Calling) -> Any:
+    """As the documentation says to, with nothing imported beforehand that a user would not import."""
+    index, named = torch.device(device).index, Path(tempfile.mkdtemp(), "model.pt2")
+    named.symlink_to(file)  # It refuses any other suffix.
+    loader = torch._inductor.aoti_load_package
+    if calling.model_name is not None:
+        from torch._inductor.package import load_package
+
+        loader = functools.partial(load_package, model_name=calling.model_name)
+    package = loader(str(named), device_index=-1 if index is None else index)
+    if calling.weights is not None:
+        weights = torch.load(calling.weights, weights_only=True, map_location=device)
+        package.load_constants(weights, check_full_update=True)
+    if calling.inputs is None:
+        return package
+    structure = torch.utils._pytree.treespec_loads(package.loader.get_call_spec()[0])
+    return rearranged(package, structure, calling, [None] * len(calling.inputs))

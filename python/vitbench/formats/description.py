@@ -1,0 +1,91 @@
+"""All that the rest of vitbench knows of a format. Each `spec.py` fills in one `Format`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+
+from vitbench.formats.archive import Archive
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.user_file import FileFacts
+
+
+@dataclass(frozen=True)
+class Route:
+    """The format's worker takes it with the function `by_NAME(model, file)`."""
+
+    name: str
+    file: str
+    only_when_pinned: bool = False
+    enters_torch_layers: bool = True
+    """False where it keeps a layer of `torch.nn` whole, so that `explain` cannot see the modules in one."""
+
+
+@dataclass(frozen=True)
+class InputCheck:
+    """Of a file that takes any input on trust, unless an environment variable is 1."""
+
+    variable: str
+    refusal: Callable[[Failure], Failure | None]
+    """Which flag was wrong, from how the check refused a probe."""
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    """How the format's errors read. Each pattern is a regular expression."""
+
+    machine_faults: tuple[tuple[str, Cause, str], ...] = ()
+    """A pattern, whose fault it is, and the remedy."""
+    remedies: tuple[tuple[str, str], ...] = ()
+    whole_message: Callable[[str, str], str] = lambda message, output: message
+    """From an error that leaves out its cause, and what the process printed."""
+    reason: Callable[[str], str | None] = lambda message: None
+    """Where a message's first line would not say what happened."""
+    places: Callable[[FrameType], Iterable[str]] = lambda frame: ()
+    """Traceback lines for the model's code that a frame was reading, and not running."""
+
+
+@dataclass(frozen=True)
+class RemovedFunctions:
+    """Public functions that torch is removing, and what to say where it has."""
+
+    names: tuple[str, ...]
+    message: str
+    """It follows "torch 2.16.0 "."""
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    routes: tuple[Route, ...] = ()
+    """In the order in which they are tried. A format with none has no file."""
+    by_default: bool = False
+    """Whether it is exported when no format is named."""
+    runs_in_cpp: bool = False
+    """The runner loads it, with `cpp/formats/NAME.cpp`. Any other goes through the same core from Python."""
+    python_loader: str | None = None
+    """Where the runner loads it and Python must be able to as well: the function that users would call."""
+    compiles: bool = False
+    """It is machine code, which is slow to make, tuned on the device and tied to the hardware."""
+    settings: tuple[str, ...] = ()
+    """How the environment variables begin that change what is made."""
+    kinds_of_file: tuple[str, ...] = ()
+    """As a message lists them."""
+    recognise: Callable[[Path, Archive | None], FileFacts | None] = lambda file, archive: None
+    """What a file tells without being loaded, or None for one of another format. The archive is None for no zip."""
+    input_check: InputCheck | None = None
+    removed_functions: RemovedFunctions | None = None
+    symptoms: Symptoms = field(default_factory=Symptoms)
+
+    @property
+    def has_file(self) -> bool:
+        return bool(self.routes)
+
+    @property
+    def must_load_in_python(self) -> bool:
+        return self.has_file and (not self.runs_in_cpp or self.python_loader is not None)
+
+    def routes_for(self, pinned: str | None) -> tuple[Route, ...]:
+        """Those to try, in order."""
+        return tuple(each for each in self.routes if (each.name == pinned if pinned else not each.only_when_pinned))

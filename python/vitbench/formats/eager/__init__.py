@@ -1,0 +1,1 @@
+"""The model itself, which every other format is held against."""

@@ -1,0 +1,5 @@
+"""Eager has no file and no routes."""
+
+from vitbench.formats.description import Format
+
+FORMAT = Format("eager", by_default=True)

@@ -1,0 +1,1 @@
+"""fx: a pickled GraphModule, or a saved ExportedProgram."""

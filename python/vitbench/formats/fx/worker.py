@@ -1,0 +1,95 @@
+"""fx's routes and its loader."""
+
+import dataclasses
+import operator
+import pickle
+import re
+import zipfile
+from inspect import signature
+from typing import Any
+
+import torch
+
+from vitbench.formats.program.worker import (
+    draft_program,
+    exported_program,
+    inspect_program,
+    load_program,
+    plain_graph_module,
+)
+from vitbench.records.user_file import Calling, FileFacts
+from vitbench.worker import tensor_facts
+from vitbench.worker.exportable import Exportable
+
+
+def symbolically_traced(model: Exportable) -> Any:
+    """With the model at its root. Every layer would pay for a lookup in the wrapper, which eager does not."""
+    traced, parts = torch.fx.symbolic_trace(model.with_tuple_outputs()), {}
+    nodes = [node for node in traced.graph.nodes if node.op in ("call_module", "get_attr")]
+    inner = {node.target.split(".")[1] for node in nodes if node.target.startswith("model.")}
+    # One of its names is taken, or the whole model is one of torch's layers.
+    if any(hasattr(traced, name) for name in inner - {"model"}) or any(node.target == "model" for node in nodes):
+        return traced
+    for node in nodes:
+        part, node.target = operator.attrgetter(node.target)(traced), node.target.removeprefix("model.")
+        parts[node.target] = part
+    rooted = torch.fx.GraphModule(parts, traced.graph)
+    rooted.training = False
+    return rooted
+
+
+def by_symbolic_trace(model: Exportable, file: str) -> None:
+    traced = symbolically_traced(model)
+    model.reset()
+    torch.save(traced, file)
+
+
+def by_export(model: Exportable, file: str) -> None:
+    torch.export.save(exported_program(model), file)
+
+
+def by_draft_export(model: Exportable, file: str) -> None:
+    torch.export.save(draft_program(model), file)
+
+
+def by_pickle(model: Exportable, file: str) -> None:
+    """A GraphModule of torch's own operators, which loads without the model's library."""
+    torch.save(plain_graph_module(exported_program(model)), file)
+
+
+def _is_program(file: str) -> bool:
+    if not zipfile.is_zipfile(file):
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return all(name.partition("/")[2] != "data.pkl" for name in archive.namelist())
+
+
+def inspect(file: str, facts: FileFacts) -> FileFacts:
+    if _is_program(file):
+        return inspect_program(file, facts)
+    module = _graph_module(file, "cpu", "cpu")
+    parameters = signature(module.forward).parameters.values()
+    required = sum(each.default is each.empty for each in parameters)
+    by_position = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+    gpu = re.search(r"device\(type='cuda'(?:, index=(\d+))?\)", module.code)
+    return dataclasses.replace(
+        facts,
+        precision=tensor_facts.main_precision(module.parameters()),
+        device=None if gpu is None else ":".join(filter(None, ["cuda", gpu[1]])),
+        arguments=(required, len(parameters)) if by_position else None,
+        weight_names=tuple(name for name, _ in module.named_parameters()),
+    )
+
+
+def load(file: str, device: str, calling: Calling) -> Any:
+    if _is_program(file):
+        return load_program(file, device, calling)
+    # Only what lay with the weights moves. A number that was kept on the CPU beside a GPU stays there.
+    return _graph_module(file, device, calling.move_from and {calling.move_from: device})
+
+
+def _graph_module(file: str, device: str, map_location: str | dict[str, str] | None) -> Any:
+    with open(file, "rb") as stream:
+        if not zipfile.is_zipfile(file):
+            return pickle.load(stream).to(device)
+        return torch.load(stream, weights_only=False, map_location=map_location)

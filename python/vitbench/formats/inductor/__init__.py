@@ -1,0 +1,1 @@
+"""What the formats share that torch's compiler makes."""

@@ -1,0 +1,55 @@
+"""The private names of torch's compiler that vitbench uses."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+
+def test_vector_instructions(folder: str) -> None:
+    """Inductor compiles a program for each instruction set, unless it finds it in the folder."""
+    own_folder = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+    from torch._inductor import config, cpu_vec_isa
+
+    config.cpp.cxx = (None, os.environ.get("CXX", "g++"))  # It was read before this job was forked.
+    cpu_vec_isa.pick_vec_isa()
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = own_folder
+
+
+def keep_precompiled_headers_in(folder: str) -> None:
+    from torch._inductor import codecache
+
+    codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = folder, os.path.join(folder, "locks")
+
+
+def set_cuda_home(folder: str) -> None:
+    os.environ["CUDA_HOME"] = folder
+    from torch.utils import cpp_extension
+
+    cpp_extension.CUDA_HOME = folder  # It is looked for once, on import.
+
+
+def build_as_for_cuda(source: str) -> None:
+    """Compiles and links a C++ file with the flags that inductor gives a package for a GPU."""
+    from torch._inductor import config, cpp_builder
+
+    config.cpp.cxx = (None, os.environ.get("CXX", "g++"))
+    options = cpp_builder.CppTorchDeviceOptions(device_type="cuda", aot_mode=True)
+    cpp_builder.CppBuilder("trial", source, options, os.path.dirname(source)).build()
+
+
+def start_triton() -> None:
+    """It builds its binding to the driver with the C compiler, and looks for its assembler."""
+    import triton
+
+    os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    triton.compiler.make_backend(triton.runtime.driver.active.get_current_target()).hash()
+
+
+def wrap_kernel_timing(decorator: Callable[[Any], Any]) -> None:
+    """Every timing that inductor makes on a GPU goes through these methods."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    for name in dir(benchmarker):
+        if name.startswith("benchmark_gpu"):
+            setattr(benchmarker, name, decorator(getattr(benchmarker, name)))

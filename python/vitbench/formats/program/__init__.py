@@ -1,0 +1,1 @@
+"""ExportedPrograms, which several formats start from."""

@@ -1,0 +1,108 @@
+"""Makes, reads and calls ExportedPrograms."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from vitbench.records.user_file import Calling, FileFacts
+from vitbench.worker import arguments, tensor_facts
+from vitbench.worker.arguments import rearranged
+from vitbench.worker.exportable import Exportable
+from vitbench.worker.structure import tensors_of
+
+
+class FixedDimensionError(Exception):
+    pass
+
+
+def exported_program(model: Exportable) -> Any:
+    shapes = dynamic_shapes(model)
+    return _checked(torch.export.export(model.for_export(), model.example, dynamic_shapes=shapes, strict=False), model)
+
+
+def draft_program(model: Exportable) -> Any:
+    program = torch.export.draft_export(model.for_export(), model.example, dynamic_shapes=dynamic_shapes(model))
+    model.assumptions.extend(each.failure_type.name.lower().replace("_", " ") for each in program._report.failures)
+    model.reset()  # A draft runs the model for real.
+    return _checked(program, model)
+
+
+def dynamic_shapes(model: Exportable) -> Any:
+    """`AUTO` leaves what it cannot prove to the probes, where a named `Dim` would refuse a model that is right."""
+    if not any(model.dynamic_dimensions):
+        return None
+    shapes = torch.export.ShapesCollection()
+    for tensor, dimensions in zip(tensors_of(model.example), model.dynamic_dimensions, strict=True):
+        if dimensions:
+            shapes[tensor] = dict.fromkeys(dimensions, torch.export.Dim.AUTO)
+    return shapes
+
+
+def _checked(program: Any, model: Exportable) -> Any:
+    """`AUTO` also fixes a dimension without a word."""
+    values = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    fixed = {
+        f"the {name} at {tensor.shape[index]}": None
+        for tensor, dimensions in zip(tensors, model.dynamic_dimensions, strict=True)
+        for index, name in dimensions.items()
+        if str(tensor.shape[index]).isdigit()
+    }
+    if fixed:
+        raise FixedDimensionError(
+            f"The model's code fixes {' and '.join(fixed)}, which --dynamic promises to leave free."
+        )
+    return program
+
+
+def plain_graph_module(program: Any) -> Any:
+    """A GraphModule that can be pickled and scripted, which `program.module()` cannot."""
+    module = program.module(check_guards=False)  # The submodule that checks inputs cannot be pickled.
+    graph, copies = torch.fx.Graph(), dict[Any, Any]()
+    outputs = graph.graph_copy(module.graph, copies)
+    graph.output(torch.utils._pytree.tree_unflatten(list(outputs), program.call_spec.out_spec))
+    for node in list(graph.nodes):
+        if node.op == "call_function" and "_assert_tensor_metadata" in str(node.target):
+            graph.erase_node(node)
+        elif node.op == "call_function":
+            node.target = getattr(node.target, "overloadpacket", node.target)
+    return torch.fx.GraphModule(module, graph)
+
+
+def inspect_program(file: str, facts: FileFacts) -> FileFacts:
+    program = _read(file)
+    values = _input_values(program)
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    facts = dataclasses.replace(
+        facts,
+        precision=tensor_facts.main_precision(program.parameters()),
+        inputs=arguments.described(program.call_spec.in_spec, [isinstance(each, torch.Tensor) for each in values]),
+        tensors=len(tensors),
+        weight_names=tuple(program.graph_signature.parameters),
+    )
+    return tensor_facts.with_images(facts, tensors)
+
+
+def load_program(file: str, device: str, calling: Calling) -> Any:
+    program = _read(file)
+    if calling.move_from is not None:
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(program, {calling.move_from: device})
+    return rearranged(program.module(), program.call_spec.in_spec, calling, _input_values(program))
+
+
+def _read(file: str) -> Any:
+    with open(file, "rb") as stream:  # Given a path, it wants the suffix to be .pt2.
+        return torch.export.load(stream)
+
+
+def _input_values(program: Any) -> list[Any]:
+    """A stand-in for each tensor, and the value of each constant."""
+    placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
+    return [
+        getattr(spec.arg, "value", node.meta.get("val"))
+        for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True)
+        if spec.kind is torch.export.graph_signature.InputKind.USER_INPUT
+    ]

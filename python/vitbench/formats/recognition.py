@@ -1,0 +1,37 @@
+"""Says what a file is that vitbench did not make. None of its code runs here."""
+
+import contextlib
+import zipfile
+from pathlib import Path
+
+from vitbench.formats import FORMATS
+from vitbench.formats.archive import Archive
+from vitbench.records.errors import UsageError
+from vitbench.records.user_file import UserFile
+
+
+def kinds_of_file() -> str:
+    *first, last = (kind for format in FORMATS.values() for kind in format.kinds_of_file)
+    return f"{', '.join(first)} or {last}"
+
+
+def recognise(path: str) -> UserFile:
+    """By content, for `.pt` and `.pt2` each stand for several things."""
+    if not Path(path).is_file():
+        raise UsageError(f"There is no file {path}. Check the path.")
+    try:
+        with zipfile.ZipFile(path) if zipfile.is_zipfile(path) else contextlib.nullcontext() as opened:
+            archive = None if opened is None else Archive(opened)
+            for format in FORMATS.values():
+                if (facts := format.recognise(Path(path), archive)) is not None:
+                    return UserFile(path, format.name, facts)
+    except (zipfile.BadZipFile, ValueError) as error:
+        raise UsageError(f"{path} is damaged: {error}. Copy or export it again.") from None
+    raise UsageError(f"{path} {_what_else(path, archive)}. Give {kinds_of_file()}.")
+
+
+def _what_else(path: str, archive: Archive | None) -> str:
+    if archive is not None and "data.pkl" in archive.names:
+        return "holds weights or a pickled model, and no export. Weights go after --weights"
+    with open(path, "rb") as stream:
+        return "is cut short. Copy it again" if archive is None and stream.read(2) == b"PK" else "is not an export"

@@ -1,0 +1,102 @@
+"""TorchScript's routes. The runner loads its files, and Python only to look into them."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from vitbench.formats.fx.worker import symbolically_traced
+from vitbench.formats.program.worker import exported_program, plain_graph_module
+from vitbench.formats.torchscript.functions import jit
+from vitbench.formats.torchscript.taps import script_exposed
+from vitbench.records.job import Tap
+from vitbench.records.user_file import Calling, FileFacts
+from vitbench.worker import tensor_facts
+from vitbench.worker.exportable import Exportable
+
+
+class Exported(torch.nn.Module):
+    """Holds a scripted model. Its `forward` is defined once the model's signature is known."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self.training = False
+
+
+def by_script(model: Exportable, file: str) -> None:
+    scripted = jit("script")(model.module)
+    jit("save")(returning(model.as_tuples, scripted, len(model.example)) if model.as_tuples else scripted, file)
+
+
+def by_script_with_taps(model: Exportable, file: str, taps: Sequence[Tap]) -> None:
+    scripted, tapped = script_exposed(model.module, taps)
+    jit("save")(returning(f"({model.as_tuples or 'out'}, {tapped})", scripted, len(model.example)), file)
+
+
+def returning(expression: str, scripted: Any, arguments: int) -> Any:
+    """Wraps a scripted model so that it returns an expression of its result, `out`."""
+    parameters = scripted.forward.schema.arguments[1 : 1 + arguments]
+    names = [f"input{index}" for index in range(len(parameters))]
+    typed = ", ".join(f"{name}: {p.type.annotation_str}" for name, p in zip(names, parameters, strict=True))
+    wrapper = jit("script")(Exported(scripted))
+    wrapper.define(f"def forward(self, {typed}):\n    out = self.model({', '.join(names)})\n    return {expression}\n")
+    return wrapper
+
+
+def by_trace(model: Exportable, file: str) -> None:
+    example = tuple(torch.tensor(value) if isinstance(value, int | float) else value for value in model.example)
+    # The probes do the work of the trace's own check, and a wrong answer must not look like a failed export.
+    traced = jit("trace")(model.with_tuple_outputs(), example, check_trace=False)
+    model.reset()
+    jit("save")(traced, file)
+
+
+def by_fx(model: Exportable, file: str) -> None:
+    try:
+        scripted = jit("script")(symbolically_traced(model))
+    except Exception:
+        scripted = jit("script")(plain_graph_module(exported_program(model)))
+    jit("save")(scripted, file)
+
+
+def inspect(file: str, facts: FileFacts) -> FileFacts:
+    module = jit("load")(file, map_location="cpu")
+    graph, parameters = module.inlined_graph, module.forward.schema.arguments[1:]
+    # Freezing turns the weights into constants.
+    constants = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant") if _holds_tensor(node)]
+    return dataclasses.replace(
+        facts,
+        precision=tensor_facts.main_precision([*module.parameters()] or constants),
+        device=_device_in_code(str(graph), facts.saved_on),
+        arguments=(sum(not each.has_default_value() for each in parameters), len(parameters)),
+        weight_names=tuple(name for name, _ in module.named_parameters()),
+    )
+
+
+def _holds_tensor(constant: Any) -> bool:
+    return bool(constant.output().type().kind() == "TensorType" and constant.hasAttribute("value"))
+
+
+def _device_in_code(graph: str, saved_on: str | None) -> str | None:
+    """A trace keeps the device of each tensor that the model made, and loading does not move those.
+
+    On a GPU, too, a model makes some tensors on the CPU, such as `torch.tensor(0.5)`.
+    """
+    named: set[str] = set(re.findall(r'Device = prim::Constant\[value="(cpu|cuda[:\d]*)"', graph))
+    return max(named if saved_on == "cpu" else named - {"cpu"}, default=None)
+
+
+def load(file: str, device: str, calling: Calling) -> Any:
+    module = jit("load")(file, map_location=device if calling.move_from else None)
+    return taking_numbers(module.forward, module)  # As C++ calls it. Calling the module would run its hooks too.
+
+
+def taking_numbers(call: Any, module: Any) -> Any:
+    """A trace takes its numbers as tensors."""
+    wants_tensor = [str(each.type) == "Tensor" for each in module.forward.schema.arguments[1:]]
+    return lambda *inputs: call(
+        *(torch.as_tensor(value) if tensor else value for value, tensor in zip(inputs, wants_tensor, strict=False))
+    )

@@ -1,1 +1,0 @@
-"""Private. Files, processes and the machine. Nothing here imports torch."""

@@ -1,1 +1,0 @@
-"""Private. Pure functions from what was measured to what it means."""

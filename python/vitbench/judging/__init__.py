@@ -1,0 +1,1 @@
+"""Private. Pure functions from observations to verdicts. Nothing here reads or writes."""

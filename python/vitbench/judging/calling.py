@@ -1,0 +1,103 @@
+"""How to call a user's file with the model's inputs, or why that cannot be told."""
+
+from collections.abc import Iterable
+
+from vitbench.judging import fit
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.user_file import Calling, FileFacts, Input, Signature, WeightsPlace
+
+_OTHER_INPUTS = (
+    "Give --model a factory that returns (module, inputs), where inputs() gives what the file was exported with, "
+    "and the module's forward() has the file's names for them."
+)
+
+
+def needs_signature(facts: FileFacts, arguments: int) -> bool:
+    """Unless the file takes just as many plain arguments as the model is given, by position."""
+    return facts.inputs is not None and [each.path for each in facts.inputs] != [(index,) for index in range(arguments)]
+
+
+def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signature | None) -> Calling | Failure:
+    if len(facts.model_names) > 1:
+        reason = f"The file holds several models: {', '.join(facts.model_names)}."
+        return Failure(Cause.USAGE, reason, remedy="Package the one to check by itself, or name it `model`.")
+    if facts.arguments is not None and not facts.arguments[0] <= arguments <= facts.arguments[1]:
+        taken = " to ".join(map(str, dict.fromkeys(facts.arguments)))
+        reason = f"The file takes {taken} argument(s), and the model is called with {arguments}."
+        return Failure(Cause.USAGE, reason, remedy=_OTHER_INPUTS)
+    sources = None
+    if signature is not None and facts.inputs is not None:
+        sources = _sources(facts.inputs, facts.tensors, signature)
+        if sources is None:
+            own = [_spelt(each, ()) for each in facts.inputs if each.is_tensor is not False]
+            given = [_spelt(each, signature.names) for each in signature.inputs if each.is_tensor]
+            reason = f"The file takes {_listed(own)}, and the model is called with {_listed(given)}."
+            return Failure(Cause.USAGE, reason, remedy=_OTHER_INPUTS)
+    return Calling(
+        move_from=_move_from(facts, device),
+        imports=facts.imports,
+        inputs=sources,
+        model_name=next((name for name in facts.model_names if name != "model"), None),
+    )
+
+
+def _move_from(facts: FileFacts, device: str) -> str | None:
+    """A move also takes along the numbers that a file keeps on the CPU, so a file that is in place is left alone."""
+    is_in_place = facts.saved_on == fit.numbered(device) or (facts.loads_only_where_saved and device == "cpu")
+    return None if is_in_place else facts.saved_on
+
+
+def _sources(own: tuple[Input, ...], tensors: int | None, signature: Signature) -> tuple[int | None, ...] | None:
+    """Inputs are paired by position or name. Names that differ pair only where one tensor is left on either side."""
+    positions = {name: position for position, name in enumerate(signature.names)}
+    indexes = {each.path: index for index, each in enumerate(signature.inputs)}
+    sources = [
+        indexes.get((positions.get(first, first) if isinstance(first, str) else first, *rest))
+        for first, *rest in (each.path for each in own)
+    ]
+    given = {index for index, each in enumerate(signature.inputs) if each.is_tensor}
+    if len(given) != tensors:
+        return None
+    spare = given - set(sources)
+    unfed = [place for place, each in enumerate(own) if sources[place] is None and each.is_tensor is not False]
+    # A package does not say which of its inputs are tensors. Where it has but one, its place makes no difference.
+    if len(spare) == 1 and (len(unfed) == 1 or (unfed and tensors == 1)):
+        sources[unfed[0]] = spare.pop()
+    kinds_agree = all(each.is_tensor in (None, index in given) for each, index in zip(own, sources, strict=True))
+    return tuple(sources) if kinds_agree and not spare else None
+
+
+def _spelt(value: Input, names: tuple[str, ...]) -> str:
+    first, *rest = value.path
+    if isinstance(first, int):
+        first = names[first] if first < len(names) else f"argument {first + 1}"
+    return first + "".join(f"[{key!r}]" for key in rest)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "no tensor"
+
+
+def lacking_weights(failure: Failure) -> Failure:
+    """Of the job that gathers a package's weights."""
+    if failure.cause is not Cause.USAGE:
+        return failure
+    return Failure(
+        Cause.USAGE,
+        f"{failure.reason} Its weights are kept outside it, and the model has no such tensor.",
+        remedy="Give the --model, with its --weights or --submodule, that it was exported from.",
+    )
+
+
+def caveats(facts: FileFacts) -> list[Finding]:
+    """What whoever loads the file must do besides."""
+    found = []
+    if facts.imports:
+        statement = f"import {', '.join(facts.imports)}"
+        remedy = "Import that wherever Python loads it, or export a model that uses only tensors and torch's operators."
+        found.append(Finding(Kind.NEEDS_IMPORT, f"In Python it loads only after `{statement}`.", remedy))
+    if facts.weights is WeightsPlace.OUTSIDE:
+        message = "The package holds no weights, so it was given the model's. Those that you give it are not checked."
+        found.append(Finding(Kind.UNCHECKED, message, "Name them with --weights, and pass them to load_constants()."))
+    return [*found, *facts.caveats]

@@ -1,0 +1,87 @@
+"""Whether a user's file was given the inputs and the weights that it was made for. If not, it is not to blame."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from vitbench.records.case import Reference, Size, size_text
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.user_file import FileFacts
+from vitbench.records.words import Weights
+
+# Rounding every weight to bfloat16 stays below this, and that is a fault of the file.
+_LEAST_ERROR_OF_OTHER_WEIGHTS = 0.03
+_MOST_SHARE_OF_OTHER_WEIGHTS = 0.05
+
+
+def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
+    """Where a file is silent and the others agree, it is taken to be like them."""
+    said = {
+        name: {getattr(facts, name) for facts in every} - {None} for name in ("precision", "batch", "size", "device")
+    }
+    return dataclasses.replace(own, **{name: min(values) for name, values in said.items() if len(values) == 1})
+
+
+def devices_for(facts: FileFacts) -> list[str]:
+    """Where to check a file that no flag places, best first. Weights that were saved off a GPU suit any device."""
+    is_from_a_gpu = facts.device in (None, "cuda") and (facts.saved_on or "").startswith("cuda")
+    devices = (facts.saved_on, "cuda") if is_from_a_gpu else (facts.device,)
+    return [device.removesuffix(":0") for device in devices if device is not None]
+
+
+def numbered(device: str) -> str:
+    """As torch's files spell it."""
+    return "cuda:0" if device == "cuda" else device
+
+
+def other_device(facts: FileFacts, device: str, lack_of_saved_device: str | None) -> Failure | None:
+    if facts.loads_only_where_saved and lack_of_saved_device is not None:
+        reason = f"The file was made for {facts.saved_on}, and torch loads it only where there is such a device."
+        return Failure(Cause.MACHINE, reason, remedy=f"Check it with --device {facts.saved_on}, on such a machine.")
+    if facts.device in (None, numbered(device), device.partition(":")[0]):
+        return None
+    return Failure(
+        Cause.MACHINE, f"The file was made for {facts.device}.", remedy=f"Check it with --device {facts.device}."
+    )
+
+
+def other_inputs(facts: FileFacts, reference: Reference, size: Size) -> Failure | None:
+    wanted = []
+    if facts.precision is not None and facts.precision.dtype != reference.precision.dtype:
+        wanted.append(f"--precision {facts.precision}")
+    if facts.batch not in (None, reference.batch):
+        wanted.append(f"--batch {facts.batch}")
+    if facts.size is not None and facts.size != size:
+        wanted.append(f"--size {size_text(facts.size)}")
+    if not wanted:
+        return None
+    return Failure(
+        Cause.USAGE,
+        f"The file was made for other inputs: {' '.join(wanted)}.",
+        remedy="Give those flags, or leave them out.",
+    )
+
+
+def other_instructions(needed: Sequence[str], features: Sequence[str]) -> Failure | None:
+    here = {feature.replace("_", "") for feature in features}
+    names = {"avx512": "avx512f", "amx_tile": "amxtile", "avx2": "avx2"}
+    if lacking := [name for name in needed if name in names and names[name] not in here]:
+        reason = f"It was compiled for a CPU with {', '.join(lacking)}, which this one lacks."
+        return Failure(Cause.MACHINE, reason, remedy="Check it on a machine like that which compiled it.")
+    return None
+
+
+def other_weights(share: float | None, error: float | None, weights: Weights) -> Failure | None:
+    """`share` is how many of the model's tensors are in a wrong file. `error` is None where none was measured."""
+    is_near = error is not None and error <= _LEAST_ERROR_OF_OTHER_WEIGHTS
+    if is_near or share is None or share > _MOST_SHARE_OF_OTHER_WEIGHTS:
+        return None
+    whose = (
+        "the seeded weights that a library model gets by default"
+        if weights is Weights.SEEDED
+        else "the model's weights"
+    )
+    return Failure(
+        Cause.USAGE,
+        f"The file does not hold {whose}, so its answers cannot agree with the model's.",
+        remedy="Give the weights that it was exported with: --weights FILE, or --pretrained.",
+    )

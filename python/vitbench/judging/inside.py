@@ -1,0 +1,164 @@
+"""Says where a saved file first differs from its model, from the values and the weights that it shows."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from vitbench.judging.bounds import FACTOR, Bound, beyond, bound_of
+from vitbench.judging.parity import Rule
+from vitbench.records.explanation import Layer, Location
+from vitbench.records.inside import Hooks, Inside, Sought, WeightsSeen
+from vitbench.records.launch import Check
+from vitbench.records.manifest import OutputInfo
+from vitbench.records.words import Precision
+
+# Beyond this, the nearest of a file's values need not be its version of the tap at all.
+_MOST_ERROR_OF_A_VERSION = 0.5
+_NAMES_SHOWN = 5
+_RIGHT_IN_PYTHON = (
+    "No module can be named: the fault vanishes when the file is run in Python, operator by operator. "
+    "So it probably lies in what the runtime fuses or optimises."
+)
+
+
+@dataclass(frozen=True)
+class _Seen:
+    sought: Sought
+    bound: Bound
+    error: float | None
+    agrees: bool
+
+
+def gaps_of(rule: Rule, wrong: Check) -> tuple[float | None, ...]:
+    """See `InsideJob`."""
+    distances = [output.distance for output in wrong.outputs] if len(wrong.outputs) == len(rule.bounds) else []
+    gaps = tuple(
+        distance.max_abs_error if distance and beyond(bound, distance, rule.leeway(wrong), wrong.probe) else None
+        for bound, distance in zip(rule.bounds, distances, strict=False)
+    )
+    return gaps if any(gap is not None for gap in gaps) else (0.0,) * len(rule.bounds)
+
+
+def locate(inside: Inside, precision: Precision, leeway: float = 1) -> Location:
+    """`leeway` is the parity rule's for the probe."""
+    if inside.hidden is not None:
+        found = Location(None, f"No module can be named. {inside.hidden}")
+    else:
+        found = _among_taps(inside, [_seen(sought, precision, leeway) for sought in inside.taps])
+    said = _of_weights(inside.weights, all_that_is_known=inside.hidden is not None)
+    return dataclasses.replace(found, summary=f"{found.summary} {said}".strip(), weights=inside.weights.changed)
+
+
+def of_hooks(hooks: Hooks) -> Location:
+    named = f"the hook{'s' * (len(hooks.names) > 1)} on the model's root ({', '.join(hooks.names)})"
+    cause = (
+        f"C++ skips {named}: a forward hook or pre-hook there runs only when Python calls the file."
+        if hooks.in_file
+        else f"The export left out {named}: the file computes what forward does alone."
+    )
+    more = "" if hooks.only_fault else " It is wrong in Python too, so explain it again once that is mended."
+    return Location("", f"{cause} Move that code into forward, or export a module that calls the model.{more}")
+
+
+def _seen(sought: Sought, precision: Precision, leeway: float) -> _Seen:
+    info = OutputInfo(sought.tap.module, True, sought.eager[-1].shape[0], 0.0)
+    bound = bound_of(info, dict(enumerate(sought.eager)), range(len(sought.eager)), precision, 0)
+    distance = sought.found.distance if sought.found else None
+    if distance is None:
+        return _Seen(sought, bound, None, agrees=False)
+    return _Seen(sought, bound, distance.error, not bound.eager_is_finite or beyond(bound, distance, leeway) is None)
+
+
+def _among_taps(inside: Inside, seen: Sequence[_Seen]) -> Location:
+    """A file may have folded a tap away, or changed it to no effect. So a tap counts only if the fault runs on from
+    it to a wrong output, with no tap on the way that is right again."""
+    taken = {each.sought.value for each in seen if each.agrees}
+    shown = [_is_shown(each, taken) for each in seen]
+    # A small fault sinks below the bound in a residual sum, and still stands out from eager's rounding.
+    faintly = _reached(inside, lambda index: not seen[index].agrees or _above_rounding(seen[index]))
+    plainly = _reached(inside, lambda index: not seen[index].agrees)
+    differing = {index for index in faintly if not seen[index].agrees and (shown[index] or index in plainly)}
+    layers = tuple(
+        Layer(
+            each.sought.tap.module,
+            "input" if each.sought.tap.is_input else "output",
+            each.error if shown[index] else None,
+            each.bound.allowed,
+            index in differing,
+        )
+        for index, each in enumerate(seen)
+    )
+    if not differing:
+        summary = (
+            "Every module agrees with eager, so the fault lies in the model's own forward, after the last of them."
+        )
+        return Location("", summary, layers) if inside.repeated else Location(None, _RIGHT_IN_PYTHON, layers)
+    return dataclasses.replace(_first(seen, min(differing), shown[min(differing)]), layers=layers)
+
+
+def _is_shown(seen: _Seen, taken: set[int | None]) -> bool:
+    if seen.agrees or seen.sought.labelled:
+        return True
+    return seen.error is not None and seen.error < _MOST_ERROR_OF_A_VERSION and seen.sought.value not in taken
+
+
+def _above_rounding(seen: _Seen) -> bool:
+    return (seen.error or 0) > FACTOR * seen.bound.eager_error
+
+
+def _reached(inside: Inside, passes: Callable[[int], bool]) -> set[int]:
+    """Going back from the wrong outputs, through the taps that pass."""
+    reached, waiting = set[int](), list(inside.last_taps)
+    while waiting:
+        if (index := waiting.pop()) not in reached and passes(index):
+            reached.add(index)
+            waiting += inside.taps[index].sources
+    return reached
+
+
+def _first(seen: Sequence[_Seen], index: int, shown: bool) -> Location:
+    first, tap = seen[index], seen[index].sought.tap
+    labelled = {each.sought.tap.module for each in seen if each.sought.labelled}
+    author, where = tap.author, f"what it passes to {tap.module}" if tap.is_input else "its output"
+    if not shown:
+        how = f"the file computes nothing like {where}"
+        if labelled and (missing := _outermost_missing(author, labelled)) != author:
+            author, how = missing, "the file calls none of its layers"
+    elif first.sought.found and first.sought.found.distance and first.sought.found.distance.mismatches:
+        how = f"{where} and the truth differ in where they are finite"
+    elif (first.error or 0) <= first.bound.allowed:
+        how = f"single values of {where} are off"
+    else:
+        how = f"{where} has an error of {first.error:.2g}, where {first.bound.allowed:.2g} is allowed"
+    summary = f"The first module that differs is {author or 'the model itself'}: {how}."
+    if not first.sought.labelled:
+        summary += (
+            " The file does not mark where that module starts and ends, so its values were matched by content, "
+            "and the cause may be a step right beside it."
+        )
+    return Location(author, summary)
+
+
+def _outermost_missing(module: str, labelled: set[str]) -> str:
+    around = (module[:end] for end, letter in enumerate(f"{module}.") if letter == ".")
+    return next((name for name in around if not any(other.startswith(f"{name}.") for other in labelled)), module)
+
+
+def _of_weights(weights: WeightsSeen, *, all_that_is_known: bool) -> str:
+    unseen = weights.total - weights.compared
+    rest = f" The other {unseen} of the model's {weights.total} are not in it by name." if unseen else ""
+    if weights.changed:
+        names = [weight.name for weight in weights.changed]
+        listed = ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
+        mended = {
+            True: " With the model's weights put into it, it is right.",
+            False: " With the model's weights put into it, it is still wrong.",
+            None: "",
+        }[weights.only_fault]
+        verb = "differs" if len(names) == 1 else "differ"
+        return f"Of {weights.compared} weights, {len(names)} {verb} from the model's: {listed}.{rest}{mended}"
+    if not weights.compared:
+        return "Its weights cannot be compared either." if all_that_is_known else ""
+    if unseen:
+        return f"Of its weights, {weights.compared} are the model's.{rest}"
+    return "Its weights are the model's, so the fault lies in what it computes with them."

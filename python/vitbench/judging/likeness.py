@@ -1,0 +1,138 @@
+"""Why a user's file does not answer as the model does: it is a part of it, was saved in training, or is just wrong."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+
+from vitbench.judging import failures, fit
+from vitbench.judging.failures import Correctness
+from vitbench.records.case import Model
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.evidence import Evidence
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.user_file import Candidate, Likeness
+from vitbench.records.words import Verdict
+
+_WRONG = (Kind.WRONG_OUTPUT, Kind.CALL_FAILED)
+# Both sides round, and a match only picks the advice: the verdict that follows it comes from the parity rule.
+_FLOORS = 5
+_EVAL = "Call model.eval() before exporting it."
+_FACTORY = "Give --model a factory whose module computes just what the file does."
+
+
+def answers_wrongly(found: Correctness) -> bool:
+    return found.verdict is Verdict.BROKEN and any(finding.kind in _WRONG for finding in found.findings)
+
+
+def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
+    """With the cause of a user's file's fault. It stays broken unless it was held against the wrong thing."""
+    if not answers_wrongly(found):
+        cause = evidence.file_facts and evidence.file_facts.if_unloadable
+        return _with_cause(found, (cause.kind,), cause.message, cause.remedy) if cause else found
+    if (likeness := evidence.likeness) is None or (facts := evidence.reference.facts) is None:
+        return found
+    model, tolerance = evidence.case.reference.model, _FLOORS * evidence.case.reference.precision.floor
+    if (training := _training_mode(found, likeness, tolerance)) is not None:
+        return _with_cause(found, _WRONG, training, _EVAL)
+    if _is_whole(likeness.checked, tolerance):
+        return found  # It goes wrong only on other probes, or in later calls.
+    if (match := _other_outputs(likeness, model, tolerance) or _part(likeness, model, tolerance)) is not None:
+        if match.excuses:
+            return _not_judged(found, Failure(Cause.USAGE, match.message, remedy=match.remedy))
+        return _with_cause(found, _WRONG, match.message, f"Do not ship this file, unless that is meant. {match.remedy}")
+    error = None if found.parity is None else found.parity.error or 0.0
+    other = fit.other_weights(likeness.share_of_weights, error, facts.weights)
+    return found if other is None else _not_judged(found, other)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Match:
+    message: str
+    remedy: str
+    excuses: bool
+    """False for a file that could pass for the model, as one with swapped outputs or a lost last step does."""
+
+
+def _training_mode(found: Correctness, likeness: Likeness, tolerance: float) -> str | None:
+    if likeness.draws_random_numbers:
+        return (
+            "It draws random numbers and eager does not, as dropout does in a model that was exported in training mode."
+        )
+    if _is_whole(likeness.in_training, tolerance) and not _is_whole(likeness.checked, tolerance):
+        detail = ", where batch norm takes its statistics from each batch" if likeness.has_batch_norm else ""
+        return f"It answers as the model does in training mode{detail}."
+    if any("more than 1 value per channel when training" in finding.message for finding in found.findings):
+        return "Its batch norm was exported in training mode."
+    return None
+
+
+def _other_outputs(likeness: Likeness, model: Model, tolerance: float) -> _Match | None:
+    names = _names([*likeness.returned, *likeness.others], tolerance)
+    if names is None:
+        return None
+    if names == [each.name for each in likeness.returned]:
+        message, remedy = "It returns all of the model's outputs.", "Leave out --output."
+    else:
+        message = f"It returns the model's {', '.join(f'output {name!r}' for name in names)}."
+        remedy = f"Check it with {_output_flags(names)}."
+    is_unasked = not model.outputs and any(each.name in names for each in likeness.others)
+    return _Match(message, remedy, is_unasked or not _has_checked_form(likeness))
+
+
+def _part(likeness: Likeness, model: Model, tolerance: float) -> _Match | None:
+    def submodule(path: str) -> str:
+        return f"--submodule {shlex.quote('.'.join(filter(None, [model.submodule, path])))}"
+
+    excuses = not _has_checked_form(likeness)
+    for part in sorted(likeness.parts, key=lambda part: not part.takes_inputs):
+        if (names := _names(part.outputs, tolerance)) is not None:
+            narrowed = "" if names == [each.name for each in part.outputs] else f" {_output_flags(names)}"
+            remedy = f"Check it with {submodule(part.path)}{narrowed}." if part.takes_inputs else _FACTORY
+            return _Match(f"It returns what the model's submodule {part.path} does.", remedy, excuses)
+    if likeness.namesakes and excuses:
+        path = likeness.namesakes[0]
+        message = f"Its weights are named like those of the model's submodule {path}."
+        return _Match(message, f"Check it with {submodule(path)}.", excuses)
+    return None
+
+
+def _names(candidates: Sequence[Candidate], tolerance: float) -> list[str] | None:
+    """For each of the file's outputs another candidate that it equals, if there is one for all."""
+    names: list[str] = []
+    for errors in zip(*(each.errors for each in candidates), strict=True):
+        equal = [
+            (error, place)
+            for place, error in enumerate(errors)
+            if error is not None and error <= tolerance and candidates[place].name not in names
+        ]
+        if not equal:
+            return None
+        names.append(candidates[min(equal)[1]].name)
+    return names or None
+
+
+def _is_whole(candidates: Sequence[Candidate], tolerance: float) -> bool:
+    return _names(candidates, tolerance) == [each.name for each in candidates]
+
+
+def _has_checked_form(likeness: Likeness) -> bool:
+    """Whether it returns as many outputs as were expected, of those shapes in some order."""
+    rows = [each.errors for each in likeness.checked]
+    each_fits = all(any(error is not None for error in line) for line in [*rows, *zip(*rows, strict=True)])
+    return bool(rows) and len(rows) == len(rows[0]) and each_fits
+
+
+def _output_flags(names: Sequence[str]) -> str:
+    return " ".join(f"--output {shlex.quote(name)}" for name in names)
+
+
+def _with_cause(found: Correctness, kinds: Sequence[str], cause: str, remedy: str) -> Correctness:
+    findings = list(found.findings)
+    if (place := next((place for place, each in enumerate(findings) if each.kind in kinds), None)) is not None:
+        findings[place] = Finding(findings[place].kind, f"{findings[place].message}\n{cause}", remedy)
+    return dataclasses.replace(found, findings=tuple(findings))
+
+
+def _not_judged(found: Correctness, failure: Failure) -> Correctness:
+    others = (finding for finding in found.findings if finding.kind not in _WRONG)
+    return dataclasses.replace(found, verdict=None, parity=None, findings=(failures.not_judged(failure), *others))

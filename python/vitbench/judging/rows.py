@@ -1,0 +1,97 @@
+"""The rows of a result: each case's verdict, with its speed and its figures."""
+
+from collections.abc import Mapping, Sequence
+
+from vitbench.judging import gpu, latency
+from vitbench.judging.groups import speeds_of
+from vitbench.judging.speed import Speed
+from vitbench.judging.verdicts import correctness_of
+from vitbench.records.case import Reference
+from vitbench.records.evidence import Evidence, Group
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import Comparison, Observation
+from vitbench.records.result import CaseResult
+from vitbench.records.words import Verdict
+
+
+def rows_of(groups: Sequence[Group], slower: Mapping[str, Finding] | None = None) -> dict[str, CaseResult]:
+    """By key. `slower` holds the cases that are slower than on earlier nights."""
+    speeds = speeds_of(groups)
+    return {
+        key: _row(group, evidence, speeds, (slower or {}).get(key))
+        for group in groups
+        for key, evidence in group.cases.items()
+    }
+
+
+def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], slower: Finding | None) -> CaseResult:
+    case, facts, export = evidence.case, evidence.reference.facts, evidence.export
+    eager, rounds = group.eager_of(evidence), group.rounds
+    against = {each.baseline: speeds.get(each) for each in group.comparisons if each.key == evidence.key}
+    speed, correctness = against.get(eager.key), correctness_of(evidence, eager)
+    verdict, findings = correctness.verdict, list(correctness.findings)
+    if verdict is Verdict.OK and rounds and not case.is_eager:
+        findings = [*latency.speed_findings(speed, rounds, case.min_speedup), *findings]
+        verdict = Verdict.SLOW if speed and speed.slow else verdict
+    if slower is not None:
+        findings, verdict = [slower, *findings], Verdict.SLOW if verdict is Verdict.OK else verdict
+    if (
+        case.expected not in (None, verdict)
+        and verdict in (Verdict.OK, Verdict.SLOW)
+        and case.expected is not Verdict.OK
+    ):
+        message = f"The suite expects it to be {case.expected}, and it is {verdict}."
+        findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
+    reference, first = case.reference, next(iter(evidence.launches), Observation())
+    timing = latency.latency_of(evidence.key, eager.key, rounds, speed, facts.images, facts.flops) if facts else None
+    findings += [gpu.not_captured(evidence.not_captured, case.is_eager)] if evidence.not_captured else []
+    findings += gpu.findings(timing) if timing else []
+    findings += facts.findings if facts else ()
+    findings += latency.against_first_release(against.get(evidence.id))
+    return CaseResult(
+        id=evidence.id,
+        model=reference.model.spec,
+        format=case.target.format,
+        device=reference.device,
+        precision=reference.precision,
+        batch=reference.batch,
+        size=evidence.reference.size,
+        verdict=verdict,
+        route=(export.route if export else None) or case.target.route,
+        pinned=case.target.route is not None,
+        asked_by_name=case.asked_by_name,
+        variant=reference.variant,
+        options=_options(reference) or None,
+        weights=facts.weights if facts else None,
+        artifact=evidence.artifact,
+        artifact_bytes=export.stamp.bytes if export and export.stamp else None,
+        export_seconds=round(export.attempts[-1].seconds, 2) if export and export.route else None,
+        peak_host_bytes=first.peak_host_bytes,
+        peak_device_bytes=first.peak_device_bytes,
+        load_us=first.load_us,
+        first_call_us=first.checks[0].wall_us if first.checks else None,
+        calls_until_steady=first.calls_until_steady,
+        flops=facts.flops if facts else None,
+        expected=case.expected,
+        findings=tuple(findings),
+        attempts=export.attempts if export else (),
+        parity=correctness.parity,
+        latency=timing,
+        sha256=evidence.sha256,
+    )
+
+
+def _options(reference: Reference) -> str:
+    """What the digest in the id stands for."""
+    model, dynamic = reference.model, reference.dynamic
+    said = [f"{key}={value}" for key, value in model.kwargs]
+    said += [f"weights {model.weights}"] if model.weights else []
+    said += [f"weights key {model.weights_key}"] if model.weights_key else []
+    said += [f"submodule {model.submodule}"] if model.submodule else []
+    said += [f"output {','.join(model.outputs)}"] if model.outputs else []
+    said += ["dynamic batch {}:{}".format(*dynamic.batch)] if dynamic.batch else []
+    said += (
+        ["dynamic size" + (" {}:{}".format(*dynamic.size_range) if dynamic.size_range else "")] if dynamic.size else []
+    )
+    said += [f"inputs {' '.join(reference.inputs)}"] if reference.inputs else []
+    return ", ".join(said)

@@ -1,0 +1,36 @@
+"""What a file does besides answering. Whatever eager does too is right."""
+
+from collections.abc import Callable, Sequence
+
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import Check
+from vitbench.records.manifest import ModelFacts
+
+
+def side_effects(checks: Sequence[Check], eager: Sequence[Check], facts: ModelFacts) -> list[Finding]:
+    def unlike_eager(tensors: Callable[[Check], Sequence[int]]) -> list[int]:
+        own, eagers = ({index for check in each for index in tensors(check)} for each in (checks, eager))
+        return sorted(own - eagers)
+
+    def outputs(indexes: Sequence[int]) -> str:
+        names = [output.name for index, output in enumerate(facts.outputs) if index in indexes and output.name]
+        return f"output {', '.join(map(repr, names))}" if names else "output"
+
+    found = []
+    if changed := unlike_eager(lambda check: check.changed_inputs):
+        which = "" if changed == [0] else f" (tensor {', '.join(str(index + 1) for index in changed)} of its arguments)"
+        message = f"It writes to its input{which}, which eager leaves alone. A caller cannot use it again."
+        remedy = "Look for an in-place operation on the input, perhaps behind a copy that the export dropped."
+        found.append(Finding(Kind.CHANGES_INPUT, message, remedy))
+    if views := unlike_eager(lambda check: check.views_of_inputs):
+        message = f"Its {outputs(views)} is a view of its input, and eager's is not. Refilling the input changes it."
+        remedy = "Look for a copy that the export dropped, or clone that output where the file is called."
+        found.append(Finding(Kind.REUSES_OUTPUT, message, remedy))
+    if reused := unlike_eager(lambda check: check.overwritten_outputs):
+        message = f"A later call overwrites the {outputs(reused)} of an earlier one, and in eager it does not."
+        remedy = (
+            "Look for a tensor that forward makes and fills, which the export turned into a constant. "
+            "Make it from the input, as in x.new_empty(...)."
+        )
+        found.append(Finding(Kind.REUSES_OUTPUT, message, remedy))
+    return found

@@ -1,0 +1,133 @@
+"""Starts launches: one at a time, or the several of a round."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from vitbench.formats import FORMATS
+from vitbench.measuring import rounds, sensors
+from vitbench.measuring.launches import Launch
+from vitbench.records.errors import Failure
+from vitbench.records.job import ANSWERS_FD, CONTROL_FD, CoreJob, GpuUse, Job, LaunchJob, Loadable, Mode
+from vitbench.records.launch import Grouping, Observation, Round
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE
+from vitbench.records.result import Environment
+from vitbench.records.words import Precision
+from vitbench.system import locks, machine
+from vitbench.system.toolchain import Toolchain
+from vitbench.system.workers import Imported
+
+T = TypeVar("T")
+
+
+def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
+    reference, calling = loadable.reference, loadable.calling
+    return CoreJob(
+        format=loadable.format,
+        artifact=loadable.file,
+        probes=os.path.join(loadable.model.folder, HAZARDS_FILE if mode is Mode.HAZARDS else PROBES_FILE),
+        device=reference.device,
+        tf32=reference.precision is Precision.TF32,
+        stateful=loadable.model.facts.stateful,
+        mode=mode,
+        move_to_device=calling.move_from is not None,
+        model_name=calling.model_name,
+        input_order=tuple(index for index in calling.inputs or () if index is not None) or None,
+        weights=calling.weights,
+    )
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """All that the commands ask of processes while they measure, so that a test can put a fake in its place."""
+
+    toolchains: Sequence[Toolchain]
+    """One, or one for each torch release that is compared."""
+    threads: int = 1
+
+    def start(
+        self,
+        loadable: Loadable,
+        mode: Mode,
+        *,
+        brief: bool = False,
+        cuda_graphs: bool = False,
+        first_probe: int = 0,
+        from_python: bool = False,
+        environment: Mapping[str, str] | None = None,
+    ) -> Launch:
+        """A brief launch checks a few probes only. It follows one that checked them all."""
+        toolchain = self.toolchains[loadable.release]
+        workers, native = toolchain.workers, toolchain.native
+        job = replace(
+            core_job(loadable, mode),
+            threads=self.threads,
+            brief=brief,
+            cuda_graphs=cuda_graphs,
+            first_probe=first_probe,
+            answers=f"/dev/fd/{ANSWERS_FD}",
+            control=f"/dev/fd/{CONTROL_FD}" if mode is Mode.TIME else None,
+        )
+        if FORMATS[loadable.format].runs_in_cpp and not from_python:
+            process = workers.start_program([str(native.runner)], msgspec.json.encode(job), environment)
+        else:
+            # A file must show once that it loads with nothing but torch imported.
+            proven = loadable.file is None or brief or mode is Mode.HAZARDS
+            imported = Imported.MODELS if proven else Imported.TORCH
+            process = workers.start(LaunchJob(job, loadable, str(native.folder)), imported, self._settings(loadable))
+        return Launch(process, workers, loadable.model.facts.model_files, toolchain.installation.torch_folder)
+
+    def run(self, loadable: Loadable, mode: Mode, **options: Any) -> Observation:
+        """A launch that takes no turns, to its end."""
+        with (
+            self.toolchains[loadable.release].workers.using(loadable.reference.device),
+            contextlib.closing(self.start(loadable, mode, **options)) as launch,
+        ):
+            return launch.finish()
+
+    def take_round(
+        self,
+        loadables: Mapping[str, Loadable],
+        pairs: Sequence[tuple[str, str]],
+        as_graphs: Collection[str],
+        earlier: Sequence[Round],
+    ) -> Round:
+        """`pairs` are the keys to be compared. A case's first round checks every probe, and measures energy."""
+        starters = {
+            key: functools.partial(self.start, each, Mode.TIME, brief=bool(earlier), cuda_graphs=key in as_graphs)
+            for key, each in loadables.items()
+        }
+        gpus = (self.toolchains[each.release].workers.gpu_lock(each.reference.device) for each in loadables.values())
+        gpu, cores = next(filter(None, gpus), None), machine.cores()
+        with (
+            gpu.held_for(GpuUse.TIMING) if gpu else contextlib.nullcontext(),
+            sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card,
+        ):
+            one_process = gpu is not None and gpu.one_process
+            setup = rounds.RoundSetup(cores[-self.threads :], cores, locks.turns, card, len(earlier), one_process)
+            return rounds.take_round(starters, pairs, setup, earlier[-1].grouping if earlier else Grouping.TOGETHER)
+
+    def ask(self, loadable: Loadable, job: Job, answer: type[T]) -> T | Failure:
+        """A job that loads the case in Python, to look at it."""
+        workers, model_files = self.toolchains[loadable.release].workers, loadable.model.facts.model_files
+        return workers.call(job, answer, model_files=model_files, environment=self._settings(loadable))
+
+    def scratch(self) -> Path:
+        return self.toolchains[0].workers.scratch()
+
+    def renew(self) -> None:
+        """Later launches share no memory layout with the earlier ones."""
+        for toolchain in self.toolchains:
+            toolchain.workers.renew()
+
+    def environment(self, devices: Collection[str], cuda_graphs: bool, release: int = 0) -> Environment:
+        return self.toolchains[release].environment(devices, self.threads, cuda_graphs)
+
+    def _settings(self, loadable: Loadable) -> Mapping[str, str]:
+        return self.toolchains[loadable.release].loader_settings if FORMATS[loadable.format].python_loader else {}

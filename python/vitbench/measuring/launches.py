@@ -1,0 +1,128 @@
+"""Follows the answers of a launch."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.launch import Check, Observation, Output, Samples, Stage, Turn
+from vitbench.system import diagnosis, machine
+from vitbench.system.processes import Process
+from vitbench.system.workers import Workers
+
+_ANSWERS = {"outputs", "swapped"}
+
+
+def with_line(seen: Observation, line: Mapping[str, Any]) -> Observation:
+    """Adds one line of a launch that is going well. Which turns count is for its round to say."""
+    match line["event"]:
+        case "enter":
+            return replace(seen, stage=Stage(line["stage"]), probe=line["probe"])
+        case "eager":
+            own = {key: {line["probe"]: msgspec.convert(line[key], tuple[Output, ...])} for key in _ANSWERS & {*line}}
+            return replace(
+                seen, eager={**seen.eager, **own["outputs"]}, swapped={**seen.swapped, **own.get("swapped", {})}
+            )
+        case "check":
+            return replace(seen, checks=(*seen.checks, msgspec.convert(line, Check)))
+        case "loaded":
+            return replace(seen, load_us=line["wall_us"])
+        case "warm":
+            return replace(seen, warm_up_calls=line["calls"], calls_until_steady=line["calls_until_steady"])
+        case "memory":
+            return replace(seen, peak_device_bytes=line["peak_device_bytes"])
+    return seen
+
+
+def other_libtorch(loaded: Sequence[str], torch_folder: str) -> Failure | None:
+    """Refuses a launch that runs on other libraries than those of the torch that the result will name."""
+    for file in loaded:
+        own = Path(torch_folder, "lib", Path(file).name)
+        if own.exists() and not own.samefile(file):
+            return Failure(
+                Cause.MACHINE,
+                f"The launch ran on {file}, which is not part of the torch in {torch_folder}.",
+                remedy="Take that folder out of LD_PRELOAD and LD_LIBRARY_PATH, and run again.",
+            )
+    return None
+
+
+class Launch:
+    def __init__(self, process: Process, workers: Workers, model_files: Sequence[str], torch_folder: str) -> None:
+        self.seen = Observation()
+        """So far."""
+        self._process, self._workers, self._model_files = process, workers, model_files
+        self._torch_folder, self._ended = torch_folder, False
+
+    def wait_until_warm(self) -> None:
+        self._follow(until=lambda _: self.seen.stage is Stage.TIMING)
+
+    def pin(self, cores: Sequence[int]) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            for thread in os.listdir(f"/proc/{self._process.pid}/task"):
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread), cores)
+
+    def take(self, turn: Turn) -> Samples | None:
+        """None once it has failed."""
+        if not self._ended:
+            self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us} {turn.purpose}")
+        line = self._follow(until=lambda _: True)
+        return None if line is None else msgspec.convert(line, Samples)
+
+    def finish(self) -> Observation:
+        if self.seen.stage is Stage.TIMING and not self._ended:
+            self.seen = replace(self.seen, peak_host_bytes=machine.peak_resident_bytes(self._process.pid))
+        self._process.say_no_more()
+        self._follow(until=lambda _: False)
+        return self.seen
+
+    def close(self) -> None:
+        self._process.close()
+
+    def _follow(self, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None:
+        """Returns the line that was waited for, or None at the launch's end."""
+        deadline = self._workers.deadline(self._process)
+        try:
+            while not self._ended:
+                if (line := self._process.next_line(deadline)) is None:
+                    self._end(diagnosis.ended(self._process.exit_code, self._process.output()))
+                elif line["event"] == "done":
+                    # A deployment would notice a crash on the way out, too.
+                    code = self._process.wait(deadline)
+                    self._end(diagnosis.ended(code, self._process.output()) if code else None)
+                elif line["event"] == "libtorch":
+                    if (failure := other_libtorch(line["files"], self._torch_folder)) is not None:
+                        self._end(failure)
+                elif line["event"] == "raised":
+                    self._end(self._raised(line))
+                elif line["event"] == "refusal":
+                    refusal = Check(Stage(line["stage"]), line["probe"], failure=self._raised(line))
+                    self.seen = replace(self.seen, checks=(*self.seen.checks, refusal))
+                else:
+                    self.seen = with_line(self.seen, line)
+                    if until(line):
+                        return line
+        except TimeoutError:
+            self._end(diagnosis.timed_out(self._workers.timeout_seconds, self._process.output()))
+        return None
+
+    def _raised(self, line: Mapping[str, Any]) -> Failure:
+        return diagnosis.raised(line, self._workers.workdir, self._model_files, self._process.output())
+
+    def _end(self, failure: Failure | None) -> None:
+        is_untouched = self.seen.stage is Stage.START  # Nothing of the artifact has been loaded yet.
+        if (
+            failure is not None
+            and is_untouched
+            and failure.cause is not Cause.UNAVAILABLE
+            and not failure.cause.blameless
+        ):
+            failure = replace(failure, cause=Cause.MACHINE, remedy=failure.remedy or "Run `vitbench doctor`.")
+        self.seen, self._ended = replace(self.seen, failure=failure), True
+        self._process.close()

@@ -1,0 +1,37 @@
+"""Looks again at a user's file that answers wrongly: at what else it might be, and whose weights it holds."""
+
+import mmap
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+from vitbench.measuring.launcher import Launcher
+from vitbench.records.errors import Failure
+from vitbench.records.job import LikenessJob, Loadable
+from vitbench.records.manifest import WEIGHTS_FILE
+from vitbench.records.user_file import FileFacts, Likeness, WeightsPlace
+
+_SAMPLE_BYTES, _MOST_SAMPLES = 32, 40
+
+
+def likeness_of(launcher: Launcher, loadable: Loadable, facts: FileFacts) -> Likeness:
+    answer = launcher.ask(loadable, LikenessJob(loadable, facts.weight_names), Likeness)
+    seen = Likeness() if isinstance(answer, Failure) else answer
+    if facts.weights is WeightsPlace.OUTSIDE:
+        return seen
+    share = _share_of_weights(Path(loadable.model.folder, WEIGHTS_FILE), Path(str(loadable.file)))
+    return replace(seen, share_of_weights=share)
+
+
+def _share_of_weights(weights_file: Path, file: Path) -> float | None:
+    """How many of a reference's tensors begin somewhere in a file. Every format stores most of them as they are."""
+    with zipfile.ZipFile(weights_file) as archive:
+        names = [name for name in archive.namelist() if "/data/" in name]
+        starts = [archive.open(name).read(_SAMPLE_BYTES) for name in names]
+    # Ones, zeros and indices are in any model.
+    telling = [start for start in starts if len(set(start)) > _SAMPLE_BYTES // 3]
+    samples = telling[:: len(telling) // _MOST_SAMPLES + 1]
+    if not samples:
+        return None
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return sum(content.find(sample) >= 0 for sample in samples) / len(samples)

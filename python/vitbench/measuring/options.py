@@ -1,0 +1,31 @@
+"""The MEASURE options. No step changes them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from vitbench.records.case import Case
+from vitbench.records.errors import UsageError
+from vitbench.system import machine
+
+
+@dataclass(frozen=True)
+class MeasureOptions:
+    parity_only: bool = False
+    rounds: int = 3
+    threads: int = 1
+    margin_percent: float | None = None
+    cuda_graphs: bool = False
+
+    def __post_init__(self) -> None:
+        if min(self.rounds, self.threads) < 1:
+            raise UsageError("rounds and threads must be at least 1.")
+        if self.threads > len(machine.cores()):
+            raise UsageError(
+                f"--threads {self.threads} needs as many cores, and there are {len(machine.cores())}. Give fewer."
+            )
+
+    def require_fit(self, cases: Iterable[Case]) -> None:
+        if self.cuda_graphs and all(case.reference.device == "cpu" for case in cases):
+            raise UsageError(
+                "--cuda-graphs needs a GPU, and every case is on the CPU. Leave it out, or use --device cuda."
+            )

@@ -1,0 +1,173 @@
+"""A round: fresh launches that are alive together, and take turns on the same cores."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from vitbench.measuring.sensors import Card
+from vitbench.records.errors import Cause
+from vitbench.records.launch import Grouping, Observation, Purpose, Round, Samples, Turn
+from vitbench.system.parallel import in_parallel
+
+_TRIAL = Turn(dropped_calls=1, least_calls=1, least_us=2_000)
+_SHORT_CALLS = Turn(dropped_calls=1, least_calls=2, least_us=10_000)
+_LONG_CALL = Turn(dropped_calls=0, least_calls=1, least_us=0)
+_DEVICE_TIME = Turn(dropped_calls=1, least_calls=5, least_us=0, purpose=Purpose.DEVICE)
+_ENERGY = Turn(dropped_calls=0, least_calls=1, least_us=1_000_000, purpose=Purpose.ENERGY)
+_LONG_CALL_US = 20_000
+_LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
+
+
+class TurnTaker(Protocol):
+    seen: Observation
+
+    def wait_until_warm(self) -> None: ...
+    def pin(self, cores: Sequence[int]) -> None: ...
+    def take(self, turn: Turn) -> Samples | None: ...
+    def finish(self) -> Observation: ...
+    def close(self) -> None: ...
+
+
+Starters = Mapping[str, Callable[[], TurnTaker]]
+
+
+@dataclass(frozen=True)
+class RoundSetup:
+    cores: Sequence[int]
+    """Those on which the turns are taken."""
+    all_cores: Sequence[int]
+    exclusively: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    """Held during the turns, so that no other run times at once."""
+    card: Card | None = None
+    """Where the launches run on a GPU."""
+    number: int = 0
+    """How many rounds came before this one."""
+    one_process: bool = False
+    """The card takes one process at a time."""
+
+    @property
+    def is_first(self) -> bool:
+        """The first round of a case gives its start-up times and its energy."""
+        return self.number == 0
+
+
+def take_round(starters: Starters, pairs: Sequence[tuple[str, str]], setup: RoundSetup, grouping: Grouping) -> Round:
+    """Where memory runs out, this goes on to a grouping that needs less. `pairs` are those to be compared."""
+    if setup.one_process and len(starters) > 1:
+        return Round((_one_by_one(starters, setup),), Grouping.ALONE, one_process=True)
+    if grouping is Grouping.TOGETHER or not pairs:
+        groups = [_take_turns(starters, setup)]
+    elif grouping is Grouping.PAIRS:
+        groups = [_take_turns({key: starters[key] for key in pair}, setup) for pair in pairs]
+    else:
+        groups = [_one_by_one(starters, setup)]
+    failures = [seen.failure for group in groups for seen in group.values() if seen.failure]
+    if pairs and grouping is not Grouping.ALONE and any(failure.cause is Cause.MEMORY for failure in failures):
+        smaller = Grouping.PAIRS if grouping is Grouping.TOGETHER and len(starters) > 2 else Grouping.ALONE
+        return take_round(starters, pairs, setup, smaller)
+    return Round(tuple(groups), grouping)
+
+
+def _one_by_one(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
+    """In rotating order, so that a machine which warms up or cools down favours none."""
+    keys = [list(starters)[index] for index in _order(setup.number, len(starters))]
+    seen = {key: _take_turns({key: starters[key]}, setup)[key] for key in keys}
+    return {key: seen[key] for key in starters}
+
+
+def _take_turns(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
+    """Another run's warm-up and checks can go on other cores, but would share a card with these turns."""
+    with setup.exclusively() if setup.card else contextlib.nullcontext():
+        return _launch_all(starters, setup)
+
+
+def _launch_all(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
+    def warm(start: Callable[[], TurnTaker]) -> TurnTaker:
+        (launch := start()).wait_until_warm()
+        return launch
+
+    # Launches that shared a core or a card would have each other's load and first-call times.
+    at_once = 1 if setup.card and setup.is_first else max(1, len(setup.all_cores) // len(setup.cores))
+    # The launch that starts first gets the machine's most scattered memory, so it must not always be the same.
+    keys = [list(starters)[index] for index in _order(setup.number, len(starters))]
+    started = dict(zip(keys, in_parallel(warm, [starters[key] for key in keys], at_once), strict=True))
+    launches = {key: started[key] for key in starters}
+    with contextlib.nullcontext() if setup.card else setup.exclusively():
+        timed = _time_all(launches, setup)
+    for launch in _alive(launches).values():
+        launch.pin(setup.all_cores)
+    seen = in_parallel(lambda launch: launch.finish(), launches.values())
+    for launch in launches.values():
+        launch.close()
+    return {key: replace(own, **timed.get(key, {})) for key, own in zip(launches, seen, strict=True)}
+
+
+def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str, dict[str, Any]]:
+    """The fields of each launch's observation that its turns give. The card is read before and after those."""
+    trials = {}
+    for key, launch in _alive(launches).items():
+        launch.pin(setup.cores)
+        if (trial := launch.take(_TRIAL)) is not None:
+            trials[key] = statistics.median(trial.wall_us)
+    before = setup.card and setup.card.read(own_processes=len(trials))
+    timed: dict[str, dict[str, Any]] = {
+        key: {
+            "turns": tuple(turn.wall_us for turn in own),
+            "replays": tuple(turn.replay_us for turn in own if turn.replay_us),
+            "enqueue_us": tuple(sample for turn in own for sample in turn.enqueue_us),
+        }
+        for key, own in _rotate(launches, trials).items()
+    }
+    if setup.card is not None:
+        after = setup.card.read(own_processes=len(_alive(launches)))
+        for key, launch in _alive(launches).items():
+            timed[key] |= {"gpu_before": before, "gpu_after": after, **_on_the_card(launch, setup.card, setup.is_first)}
+    return timed
+
+
+def _rotate(launches: Mapping[str, TurnTaker], trials_us: Mapping[str, float]) -> dict[str, list[Samples]]:
+    """A trial turn has shown how long each launch's calls take, which sets the length of the turns that count."""
+    keys, (turns, count) = list(trials_us), _schedule(list(trials_us.values()))
+    taken: dict[str, list[Samples]] = {key: [] for key in keys}
+    for number in range(count):
+        for index in _order(number, len(keys)):
+            if (samples := launches[keys[index]].take(turns[index])) is not None:
+                taken[keys[index]].append(samples)
+    return taken
+
+
+def _on_the_card(launch: TurnTaker, card: Card, with_energy: bool) -> dict[str, Any]:
+    """These would disturb a sample, so they follow the turns."""
+    found: dict[str, Any] = {"device_us": (launch.take(_DEVICE_TIME) or Samples()).device_us}
+
+    def sustain() -> None:
+        found["sustained_call_us"] = (launch.take(_ENERGY) or Samples()).call_us
+
+    if with_energy:
+        found["sustained_power_w"] = card.power_w_during(sustain)
+    return found
+
+
+def _order(number: int, launches: int) -> list[int]:
+    """It rotates, and turns round after each full rotation, so that no launch always follows the same one."""
+    order = [(number + place) % launches for place in range(launches)]
+    return order[::-1] if launches > 2 and number // launches % 2 else order
+
+
+def _alive(launches: Mapping[str, TurnTaker]) -> dict[str, TurnTaker]:
+    return {key: launch for key, launch in launches.items() if launch.seen.failure is None}
+
+
+def _schedule(calls_us: Sequence[float]) -> tuple[list[Turn], int]:
+    """Each launch's turn, and how many there are. Launches of like speed get like turns, or one would run colder."""
+    fastest_us = min(calls_us, default=0)
+    least_long_us = _LONG_CALL_US if fastest_us > _LONG_CALL_US else max(_LONG_CALL_US, 2 * fastest_us)
+    turns = [_LONG_CALL if call_us > least_long_us else _SHORT_CALLS for call_us in calls_us]
+    cycle_us = sum(
+        turn.dropped_calls * call_us + max(turn.least_calls * call_us, turn.least_us)
+        for turn, call_us in zip(turns, calls_us, strict=True)
+    )
+    return turns, max(_LEAST_TURNS, min(_MOST_TURNS, int(_TURNS_US / max(1, cycle_us))))

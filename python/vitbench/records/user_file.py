@@ -1,0 +1,131 @@
+"""What is learnt of a file that vitbench did not make, and how it is then called."""
+
+from dataclasses import dataclass
+
+from vitbench.records.case import Range, Size
+from vitbench.records.finding import Finding
+from vitbench.records.words import Precision, Word
+
+
+@dataclass(frozen=True)
+class Input:
+    """One value in the nested arguments of a call."""
+
+    path: tuple[int | str, ...]
+    """The argument's position or keyword, and then the keys that lead into it."""
+    is_tensor: bool | None
+    """None where the file does not say."""
+
+
+class WeightsPlace(Word):
+    INSIDE = "inside"
+    ATTACHED = "attached"
+    """In the file, but its loader leaves them there."""
+    OUTSIDE = "outside"
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    """What a file tells of itself. A default stands for silence."""
+
+    precision: Precision | None = None
+    batch: int | None = None
+    size: Size | None = None
+    device: str | None = None
+    """What its code is tied to: `cpu`, `cuda` for any GPU, or one GPU such as `cuda:0`."""
+    saved_on: str | None = None
+    """Where its weights were, and where a plain load puts them."""
+    loads_only_where_saved: bool = False
+    instruction_sets: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    """Modules that may define the types and operators which it names, and torch lacks."""
+    imports: tuple[str, ...] = ()
+    """Modules without which it did not load."""
+    arguments: Range | None = None
+    """The least and the most that it takes, where it takes them by position."""
+    inputs: tuple[Input, ...] | None = None
+    """Where it takes one fixed structure of them."""
+    tensors: int | None = None
+    """How many of those are tensors."""
+    model_names: tuple[str, ...] = ()
+    """Where a format can hold several models. The one that its loader takes by default comes alone."""
+    weights: WeightsPlace = WeightsPlace.INSIDE
+    weight_names: tuple[str, ...] = ()
+    if_unloadable: Finding | None = None
+    """The likely cause, should it fail to load."""
+    caveats: tuple[Finding, ...] = ()
+    """What whoever loads it must know."""
+
+
+@dataclass(frozen=True)
+class UserFile:
+    path: str
+    """As it was given."""
+    format: str
+    facts: FileFacts
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The model's side of a call."""
+
+    names: tuple[str, ...]
+    """Of the parameters that its arguments go to, as far as `forward` names them."""
+    inputs: tuple[Input, ...]
+
+
+@dataclass(frozen=True)
+class Calling:
+    """How to load a file and hand it the model's inputs. The defaults suit what vitbench exports."""
+
+    move_from: str | None = None
+    """The device that it was saved on, where it is to run on another."""
+    imports: tuple[str, ...] = ()
+    inputs: tuple[int | None, ...] | None = None
+    """For each of the file's inputs, the index of the model's. None for a constant that only the file has."""
+    model_name: str | None = None
+    weights: str | None = None
+    """A file of weights to give it."""
+
+
+PLAINLY = Calling()
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An output of the model, or of a module in it, that a file may be giving."""
+
+    name: str
+    errors: tuple[float | None, ...]
+    """How far each of the file's outputs lies from it, relative to its size. None for another shape."""
+
+
+@dataclass(frozen=True)
+class Part:
+    path: str
+    takes_inputs: bool
+    """Whether it is called with the model's own inputs, as the file was."""
+    outputs: tuple[Candidate, ...]
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """How a file's answer to one probe compares with all that the model computes."""
+
+    checked: tuple[Candidate, ...] = ()
+    """The outputs that it was held against."""
+    returned: tuple[Candidate, ...] = ()
+    """Those that the model gives with no `--output`."""
+    others: tuple[Candidate, ...] = ()
+    """Those that it gives only when `--output` names them."""
+    parts: tuple[Part, ...] = ()
+    """Outer modules come first."""
+    namesakes: tuple[str, ...] = ()
+    """The submodules whose weights are named just as the file's are."""
+    in_training: tuple[Candidate, ...] = ()
+    """The checked outputs after `train()`."""
+    has_batch_norm: bool = False
+    draws_random_numbers: bool = False
+    """The file does, and eager does not."""
+    share_of_weights: float | None = None
+    """How many of the model's tensors are in the file."""

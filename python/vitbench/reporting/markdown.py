@@ -1,0 +1,59 @@
+"""Markdown, for a job summary or a pull request."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.result import Command, Result
+from vitbench.reporting import details, matrix, wording
+
+_MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
+
+
+def render(result: Result, gate: Gate) -> str:
+    return "\n\n".join(_blocks(result, gate)) + "\n"
+
+
+def _blocks(result: Result, gate: Gate) -> Iterator[str]:
+    yield f"## {_MARKS[gate.of_result(result)]} vitbench: {_text(wording.headline(result, gate))}"
+    for environment in [release.environment for release in result.releases] or [result.environment]:
+        yield _text(wording.setting(environment))
+    findings, notes = wording.brief_findings(result)
+    yield from map(_text, notes)
+    if changes := wording.shared_changes(result, gate):
+        yield "### Changes"
+        for (code, title, message), ids in changes.items():
+            yield _item(f"{_MARKS[code] if code else '•'} **{_text(title)}**", ids, [message])
+    if result.command is Command.SWEEP:
+        header, *rows = matrix.table(result)
+        yield _table(header, rows)
+    for cases in wording.sections(result):
+        yield f"### {_text(wording.heading(cases[0], result.environment))}"
+        if result.releases:
+            labels = [release.label for release in result.releases]
+            yield _table(["format", "", *labels], wording.release_rows(result.releases, cases))
+        else:
+            yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
+            if more := details.table(cases):
+                yield _table(more[0], more[1:])
+    if findings:
+        yield "### Findings"
+        for finding, cases in findings.items():
+            title = f"{'❌' if wording.is_fault(finding, cases) else '•'} **{_text(finding.kind)}**"
+            yield _item(title, [case.id for case in cases], [*finding.message.splitlines(), f"→ {finding.remedy}"])
+
+
+def _item(title: str, ids: Sequence[str], lines: Sequence[str]) -> str:
+    return "  \n".join([f"{title} {', '.join(map(_text, ids))}", *map(_text, lines)])
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [map(_text, header), ["---"] * len(header), *(map(_text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(text: str) -> str:
+    """Users' text stays text. An underscore inside a word means nothing to Markdown, and is left readable."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
+    line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
+    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)]|:(?=//)", r"\\\g<0>", line)

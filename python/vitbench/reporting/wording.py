@@ -1,0 +1,226 @@
+"""How every report spells a figure, a heading and a verdict."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from vitbench.records.case import size_text
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.result import CaseResult, Command, Environment, Release, Result, Shift
+from vitbench.records.target import EAGER
+from vitbench.records.words import Verdict, Weights
+
+COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
+_ASIDES = (
+    Kind.FALLBACK,
+    Kind.OTHER_TORCH,
+    Kind.NEEDS_IMPORT,
+    Kind.STALE,
+    Kind.WEIGHTS_CHOSEN,
+    Kind.INPUTS_READ,
+    Kind.UNCHECKED,
+    Kind.UNSOUND_DRAFT,
+    Kind.HAZARD,
+    Kind.STATEFUL,
+    Kind.UNEXPECTED_PASS,
+    Kind.NOT_CAPTURED,
+    *ABOUT_THE_MEASUREMENT,
+)
+_WEIGHTS = {Weights.OWN: "its own weights", Weights.FILE: "weights from a file"}
+
+
+def duration(microseconds: float) -> str:
+    value, unit = next(
+        ((microseconds / size, unit) for size, unit in ((1e6, "s"), (1e3, "ms")) if microseconds >= size),
+        (microseconds, "µs"),
+    )
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
+
+
+def error(value: float | None) -> str:
+    return "" if value is None else "0" if value == 0 else f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e")
+
+
+def verdict(case: CaseResult) -> str:
+    if case.verdict is None:
+        return "not judged"
+    unsettled = case.verdict is Verdict.OK and any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
+    expected = case.verdict is case.expected and case.verdict is not Verdict.OK
+    return f"{case.verdict}{'?' if unsettled else ''}{' (expected)' if expected else ''}"
+
+
+def by_reference(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
+    groups: dict[object, list[CaseResult]] = {}
+    for case in cases:
+        groups.setdefault((case.model, case.device, case.precision, case.batch, case.size, case.variant), []).append(
+            case
+        )
+    return list(groups.values())
+
+
+def sections(result: Result) -> list[list[CaseResult]]:
+    """The references that get a table of their own."""
+    return [] if result.command in (Command.HISTORY, Command.SWEEP) else by_reference(every_case(result))
+
+
+def heading(case: CaseResult, environment: Environment) -> str:
+    device = environment.device_name if case.device == "cuda" and environment.device_name else case.device
+    weights = _WEIGHTS.get(case.weights, f"{case.weights} weights") if case.weights else None
+    parts = [case.model, device, case.precision, f"batch {case.batch}", size_text(case.size), weights, case.options]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def fastest(cases: Sequence[CaseResult]) -> CaseResult | None:
+    """Among those that are right."""
+    speedups = {case.id: case.latency.speedup for case in cases if case.latency and case.latency.speedup}
+    right = [case for case in cases if case.verdict in (Verdict.OK, Verdict.SLOW) and case.id in speedups]
+    return max(right, key=lambda case: speedups[case.id]) if len(right) > 1 else None
+
+
+def cells(case: CaseResult) -> list[str]:
+    """One for each of `COLUMNS`."""
+    latency, parity = case.latency, case.parity
+    timing = ["", "", ""]
+    if latency is not None:
+        spread = "" if latency.spread_percent is None else f" ±{latency.spread_percent:.1f}%"
+        rate = latency.images_per_second
+        timing = [
+            "" if latency.median_us is None else duration(latency.median_us) + spread,
+            "" if latency.speedup is None else f"{latency.speedup:.2f}×",
+            "" if rate is None else f"{rate:,.{0 if rate >= 100 else 1}f}",
+        ]
+    errors = [] if parity is None else [parity.error] if case.format == EAGER else [parity.error, parity.allowed]
+    route = f"{case.route} (pinned)" if case.pinned else case.route or case.artifact or ""
+    return [str(case.format), route, *timing, " / ".join(map(error, errors)), verdict(case)]
+
+
+def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
+    """Each finding once, with the cases that have it, and faults first. A comparison leaves out asides."""
+    found: dict[Finding, dict[str, CaseResult]] = {}
+    labelled = [replace(case, id=f"{case.id} on {each.label}") for each in result.releases for case in each.cases]
+    for case in labelled or result.cases:
+        for finding in case.findings:
+            if result.command.is_a_night or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
+                found.setdefault(finding, {})[case.id] = case
+    ordered = sorted(found, key=lambda finding: not is_fault(finding, found[finding].values()))
+    return {finding: list(found[finding].values()) for finding in ordered}
+
+
+def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], list[str]]:
+    """For a log or a job summary, with the notes. The asides of a sweep would fill either, and are only counted."""
+    found = findings_of(result)
+    if result.command is not Command.SWEEP:
+        return found, list(result.notes)
+    shown = {each: cases for each, cases in found.items() if any(case.verdict is not Verdict.OK for case in cases)}
+    asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
+    counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
+    return shown, [
+        *([f"The result file and --html hold the other findings: {counts}."] if asides else []),
+        *result.notes,
+    ]
+
+
+def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:
+    """Whether it is why one of its cases is not ok, and not an aside."""
+    return finding.kind not in _ASIDES and any(
+        case.verdict not in (Verdict.OK, case.expected or Verdict.OK) for case in cases
+    )
+
+
+def tally(cases: Iterable[CaseResult]) -> str:
+    counts = Counter(verdict(case).replace("ok?", "ok with its speed unsettled") for case in cases)
+    return ", ".join(f"{count} {word}" for word, count in counts.most_common())
+
+
+def setting(environment: Environment) -> str:
+    threads = environment.threads and f"{environment.threads} thread{'s' if environment.threads > 1 else ''}"
+    parts = [
+        environment.torch and f"torch {environment.torch}",
+        environment.python and f"Python {environment.python}",
+        environment.device_name,
+        environment.driver and f"driver {environment.driver}",
+        threads,
+        environment.cuda_graphs and "CUDA graphs",
+    ]
+    return " · ".join(str(part) for part in parts if part)
+
+
+RELEASE_MEASURES = ("verdict", "route", "error", "latency", "vs first", "export")
+
+
+def release_cells(release: Release, id: str) -> list[str]:
+    """One for each of `RELEASE_MEASURES`."""
+    case = next((case for case in release.cases if case.id == id), None)
+    if case is None:
+        return ["absent", *[""] * (len(RELEASE_MEASURES) - 1)]
+    ratio, latency = release.ratios.get(id), case.latency
+    made = [f"{case.export_seconds:.1f} s"] if case.export_seconds is not None else []
+    made += [megabytes(case.artifact_bytes)] if case.artifact_bytes is not None else []
+    return [
+        verdict(case),
+        case.route or "",
+        error(case.parity.error if case.parity else None),
+        duration(latency.median_us) if latency and latency.median_us else "",
+        f"{ratio.value:.3f}×{ratio.interval_text}" if ratio else "",
+        ", ".join(made),
+    ]
+
+
+def release_rows(releases: Sequence[Release], cases: Sequence[CaseResult]) -> list[list[str]]:
+    """A row for each case and measure that any release fills: the format, the measure, and a cell a release."""
+    rows = []
+    for case in cases:
+        columns = [release_cells(release, case.id) for release in releases]
+        filled = [[measure, *own] for measure, *own in zip(RELEASE_MEASURES, *columns, strict=True) if any(own)]
+        rows += [[target(case) if index == 0 else "", *row] for index, row in enumerate(filled)]
+    return rows
+
+
+def every_case(result: Result) -> list[CaseResult]:
+    """Each id once, as the newest release that has it saw it."""
+    return list(
+        {case.id: case for case in [*(case for each in result.releases for case in each.cases), *result.cases]}.values()
+    )
+
+
+def target(case: CaseResult) -> str:
+    return f"{case.format}:{case.route}" if case.pinned else str(case.format)
+
+
+def megabytes(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
+
+
+def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], list[str]]:
+    """The ids by (exit code, title, message), with what fails first."""
+    several = len({change.machine for change in result.changes or ()}) > 1
+    found: dict[tuple[Exit, str, str], list[str]] = {}
+    for change in sorted(result.changes or (), key=lambda change: gate.of_change(change) or len(Exit)):
+        since = f" since {re.sub(r'T.*', '', change.since)}" if change.since else ""
+        where = f" on {change.machine}" if several else ""
+        title = f"{change.change}{since}{where}{'' if change.current else ' (fails nothing)'}"
+        found.setdefault((gate.of_change(change), title, change.message), []).append(change.id)
+    return found
+
+
+def headline(result: Result, gate: Gate) -> str:
+    """The answer, in one sentence."""
+    code = gate.of_result(result)
+    worse = Counter(change.change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
+    rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
+    spelled = {**{str(shift): shift for shift in Shift}, Kind.NOT_JUDGED: "not judged"}
+    parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
+    parts += [tally(rows)] if rows else []
+    if code is not Exit.OK:
+        return f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {'; '.join(parts) or 'a case could not be judged'}."
+    if gate.lenient or result.command.is_a_night:
+        return f"Passes{' (--fail-on none)' if gate.lenient else ''}: {tally(result.cases)}."
+    failing = [case for case in result.cases if Gate().of_case(case) is Exit.BROKEN]
+    return f"Passes: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}."
+
+
+def particulars(environment: Environment) -> dict[str, object]:
+    known = {name.replace("_", " "): value for name, value in vars(environment).items() if name != "libraries"}
+    return {name: value for name, value in {**known, **environment.libraries}.items() if value}

@@ -1,0 +1,110 @@
+"""Turns a job's last words into a `Failure`: whose fault, a short reason, the model's line and a remedy."""
+
+import linecache
+import re
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vitbench.formats import FORMATS
+from vitbench.records.errors import Cause, Failure
+from vitbench.system import symptoms
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_NOT_A_MODEL = re.compile(
+    r"-packages/(torch|einops|numpy)/|/vitbench/(worker|formats)/|/lib/python[\d.]+/(?!(site|dist)-packages)"
+)
+# Results are committed and forwarded, and where a library is installed says nothing to their readers.
+_INSTALLED = re.compile(r'(?<=File ")/[^"\n]*/lib/python[\d.]+/((site|dist)-packages/)?')
+_REASON_LENGTH, _DETAIL_LENGTH = 300, 4000
+_FULL_BYTES = 1 << 20
+
+
+def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | None, output: str = "") -> Failure:
+    """Until the model's files are known, any file but torch's, Python's and ours counts as one."""
+    message, trace = str(line["message"]), str(line.get("trace", ""))
+    if "cause" in line:
+        return Failure(Cause(line["cause"]), message)
+    for format in FORMATS.values():
+        message = format.symptoms.whole_message(message, output)
+    message = re.split(r"\n(?:Exception raised from|frame #0)", message)[0]
+    detail = _INSTALLED.sub("", trace)[-_DETAIL_LENGTH // 2 :] + _INSTALLED.sub("", message)[: _DETAIL_LENGTH // 2]
+    if (fault := _machine_fault(message, detail)) is not None:
+        return fault
+    where = _model_line(message, trace, workdir, model_files)
+    remedy = next((remedy for pattern, remedy in symptoms.REMEDIES if re.search(pattern, message)), None)
+    return Failure(Cause.RAISED, symptoms.in_plain_words(message) or _reason(message), where, remedy, detail)
+
+
+def ended(exit_code: int | None, output: str) -> Failure:
+    """Of a process that went without an answer."""
+    output = re.sub(r"(?m)^(frame #|Exception raised from|<omitting python frames>).*\n?", "", output).strip()
+    output = output[-_DETAIL_LENGTH:]
+    if exit_code == -signal.SIGKILL:
+        reason = "The process was killed from outside, as happens when memory runs out."
+        return Failure(Cause.MEMORY, reason, remedy=symptoms.MORE_MEMORY, detail=output)
+    if (fault := _machine_fault(output[-500:], output)) is not None:
+        return fault
+    if exit_code is not None and exit_code < 0:
+        reason = f"The process died of signal {-exit_code} ({signal.strsignal(-exit_code)})."
+    else:
+        reason = f"The process ended early, with exit code {exit_code}."
+    last = output.splitlines()[-1].strip()[:_REASON_LENGTH] if output else None
+    return Failure(Cause.CRASHED, f"{reason} Its last output: {last}" if last else reason, detail=output)
+
+
+def unless_disk_is_full(failure: Failure, folder: Path) -> Failure:
+    """Of a job that wrote there. Writers fail in too many ways to be known by their words."""
+    if failure.cause.blameless or shutil.disk_usage(folder).free > _FULL_BYTES:
+        return failure
+    return Failure(Cause.MACHINE, "The disk is full.", remedy=symptoms.MORE_DISK, detail=failure.detail)
+
+
+def timed_out(seconds: float, output: str) -> Failure:
+    return Failure(
+        Cause.TIMED_OUT,
+        f"No answer within {seconds:g} s.",
+        remedy="If it is only slow, raise --timeout.",
+        detail=output[-_DETAIL_LENGTH:],
+    )
+
+
+def _machine_fault(message: str, detail: str) -> Failure | None:
+    # An error that quotes source code may quote any words at all.
+    said = [line for line in message.splitlines() if not line.startswith("    ")]
+    for pattern, cause, remedy in symptoms.MACHINE_FAULTS:
+        if line := next((line for line in said if re.search(pattern, line)), None):
+            return Failure(cause, line.strip()[:_REASON_LENGTH], remedy=remedy, detail=detail)
+    return None
+
+
+def _reason(message: str) -> str:
+    lines = [line.strip() for line in message.splitlines() if line.strip()] or ["No message."]
+    if known := next(filter(None, (format.symptoms.reason(message) for format in FORMATS.values())), None):
+        reason = known
+    elif re.fullmatch(r"[\w.]+:", lines[0]):
+        reason = " ".join(lines[:2])
+    else:
+        reason = lines[0]
+    reason = re.sub(r" at 0x[0-9a-f]+>", ">", reason).rstrip(":")  # An address would make each night's message new.
+    if len(reason) <= _REASON_LENGTH:
+        return reason
+    return reason[: reason.find(". ", 0, _REASON_LENGTH) + 1] or reason[:_REASON_LENGTH] + "…"
+
+
+def _model_line(message: str, trace: str, workdir: Path, model_files: Sequence[str] | None) -> str | None:
+    """The innermost line that the model's author wrote."""
+    own = {(workdir / file).resolve() for file in model_files or ()}
+    quoted = _FRAME.findall(message)
+    # A compiler lists the innermost call first. Tracebacks list it last.
+    if "most recent call last" in message:
+        quoted.reverse()
+    for file, number in [*quoted, *reversed(_FRAME.findall(trace))]:
+        path = (workdir / file).resolve()
+        if path in own or (model_files is None and path.is_file() and not _NOT_A_MODEL.search(str(path))):
+            shown = path.relative_to(workdir.resolve()) if path.is_relative_to(workdir.resolve()) else path
+            code = linecache.getline(str(path), int(number)).strip()
+            return f"{str(shown).rpartition('site-packages/')[2]}:{number}: {code}".removesuffix(": ")
+    return None

@@ -1,0 +1,84 @@
+"""`vitbench compare`: two stored results, which took no turns with each other."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.result import Change, Command, Result
+from vitbench.trends import changes, nights
+from vitbench.trends.nights import Night
+
+DEVIATIONS = 5
+Launches = tuple[Sequence[float], Sequence[float]]
+
+
+@dataclass(frozen=True)
+class _Move:
+    log_ratio: float
+    settled: bool
+    how: str
+
+
+def compare(old: Result, new: Result, margin_percent: float) -> Result:
+    before, after = Night.of(old), Night.of(new)
+    found: list[Change] = []
+    for id in {**before.cases, **after.cases}:
+        one, other = before.cases.get(id), after.cases.get(id)
+        found += changes.between(id, one, other, new.created)
+        found += changes.costlier(id, one, other, new.created) if one and other else ()
+
+    differences, moves = nights.differences(old.environment, new.environment), {}
+    notes = [f"Between the two: {'; '.join(differences)}."] if differences else []
+    notes += ["The newer holds only a part of its cases, as -k or --shard leaves it."] if new.partial else []
+    if (why := nights.incomparable(old.environment, new.environment)) is not None:
+        notes.append(f"Speed is not compared, because {why}.")
+    else:
+        moves = _speed_moves(before, after, math.log1p(margin_percent / 100))
+    found += [changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled]
+    unsettled = {id: (_inconclusive(move),) for id, move in moves.items() if not move.settled}
+    cases = tuple(dataclasses.replace(case, findings=case.findings + unsettled.get(case.id, ())) for case in new.cases)
+    return Result(
+        new.schema, new.created, new.environment, cases, Command.COMPARE, changes=tuple(found), notes=tuple(notes)
+    )
+
+
+def _speed_moves(before: Night, after: Night, margin: float) -> dict[str, _Move]:
+    pairs = {id: (before.cases[id], case) for id, case in after.cases.items() if id in before.cases}
+    by_speedup = _moves(
+        {id: (a.log_slowdowns, b.log_slowdowns) for id, (a, b) in pairs.items()}, margin, ", measured against eager"
+    )
+    by_latency = _moves({id: (a.log_latencies, b.log_latencies) for id, (a, b) in pairs.items()}, margin, "")
+    both = {id: [moves[id] for moves in (by_speedup, by_latency) if id in moves] for id in pairs}
+    return {id: max(moves, key=lambda move: (move.settled, move.log_ratio > 0)) for id, moves in both.items() if moves}
+
+
+def _moves(launches: Mapping[str, Launches], margin: float, how: str) -> dict[str, _Move]:
+    """Those beyond the margin. Three launches can agree by luck, so no case counts as quieter than the median one."""
+    measured = {id: sides for id, sides in launches.items() if all(sides)}
+    deviations = {
+        id: deviation for id, sides in measured.items() if (deviation := _pooled_deviation(sides)) is not None
+    }
+    usual = statistics.median(deviations.values()) if deviations else math.inf
+    shifts = {id: statistics.fmean(new) - statistics.fmean(old) for id, (old, new) in measured.items()}
+    return {
+        id: _Move(shift, abs(shift) > DEVIATIONS * max(deviations.get(id, 0), usual), how)
+        for id, shift in shifts.items()
+        if abs(shift) > margin
+    }
+
+
+def _pooled_deviation(sides: Launches) -> float | None:
+    freedom = sum(len(side) - 1 for side in sides)
+    return math.sqrt(sum(len(side) * statistics.pvariance(side) for side in sides) / freedom) if freedom else None
+
+
+def _inconclusive(move: _Move) -> Finding:
+    message = (
+        f"It takes {math.exp(move.log_ratio):.3f}× the time{move.how}, which is within the spread of its launches."
+    )
+    return Finding(
+        Kind.INCONCLUSIVE, message, "Give both runs more --rounds, or let them take turns with `vitbench releases`."
+    )

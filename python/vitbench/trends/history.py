@@ -1,0 +1,157 @@
+"""`vitbench history`: what changed over many nights, and when."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+
+from vitbench.records.finding import Kind
+from vitbench.records.result import Change, Command, Result, Shift, Track
+from vitbench.trends import changes, nights
+from vitbench.trends.nights import CaseSummary, Night, moment
+from vitbench.trends.steps import NIGHTS_IN_A_ROW, Step, find_steps
+
+LEAST_STEP_PERCENT = 3.0
+OLD_AFTER_NIGHTS = 10
+TRACKED_NIGHTS = 120
+# A machine's own pace moves every case at once, so one chance run of slow nights would be many false alarms.
+_SPEEDUP_DEVIATIONS, _LATENCY_DEVIATIONS = 2.5, 4.0
+
+
+def follow(results: Iterable[Result], margin_percent: float) -> Result | None:
+    """None where there is no result. Only the newest is kept whole, or the newest of each shard."""
+    by_machine: dict[str, list[Night]] = {}
+    latest: dict[tuple[int, int] | None, Result] = {}
+    for result in results:
+        by_machine.setdefault(nights.machine_of(result.environment), []).append(Night.of(result))
+        latest[result.shard] = max(result, latest.get(result.shard, result), key=lambda each: moment(each.created))
+    if not latest:
+        return None
+    newest = max(latest.values(), key=lambda each: moment(each.created))
+    tonight = [each for shard, each in latest.items() if (shard and shard[1]) == (newest.shard and newest.shard[1])]
+    every = [_Series(machine, own, newest.created, margin_percent) for machine, own in sorted(by_machine.items())]
+    return Result(
+        newest.schema,
+        newest.created,
+        newest.environment,
+        tuple(case for each in tonight for case in each.cases),
+        Command.HISTORY,
+        changes=tuple(change for series in every for change in series.changes()),
+        notes=tuple(note for series in every for note in series.notes()),
+        history=tuple(track for series in every for track in series.tracks()),
+    )
+
+
+class _Series:
+    """The nights of one machine."""
+
+    def __init__(self, machine: str, own: Sequence[Night], newest: str, margin_percent: float) -> None:
+        self.machine, self.nights = machine, nights.in_order(own)
+        self.ids = list({id: None for night in self.nights for id in night.cases})
+        self.least = math.log1p(margin_percent / 100)
+        self.retired = (moment(newest) - moment(self.nights[-1].created)).days >= OLD_AFTER_NIGHTS
+        by_driver = groupby(range(len(self.nights)), key=lambda index: self.nights[index].environment.driver)
+        self.stretches = [list(indexes) for _, indexes in by_driver]
+
+    def changes(self) -> Iterator[Change]:
+        for id in self.ids:
+            latest: dict[str, tuple[int, Change]] = {}
+            for index, change in [*self._of_verdicts(id), *self._of_speed(id), *self._of_costs(id)]:
+                # Where two signals show one step, the first of them dates it.
+                if change.change not in latest or index >= latest[change.change][0] + NIGHTS_IN_A_ROW:
+                    latest[change.change] = index, change
+            yield from (self._dated(index, change) for index, change in latest.values())
+
+    def notes(self) -> Iterator[str]:
+        first, last = self.nights[0].created[:10], self.nights[-1].created[:10]
+        few = " A step takes six nights to show." if len(self.nights) < 2 * NIGHTS_IN_A_ROW else ""
+        yield f"{self.machine}: {len(self.nights)} night{'s' * (len(self.nights) > 1)}, {first} to {last}.{few}"
+        for before, after in pairwise(self.stretches):
+            old, new = self.nights[before[-1]], self.nights[after[0]]
+            why = nights.incomparable(old.environment, new.environment)
+            yield f"Speed is not compared across {new.created[:10]}, when {why}."
+
+    def tracks(self) -> Iterator[Track]:
+        for id in self.ids:
+            seen = [(night.created, night.cases[id]) for night in self.nights[-TRACKED_NIGHTS:] if id in night.cases]
+            if seen:
+                latencies = tuple(_exp(summary.log_latency, 1) for _, summary in seen)
+                speedups = tuple(_exp(summary.log_slowdown, -1) for _, summary in seen)
+                yield Track(id, self.machine, tuple(created for created, _ in seen), latencies, speedups)
+
+    def _dated(self, index: int, change: Change) -> Change:
+        night = self.nights[index]
+        besides = nights.differences(self.nights[index - 1].environment, night.environment)
+        message = change.message + (f" That night: {'; '.join(besides)}." if besides else "")
+        later = sum(
+            change.id in each.cases or each.misses(change.id, night.command) for each in self.nights[index + 1 :]
+        )
+        fresh = later < OLD_AFTER_NIGHTS and not self.retired
+        return dataclasses.replace(
+            change,
+            message=message,
+            since=night.created,
+            current=change.current and fresh,
+            machine=self.machine,
+        )
+
+    def _of_verdicts(self, id: str) -> list[tuple[int, Change]]:
+        """Those that still stand."""
+        standing: dict[str, tuple[int, Change]] = {}
+        last: CaseSummary | None = None
+        command = Command.RUN
+        for index, night in enumerate(self.nights):
+            now = night.cases.get(id)
+            if now is None:
+                if last is not None and night.misses(id, command):
+                    standing.setdefault(Shift.VANISHED, (index, next(changes.between(id, last, None, None))))
+                continue
+            standing.pop(Shift.VANISHED, None)
+            command = night.command
+            if now.verdict is not None:
+                standing.update({each.change: (index, each) for each in changes.between(id, last, now, None) if index})
+                true_now = {Shift.NEW, Shift.FIXED if now.is_right else Shift.BROKE, *now.kinds}
+                standing, last = {word: each for word, each in standing.items() if word in true_now}, now
+        return list(standing.values())
+
+    def _of_speed(self, id: str) -> Iterator[tuple[int, Change]]:
+        signals: list[tuple[Callable[[CaseSummary], float | None], float, str]] = [
+            (lambda summary: summary.log_slowdown, _SPEEDUP_DEVIATIONS, ", measured against eager"),
+            (lambda summary: summary.log_latency, _LATENCY_DEVIATIONS, ""),
+        ]
+        for signal, deviations, how in signals:
+            for stretch in self.stretches:
+                for index, step in self._steps(id, stretch, signal, self.least, deviations):
+                    yield index, dataclasses.replace(changes.in_speed(id, step.size, None, how), current=step.holds)
+
+    def _of_costs(self, id: str) -> Iterator[tuple[int, Change]]:
+        for kind, followed in changes.COSTS.items():
+
+            def cost(summary: CaseSummary, kind: Kind = kind) -> float | None:
+                return math.log(summary.costs[kind]) if kind in summary.costs else None
+
+            least = math.log(followed.least_step)
+            for index, step in self._steps(id, range(len(self.nights)), cost, least, _LATENCY_DEVIATIONS):
+                if step.size > 0:
+                    grown = changes.in_cost(id, kind, math.exp(step.size), None)
+                    yield index, dataclasses.replace(grown, current=step.holds)
+
+    def _steps(
+        self,
+        id: str,
+        indexes: Iterable[int],
+        signal: Callable[[CaseSummary], float | None],
+        least: float,
+        deviations: float,
+    ) -> Iterator[tuple[int, Step]]:
+        seen = [
+            (index, value)
+            for index in indexes
+            if (summary := self.nights[index].cases.get(id)) and (value := signal(summary)) is not None
+        ]
+        for step in find_steps([value for _, value in seen], least, deviations):
+            yield seen[step.index][0], step
+
+
+def _exp(log: float | None, sign: int) -> float | None:
+    return None if log is None else float(f"{math.exp(sign * log):.5g}")

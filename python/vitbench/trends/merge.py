@@ -1,0 +1,51 @@
+"""`vitbench report`: several stored runs, or the shards of a sweep, as one result."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from vitbench.records.errors import UsageError
+from vitbench.records.finding import Kind
+from vitbench.records.result import Change, Result
+from vitbench.trends import nights, results
+
+
+def merge(files: Sequence[Path]) -> Result:
+    """Where two hold the same case, the later counts."""
+    read = sorted(((results.read(file), file) for file in files), key=lambda pair: pair[0].created)
+    newest = read[-1][0]
+    if len(read) == 1:
+        return newest
+    if other := next((file for result, file in read if not result.command.is_a_night), None):
+        raise UsageError(f"{other} is a comparison, and only runs can be merged. Report it alone.")
+    parts = sorted((result for result, _ in read), key=lambda result: result.shard or (0, 0))
+    latest = {case.id: case for result, _ in read for case in result.cases}
+    notes = [f"{len(read)} results are merged."]
+    if repeated := sum(len(part.cases) for part in parts) - len(latest):
+        notes.append(
+            f"{repeated} cases stand in more than one, and the latest is shown. `vitbench history` compares them."
+        )
+    for result, file in read[:-1]:
+        if unlike := nights.unlikeness(newest.environment, result.environment):
+            if shared := next((case.id for case in result.cases if latest[case.id] is not case), None):
+                raise UsageError(
+                    f"{file} would lose {shared} to a run unlike its own: {unlike}. Use `vitbench compare`."
+                )
+            notes.append(f"In {file}: {unlike}.")
+    changes = {(change.id, change.change): change for result, _ in read for change in result.changes or ()}
+    lack = "Its result is not among those given. Add it, or run that shard again."
+    missing = [Change(f"shard {shard}", Kind.NOT_JUDGED, lack) for shard in _missing_shards(parts)]
+    return dataclasses.replace(
+        newest,
+        cases=tuple({case.id: latest[case.id] for part in parts for case in part.cases}.values()),
+        partial=bool(missing) or all(part.partial and part.shard is None for part in parts),
+        notes=tuple(notes),
+        changes=(*changes.values(), *missing) or None,
+        shard=None,
+    )
+
+
+def _missing_shards(parts: Sequence[Result]) -> list[str]:
+    there = {part.shard for part in parts if part.shard}
+    counts = sorted({count for _, count in there})
+    return [f"{number}/{count}" for count in counts for number in range(1, count + 1) if (number, count) not in there]

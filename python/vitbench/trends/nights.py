@@ -1,0 +1,139 @@
+"""A stored result, boiled down to what is compared. A thousand of these fit in memory where the results would not."""
+
+import datetime
+import math
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from vitbench.formats import FORMATS
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
+from vitbench.records.result import CaseResult, Command, Environment, Result
+from vitbench.records.target import EAGER
+from vitbench.records.words import Verdict
+
+_NO_NEWS = (*ABOUT_THE_MEASUREMENT, Kind.SLOWER, Kind.NOT_JUDGED)
+
+
+@dataclass(frozen=True, slots=True)
+class CaseSummary:
+    verdict: Verdict | None
+    is_expected: bool
+    route: str | None
+    route_rank: int
+    """Its place among the format's routes, after all of them for one that a later vitbench has added."""
+    kinds: tuple[str, ...]
+    reason: str
+    log_latencies: tuple[float, ...]
+    """One a launch, like the next."""
+    log_slowdowns: tuple[float, ...]
+    """Against eager: a speedup's negative, so that more is worse in both."""
+    costs: Mapping[Kind, float]
+
+    @classmethod
+    def of(cls, case: CaseResult) -> "CaseSummary":
+        launches = case.latency.launches if case.latency else ()
+        medians = [statistics.median(launch.wall_us) for launch in launches if launch.wall_us]
+        speedups = [] if case.format == EAGER else [launch.speedup for launch in launches if launch.speedup]
+        costs = {
+            Kind.MEMORY: case.peak_host_bytes,
+            Kind.DEVICE_MEMORY: case.peak_device_bytes,
+            Kind.EXPORT_TIME: case.export_seconds,
+            Kind.ARTIFACT_SIZE: case.artifact_bytes,
+            Kind.ERROR_GREW: case.parity.error if case.parity else None,
+        }
+        right = case.verdict in (Verdict.OK, Verdict.SLOW)
+        routes = FORMATS[case.format].routes if case.format in FORMATS else ()
+        return cls(
+            verdict=case.verdict,
+            is_expected=case.verdict is case.expected,
+            route=case.route,
+            route_rank=[*(route.name for route in routes), case.route].index(case.route),
+            kinds=tuple({finding.kind: None for finding in case.findings if finding.kind not in _NO_NEWS}),
+            reason="" if right or not case.findings else case.findings[0].message.partition("\n")[0],
+            log_latencies=tuple(math.log(median) for median in medians if right and median > 0),
+            log_slowdowns=tuple(-math.log(speedup) for speedup in speedups if right and speedup > 0),
+            costs={kind: value for kind, value in costs.items() if right and value and value > 0},
+        )
+
+    @property
+    def is_right(self) -> bool:
+        return self.verdict in (Verdict.OK, Verdict.SLOW)
+
+    @property
+    def log_latency(self) -> float | None:
+        return statistics.median(self.log_latencies) if self.log_latencies else None
+
+    @property
+    def log_slowdown(self) -> float | None:
+        return statistics.median(self.log_slowdowns) if self.log_slowdowns else None
+
+
+@dataclass(frozen=True)
+class Night:
+    created: str
+    environment: Environment
+    partial: bool
+    cases: Mapping[str, CaseSummary]
+    command: Command
+    shards: frozenset[tuple[int, int]]
+
+    @classmethod
+    def of(cls, result: Result) -> "Night":
+        cases = {case.id: CaseSummary.of(case) for case in result.cases}
+        shards = frozenset([result.shard] if result.shard else [])
+        return cls(result.created, result.environment, result.partial, cases, result.command, shards)
+
+    def misses(self, id: str, command: Command) -> bool:
+        """Whether it should hold a case that this command last judged, and does not."""
+        return id not in self.cases and not self.partial and command is self.command
+
+
+def in_order(files: Iterable[Night]) -> list[Night]:
+    """Oldest first. The shards of one sweep become one night, which is whole once none is missing."""
+    joined: list[Night] = []
+    for night in sorted(files, key=lambda night: moment(night.created)):
+        earlier = joined[-1].shards if joined else frozenset()
+        counts = {count for _, count in earlier | night.shards}
+        if earlier and night.shards and earlier.isdisjoint(night.shards) and len(counts) == 1:
+            shards, cases = earlier | night.shards, {**joined.pop().cases, **night.cases}
+            night = replace(night, cases=cases, shards=shards, partial=len(shards) < max(counts))
+        joined.append(night)
+    return joined
+
+
+def moment(created: str) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(created.removesuffix("Z"))
+
+
+def machine_of(environment: Environment) -> str:
+    """What makes one series. A host name would not do: in CI it is new every night."""
+    host = environment.cpu if environment.cpu != environment.device_name else None
+    threads = f"{environment.threads} threads" if (environment.threads or 1) > 1 else None
+    graphs = "CUDA graphs" if environment.cuda_graphs else None
+    return ", ".join(filter(None, [environment.device_name or "unknown device", host, threads, graphs]))
+
+
+def incomparable(old: Environment, new: Environment) -> str | None:
+    """Why no speed verdict can be given between two results."""
+    if machine_of(old) != machine_of(new):
+        return f"the machine changed from {machine_of(old)} to {machine_of(new)}"
+    return f"the driver changed from {old.driver} to {new.driver}" if old.driver != new.driver else None
+
+
+def differences(old: Environment, new: Environment) -> list[str]:
+    def versions(environment: Environment) -> dict[str, str | None]:
+        own = {name: getattr(environment, name) for name in ("torch", "cuda", "driver", "python", "vitbench")}
+        return {**own, **environment.libraries, "commit": environment.commit and environment.commit[:10]}
+
+    before, after = versions(old), versions(new)
+    return [
+        f"{name} {before.get(name)} → {after.get(name)}"
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    ]
+
+
+def unlikeness(one: Environment, other: Environment) -> str:
+    """All that sets two parts of one result apart. Empty where nothing does."""
+    return "; ".join(filter(None, [incomparable(one, other), *differences(one, other)]))

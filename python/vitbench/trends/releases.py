@@ -1,0 +1,55 @@
+"""What changed from one torch release to the next, and the search for the first that shows it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+
+from packaging.version import Version
+
+from vitbench.judging.speed import Speed
+from vitbench.records.result import Change, Release
+from vitbench.trends import changes
+from vitbench.trends.nights import CaseSummary
+
+
+def changes_across(releases: Sequence[Release], speeds: Sequence[Mapping[str, Speed]]) -> list[Change]:
+    """`speeds` are each release's against the first. A change is dated by the first release that shows it."""
+    seen = [{case.id: CaseSummary.of(case) for case in release.cases} for release in releases]
+    found: dict[tuple[str, str], Change] = {}
+    for index, (before, after) in enumerate(pairwise(seen), start=1):
+        since = version_of(releases[index])
+        for id in {**before, **after}:
+            own = list(changes.between(id, before.get(id), after.get(id), since))
+            if id in seen[0] and id in after:
+                own += changes.costlier(id, seen[0][id], after[id], since)
+                speed = speeds[index].get(id) if seen[0][id].is_right and after[id].is_right else None
+                # Only a slowdown fails anything, so only that is worth confirming rounds.
+                if speed and speed.interval and (speed.slow or speed.interval[1] < -speed.limit):
+                    low, high = map(math.exp, speed.interval)
+                    own.append(
+                        changes.in_speed(
+                            id, speed.log_ratio, since, f" of {releases[0].label} ({low:.3f} to {high:.3f})"
+                        )
+                    )
+            for change in own:
+                found.setdefault((id, change.change), change)
+    return list(found.values())
+
+
+def version_of(release: Release) -> str:
+    return Version(release.environment.torch).public if release.environment.torch else release.label
+
+
+def bisect(count: int, shows_it: Callable[[int], bool | None]) -> tuple[int, list[int]]:
+    """The first of `count` releases that shows it, where the first does not and the last does.
+
+    `shows_it` gives None for one that cannot be tried. Those that may yet be the first are returned too.
+    """
+    good, bad, untried = 0, count - 1, set[int]()
+    while candidates := [index for index in range(good + 1, bad) if index not in untried]:
+        middle = candidates[len(candidates) // 2]
+        if (shown := shows_it(middle)) is None:
+            untried.add(middle)
+        else:
+            good, bad = (good, middle) if shown else (middle, bad)
+    return bad, list(range(good + 1, bad))

@@ -1,0 +1,39 @@
+"""The fixed structure of arguments that a program, or a package made from one, was exported with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from vitbench.records.user_file import Calling, Input
+
+
+def of_call(arguments: Sequence[Any]) -> list[tuple[tuple[int | str, ...], Any]]:
+    """Each value with its path, in the order in which the C++ core counts them."""
+    return [(tuple(map(_key, path)), value) for path, value in pytree.tree_flatten_with_path(arguments)[0]]
+
+
+def _key(step: Any) -> int | str:
+    key = next(getattr(step, name) for name in ("idx", "key", "name") if hasattr(step, name))
+    return key if isinstance(key, int) else str(key)
+
+
+def described(structure: Any, are_tensors: Sequence[bool | None]) -> tuple[Input, ...]:
+    """`structure` is that of the pair (args, kwargs)."""
+    values = of_call(pytree.tree_unflatten(range(structure.num_leaves), structure))
+    return tuple(Input(path[1:], is_tensor) for (path, _), is_tensor in zip(values, are_tensors, strict=True))
+
+
+def rearranged(function: Any, structure: Any, calling: Calling, constants: Sequence[Any]) -> Any:
+    """The function, taking the model's arguments in place of its own."""
+    if (sources := calling.inputs) is None:
+        return function
+
+    def call(*given: Any) -> Any:
+        values = pytree.tree_leaves(given)
+        own = [constant if index is None else values[index] for index, constant in zip(sources, constants, strict=True)]
+        args, kwargs = pytree.tree_unflatten(own, structure)
+        return function(*args, **kwargs)
+
+    vars(call)["__wrapped__"] = function
+    return call

@@ -1,0 +1,31 @@
+"""Turns a case into a Python callable that takes the model's arguments."""
+
+import importlib
+from typing import Any
+
+from vitbench.formats import worker_of
+from vitbench.records.job import Loadable
+from vitbench.worker import models
+from vitbench.worker.inside.opened import Opened
+from vitbench.worker.models import from_factory
+
+
+def load(loadable: Loadable) -> Any:
+    worker = worker_of(loadable.format)
+    if loadable.file is None:
+        return worker.from_model(models.load(loadable.model), loadable.model)
+    _import_what_it_needs(loadable)
+    return worker.load(loadable.file, loadable.reference.device, loadable.calling)
+
+
+def look_inside(loadable: Loadable) -> Opened:
+    _import_what_it_needs(loadable)
+    inside = importlib.import_module(f"vitbench.formats.{loadable.format}.inside")
+    opened: Opened = inside.open_file(loadable.file, loadable.reference.device, loadable.calling)
+    return opened
+
+
+def _import_what_it_needs(loadable: Loadable) -> None:
+    from_factory.make_importable(loadable.reference.model)
+    for name in loadable.calling.imports:
+        importlib.import_module(name)

@@ -1,0 +1,38 @@
+"""What the tensors of a user's file tell, whatever its format."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable
+
+import torch
+
+from vitbench.records.user_file import FileFacts
+from vitbench.records.words import Precision
+
+
+def main_precision(tensors: Iterable[torch.Tensor]) -> Precision | None:
+    """That of most of the floating values."""
+    values: Counter[torch.dtype] = Counter()
+    for tensor in tensors:
+        if tensor.is_floating_point():
+            values[tensor.dtype] += tensor.numel()
+    return _precision(values.most_common(1)[0][0]) if values else None
+
+
+def _precision(dtype: torch.dtype) -> Precision | None:
+    return next((precision for precision in Precision if str(dtype) == f"torch.{precision}"), None)
+
+
+def with_images(facts: FileFacts, inputs: Iterable[torch.Tensor]) -> FileFacts:
+    """Adds what the first input that is a batch of images tells. A dynamic side tells nothing."""
+    for images in inputs:
+        if images.dim() == 4 and images.is_floating_point():
+            batch, _, height, width = (int(side) if str(side).isdigit() else None for side in images.shape)
+            return dataclasses.replace(
+                facts,
+                precision=_precision(images.dtype),
+                batch=batch,
+                size=(height, width) if height and width else None,
+                device=images.device.type,
+            )
+    return facts

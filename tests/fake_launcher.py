@@ -1,0 +1,93 @@
+"""A launcher that starts no process, for the tests of the commands' steps."""
+
+from dataclasses import dataclass, field, replace
+
+from vitbench.commands.observing import Observer
+from vitbench.measuring.options import MeasureOptions
+from vitbench.planning.specs import parse_model
+from vitbench.records.case import Case, Reference
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.evidence import Evidence
+from vitbench.records.job import Loadable, Mode, StoredModel
+from vitbench.records.launch import Check, Distance, Observation, Output, Round, Stage
+from vitbench.records.manifest import HazardInfo, ModelFacts, OutputInfo, ProbeInfo, ReferenceManifest
+from vitbench.records.result import Environment
+from vitbench.records.target import Target
+from vitbench.records.words import Precision, Weights
+from vitbench.system.progress import Silent
+
+FACTS = ModelFacts(
+    size=(8, 8),
+    size_range=None,
+    size_step=1,
+    weights=Weights.OWN,
+    images=1,
+    outputs=(OutputInfo("", True, 10, 1.0),),
+    as_tuples=None,
+    probes=(ProbeInfo("8x8", True, (1, (8, 8))),),
+    hazards=(HazardInfo("channels_last", True),),
+    copy_error=0,
+    stateful=False,
+    float64_problem=None,
+    model_files=(),
+    model_class=("tiny", "ViT"),
+    model_arguments="{}",
+    arguments=1,
+)
+
+
+def answer(error):
+    return (Output("float32", (1, 10), Distance(error, error, error, 1.0, 1.0, 0)),)
+
+
+def ready(*formats, device="cpu"):
+    """The cases of one reference, with eager first. Each one's id is its format."""
+    reference = Reference(parse_model("timm:vit"), device, Precision.FLOAT32, 1, None)
+    model, manifest = StoredModel(reference, FACTS, ""), ReferenceManifest("", (8, 8), FACTS)
+    return [
+        Evidence(name, Case(reference, Target(name)), manifest, artifact=file, loadable=Loadable(model, name, file))
+        for name, file in [("eager", None), *((format, "model.pt") for format in formats)]
+    ]
+
+
+@dataclass
+class FakeLauncher:
+    calls_us: dict = field(default_factory=dict)
+    """By format: a number, or a function of the round's number. The default is 1000."""
+    errors: dict = field(default_factory=dict)
+    uncapturable: tuple = ()
+    starved_once: list = field(default_factory=list)
+    log: list = field(default_factory=list)
+
+    def observer(self, **options):
+        return Observer(self, MeasureOptions(**options), Silent())
+
+    def run(self, loadable, mode, cuda_graphs=False, **_):
+        self.log.append((str(mode), loadable.format))
+        if mode is Mode.HAZARDS:
+            return Observation(Stage.HAZARDS, checks=(Check(Stage.HAZARDS, 0, answer(1e-7)),))
+        return self._seen(loadable.format, cuda_graphs)
+
+    def take_round(self, loadables, pairs, as_graphs, earlier):
+        self.log.append(("round", " ".join(loadables)))
+        launches = {}
+        for key, loadable in loadables.items():
+            call_us = self.calls_us.get(loadable.format, 1000)
+            turns = ((call_us(len(earlier)) if callable(call_us) else call_us,) * 2,) * 12
+            launches[key] = replace(self._seen(loadable.format, key in as_graphs), turns=turns)
+        return Round((launches,))
+
+    def renew(self):
+        self.log.append(("renew", ""))
+
+    def environment(self, devices, cuda_graphs, release=0):
+        return Environment(torch="2.14.1", device_name="fake")
+
+    def _seen(self, format, as_graph):
+        if format in self.starved_once:
+            self.starved_once.remove(format)
+            return Observation(Stage.LOAD, failure=Failure(Cause.MEMORY, "out of memory"))
+        if as_graph and format in self.uncapturable:
+            return Observation(Stage.CAPTURE, failure=Failure(Cause.RAISED, "it waits for the GPU"))
+        check = Check(Stage.FIRST_CALLS, 0, answer(self.errors.get(format, 1e-7)))
+        return Observation(Stage.LATER_CALLS, eager={0: answer(1e-7)}, checks=(check,))
