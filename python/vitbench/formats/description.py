@@ -19,6 +19,11 @@ class Route:
     only_when_pinned: bool = False
     enters_torch_layers: bool = True
     """False where it keeps a layer of `torch.nn` whole, so that `explain` cannot see the modules in one."""
+    lossy: bool = False
+    """It differs from eager on purpose, and is held to a budget."""
+    needs: tuple[str, ...] = ()
+    """The distributions that must be installed, as pip names them."""
+    devices: tuple[str, ...] = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ class FileFacts:
     weight_names: tuple[str, ...] = ()
     if_unloadable: Finding | None = None
     """The likely cause, should it fail to load."""
+    lossy: str | None = None
+    """What in it shows that it is quantised or autocast, such as "int8 weights"."""
     caveats: tuple[Finding, ...] = ()
     """What whoever loads it must know."""
 
