@@ -27,11 +27,9 @@ def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -
     if any(each.failure and each.failure.cause in (Cause.TIMED_OUT, Cause.CRASHED) for each in manifest.attempts):
         return None
     current = (manifest.key, manifest.reference_fingerprint) == (_key(context, case), reference.fingerprint)
-    return (
-        manifest
-        if current and files.unchanged(context.store.case_folder(case) / manifest.file, manifest.stamp)
-        else None
-    )
+    folder = context.store.case_folder(case)
+    unchanged = current and all(files.unchanged(folder / name, stamp) for name, stamp in manifest.stamps.items())
+    return manifest if unchanged else None
 
 
 def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest]) -> dict[Case, ArtifactManifest]:
@@ -64,10 +62,12 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
         attempt, findings = _attempt(context, loadable, route.name, threads)
         manifest = dataclasses.replace(manifest, attempts=(*manifest.attempts, attempt))
         if attempt.failure is None:
+            stamps = files.stamps_below(staged)
             manifest = dataclasses.replace(
                 manifest,
                 file=route.file,
-                stamp=files.stamp(staged / route.file),
+                stamp=stamps.pop(route.file),
+                companions=stamps,
                 outputs=tuple(output.name for output in model.facts.outputs),
                 findings=(*findings, *filter(None, [toolchain.removed_for(format)])),
             )

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class ArtifactStore:
 
     def artifact(self, case: Case) -> ArtifactManifest | None:
         manifest = files.read_record(self.case_folder(case) / _MANIFEST, ArtifactManifest)
-        return manifest if manifest and (manifest.file is None or _is_plain_name(manifest.file)) else None
+        return manifest if manifest and all(map(_stays_inside, _files_of(manifest))) else None
 
     def workdir(self, plan: Plan) -> Path:
         """Where the export ran, if the models' files are still there. Otherwise the current folder."""
@@ -120,11 +121,12 @@ class ArtifactStore:
 
     def put_artifact(self, case: Case, manifest: ArtifactManifest, staged: Path) -> None:
         folder, old = self.case_folder(case), self.artifact(case)
-        if old is not None and old.file is not None:
-            (folder / old.file).unlink(missing_ok=True)
+        for name in _files_of(old) if old else ():
+            _remove(folder / Path(name).parts[0])
         _move_in(staged, folder, _MANIFEST)
         stamp = manifest.stamp and files.moved(folder / str(manifest.file), manifest.stamp)
-        files.write_record(folder / _MANIFEST, dataclasses.replace(manifest, stamp=stamp))
+        companions = {name: files.moved(folder / name, known) for name, known in manifest.companions.items()}
+        files.write_record(folder / _MANIFEST, dataclasses.replace(manifest, stamp=stamp, companions=companions))
 
     def _locked(self) -> contextlib.AbstractContextManager[None]:
         return locks.holding(self.folder / ".lock", self.shown)
@@ -149,10 +151,27 @@ def _is_plain_name(name: str) -> bool:
     return name == Path(name).name and name not in ("", "..")
 
 
+def _files_of(manifest: ArtifactManifest) -> list[str]:
+    return [] if manifest.file is None else [manifest.file, *manifest.companions]
+
+
+def _stays_inside(name: str) -> bool:
+    """An artifact's files may lie in subfolders."""
+    return all(part not in ("", ".", "..") for part in name.split("/"))
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def _move_in(staged: Path, folder: Path, manifest_name: str) -> Path:
     """The old manifest goes first and the new one comes last, so it never describes other files than these."""
     folder.mkdir(exist_ok=True)
     (folder / manifest_name).unlink(missing_ok=True)
     for file in staged.iterdir():
+        _remove(folder / file.name)  # No folder can be moved over another.
         file.replace(folder / file.name)
     return folder

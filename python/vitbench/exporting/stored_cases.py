@@ -68,9 +68,12 @@ def _evidence(store: ArtifactStore, case: Case, reference: ReferenceManifest | N
     if not FORMATS[case.target.format].has_file or reference.failure is not None:
         return evidence
     manifest = store.artifact(case)
-    file = store.case_folder(case) / manifest.file if manifest and manifest.file else None
-    if manifest is None or manifest.reference_fingerprint != reference.fingerprint or (file and not file.is_file()):
+    if manifest is None or manifest.reference_fingerprint != reference.fingerprint:
         return replace(evidence, obstacle=missing)
+    folder = store.case_folder(case)
+    if not all((folder / name).is_file() for name in filter(None, [manifest.file, *manifest.companions])):
+        return replace(evidence, obstacle=missing)
+    file = folder / manifest.file if manifest.file else None
     return replace(evidence, export=manifest, artifact=str(file.relative_to(store.folder)) if file else None)
 
 
@@ -117,8 +120,11 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
     if format.compiles and (other := other_hardware(export.hardware, toolchain.hardware(model.reference.device))):
         return replace(evidence, obstacle=other)
     file, findings = store.folder / evidence.artifact, list(evidence.findings)
-    if (sha256 := files.sha256(file)) != export.stamp.sha256:
-        message = "The file does not match its checksum: it is not the one that was exported."
+    sha256, folder = files.sha256(file), store.case_folder(evidence.case)
+    altered = ["The file"] if sha256 != export.stamp.sha256 else []
+    altered += [name for name, stamp in export.companions.items() if files.sha256(folder / name) != stamp.sha256]
+    if altered:
+        message = f"{altered[0]} does not match its checksum: it is not the one that was exported."
         findings.append(Finding(Kind.ALTERED, message, _EXPORT_AGAIN))
     if other_torch := export.torch != toolchain.installation.torch:
         message = f"It was exported with torch {export.torch}, and is run with {toolchain.installation.torch}."

@@ -64,7 +64,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         options=_options(reference) or None,
         weights=facts.weights if facts else None,
         artifact=evidence.artifact,
-        artifact_bytes=export.stamp.bytes if export and export.stamp else None,
+        artifact_bytes=export.bytes if export else None,
         export_seconds=round(export.attempts[-1].seconds, 2) if export and export.route else None,
         peak_host_bytes=first.peak_host_bytes,
         peak_device_bytes=first.peak_device_bytes,

@@ -162,6 +162,17 @@ class ArtifactManifest:
     outputs: tuple[str, ...] = ()
     """The names of the file's outputs, in the order in which its nested tuples hold them."""
     findings: tuple[Finding, ...] = ()
+    companions: dict[str, Stamp] = field(default_factory=dict)
+    """The other files that were saved with it, such as its weights, by their paths in the case's folder."""
+
+    @property
+    def stamps(self) -> dict[str, Stamp]:
+        """Of all its files."""
+        return {self.file: self.stamp, **self.companions} if self.file and self.stamp else {}
+
+    @property
+    def bytes(self) -> int | None:
+        return sum(stamp.bytes for stamp in self.stamps.values()) if self.stamp else None
 
     @property
     def route(self) -> str | None:

@@ -57,6 +57,8 @@ class FileFacts:
     """What in it shows that it is quantised or autocast, such as "int8 weights"."""
     caveats: tuple[Finding, ...] = ()
     """What whoever loads it must know."""
+    companions: tuple[str, ...] = ()
+    """The other files that it reads when it is loaded, by their paths from its own folder."""
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,9 @@ def print_exports(console: Console, exports: Sequence[Exported], folder: Path) -
 
 def _export_row(exported: Exported) -> list[str]:
     manifest = exported.manifest
-    if manifest is None or manifest.stamp is None:
+    if manifest is None or manifest.bytes is None:
         return [exported.id, "", "", "", _export_word(exported)]
-    size, seconds = wording.megabytes(manifest.stamp.bytes), f"{manifest.attempts[-1].seconds:.1f} s"
+    size, seconds = wording.megabytes(manifest.bytes), f"{manifest.attempts[-1].seconds:.1f} s"
     return [exported.id, manifest.route or "", size, seconds, _export_word(exported)]
 
 

@@ -63,6 +63,11 @@ def stamp(path: Path) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns, sha256(path), status.st_ctime_ns)
 
 
+def stamps_below(folder: Path) -> dict[str, Stamp]:
+    """Of every file in it and in its subfolders, by their paths from it."""
+    return {str(file.relative_to(folder)): stamp(file) for file in sorted(folder.rglob("*")) if file.is_file()}
+
+
 def moved(path: Path, known: Stamp) -> Stamp:
     """The stamp of a file that has just been moved there."""
     return dataclasses.replace(known, changed_ns=path.stat().st_ctime_ns)
