@@ -13,7 +13,7 @@ from vitbench.records.doctor import Diagnosis, Health
 from vitbench.records.environment import Installation
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.job import ToolkitAnswer, ToolkitJob
-from vitbench.system import files, machine, nvml
+from vitbench.system import cgroups, files, machine, nvml
 from vitbench.system.native import NativeBuild
 from vitbench.system.toolchain import Toolchain, find_installation
 from vitbench.system.workers import Imported, Workers
@@ -65,7 +65,8 @@ def _torch(installation: Installation) -> Iterator[Diagnosis]:
 
 
 def _devices(toolchain: Toolchain) -> Iterator[Diagnosis]:
-    yield Diagnosis("cpu", Health.FINE, f"{machine.cpu_name()}, {len(machine.cores())} cores")
+    quota = "" if (cores := cgroups.cpu_quota()) is None else f", under a quota of {cores:g}"
+    yield Diagnosis("cpu", Health.FINE, f"{machine.cpu_name()}, {len(machine.cores())} cores{quota}")
     if (lack := toolchain.lack_of("cuda")) is not None:
         message = lack if toolchain.gpus else "None found, so everything runs on the CPU. A GPU needs NVIDIA's driver."
         yield Diagnosis("gpu", Health.MISSING if toolchain.gpus else Health.OPTIONAL, message)

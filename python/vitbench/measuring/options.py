@@ -19,9 +19,10 @@ class MeasureOptions:
     def __post_init__(self) -> None:
         if min(self.rounds, self.threads) < 1:
             raise UsageError("rounds and threads must be at least 1.")
-        if self.threads > len(machine.cores()):
+        if self.threads > (allowed := machine.cores_allowed()):
+            quota = ", under this container's CPU quota" if allowed < len(machine.cores()) else ""
             raise UsageError(
-                f"--threads {self.threads} needs as many cores, and there are {len(machine.cores())}. Give fewer."
+                f"--threads {self.threads} needs as many cores, and there are {allowed}{quota}. Give fewer."
             )
 
     def require_fit(self, cases: Iterable[Case]) -> None:

@@ -1,19 +1,23 @@
 """The CPU, the memory and the compiler."""
 
 import contextlib
+import math
 import os
 import platform
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from vitbench.records.errors import UsageError
+from vitbench.system import cgroups
 
-_JOB_BYTES = 4 << 30
+JOB_BYTES = 4 << 30
+_TASK_CORES, _TASK_BYTES = "VITBENCH_TASK_CORES", "VITBENCH_TASK_BYTES"
 # Those that -march=native lets a compiler use. The rest change with microcode and hypervisors.
 _INSTRUCTION_SETS = re.compile(r"sse.*|ssse3|avx.*|amx.*|fma|f16c|bmi\d|gfni|asimd.*|sve.*|bf16|i8mm")
 
@@ -25,20 +29,31 @@ class Compiler:
 
 
 def cores() -> list[int]:
+    """Those that this process may run on. A quota may not let it keep them all busy."""
     return sorted(os.sched_getaffinity(0))
+
+
+def cores_allowed() -> int:
+    """How many can be busy at once, under a container's quota."""
+    quota = cgroups.cpu_quota()
+    return len(cores()) if quota is None else min(len(cores()), math.ceil(quota))
+
+
+def cores_for_jobs() -> int:
+    """As many, or the fewer that a cluster has given this task."""
+    return min(cores_allowed(), int(os.environ.get(_TASK_CORES) or sys.maxsize))
 
 
 def default_jobs(spare: int = 0) -> int:
     """One a core, and any spare ones, as memory allows."""
-    return max(1, min(len(cores()) + spare, _available_bytes() // _JOB_BYTES))
+    limits = (psutil.virtual_memory().available, cgroups.memory_left_bytes(), os.environ.get(_TASK_BYTES) or None)
+    memory_bytes = min(int(limit) for limit in limits if limit is not None)
+    return max(1, min(cores_for_jobs() + spare, memory_bytes // JOB_BYTES))
 
 
-def _available_bytes() -> int:
-    """A container is shown its host's memory, and killed at its own limit."""
-    available = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):
-        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return available
+def share_settings(task_cores: int, task_bytes: int) -> dict[str, str]:
+    """The environment under which a process sizes its jobs by that share of the machine. 0 bytes set no limit."""
+    return {_TASK_CORES: str(task_cores), _TASK_BYTES: str(task_bytes or "")}
 
 
 def peak_resident_bytes(pid: int) -> int | None:
