@@ -57,7 +57,7 @@ def starter(launcher):
 
 
 def a_round(**starters):
-    setup = rounds.RoundSetup(machine.cores()[-1:], machine.cores())
+    setup = rounds.RoundSetup(1, machine.cores())
     (group,) = rounds.take_round(starters, [], setup, Grouping.TOGETHER).groups
     assert [record.failure for record in group.values()] == [None] * len(starters)
     return list(group.values())

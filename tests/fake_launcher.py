@@ -55,6 +55,7 @@ class FakeLauncher:
     calls_us: dict = field(default_factory=dict)
     """By format: a number, or a function of the round's number. The default is 1000."""
     errors: dict = field(default_factory=dict)
+    round_seconds: float = 5
     uncapturable: tuple = ()
     starved_once: list = field(default_factory=list)
     log: list = field(default_factory=list)
@@ -75,7 +76,7 @@ class FakeLauncher:
             call_us = self.calls_us.get(loadable.format, 1000)
             turns = ((call_us(len(earlier)) if callable(call_us) else call_us,) * 2,) * 12
             launches[key] = replace(self._seen(loadable.format, key in as_graphs), turns=turns)
-        return Round((launches,))
+        return Round((launches,), seconds=self.round_seconds)
 
     def renew(self):
         self.log.append(("renew", ""))

@@ -42,7 +42,7 @@ def check(project, *arguments, model="tiny.py:vit"):
 
 
 def test_files_are_known_by_content_and_timed_together_at_the_shape_that_they_tell(files):
-    ran = check(files, *RIGHT, "--rounds=1", "--margin=10000")
+    ran = check(files, *RIGHT, "--rounds=1", "--patience=0", "--margin=10000")
     formats = ["eager", "torchscript", "torchscript", "fx", "fx", "fx", "aoti"]
     assert ran.code == 0
     assert [(case["format"], case["verdict"], case["batch"]) for case in ran.result["cases"]] == [

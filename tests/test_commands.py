@@ -18,9 +18,9 @@ def verdicts(result):
     return {case.id: case.verdict and str(case.verdict) for case in result.cases}
 
 
-def test_only_a_right_suspect_gets_confirming_rounds_and_only_a_right_file_hazards():
+def test_with_no_patience_only_a_right_suspect_gets_confirming_rounds_and_only_a_right_file_hazards():
     launcher = FakeLauncher(calls_us={"fx": 1200, "aoti": 1200}, errors={"aoti": 0.1})
-    result = night(launcher, "torchscript", "fx", "aoti")
+    result = night(launcher, "torchscript", "fx", "aoti", patience_seconds=0)
     assert verdicts(result) == {"eager": "ok", "torchscript": "ok", "fx": "slow", "aoti": "broken"}
     assert launcher.log[:3] == [("round", "eager torchscript fx aoti")] * 3
     assert sorted(launcher.log[3:5]) == [("hazards", "fx"), ("hazards", "torchscript")]
@@ -50,3 +50,44 @@ def test_observing_changes_nothing_that_it_is_given():
     group = against_eager(ready("fx"), None)
     (observed,) = FakeLauncher().observer().observe([group])
     assert (group, len(observed.rounds)) == (against_eager(ready("fx"), None), 3)
+
+
+def rounds_of(launcher):
+    return [keys for step, keys in launcher.log if step == "round"]
+
+
+def wavering(centre_us, by_us):
+    return lambda number: centre_us + by_us * (-1) ** number
+
+
+def test_clear_cases_stop_at_the_least_number_of_rounds_and_a_close_one_goes_on_until_it_is_settled():
+    launcher = FakeLauncher(
+        calls_us={"torchscript": wavering(1300, 10), "fx": wavering(1025, 15), "aoti": wavering(800, 10)}
+    )
+    result = night(launcher, "torchscript", "fx", "aoti")
+    assert verdicts(result) == {"eager": "ok", "torchscript": "slow", "fx": "ok", "aoti": "ok"}
+    assert [finding.kind for case in result.cases for finding in case.findings] == ["slower"]
+    assert set(rounds_of(launcher)[3:]) == {"eager fx"}
+
+
+@pytest.mark.parametrize(
+    ("centre_us", "patience", "rounds"), [(1010, 20, 3 + 4), (1090, 20, 3 + 10), (1090, 100, 3 + 20)]
+)
+def test_patience_ends_an_open_case_but_one_that_looks_slow_gets_ten_rounds_anyway(centre_us, patience, rounds):
+    launcher = FakeLauncher(
+        calls_us={"fx": lambda number: centre_us * 1.03 ** (0 if number % 3 == 0 else 9 * (number % 3 - 1.5))}
+    )
+    case = night(launcher, "fx", patience_seconds=patience).cases[1]
+    assert (len(rounds_of(launcher)), case.verdict, case.findings[0].kind) == (rounds, "ok", "inconclusive")
+
+
+def test_latencies_agree_with_their_ratio_when_the_machine_changes_pace_between_rounds():
+    def pace(number):
+        return 1 if number < 3 else 1.5
+
+    calls_us = {"eager": lambda n: 1000 * pace(n), "fx": lambda n: wavering(1040, 20)(n) * pace(n), "aoti": 800}
+    eager, *others = night(FakeLauncher(calls_us=calls_us), "fx", "aoti").cases
+    assert [eager.latency.median_us / case.latency.median_us for case in others] == pytest.approx(
+        [case.latency.speedup for case in others], rel=1e-4
+    )
+    assert eager.latency.median_us == 1500

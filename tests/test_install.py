@@ -29,5 +29,5 @@ def test_a_wheel_made_from_the_sdist_builds_its_runner_and_runs(project, tmp_pat
 
     assert str(place) in run(python, "-c", "import vitbench; print(vitbench.__file__)")
     run(vitbench, "export", "tiny.py:vit", "--suite=cpu", "--format=torchscript,fx", "--device=cpu")
-    run(vitbench, "run", "--rounds=1", "--margin=10000", "--json=out.json", "--html=out.html")
+    run(vitbench, "run", "--rounds=1", "--patience=0", "--margin=10000", "--json=out.json", "--html=out.html")
     assert [case["verdict"] for case in json.loads((project.folder / "out.json").read_text())["cases"]] == ["ok"] * 3

@@ -83,10 +83,10 @@ def test_a_moved_folder_runs_and_damage_is_noticed(ran, shared_project, tmp_path
 
 def test_what_cannot_reach_its_min_speedup_is_slow_and_exits_3(project):
     project.export_suite(table("tiny.py:vit", format="torchscript", min_speedup={"torchscript": 1e6}))
-    ran = project("run", "--rounds=1")
+    ran = project("run", "--rounds=2")
     (file,) = (project.folder / "results").iterdir()
     case = json.loads(file.read_text())["cases"][1]
-    assert (ran.code, case["verdict"], len(case["latency"]["launches"])) == (3, "slow", 1 + 10)
+    assert (ran.code, case["verdict"], len(case["latency"]["launches"])) == (3, "slow", 2)
 
 
 def test_an_artifact_is_rebuilt_when_anything_that_it_was_made_from_changes(project):

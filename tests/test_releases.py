@@ -184,7 +184,7 @@ def test_what_lies_between_two_releases_comes_from_the_index(environments, good,
 
 def test_a_case_that_is_slower_than_its_baseline_in_fresh_rounds_too_exits_3(project):
     assert project("export", "tiny.py:vit", "--format=torchscript", "--device=cpu").code == 0
-    flags = ("run", "--rounds=1", "--margin=1000", "--json=out.json")
+    flags = ("run", "--rounds=1", "--patience=0", "--margin=1000", "--json=out.json")
     night = project(*flags).result
     night["cases"][1]["latency"]["launches"][0]["speedup"] = 1e6
     write(project.folder / "nights" / "1.json", night)

@@ -3,20 +3,23 @@
 from collections import Counter
 from itertools import pairwise
 
+import psutil
 import pytest
 
 from vitbench.judging import latency
+from vitbench.judging.speed import Speed
 from vitbench.measuring import rounds
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.launch import Grouping, Observation, Samples, Turn
+from vitbench.system import scheduler
 
-SETUP = rounds.RoundSetup(cores=[3], all_cores=[0, 1, 2, 3])
+SETUP = rounds.RoundSetup(1, [0, 1, 2, 3], quiet_cores=lambda count, cores: [2])
 
 
 class FakeMachine:
-    def __init__(self, calls_us, room=99, dies_at=None):
+    def __init__(self, calls_us, room=99, dies_at=None, disturbed=lambda key, number: False):
         self.calls_us, self.room, self.dies_at = calls_us, room, dies_at or {}
-        self.log, self.alive = [], 0
+        self.log, self.alive, self.disturbed = [], 0, disturbed
 
     def take_round(self, setup=SETUP):
         starters = {key: lambda key=key: FakeLaunch(self, key) for key in self.calls_us}
@@ -48,7 +51,8 @@ class FakeLaunch:
             return None
         self.machine.log.append(("take", self.key, turn))
         self.taken += 1
-        return Samples((self.machine.calls_us[self.key],) * turn.least_calls)
+        lost = self.machine.disturbed(self.key, self.taken)
+        return Samples((self.machine.calls_us[self.key] * (lost or 1),) * turn.least_calls, lost_share=0.5 * bool(lost))
 
     def finish(self):
         self.machine.log.append(("finish", self.key, None))
@@ -71,7 +75,7 @@ def test_launches_take_forty_turns_in_rotating_order():
 def test_no_launch_always_starts_first():
     machine = FakeMachine(dict.fromkeys("abc", 1000))
     for number in range(3):
-        machine.take_round(rounds.RoundSetup(cores=[0], all_cores=[0], number=number))
+        machine.take_round(rounds.RoundSetup(1, [0], number=number))
     assert "".join(key for step, key, _ in machine.log if step == "warm") == "abcbcacab"
 
 
@@ -88,7 +92,7 @@ def test_all_are_warm_before_any_turn_and_none_finishes_before_the_last():
     steps = [step for step, _, _ in machine.log if step != "pin"]
     assert steps == ["warm"] * 2 + ["take"] * 82 + ["finish"] * 2
     for key in "ab":
-        assert [(step, value) for step, own, value in machine.log if own == key][1] == ("pin", [3])
+        assert [(step, value) for step, own, value in machine.log if own == key][1] == ("pin", [2])
 
 
 def test_a_long_call_is_a_turn_of_its_own_and_there_are_at_least_twelve():
@@ -123,6 +127,33 @@ def test_launches_that_do_not_fit_together_go_in_pairs_or_else_one_by_one(room, 
 
 def test_a_card_that_takes_one_process_gets_one_at_a_time_and_the_row_says_so():
     machine = FakeMachine(dict.fromkeys("abc", 1000), room=1)
-    taken = machine.take_round(rounds.RoundSetup(cores=[0], all_cores=[0], number=1, one_process=True))
+    taken = machine.take_round(rounds.RoundSetup(1, [0], number=1, one_process=True))
     assert "".join(key for step, key, _ in machine.log if step == "warm") == "bca"
     assert "exclusive-process mode" in latency.speed_findings(None, [taken], None)[0].message
+
+
+@pytest.mark.parametrize("factor", [2, 0.5])
+def test_a_disturbed_turn_is_taken_again_whichever_side_it_favours(factor):
+    machine = FakeMachine(
+        {"a": 1000, "b": 1000}, disturbed=lambda key, number: key == "b" and number % 4 == 0 and factor
+    )
+    (group,) = machine.take_round().groups
+    assert (group["b"].turns, group["b"].retaken_turns, group["b"].disturbed_turns) == (group["a"].turns, 13, 0)
+
+
+def test_a_machine_that_disturbs_every_turn_costs_half_a_round_more_and_is_called_too_busy():
+    machine = FakeMachine({"a": 1000, "b": 1000}, disturbed=lambda *_: 2)
+    taken = machine.take_round()
+    assert (len(machine.turns()), taken.groups[0]["b"].disturbed_turns) == (120, 40)
+    (finding,) = latency.speed_findings(Speed(0.04, (-0.1, 0.2), 0.05, 9), [taken], None)
+    assert "too busy" in finding.message and "100% of the turns" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("loads", "picked"),
+    [([0, 0, 20, 20], [3]), ([0, 0, 0, 100], [2]), ([0, 100, 0, 0], [2]), ([0, 100, 100, 100], [0])],
+)
+def test_turns_go_to_an_idle_core_whose_sibling_is_idle_too(monkeypatch, loads, picked):
+    monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: loads)
+    monkeypatch.setattr(scheduler, "_siblings", lambda core: core % 2)
+    assert scheduler.quiet_cores(1, [0, 1, 2, 3]) == picked

@@ -116,7 +116,7 @@ def test_the_card_is_read_and_the_device_timed_only_outside_the_turns_that_count
             log.append(turn.purpose)
             return Samples((1000.0,))
 
-    setup = rounds.RoundSetup([0], [0], card=Card())
+    setup = rounds.RoundSetup(1, [0], card=Card())
     (group,) = rounds.take_round({"a": Launch, "b": Launch}, [("a", "b")], setup, Grouping.TOGETHER).groups
     steps = [step for step, _ in itertools.groupby(log)]
     assert steps == ["latency", "read beside 2", "latency", "read beside 2", *["device", "energy"] * 2]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from vitbench.judging import latency, speed
+from vitbench.judging.estimates import Estimate, benjamini_hochberg, share_of_alpha
 from vitbench.records.launch import Comparison, Grouping, Observation, Round
 
 LIMIT = speed.limit_of(5)
@@ -101,3 +102,50 @@ def test_a_result_keeps_200_evenly_spaced_samples():
     (launch,) = latency.latency_of("case", "eager", [Round((launches,))], None, 1).launches
     assert launch.wall_us == tuple(range(1, 1001, 5))
     assert launch.speedup == pytest.approx(2000 / 500.5, rel=1e-5)
+
+
+def looked_at_again_and_again(generator, slowdowns, most_rounds=30):
+    ratios = {Comparison(str(index), "eager", LIMIT): noisy(generator, each, 3) for index, each in enumerate(slowdowns)}
+    while True:
+        speeds = speed.decide_sequentially(ratios, 3)
+        still_open = [case for case in ratios if not speeds[case].is_settled and len(ratios[case]) < most_rounds]
+        if not still_open:
+            return list(speeds.values())
+        for case in still_open:
+            ratios[case] += noisy(generator, slowdowns[int(case.key)], 5)
+
+
+def test_looking_after_every_round_errs_on_neither_side_more_often_than_one_look_would():
+    generator = random.Random(0)
+    at_the_limit = [looked_at_again_and_again(generator, [1.05])[0] for _ in range(300)]
+    assert sum(each.slow for each in at_the_limit) <= 15 >= sum(each.cleared for each in at_the_limit)
+    many = [looked_at_again_and_again(generator, [1.05] * 8, most_rounds=13) for _ in range(60)]
+    assert sum(any(each.slow for each in run) for run in many) <= 3
+
+
+def test_a_case_three_points_from_its_limit_is_settled_among_many():
+    generator = random.Random(0)
+    runs = [looked_at_again_and_again(generator, [1.08, 1.02, *[0.9] * 10], most_rounds=13) for _ in range(60)]
+    assert sum(run[0].slow for run in runs) >= 57 <= sum(run[1].cleared for run in runs)
+    assert not any(run[0].cleared or run[1].slow for run in runs)
+
+
+@pytest.mark.parametrize("first_look", [2, 3, 10])
+def test_all_the_looks_together_use_no_more_than_the_rate_of_error(first_look):
+    assert 0.99 < sum(share_of_alpha(rounds, first_look) for rounds in range(first_look, 10_000)) < 1
+
+
+@given(st.lists(st.integers(-999, 999), min_size=3, max_size=20, unique=True))
+def test_the_standard_error_and_its_test_are_yuens(values):
+    """scipy has only the test of two samples. Against a copy of itself, the variance is twice this one's."""
+    estimate = Estimate.of(values)
+    theirs = stats.ttest_ind(values, [value - 50 for value in values], trim=0.2)
+    assert theirs.statistic == pytest.approx(50 / estimate.error / math.sqrt(2), rel=1e-6)
+    assert estimate.p_beyond(0) == pytest.approx(stats.t.sf(estimate.mean / estimate.error, theirs.df / 2), abs=1e-9)
+    assert estimate.interval() == pytest.approx(stats.t.interval(0.9, theirs.df / 2, estimate.mean, estimate.error))
+
+
+@given(st.lists(st.floats(0, 0.2).map(lambda value: value * 0.9991), min_size=1, max_size=12))
+def test_the_correction_for_many_cases_is_scipys(p_values):
+    adjusted = stats.false_discovery_control(p_values)
+    assert benjamini_hochberg(dict(enumerate(p_values))) == {index for index, p in enumerate(adjusted) if p <= 0.05}

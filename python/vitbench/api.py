@@ -21,6 +21,7 @@ from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.planning.selection import parse_selection
 from vitbench.planning.specs import parse_model
+from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import parse_gate
 from vitbench.reporting import terminal
@@ -53,6 +54,7 @@ def measure(
     artifacts: str | os.PathLike[str] | None = None,
     parity_only: bool = False,
     rounds: int = 3,
+    patience: float = PATIENCE_SECONDS,
     threads: int = 1,
     cuda_graphs: bool = False,
     fail_on: str | Sequence[str] = (),
@@ -72,7 +74,7 @@ def measure(
     request = Request((parse_model(_spec_of(model)),), None, parse_selection(lists))
     gate, options = (
         parse_gate([fail_on] if isinstance(fail_on, str) else fail_on),
-        MeasureOptions(parity_only, rounds, threads, cuda_graphs=cuda_graphs),
+        MeasureOptions(parity_only, rounds, threads, cuda_graphs=cuda_graphs, patience_seconds=patience),
     )
     with open_toolchain(sys.executable, timeout) as toolchain:
         store = ArtifactStore(toolchain.workers.scratch() / "artifacts" if artifacts is None else Path(artifacts))

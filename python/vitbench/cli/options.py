@@ -46,7 +46,9 @@ def margin_of(flags: argparse.Namespace) -> float | None:
 
 
 def measure_options(flags: argparse.Namespace) -> MeasureOptions:
-    return MeasureOptions(flags.parity_only, flags.rounds, flags.threads, margin_of(flags), flags.cuda_graphs)
+    return MeasureOptions(
+        flags.parity_only, flags.rounds, flags.threads, margin_of(flags), flags.cuda_graphs, flags.patience
+    )
 
 
 @contextlib.contextmanager

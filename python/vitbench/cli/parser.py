@@ -1,6 +1,7 @@
 """The commands and their flags. It imports nothing heavy, so that --help is instant."""
 
 import argparse
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from typing import NoReturn
 import vitbench
 from vitbench.formats import FORMATS
 from vitbench.formats.recognition import kinds_of_file
+from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError, suggestion
 
 Flags = Callable[[argparse.ArgumentParser], None]
@@ -35,13 +37,14 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _seconds(text: str) -> float:
+def _seconds(text: str, *, may_be_zero: bool = False) -> float:
     try:
         seconds = float(text)
     except ValueError:
         seconds = math.nan
-    if not 0 < seconds <= 1e6:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0, and up to a million")
+    if not 0 <= seconds <= 1e6 or not (seconds or may_be_zero):
+        least = "from 0" if may_be_zero else "above 0, and"
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds {least} up to a million")
     return seconds
 
 
@@ -100,7 +103,15 @@ def _select(parser: argparse.ArgumentParser) -> None:
 def _measure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how to measure").add_argument
     add("--parity-only", action="store_true", help="skip the timing, and nothing else")
-    add("--rounds", type=_count, default=3, metavar="N", help="screening rounds (default: 3); a suspect gets 10 more")
+    add("--rounds", type=_count, default=3, metavar="N", help="the least number of rounds (default: 3)")
+    add(
+        "--patience",
+        type=functools.partial(_seconds, may_be_zero=True),
+        default=PATIENCE_SECONDS,
+        metavar="SECONDS",
+        help=f"how long a reference may go on while a speed is not settled (default: {PATIENCE_SECONDS:g}). "
+        "With 0, only a case that looks slow gets more rounds: ten",
+    )
     _launch(add)
 
 

@@ -3,12 +3,14 @@
 What has been judged so far picks what is launched next. The verdicts come afterwards, from the evidence alone.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.judging import likeness, speed, verdicts
-from vitbench.judging.groups import is_right, suspects
+from vitbench.judging.groups import is_right, speeds_of, suspects, unsettled
 from vitbench.judging.rows import rows_of
+from vitbench.judging.speed import Speed
 from vitbench.measuring.hazards import probe_hazards
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.likeness import likeness_of
@@ -37,7 +39,11 @@ class Observer:
         if self.options.parity_only:
             return self.check(groups)
         groups = self._try_hazards(self._screen(groups))
-        return self._look_again(self.confirm(groups, [suspects(group) for group in groups]))
+        if self.options.patience_seconds:
+            groups = self._settle(groups)
+        else:
+            groups = self.confirm(groups, [suspects(group) for group in groups])
+        return self._look_again(groups)
 
     def check(self, groups: Sequence[Group]) -> list[Group]:
         """All but the timing."""
@@ -57,9 +63,7 @@ class Observer:
             self.launcher.renew()
         confirmed = []
         for group, own in zip(groups, suspected, strict=True):
-            keys = {key for each in own for key in (each.key, each.baseline)}
-            keys |= {group.eager_of(group.cases[key]).key for key in keys}
-            confirmed.append(self._after_rounds(group, keys, count, own) if own else group)
+            confirmed.append(self._after_rounds(group, _keys_for(group, own), count, own) if own else group)
         return confirmed
 
     def result(self, groups: Sequence[Group], command: Command, slower: Mapping[str, Finding] | None = None) -> Result:
@@ -69,8 +73,31 @@ class Observer:
 
     def _screen(self, groups: Sequence[Group]) -> list[Group]:
         count = self.options.rounds
-        self.progress.phase("screening rounds", count * sum(bool(group.loadables()) for group in groups))
+        self.progress.phase("timing rounds", count * sum(bool(group.loadables()) for group in groups))
         return [self._after_rounds(each, each.cases, count, None) if each.loadables() else each for each in groups]
+
+    def _settle(self, screened: Sequence[Group]) -> list[Group]:
+        """One more round for the cases whose speed is still open, and so on until none is, or patience ends."""
+        groups = [replace(group, first_look=max(2, self.options.rounds)) for group in screened]
+        for number in itertools.count():
+            speeds = speeds_of(groups)
+            todo = {index: own for index, group in enumerate(groups) if (own := self._worth_a_round(group, speeds))}
+            if not todo:
+                break
+            if number == 0:
+                self.launcher.renew()
+            self.progress.phase(f"round {self.options.rounds + number + 1}, where the speed is not settled", len(todo))
+            for index, own in todo.items():
+                groups[index] = self._after_rounds(groups[index], _keys_for(groups[index], own), 1, None)
+        return groups
+
+    def _worth_a_round(self, group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
+        """A large model's rounds are long, and that must not let a slowdown pass that --patience 0 would find."""
+        further, still_open = group.rounds[self.options.rounds :], unsettled(group, speeds)
+        if sum(taken.seconds for taken in further) < self.options.patience_seconds:
+            return still_open
+        looking_slow = [each for each in still_open if speeds[each].log_ratio > each.limit]
+        return looking_slow if len(further) < speed.CONFIRMING_ROUNDS else []
 
     def _after_rounds(
         self, group: Group, keys: Collection[str], count: int, confirms: tuple[Comparison, ...] | None
@@ -150,6 +177,11 @@ class Observer:
             self.progress.phase(title, len(todo))
         done = {each.key: each for each in in_parallel(shown, todo, min(at_once, machine.default_jobs()))}
         return [group.updated(*(done[key] for key in group.cases if key in done)) for group in groups]
+
+
+def _keys_for(group: Group, comparisons: Sequence[Comparison]) -> set[str]:
+    keys = {key for each in comparisons for key in (each.key, each.baseline)}
+    return keys | {group.eager_of(group.cases[key]).key for key in keys}
 
 
 def _with_launch(evidence: Evidence, launch: Observation) -> Evidence:

@@ -1,6 +1,6 @@
 """Which cases are held against each other, and what their rounds say so far."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 from vitbench.judging import speed
 from vitbench.judging.speed import Speed
@@ -43,13 +43,19 @@ def suspects(group: Group) -> tuple[Comparison, ...]:
     return tuple(each for each in beyond if is_right(group, each.key) and is_right(group, each.baseline))
 
 
-def speeds_of(groups: Iterable[Group]) -> dict[Comparison, Speed]:
+def unsettled(group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
+    """Those that more rounds may settle."""
+    still_open = [each for each in group.comparisons if each in speeds and not speeds[each].is_settled]
+    return [each for each in still_open if is_right(group, each.key) and is_right(group, each.baseline)]
+
+
+def speeds_of(groups: Sequence[Group]) -> dict[Comparison, Speed]:
     pairs = [(group, each) for group in groups for each in group.comparisons]
+    screening = {each: _screening(group, each) for group, each in pairs}
+    if first_look := next((group.first_look for group in groups if group.first_look), None):
+        return speed.decide_sequentially(screening, first_look)
     confirming = {each: [taken for taken in group.rounds if each in (taken.confirms or ())] for group, each in pairs}
-    return speed.decide(
-        {each: _screening(group, each) for group, each in pairs},
-        {each: speed.log_ratios(rounds, each) for each, rounds in confirming.items()},
-    )
+    return speed.decide(screening, {each: speed.log_ratios(rounds, each) for each, rounds in confirming.items()})
 
 
 def _screening(group: Group, comparison: Comparison) -> list[float]:

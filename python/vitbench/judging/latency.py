@@ -2,20 +2,29 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from vitbench.judging import speed
 from vitbench.judging.speed import Speed
+from vitbench.records.evidence import Group
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.launch import Grouping, Observation, Round
+from vitbench.records.launch import Comparison, Grouping, Observation, Round
 from vitbench.records.result import Latency, LaunchTiming
 
 MOST_SAMPLES = 200
+TOO_BUSY_SHARE = 0.25
 
 
 def latency_of(
-    key: str, eager_key: str, rounds: Sequence[Round], measured: Speed | None, images: int, flops: int | None = None
+    key: str,
+    eager_key: str,
+    rounds: Sequence[Round],
+    measured: Speed | None,
+    images: int,
+    flops: int | None = None,
+    at_pace_us: float | None = None,
 ) -> Latency | None:
+    """`at_pace_us` is its latency as its ratio to another case gives it, and stands in for its own median."""
     timed = [
         (group[key], speed.log_ratio(group[key], group[eager_key], taken.grouping) if eager_key in group else None)
         for taken in rounds
@@ -28,7 +37,7 @@ def latency_of(
     retaken = all(launch.replays for launch in launches)
     samples = [speed.pooled(launch.replays if retaken else launch.turns) for launch in launches]
     medians_us, ordered = [statistics.median(own) for own in samples], sorted(speed.pooled(samples))
-    median_us, interval = statistics.median(medians_us), measured.interval if measured else None
+    median_us, interval = at_pace_us or statistics.median(medians_us), measured.interval if measured else None
     graphs = launches if retaken else []
     return Latency(
         median_us=_short(median_us),
@@ -50,6 +59,26 @@ def latency_of(
     )
 
 
+def paced_us(group: Group, key: str, speeds: Mapping[Comparison, Speed]) -> float | None:
+    """A case's latency at the pace that the machine had for eager, so that the latencies agree with their ratio.
+
+    Under a later release, it is the pace that the machine had for the same case under the first.
+    """
+    own = _launches(group.rounds, key)
+    for comparison in (each for each in group.comparisons if each.key == key and each in speeds):
+        alike = len({bool(launch.replays) for launch in [*own, *_launches(group.rounds, comparison.baseline)]}) == 1
+        if alike and (baseline_us := paced_us(group, comparison.baseline, speeds)) is not None:
+            return baseline_us * math.exp(speeds[comparison].log_ratio)
+    replayed = all(launch.replays for launch in own)
+    return typical(typical(speed.pooled(launch.replays if replayed else launch.turns)) for launch in own)
+
+
+def _launches(rounds: Sequence[Round], key: str) -> list[Observation]:
+    """Those that were timed."""
+    own = (together[key] for taken in rounds for together in taken.groups if key in together)
+    return [launch for launch in own if launch.failure is None and launch.turns]
+
+
 def typical(values: Iterable[float | None]) -> float | None:
     """The median of those that were measured."""
     known = [value for value in values if value is not None]
@@ -58,7 +87,9 @@ def typical(values: Iterable[float | None]) -> float | None:
 
 def _timing(launch: Observation, samples: Sequence[float], log_ratio: float | None) -> LaunchTiming:
     speedup = None if log_ratio is None else _short(math.exp(-log_ratio))
-    return LaunchTiming(_thinned(samples), speedup, launch.gpu_before, launch.gpu_after)
+    return LaunchTiming(
+        _thinned(samples), speedup, launch.gpu_before, launch.gpu_after, launch.retaken_turns, launch.disturbed_turns
+    )
 
 
 def _joules_per_image(launch: Observation, images: int) -> float | None:
@@ -83,30 +114,39 @@ def speed_findings(measured: Speed | None, rounds: Sequence[Round], min_speedup:
     if measured is None:
         message = "Eager could not be timed beside it, so its speed was not judged."
         return [*found, Finding(Kind.INCONCLUSIVE, message, "See eager's finding.")]
+    if measured.interval is None:
+        message = (
+            f"{math.exp(-measured.log_ratio):.2f}× eager. One round gives no interval, so the speed is not judged."
+        )
+        return [*found, Finding(Kind.INCONCLUSIVE, message, "Give more --rounds.")]
     needed = f"{math.exp(-measured.limit):.3f}× ({'the margin' if min_speedup is None else 'min_speedup'})"
-    told = f"{math.exp(-measured.log_ratio):.3f}× eager's speed{interval_text(measured)}"
+    low, high = (math.exp(-end) for end in reversed(measured.interval))
+    told = (
+        f"{math.exp(-measured.log_ratio):.3f}× eager's speed ({low:.3f} to {high:.3f}, over {measured.rounds} rounds)"
+    )
     if measured.slow:
         remedy = "`vitbench explain` shows where the time goes. To accept it, give --margin or a suite's min_speedup."
         found.append(Finding(Kind.SLOWER, f"It runs at {told}, and needs {needed}.", remedy))
     elif not measured.cleared:
         message = f"It runs at {told}, which does not settle whether it reaches {needed}."
-        found.append(Finding(Kind.INCONCLUSIVE, message, "Give more --rounds, or use a quieter machine."))
+        found.append(_unsettled(message, rounds))
     return found
 
 
-def against_first_release(measured: Speed | None) -> list[Finding]:
-    if measured is None or measured.slow or measured.cleared:
+def _unsettled(message: str, rounds: Sequence[Round]) -> Finding:
+    launches = [launch for taken in rounds for together in taken.groups for launch in together.values()]
+    share = sum(each.disturbed_turns for each in launches) / max(1, sum(len(each.turns) for each in launches))
+    if share < TOO_BUSY_SHARE:
+        return Finding(Kind.INCONCLUSIVE, message, "Give more --patience, or use a quieter machine.")
+    busy = f"The machine is too busy to settle it: other work or a CPU quota took the core in {share:.0%} of the turns."
+    return Finding(Kind.INCONCLUSIVE, f"{message}\n{busy}", "Stop that work, or keep a core free for vitbench.")
+
+
+def against_first_release(measured: Speed | None, rounds: Sequence[Round]) -> list[Finding]:
+    if measured is None or measured.is_settled:
         return []
     taken = f"{measured.ratio.value:.3f}× the first release's time{measured.ratio.interval_text}"
-    message = f"It takes {taken}, which does not settle if it is slower."
-    return [Finding(Kind.INCONCLUSIVE, message, "Give more --rounds, or use a quieter machine.")]
-
-
-def interval_text(measured: Speed) -> str:
-    if measured.interval is None:
-        return " in one round"
-    low, high = measured.interval
-    return f" ({math.exp(-high):.3f} to {math.exp(-low):.3f}, over {measured.rounds} rounds)"
+    return [_unsettled(f"It takes {taken}, which does not settle if it is slower.", rounds)]
 
 
 def _thinned(samples: Sequence[float]) -> tuple[float, ...]:

@@ -43,11 +43,16 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         message = f"The suite expects it to be {case.expected}, and it is {verdict}."
         findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
     reference, first = case.reference, next(iter(evidence.launches), Observation())
-    timing = latency.latency_of(evidence.key, eager.key, rounds, speed, facts.images, facts.flops) if facts else None
+    at_pace_us = latency.paced_us(group, evidence.key, speeds)
+    timing = (
+        latency.latency_of(evidence.key, eager.key, rounds, speed, facts.images, facts.flops, at_pace_us)
+        if facts
+        else None
+    )
     findings += [gpu.not_captured(evidence.not_captured, case.is_eager)] if evidence.not_captured else []
     findings += gpu.findings(timing) if timing else []
     findings += facts.findings if facts else ()
-    findings += latency.against_first_release(against.get(evidence.id))
+    findings += latency.against_first_release(against.get(evidence.id), rounds)
     return CaseResult(
         id=evidence.id,
         model=reference.model.spec,

@@ -1,15 +1,15 @@
-"""Screen, then confirm. Every figure is the log of a latency ratio, one a round. docs/timing.md gives the reasons."""
+"""Whether a case is slow. Every figure is the log of a latency ratio, one a round. docs/timing.md gives the reasons."""
 
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from vitbench.judging.estimates import ALPHA, Estimate, benjamini_hochberg, share_of_alpha
 from vitbench.records.launch import Comparison, Grouping, Observation, Round
 from vitbench.records.result import Ratio
 
 CONFIRMING_ROUNDS = 10
-ALPHA, TRIM = 0.05, 0.2
 
 Turns = Sequence[Sequence[float]]
 
@@ -18,14 +18,16 @@ Turns = Sequence[Sequence[float]]
 class Speed:
     log_ratio: float
     interval: tuple[float, float] | None
-    """90%, so that each end is a one-sided test at 0.05. One round gives none."""
+    """90%, over all the looks that were taken. One round gives none."""
     limit: float
     rounds: int
     slow: bool = False
+    cleared: bool = False
+    """It is shown to be within its limit."""
 
     @property
-    def cleared(self) -> bool:
-        return self.interval is not None and self.interval[1] <= self.limit
+    def is_settled(self) -> bool:
+        return self.slow or self.cleared
 
     @property
     def ratio(self) -> Ratio:
@@ -75,51 +77,48 @@ def is_suspect(screening: Sequence[float], limit: float) -> bool:
 def decide(
     screening: Mapping[Comparison, Sequence[float]], confirmation: Mapping[Comparison, Sequence[float]]
 ) -> dict[Comparison, Speed]:
-    """Only a suspect's fresh rounds can make it slow: the rounds that picked it are biased by the picking."""
-    tested = {comparison: _Estimate.of(ratios) for comparison, ratios in confirmation.items() if len(ratios) > 1}
-    slow = _benjamini_hochberg(
+    """Screen, then confirm. Only fresh rounds can make a suspect slow, for picking it biased the others."""
+    tested = {comparison: Estimate.of(ratios) for comparison, ratios in confirmation.items() if len(ratios) > 1}
+    slow = benjamini_hochberg(
         {comparison: estimate.p_beyond(comparison.limit) for comparison, estimate in tested.items()}
     )
     speeds = {}
     for comparison, ratios in screening.items():
         if comparison in tested:
-            estimate, rounds = tested[comparison], len(confirmation[comparison])
-            speeds[comparison] = Speed(estimate.mean, estimate.interval(), comparison.limit, rounds, comparison in slow)
-        elif ratios:
-            interval = _Estimate.of(ratios).interval() if len(ratios) > 1 else None
-            speeds[comparison] = Speed(statistics.median(ratios), interval, comparison.limit, len(ratios))
+            own, centre = confirmation[comparison], tested[comparison].mean
+        elif own := ratios:
+            centre = statistics.median(ratios)
+        else:
+            continue
+        interval = Estimate.of(own).interval() if len(own) > 1 else None
+        cleared = interval is not None and interval[1] <= comparison.limit
+        speeds[comparison] = Speed(centre, interval, comparison.limit, len(own), comparison in slow, cleared)
     return speeds
 
 
-@dataclass(frozen=True)
-class _Estimate:
-    """A trimmed mean, with Tukey and McLaughlin's standard error. A wild round moves neither."""
-
-    mean: float
-    error: float
-    freedom: int
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "_Estimate":
-        count, cut = len(values), int(TRIM * len(values))
-        kept = sorted(values)[cut : count - cut]
-        winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-        error = statistics.stdev(winsorised) * math.sqrt((count - 1) / (len(kept) * (len(kept) - 1)))
-        return cls(statistics.fmean(kept), max(error, 1e-12), len(kept) - 1)
-
-    def p_beyond(self, limit: float) -> float:
-        from scipy.special import stdtr
-
-        return float(stdtr(self.freedom, (limit - self.mean) / self.error))
-
-    def interval(self) -> tuple[float, float]:
-        from scipy.special import stdtrit
-
-        reach = float(stdtrit(self.freedom, 1 - ALPHA)) * self.error
-        return self.mean - reach, self.mean + reach
+def decide_sequentially(ratios: Mapping[Comparison, Sequence[float]], first_look: int) -> dict[Comparison, Speed]:
+    """Looks after every round from `first_look` on. However many looks there are, each side errs in 5% at most."""
+    looks = {comparison: _looks(own, comparison.limit, first_look) for comparison, own in ratios.items() if own}
+    slow = benjamini_hochberg({comparison: p_slow for comparison, (p_slow, cleared) in looks.items() if not cleared})
+    speeds = {}
+    for comparison, (_, cleared) in looks.items():
+        own, limit = ratios[comparison], comparison.limit
+        if len(own) < 2:
+            speeds[comparison] = Speed(own[0], None, limit, 1)
+            continue
+        estimate, share = Estimate.of(own), share_of_alpha(max(len(own), first_look), first_look)
+        speeds[comparison] = Speed(
+            estimate.mean, estimate.interval(ALPHA * share), limit, len(own), comparison in slow, cleared
+        )
+    return speeds
 
 
-def _benjamini_hochberg(p_values: Mapping[Comparison, float]) -> set[Comparison]:
-    ranked = sorted(p_values, key=p_values.__getitem__)
-    passing = [rank for rank, key in enumerate(ranked, start=1) if p_values[key] <= ALPHA * rank / len(ranked)]
-    return set(ranked[: max(passing, default=0)])
+def _looks(ratios: Sequence[float], limit: float, first_look: int) -> tuple[float, bool]:
+    """The p-value of its being slow, and whether it was shown to be within the limit first."""
+    p_slow = 1.0
+    for rounds in range(first_look, len(ratios) + 1):
+        p_beyond, share = Estimate.of(ratios[:rounds]).p_beyond(limit), share_of_alpha(rounds, first_look)
+        if 1 - p_beyond <= ALPHA * share and p_slow > ALPHA:
+            return 1.0, True
+        p_slow = min(p_slow, p_beyond / share)
+    return p_slow, False

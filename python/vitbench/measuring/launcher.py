@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -104,14 +105,15 @@ class Launcher:
             for key, each in loadables.items()
         }
         gpus = (self.toolchains[each.release].workers.gpu_lock(each.reference.device) for each in loadables.values())
-        gpu, cores = next(filter(None, gpus), None), machine.cores()
+        gpu = next(filter(None, gpus), None)
         with (
             gpu.held_for(GpuUse.TIMING) if gpu else contextlib.nullcontext(),
             sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card,
         ):
             one_process = gpu is not None and gpu.one_process
-            setup = rounds.RoundSetup(cores[-self.threads :], cores, locks.turns, card, len(earlier), one_process)
-            return rounds.take_round(starters, pairs, setup, earlier[-1].grouping if earlier else Grouping.TOGETHER)
+            setup = rounds.RoundSetup(self.threads, machine.cores(), locks.turns, card, len(earlier), one_process)
+            grouping, start = earlier[-1].grouping if earlier else Grouping.TOGETHER, time.monotonic()
+            return replace(rounds.take_round(starters, pairs, setup, grouping), seconds=time.monotonic() - start)
 
     def ask(self, loadable: Loadable, job: Job, answer: type[T]) -> T | Failure:
         """A job that loads the case in Python, to look at it."""

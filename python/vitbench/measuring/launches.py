@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,8 @@ import msgspec
 
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.launch import Check, Observation, Output, Samples, Stage, Turn
-from vitbench.system import diagnosis, machine
+from vitbench.system import diagnosis, machine, scheduler
+from vitbench.system.cgroups import throttled_periods
 from vitbench.system.processes import Process
 from vitbench.system.workers import Workers
 
@@ -63,17 +65,23 @@ class Launch:
         self._follow(until=lambda _: self.seen.stage is Stage.TIMING)
 
     def pin(self, cores: Sequence[int]) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            for thread in os.listdir(f"/proc/{self._process.pid}/task"):
-                with contextlib.suppress(ProcessLookupError):
-                    os.sched_setaffinity(int(thread), cores)
+        for thread in scheduler.threads_of(self._process.pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, cores)
 
     def take(self, turn: Turn) -> Samples | None:
         """None once it has failed."""
-        if not self._ended:
-            self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us} {turn.purpose}")
-        line = self._follow(until=lambda _: True)
-        return None if line is None else msgspec.convert(line, Samples)
+        if self._ended:
+            return None
+        pid, throttled = self._process.pid, throttled_periods()
+        waited, start = scheduler.waited_seconds(pid), time.monotonic()
+        self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us} {turn.purpose}")
+        if (line := self._follow(until=lambda _: True)) is None:
+            return None
+        lost_share = (scheduler.waited_seconds(pid) - waited) / (time.monotonic() - start)
+        return replace(
+            msgspec.convert(line, Samples), lost_share=1.0 if throttled_periods() > throttled else lost_share
+        )
 
     def finish(self) -> Observation:
         if self.seen.stage is Stage.TIMING and not self._ended:

@@ -1,9 +1,10 @@
 """The MEASURE options. No step changes them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vitbench.records.case import Case
+from vitbench.records.case import PATIENCE_SECONDS, Case
 from vitbench.records.errors import UsageError
 from vitbench.system import machine
 
@@ -15,10 +16,13 @@ class MeasureOptions:
     threads: int = 1
     margin_percent: float | None = None
     cuda_graphs: bool = False
+    patience_seconds: float = PATIENCE_SECONDS
 
     def __post_init__(self) -> None:
         if min(self.rounds, self.threads) < 1:
             raise UsageError("rounds and threads must be at least 1.")
+        if not 0 <= self.patience_seconds < math.inf:
+            raise UsageError("patience must be a number of seconds, from 0 up.")
         if self.threads > (allowed := machine.cores_allowed()):
             quota = ", under this container's CPU quota" if allowed < len(machine.cores()) else ""
             raise UsageError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 from vitbench.measuring.sensors import Card
 from vitbench.records.errors import Cause
 from vitbench.records.launch import Grouping, Observation, Purpose, Round, Samples, Turn
+from vitbench.system import scheduler
 from vitbench.system.parallel import in_parallel
 
 _TRIAL = Turn(dropped_calls=1, least_calls=1, least_us=2_000)
@@ -18,6 +20,7 @@ _LONG_CALL = Turn(dropped_calls=0, least_calls=1, least_us=0)
 _DEVICE_TIME = Turn(dropped_calls=1, least_calls=5, least_us=0, purpose=Purpose.DEVICE)
 _ENERGY = Turn(dropped_calls=0, least_calls=1, least_us=1_000_000, purpose=Purpose.ENERGY)
 _LONG_CALL_US = 20_000
+_MOST_LOST_SHARE, _MOST_RETAKES = 0.02, 2
 _LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
 
 
@@ -36,8 +39,7 @@ Starters = Mapping[str, Callable[[], TurnTaker]]
 
 @dataclass(frozen=True)
 class RoundSetup:
-    cores: Sequence[int]
-    """Those on which the turns are taken."""
+    threads: int
     all_cores: Sequence[int]
     exclusively: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     """Held during the turns, so that no other run times at once."""
@@ -47,6 +49,8 @@ class RoundSetup:
     """How many rounds came before this one."""
     one_process: bool = False
     """The card takes one process at a time."""
+    quiet_cores: Callable[[int, Sequence[int]], Sequence[int]] = scheduler.quiet_cores
+    """Picks those on which the turns are taken."""
 
     @property
     def is_first(self) -> bool:
@@ -90,7 +94,7 @@ def _launch_all(starters: Starters, setup: RoundSetup) -> dict[str, Observation]
         return launch
 
     # Launches that shared a core or a card would have each other's load and first-call times.
-    at_once = 1 if setup.card and setup.is_first else max(1, len(setup.all_cores) // len(setup.cores))
+    at_once = 1 if setup.card and setup.is_first else max(1, len(setup.all_cores) // setup.threads)
     # The launch that starts first gets the machine's most scattered memory, so it must not always be the same.
     keys = [list(starters)[index] for index in _order(setup.number, len(starters))]
     started = dict(zip(keys, in_parallel(warm, [starters[key] for key in keys], at_once), strict=True))
@@ -107,19 +111,22 @@ def _launch_all(starters: Starters, setup: RoundSetup) -> dict[str, Observation]
 
 def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str, dict[str, Any]]:
     """The fields of each launch's observation that its turns give. The card is read before and after those."""
-    trials = {}
+    trials, cores = {}, setup.quiet_cores(setup.threads, setup.all_cores)
     for key, launch in _alive(launches).items():
-        launch.pin(setup.cores)
+        launch.pin(cores)
         if (trial := launch.take(_TRIAL)) is not None:
             trials[key] = statistics.median(trial.wall_us)
     before = setup.card and setup.card.read(own_processes=len(trials))
+    taken, retaken = _rotate(launches, trials)
     timed: dict[str, dict[str, Any]] = {
         key: {
             "turns": tuple(turn.wall_us for turn in own),
             "replays": tuple(turn.replay_us for turn in own if turn.replay_us),
             "enqueue_us": tuple(sample for turn in own for sample in turn.enqueue_us),
+            "retaken_turns": retaken[key],
+            "disturbed_turns": sum(map(_is_disturbed, own)),
         }
-        for key, own in _rotate(launches, trials).items()
+        for key, own in taken.items()
     }
     if setup.card is not None:
         after = setup.card.read(own_processes=len(_alive(launches)))
@@ -128,15 +135,30 @@ def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str,
     return timed
 
 
-def _rotate(launches: Mapping[str, TurnTaker], trials_us: Mapping[str, float]) -> dict[str, list[Samples]]:
-    """A trial turn has shown how long each launch's calls take, which sets the length of the turns that count."""
+def _rotate(
+    launches: Mapping[str, TurnTaker], trials_us: Mapping[str, float]
+) -> tuple[dict[str, list[Samples]], Counter[str]]:
+    """The turns that count, and how many were taken again. A trial turn has shown how long each launch's calls take.
+
+    What decides on a second try is the scheduler's word, and never a sample. A machine that disturbs every turn
+    would make the round several times as long for nothing, so a launch gets no more second tries than half its turns.
+    """
     keys, (turns, count) = list(trials_us), _schedule(list(trials_us.values()))
     taken: dict[str, list[Samples]] = {key: [] for key in keys}
+    retaken = Counter[str]()
     for number in range(count):
-        for index in _order(number, len(keys)):
-            if (samples := launches[keys[index]].take(turns[index])) is not None:
-                taken[keys[index]].append(samples)
-    return taken
+        for key, turn in ((keys[index], turns[index]) for index in _order(number, len(keys))):
+            tries = [launches[key].take(turn)]
+            while tries[-1] and _is_disturbed(tries[-1]) and len(tries) <= _MOST_RETAKES and retaken[key] < count // 2:
+                retaken[key] += 1
+                tries.append(launches[key].take(turn))
+            if tries[-1] is not None:
+                taken[key].append(min(filter(None, tries), key=lambda each: each.lost_share))
+    return taken, retaken
+
+
+def _is_disturbed(turn: Samples) -> bool:
+    return turn.lost_share > _MOST_LOST_SHARE
 
 
 def _on_the_card(launch: TurnTaker, card: Card, with_energy: bool) -> dict[str, Any]:

@@ -11,6 +11,7 @@ Range = tuple[int, int]
 
 DEFAULT_SIZE = (224, 224)
 DEFAULT_MARGIN_PERCENT = 5.0
+PATIENCE_SECONDS = 45.0
 
 
 def size_text(size: Size) -> str:

@@ -71,6 +71,8 @@ class Group:
     """By key."""
     comparisons: tuple[Comparison, ...] = ()
     rounds: tuple[Round, ...] = ()
+    first_look: int | None = None
+    """From which round on the sequential test looks. None where suspects are confirmed in a fixed number."""
 
     @property
     def label(self) -> str:

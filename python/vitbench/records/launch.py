@@ -98,6 +98,8 @@ class Samples:
     device_us: tuple[float, ...] = ()
     call_us: float | None = None
     """The mean of calls that were made back to back."""
+    lost_share: float = 0.0
+    """How much of the turn the launch was kept waiting for a core. All of it, where its container was throttled."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,9 @@ class Observation:
     replays: Sequence[Sequence[float]] = ()
     """The same turns as a CUDA graph. Where there are any, the figures below are the graph's too."""
     enqueue_us: Sequence[float] = ()
+    retaken_turns: int = 0
+    disturbed_turns: int = 0
+    """Those of `turns` that stayed disturbed."""
     device_us: Sequence[float] = ()
     sustained_call_us: float | None = None
     sustained_power_w: float | None = None
@@ -154,4 +159,6 @@ class Round:
     one_process: bool = False
     """It was the card's exclusive-process mode that kept them apart, and not memory."""
     confirms: tuple[Comparison, ...] | None = None
-    """The suspects that it was taken for. None for a screening round."""
+    """The suspects that it alone is to decide on. None for an ordinary round."""
+    seconds: float = 0.0
+    """How long all of it took."""

@@ -53,6 +53,8 @@ class LaunchTiming:
     speedup: float | None = None
     gpu_before: GpuReading | None = None
     gpu_after: GpuReading | None = None
+    retaken_turns: int = 0
+    disturbed_turns: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,50 @@
+"""The statistics of a few rounds. Every figure is the log of a latency ratio, one a round."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+K = TypeVar("K")
+ALPHA, TRIM = 0.05, 0.2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A trimmed mean, with Tukey and McLaughlin's standard error. A wild round moves neither."""
+
+    mean: float
+    error: float
+    freedom: int
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        count, cut = len(values), int(TRIM * len(values))
+        kept = sorted(values)[cut : count - cut]
+        winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+        error = statistics.stdev(winsorised) * math.sqrt((count - 1) / (len(kept) * (len(kept) - 1)))
+        return cls(statistics.fmean(kept), max(error, 1e-12), len(kept) - 1)
+
+    def p_beyond(self, limit: float) -> float:
+        from scipy.special import stdtr
+
+        return float(stdtr(self.freedom, (limit - self.mean) / self.error))
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        """Each end is a one-sided test at `alpha`."""
+        from scipy.special import stdtrit
+
+        reach = float(stdtrit(self.freedom, 1 - alpha)) * self.error
+        return self.mean - reach, self.mean + reach
+
+
+def share_of_alpha(rounds: int, first_look: int) -> float:
+    """How much of the rate of error a look after so many rounds may use. The shares of all looks add up to 1."""
+    return 0.5 if rounds == first_look else 0.5 * first_look / (rounds * (rounds - 1))
+
+
+def benjamini_hochberg(p_values: Mapping[K, float]) -> set[K]:
+    ranked = sorted(p_values, key=p_values.__getitem__)
+    passing = [rank for rank, key in enumerate(ranked, start=1) if p_values[key] <= ALPHA * rank / len(ranked)]
+    return set(ranked[: max(passing, default=0)])
