@@ -99,7 +99,9 @@ def run(what, file, *flags):
     def rows(step):
         (result := step.out / file).unlink(missing_ok=True)
         start = time.monotonic()
-        code = step.vitbench("run", f"--json={result}", *flags, *["--rounds=1", "--patience=0", "--margin=10000"] * step.rehearsal)
+        code = step.vitbench(
+            "run", f"--json={result}", *flags, *["--rounds=1", "--patience=0", "--margin=10000"] * step.rehearsal
+        )
         seconds = time.monotonic() - start
         cases = json.loads(result.read_text())["cases"] if result.exists() else []
         others = [f"`{case['id']}` {case['verdict'] or 'not judged'}" for case in cases if case["verdict"] != "ok"]

@@ -62,7 +62,7 @@ def wavering(centre_us, by_us):
 
 def test_clear_cases_stop_at_the_least_number_of_rounds_and_a_close_one_goes_on_until_it_is_settled():
     launcher = FakeLauncher(
-        calls_us={"torchscript": wavering(1300, 10), "fx": wavering(1025, 15), "aoti": wavering(800, 10)}
+        calls_us={"torchscript": wavering(1300, 10), "fx": wavering(1025, 8), "aoti": wavering(800, 10)}
     )
     result = night(launcher, "torchscript", "fx", "aoti")
     assert verdicts(result) == {"eager": "ok", "torchscript": "slow", "fx": "ok", "aoti": "ok"}

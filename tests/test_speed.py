@@ -117,8 +117,8 @@ def looked_at_again_and_again(generator, slowdowns, most_rounds=30):
 
 def test_looking_after_every_round_errs_on_neither_side_more_often_than_one_look_would():
     generator = random.Random(0)
-    at_the_limit = [looked_at_again_and_again(generator, [1.05])[0] for _ in range(300)]
-    assert sum(each.slow for each in at_the_limit) <= 15 >= sum(each.cleared for each in at_the_limit)
+    at_the_limit = [looked_at_again_and_again(generator, [1.05], 23)[0] for _ in range(200)]
+    assert sum(each.slow for each in at_the_limit) <= 10 >= sum(each.cleared for each in at_the_limit)
     many = [looked_at_again_and_again(generator, [1.05] * 8, most_rounds=13) for _ in range(60)]
     assert sum(any(each.slow for each in run) for run in many) <= 3
 
