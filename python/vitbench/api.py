@@ -57,6 +57,8 @@ def measure(
     patience: float = PATIENCE_SECONDS,
     threads: int = 1,
     cuda_graphs: bool = False,
+    callers: int | None = None,
+    soak: float | None = None,
     fail_on: str | Sequence[str] = (),
     timeout: float = 900,
     **selection: Any,

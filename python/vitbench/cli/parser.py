@@ -113,6 +113,15 @@ def _measure(parser: argparse.ArgumentParser) -> None:
         "With 0, only a case that looks slow gets more rounds: ten",
     )
     _launch(add)
+    add(
+        "--callers", type=_count, metavar="N", help="also call each file from N threads at once, and check every answer"
+    )
+    add(
+        "--soak",
+        type=_seconds,
+        metavar="SECONDS",
+        help="also keep calling each file for this long, and look for a leak",
+    )
 
 
 def _launch(add: Callable[..., object]) -> None:

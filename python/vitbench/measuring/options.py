@@ -8,6 +8,8 @@ from vitbench.records.case import PATIENCE_SECONDS, Case
 from vitbench.records.errors import UsageError
 from vitbench.system import machine
 
+_MOST_CALLERS = 256
+
 
 @dataclass(frozen=True)
 class MeasureOptions:
@@ -16,6 +18,8 @@ class MeasureOptions:
     threads: int = 1
     margin_percent: float | None = None
     cuda_graphs: bool = False
+    callers: int | None = None
+    soak_seconds: float | None = None
     patience_seconds: float = PATIENCE_SECONDS
 
     def __post_init__(self) -> None:
@@ -28,6 +32,11 @@ class MeasureOptions:
             raise UsageError(
                 f"--threads {self.threads} needs as many cores, and there are {allowed}{quota}. Give fewer."
             )
+        if self.callers is not None and not (type(self.callers) is int and 1 <= self.callers <= _MOST_CALLERS):
+            raise UsageError(f"--callers takes a whole number from 1 to {_MOST_CALLERS}, and not {self.callers!r}.")
+        soak = self.soak_seconds
+        if soak is not None and not (isinstance(soak, int | float) and 0 < soak <= 1e6):
+            raise UsageError(f"--soak takes a number of seconds above 0, and up to a million, and not {soak!r}.")
 
     def require_fit(self, cases: Iterable[Case]) -> None:
         if self.cuda_graphs and all(case.reference.device == "cpu" for case in cases):

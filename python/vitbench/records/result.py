@@ -79,6 +79,22 @@ class Latency:
 
 
 @dataclass(frozen=True)
+class Serving:
+    """What `--callers` and `--soak` saw. A figure is None where there were too few calls to give it."""
+
+    callers: int
+    calls: int
+    wrong_calls: int | None
+    """None for a model with state, whose answers cannot be checked."""
+    images_per_second: float | None = None
+    p99_us: float | None = None
+    growth_bytes_per_call: float | None = None
+    single_images_per_second: float | None = None
+    """Of one caller, measured in the same way, like the next."""
+    single_p99_us: float | None = None
+
+
+@dataclass(frozen=True)
 class CaseResult:
     id: str
     model: str
@@ -109,6 +125,8 @@ class CaseResult:
     parity: Parity | None = None
     latency: Latency | None = None
     sha256: str | None = None
+    serving: Serving | None = None
+    """None where it was not tried under load."""
 
 
 class Shift(Word):
