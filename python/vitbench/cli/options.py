@@ -47,7 +47,14 @@ def margin_of(flags: argparse.Namespace) -> float | None:
 
 def measure_options(flags: argparse.Namespace) -> MeasureOptions:
     return MeasureOptions(
-        flags.parity_only, flags.rounds, flags.threads, margin_of(flags), flags.cuda_graphs, flags.patience
+        flags.parity_only,
+        flags.rounds,
+        flags.threads,
+        margin_of(flags),
+        flags.cuda_graphs,
+        callers=flags.callers,
+        soak_seconds=flags.soak,
+        patience_seconds=flags.patience,
     )
 
 
