@@ -1,10 +1,14 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from driving import Project
+from launching import DEVICE
 
 
 @pytest.fixture(scope="module")
@@ -12,6 +16,18 @@ def project(tmp_path_factory):
     made = Project(tmp_path_factory.mktemp("project"))
     shutil.copy(Path(__file__).with_name("planted.py"), made.folder)
     return made
+
+
+@pytest.fixture(scope="module", params=["quiet"] if DEVICE == "cuda" else ["quiet", "busy"])
+def machine(request):
+    """`-k quiet` or `-k busy` picks one."""
+    if request.param == "quiet":
+        yield "quiet"
+        return
+    command = [sys.executable, Path(__file__).with_name("neighbour.py")]
+    with subprocess.Popen(command, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}) as neighbour:
+        yield "with a busy neighbour"
+        neighbour.kill()
 
 
 @pytest.fixture

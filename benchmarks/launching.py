@@ -27,6 +27,7 @@ MODEL = (
     if DEVICE == "cuda"
     else ["vit_tiny_patch16_224", "--size=64", "--model-kwargs=depth=6"]
 )
+WHOLE_MODEL = MODEL if DEVICE == "cuda" else ["vit_tiny_patch16_224"]
 
 
 Launchable = namedtuple("Launchable", ["launcher", "loadable"])

@@ -4,6 +4,7 @@ python peer.py TOOL SECONDS FILE DEVICE DTYPE BATCH SIDE
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 import torch
 
 from vitbench.formats.torchscript.functions import jit
+from vitbench.system.scheduler import quiet_cores
 
 
 def torch_timer(call, seconds):
@@ -50,4 +52,5 @@ if __name__ == "__main__":
         warm = time.monotonic() + 0.5
         while time.monotonic() < warm:
             module(images)
+        os.sched_setaffinity(0, quiet_cores(1, sorted(os.sched_getaffinity(0))))
         print(globals()[tool](lambda: module(images), float(seconds)))

@@ -1,5 +1,7 @@
 """Models whose exports are slower than eager, or wrong in one module, by design."""
 
+import copy
+
 import timm
 import torch
 from torch import nn
@@ -27,22 +29,34 @@ class Slowed(nn.Module):
         return x.mean(1)
 
 
-class Repeated(nn.Module):
-    """The same with one layer, whose fx code is eager's own. `Slowed`'s own lookups cost its fx file about 2%."""
+def whole_vit():
+    """ViT-Tiny as a graph, so that a copy of it runs the very code that eager runs."""
+    return torch.fx.symbolic_trace(timm.create_model("vit_tiny_patch16_224").eval())
 
-    def __init__(self, blocks=25, extra=0):
-        super().__init__()
-        self.blocks, self.extra, self.image_size = blocks, extra, 64
-        self.layer = nn.Linear(256, 256)
-        nn.init.orthogonal_(self.layer.weight)
 
-    def forward(self, x):
-        x = x.flatten(1).repeat(1, 4).unflatten(1, (-1, 256))
-        for _ in range(self.blocks):
-            x = self.layer(x)
-        for _ in range(self.extra if exported(x) else 0):
-            self.layer(x)
-        return x[:, 0]
+def _slowed(model, folder, repeated):
+    """Calls the layers of one module a second time, and throws the result away."""
+    model = copy.deepcopy(model)
+    inside = [
+        node for node in model.graph.nodes if any(repeated(name) for name in node.meta.get("nn_module_stack", ()))
+    ]
+    copies = {}
+    with model.graph.inserting_before(inside[-1].next):
+        for node in inside:
+            copies[node] = model.graph.node_copy(node, lambda given: copies.get(given, given))
+    model.recompile()
+    torch.save(model, file := folder / "model.pt")
+    return file
+
+
+def by_8_percent(model, example, folder):
+    """One block more than the twelve."""
+    return _slowed(model, folder, lambda name: name == "blocks.5")
+
+
+def by_2_percent(model, example, folder):
+    """One of the 48 large matrix products more."""
+    return _slowed(model, folder, lambda name: name == "blocks.5.mlp.fc1")
 
 
 class Empty(nn.Module):

@@ -125,8 +125,8 @@ STEPS = {
     "export": export("`export` of the whole suite"),
     "run": run("`run` of the suite", "cuda-suite.json"),
     "graphs": run("`run --cuda-graphs` of the suite", "cuda-suite-graphs.json", "--cuda-graphs"),
-    "peers-1": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[1]"),
-    "peers-64": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[64]"),
+    "peers-1": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[quiet-1]"),
+    "peers-64": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[quiet-64]"),
 }
 
 

@@ -35,7 +35,7 @@ def succeeds(project, *arguments, **environment):
     def work():
         ran = project(*arguments, **environment)
         assert ran.code == 0, ran.out + ran.err
-        assert "confirming" not in ran.err
+        assert "not settled" not in ran.err
 
     return work
 

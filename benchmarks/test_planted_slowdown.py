@@ -1,24 +1,34 @@
-"""A planted slowdown is `slow`, and its unslowed twin is not."""
+"""On a whole ViT-Tiny, at the default margin: 8% slower is `slow`, and 2% slower is not, and is settled."""
 
-import pytest
+import statistics
+import time
 
+from driving import kinds
 from launching import DEVICE
 
+RUNS = 20
 
-@pytest.mark.parametrize(
-    ("model", "blocks", "extra", "margin", "runs", "least_slow", "most_slow"),
-    [
-        pytest.param("Slowed", 10, 1, 5, 10, 10, 10, id="ten_percent"),
-        pytest.param("Slowed", 10, 0, 5, 10, 0, 0, id="ten_percent_twin"),
-        pytest.param("Repeated", 25, 1, 2, 10, 9, 10, id="four_percent"),
-        pytest.param("Repeated", 25, 0, 2, 20, 0, 0, id="four_percent_twin"),
-    ],
-)
-def test_planted_slowdown(project, model, blocks, extra, margin, runs, least_slow, most_slow):
-    kwargs = [f"--model-kwargs=blocks={blocks}", f"--model-kwargs=extra={extra}"]
-    assert project("export", f"planted.py:{model}", *kwargs, "--format=fx", f"--device={DEVICE}").code == 0
-    ran = [project("run", f"--margin={margin}", "--json=out.json") for _ in range(runs)]
-    codes, speedups = [each.code for each in ran], [round(each.case("/fx/")["latency"]["speedup"], 3) for each in ran]
-    print(f"\n{blocks} + {extra} blocks: exit codes {codes}, speedups {speedups}")
-    assert set(codes) <= {0, 3}
-    assert least_slow <= codes.count(3) <= most_slow
+
+def test_planted_slowdown(project, machine, row):
+    formats = ["--format=planted.py:by_8_percent", "--format=planted.py:by_2_percent"]
+    exported = project("export", "planted.py:whole_vit", "--size=224", *formats, f"--device={DEVICE}", "--strict")
+    assert exported.code == 0, exported.out + exported.err
+    start = time.monotonic()
+    ran = [project("run", "--json=out.json") for _ in range(RUNS)]
+    print(f"\n{machine}: {(time.monotonic() - start) / RUNS:.0f} s a run")
+
+    counts = {}
+    for percent, target in {8: "`slow` in 19 of 20", 2: "never `slow`, and settled in 18 of 20"}.items():
+        cases = [each.case(f"by_{percent}_percent") for each in ran]
+        assert {case["verdict"] for case in cases} <= {"ok", "slow"}
+        slow = sum(case["verdict"] == "slow" for case in cases)
+        settled = sum("inconclusive" not in kinds(case) for case in cases)
+        slower = sorted(100 / case["latency"]["speedup"] - 100 for case in cases)
+        rounds = sorted(len(case["latency"]["launches"]) for case in cases)
+        measured = (
+            f"`slow` in {slow} and settled in {settled}, after {rounds[0]} to {rounds[-1]} rounds. "
+            f"Measured as {statistics.median(slower):.1f}% ({slower[0]:.1f} to {slower[-1]:.1f})"
+        )
+        row(f"a planted {percent}% slowdown, {machine}", target, measured)
+        counts[percent] = slow, settled
+    assert (counts[8][0] >= 19, counts[2][0], counts[2][1] >= 18) == (True, 0, True)

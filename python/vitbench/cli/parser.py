@@ -15,10 +15,10 @@ from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError, suggestion
 
 Flags = Callable[[argparse.ArgumentParser], None]
-_EXIT_CODES = "Exit codes: 1 something is broken or unverifiable; 2 usage or environment; 3 something is slow; 0."
+_EXIT_CODES = "Exit codes: 1 something is broken or unverifiable; 2 usage or environment; 3 something is slow; else 0."
 _EXIT_CODES_OF_CHANGE = (
     "Exit codes: "
-    "1 a case broke, vanished, or gained fallback or removed_api; 2 usage or environment; 3 one got slower; 0."
+    "1 a case broke, vanished, or gained fallback or removed_api; 2 usage or environment; 3 one got slower; else 0."
 )
 _USUAL_FORMATS = [format.name for format in FORMATS.values() if format.by_default and format.has_file]
 _MODEL = "timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, file.py:factory or package.module:factory"
@@ -102,7 +102,7 @@ def _select(parser: argparse.ArgumentParser) -> None:
 
 def _measure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how to measure").add_argument
-    add("--parity-only", action="store_true", help="skip the timing, and nothing else")
+    add("--parity-only", action="store_true", help="check the answers, and skip the timing")
     add("--rounds", type=_count, default=3, metavar="N", help="the least number of rounds (default: 3)")
     add(
         "--patience",
@@ -142,7 +142,7 @@ def _output(parser: argparse.ArgumentParser) -> None:
         "--fail-on",
         action="append",
         metavar="LIST|none",
-        help="verdicts and kinds of finding that also exit 1; none clears 1 and 3",
+        help="verdicts and kinds of finding that also exit 1; with `none`, no verdict fails",
     )
 
 

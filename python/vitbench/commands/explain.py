@@ -1,9 +1,10 @@
 """`vitbench explain`: of a case in an artifacts folder, or of a file."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vitbench.commands import check
@@ -26,6 +27,8 @@ from vitbench.records.user_file import UserFile
 from vitbench.records.words import Verdict
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import open_toolchain
+
+_ADVICE_TO_EXPLAIN = re.compile(r"`vitbench explain` [^.]*\. ?")
 
 
 @dataclass(frozen=True)
@@ -83,9 +86,14 @@ def _worst(observer: Observer, groups: Sequence[Group], text: str | None) -> tup
         rows = [row for row in rows if row.id == text.strip()] or rows
         if len(broken := [row for row in rows if row.verdict is Verdict.BROKEN]) > 1:
             raise UsageError("Several broken cases match. Name one:" + "".join(f"\n  {row.id}" for row in broken))
-    row = min(rows, key=_merit)
+    row = _without_advice_to_explain(min(rows, key=_merit))
     explanation = Explanation(result.schema, row.id, None, location.of_verdict(row), (), row, result.environment)
     return explanation, next(group.cases[row.id] for group in groups if row.id in group.cases)
+
+
+def _without_advice_to_explain(row: CaseResult) -> CaseResult:
+    findings = (replace(each, remedy=_ADVICE_TO_EXPLAIN.sub("", each.remedy).strip()) for each in row.findings)
+    return replace(row, findings=tuple(findings))
 
 
 def _merit(row: CaseResult) -> tuple[object, ...]:

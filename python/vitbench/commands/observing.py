@@ -51,15 +51,17 @@ class Observer:
         def is_starved(_: Group, evidence: Evidence) -> bool:
             return any(launch.failure and launch.failure.cause is Cause.MEMORY for launch in evidence.launches)
 
-        groups = self._each("parity", groups, lambda *_: True, self._checked)
-        groups = self._each("parity, one at a time", groups, is_starved, self._checked, at_once=1)
+        groups = self._each("Checking the answers", groups, lambda *_: True, self._checked)
+        groups = self._each(
+            "Checking again, one at a time, what ran out of memory", groups, is_starved, self._checked, at_once=1
+        )
         return self._look_again(self._try_hazards(groups))
 
     def confirm(self, groups: Sequence[Group], suspected: Sequence[tuple[Comparison, ...]]) -> list[Group]:
         """Fresh rounds for each group's suspects, each beside what it is held against and its eager."""
         count = max(speed.CONFIRMING_ROUNDS, self.options.rounds)
         if any(suspected):
-            self.progress.phase("confirming rounds", count * sum(map(bool, suspected)))
+            self.progress.phase("Timing again what looks slow", count * sum(map(bool, suspected)))
             self.launcher.renew()
         confirmed = []
         for group, own in zip(groups, suspected, strict=True):
@@ -73,7 +75,7 @@ class Observer:
 
     def _screen(self, groups: Sequence[Group]) -> list[Group]:
         count = self.options.rounds
-        self.progress.phase("timing rounds", count * sum(bool(group.loadables()) for group in groups))
+        self.progress.phase("Checking and timing, in rounds", count * sum(bool(group.loadables()) for group in groups))
         return [self._after_rounds(each, each.cases, count, None) if each.loadables() else each for each in groups]
 
     def _settle(self, screened: Sequence[Group]) -> list[Group]:
@@ -86,7 +88,7 @@ class Observer:
                 break
             if number == 0:
                 self.launcher.renew()
-            self.progress.phase(f"round {self.options.rounds + number + 1}, where the speed is not settled", len(todo))
+            self.progress.phase(f"Round {self.options.rounds + number + 1}, where the speed is not settled", len(todo))
             for index, own in todo.items():
                 groups[index] = self._after_rounds(groups[index], _keys_for(groups[index], own), 1, None)
         return groups
@@ -140,7 +142,10 @@ class Observer:
             return replace(evidence, hazards=hazards, hazards_cut_short=cut_short)
 
         return self._each(
-            "hazards", groups, lambda group, each: bool(each.artifact) and is_right(group, each.key), tried
+            "Trying inputs that it was not exported for",
+            groups,
+            lambda group, each: bool(each.artifact) and is_right(group, each.key),
+            tried,
         )
 
     def _look_again(self, groups: Sequence[Group]) -> list[Group]:
@@ -155,7 +160,7 @@ class Observer:
             assert evidence.file_facts is not None
             return replace(evidence, likeness=likeness_of(self.launcher, loadable, evidence.file_facts))
 
-        return self._each("looking for the cause", groups, is_wrong, compared)
+        return self._each("Looking for the cause of a wrong answer", groups, is_wrong, compared)
 
     def _each(
         self,

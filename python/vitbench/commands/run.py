@@ -22,7 +22,7 @@ from vitbench.trends import changes
 from vitbench.trends.baseline import Baseline, StoredNights
 from vitbench.trends.nights import CaseSummary, Night
 
-_SINCE_THEN = "Look at what changed since the last night. `vitbench history` dates a step."
+_SINCE_THEN = "Look at what changed since the last night. `vitbench history` says on which night it began."
 
 
 @dataclass(frozen=True)

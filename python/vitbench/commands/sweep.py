@@ -47,7 +47,7 @@ def sweep(
                 swept[spec] = sweeper.sweep(models[spec], options)
                 journal.keep(spec, swept[spec])
 
-        progress.phase(f"models, after {resumed} that were already finished" if resumed else "models", len(todo))
+        progress.phase(f"Sweeping, after {resumed} models that were finished" if resumed else "Sweeping", len(todo))
         in_parallel(take, todo, sweeper.at_once(cases), stop=sweeper.stop)
         yield _result({spec: swept[spec] for spec in models}, shard, resumed)
 

@@ -18,7 +18,7 @@ from vitbench.system import machine
 from vitbench.system.progress import Progress
 
 _OTHER_PROBES = 3
-_NOT_EXPOSED = "The model cannot be exported with its intermediates exposed, so no module can be named"
+_NOT_EXPOSED = "The model cannot be exported so that it returns every layer's values, so no module can be named"
 
 
 def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, progress: Progress) -> Explanation:
@@ -26,7 +26,7 @@ def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, pr
     kinds, loadable = {finding.kind for finding in explanation.case.findings}, evidence.loadable
     if loadable is None or not kinds & {Kind.WRONG_OUTPUT, Kind.CALL_FAILED}:
         return explanation
-    progress.phase("looking for the first difference", 1)
+    progress.phase("Looking for the first layer that differs", 1)
     with progress.step(explanation.id):
         hooks = launcher.ask(loadable, HooksJob(loadable), Hooks)
         if isinstance(hooks, Hooks) and hooks.names:

@@ -18,7 +18,7 @@ def profiled(
     launcher: Launcher, explanation: Explanation, loadable: Loadable, trace: Path | None, progress: Progress
 ) -> Explanation:
     made = launcher.scratch() / "trace.json"
-    progress.phase("profiling", 1)
+    progress.phase("Profiling its calls", 1)
     with progress.step(explanation.id):
         answer = launcher.ask(loadable, ProfileJob(loadable, str(made), launcher.threads), Done)
     if isinstance(answer, Failure):

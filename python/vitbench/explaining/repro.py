@@ -36,7 +36,7 @@ def write_repro(
         repeats += f" It reads {Path(repro.folder).name}, beside it."
     if verdict is not Verdict.BROKEN:
         return repeats
-    progress.phase("trying the script", 1)
+    progress.phase("Running the script, to see that it shows the fault", 1)
     with progress.step(str(script)):
         code, said = _try(toolchain, render(repro))
     if code == 1:

@@ -34,12 +34,19 @@ def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -
 
 def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest]) -> dict[Case, ArtifactManifest]:
     def make(case: Case) -> ArtifactManifest:
-        with context.progress.step(case.id(references[case].size)):
-            return _make(context, case, references[case], context.threads_each(len(references)))
+        with context.progress.step(case.id(references[case].size)) as failed:
+            manifest = _make(context, case, references[case], context.threads_each(len(references)))
+            if manifest.file is None:
+                failed.set()
+            return manifest
 
     longest_first = sorted(references, key=lambda case: not FORMATS[case.target.format].compiles)
     if longest_first:
-        title = "exports" if context.toolchain.native.is_built else "exports, and the runner's first build"
+        title = (
+            "Exporting"
+            if context.toolchain.native.is_built
+            else "Exporting, and building the C++ runner for this torch"
+        )
         context.progress.phase(title, len(longest_first))
     made = context.side_by_side(make, longest_first, lambda manifest: manifest.attempts[-1].failure)
     return dict(zip(longest_first, made, strict=True))

@@ -35,7 +35,7 @@ class ExportContext:
             index for index, each in enumerate(done) if (failure := failure_of(each)) and failure.cause is Cause.MEMORY
         ]
         if starved and min(self.jobs, len(items)) > 1:
-            self.progress.phase("again, one at a time, for want of memory", len(starved))
+            self.progress.phase("Trying again, one at a time, what ran out of memory", len(starved))
             for index in starved:
                 done[index] = job(items[index])
         return done

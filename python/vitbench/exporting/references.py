@@ -9,7 +9,7 @@ from pathlib import Path
 from vitbench.exporting.context import ExportContext
 from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
-from vitbench.records.job import IdentityAnswer, IdentityJob, ReferenceAnswer, ReferenceJob
+from vitbench.records.job import BuildJob, Done, IdentityAnswer, IdentityJob, ReferenceAnswer, ReferenceJob
 from vitbench.records.manifest import ReferenceManifest
 from vitbench.system import diagnosis, files
 from vitbench.system.parallel import in_parallel
@@ -24,7 +24,8 @@ def ensure_references(context: ExportContext, references: Sequence[Reference]) -
     missing = [reference for reference in keys if reference not in manifests]
     if missing:
         context.toolchain.workers.prepare()
-        context.progress.phase("references", len(missing))
+        _refuse_bad_models(context, missing)
+        context.progress.phase("Running eager and float64, for the answers to check against", len(missing))
         threads = context.threads_each(len(missing))
         made = context.side_by_side(
             lambda each: _make(context, each, keys[each], threads), missing, lambda made: made[0].failure
@@ -33,6 +34,20 @@ def ensure_references(context: ExportContext, references: Sequence[Reference]) -
             context.store.put_reference(reference, manifest, staged)
             manifests[reference] = manifest
     return manifests
+
+
+def _refuse_bad_models(context: ExportContext, missing: Sequence[Reference]) -> None:
+    """A bad name or weights file must not wait behind other models' work. Those that start first refuse their own."""
+    first = {reference.model for reference in missing[: context.jobs]}
+    waiting = {reference.model: reference for reference in missing if reference.model not in first}
+
+    def try_building(reference: Reference) -> None:
+        answer = context.toolchain.workers.call(BuildJob(reference), Done)
+        if isinstance(answer, Failure) and answer.cause is Cause.USAGE:
+            raise UsageError(f"{reference.model.spec}: {answer.reason}")
+
+    if not context.unattended:
+        in_parallel(try_building, waiting.values(), context.jobs, context.toolchain.workers.stop)
 
 
 def _as_their_sources_return_them(
@@ -89,9 +104,11 @@ def _reusable(context: ExportContext, reference: Reference, key: str) -> Referen
 
 def _make(context: ExportContext, reference: Reference, key: str, threads: int) -> tuple[ReferenceManifest, Path]:
     model, staged = reference.model, context.store.stage()
-    with context.progress.step(f"{model.spec} {reference.precision} b{reference.batch}"):
+    with context.progress.step(f"{model.spec} {reference.precision} b{reference.batch}") as failed:
         job = ReferenceJob(reference, str(staged), threads)
         answer = context.toolchain.workers.call(job, ReferenceAnswer)
+        if isinstance(answer, Failure):
+            failed.set()
     if isinstance(answer, Failure):
         if answer.cause is Cause.USAGE and not context.unattended:
             raise UsageError(f"{model.spec}: {answer.reason}")

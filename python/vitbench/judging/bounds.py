@@ -70,7 +70,9 @@ def beyond(bound: Bound, distance: Distance, leeway: float = 1, probe: int | Non
     if not bound.output.floating:
         return None
     if distance.mismatches:
-        return f"{bound.title} and the truth differ in where they are finite, at {distance.mismatches} values"
+        return (
+            f"{bound.title} is NaN or infinite in other places than the exact answer, at {distance.mismatches} values"
+        )
     where = f" in {bound.title}" if bound.output.name else ""
     if distance.error > leeway * bound.allowed:
         return f"error {distance.error:.2g}{where}, allowed {bound.allowed:.2g}"

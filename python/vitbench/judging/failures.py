@@ -27,6 +27,10 @@ _STAGES = {
     Stage.LATER_CALLS: "in a later call, after its first calls had run",
     Stage.OTHER_SHAPES: "at a shape that --dynamic promises",
 }
+_MEND_EAGER = (
+    "Exports are checked against eager, so none can be judged. If the model takes another input, give its --size, "
+    "or an example with --inputs. Otherwise the error is in the model's own code."
+)
 _CPP_ONLY = "The fault lies with torch's Python loader. Load it from C++ only, or use another torch release."
 
 
@@ -45,7 +49,9 @@ def unavailable(failure: Failure) -> Correctness:
 
 
 def not_judged(failure: Failure) -> Finding:
-    return Finding(Kind.NOT_JUDGED, failure.reason, failure.remedy or "Mend that, and run again.")
+    return Finding(
+        Kind.NOT_JUDGED, failure.reason, failure.remedy or "The file is not to blame. Remove that cause, and run again."
+    )
 
 
 def eager_finding(failure: Failure, when: str = "") -> Finding:
@@ -53,7 +59,7 @@ def eager_finding(failure: Failure, when: str = "") -> Finding:
     return Finding(
         _KINDS.get(failure.cause, Kind.EAGER_FAILED),
         message,
-        _own_remedy(failure) or "Make the model run first: there is nothing to hold an export against.",
+        _own_remedy(failure) or _MEND_EAGER,
     )
 
 
@@ -77,7 +83,8 @@ def launch_finding(launch: Observation, failure: Failure, is_eager: bool) -> Fin
     return Finding(
         kind,
         f"It fails {when}: {failure}",
-        _known_remedy(failure) or "Do not ship this file. Pin another route, or use another format.",
+        _known_remedy(failure)
+        or "Do not ship this file. Export it another way: `vitbench export --help` lists the formats.",
     )
 
 

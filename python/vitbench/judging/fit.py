@@ -57,7 +57,7 @@ def other_inputs(facts: FileFacts, reference: Reference, size: Size) -> Failure 
     return Failure(
         Cause.USAGE,
         f"The file was made for other inputs: {' '.join(wanted)}.",
-        remedy="Give those flags, or leave them out.",
+        remedy="Give those flags. Or give no such flag, and they are read from the file.",
     )
 
 

@@ -13,8 +13,8 @@ from vitbench.records.manifest import RAW_PIXELS
 
 # Eager's own error is not known at these shapes.
 _LEEWAY = 3
-_WRONG, _CRASHES, _UNGUARDED = "is silently wrong on", "crashes or hangs on", "answers where eager refuses, on"
-_RIGHT, _REFUSES = "is right on", "refuses"
+_WRONG, _CRASHES = "It returns wrong numbers, with no error, for {}.", "It crashes or hangs on {}."
+_UNGUARDED, _RIGHT, _REFUSES = "It accepts {}, which the model rejects.", "It is right on {}.", "It refuses {}."
 
 
 def findings(rule: Rule, checks: Sequence[Check], cut_short: Failure | None, case: Case) -> list[Finding]:
@@ -24,7 +24,7 @@ def findings(rule: Rule, checks: Sequence[Check], cut_short: Failure | None, cas
         found.append(Finding(Kind.HAZARD, message, cut_short.remedy or "Run again."))
     for check in checks:
         if check.failure is not None and check.failure.cause.blameless:
-            message = f"The hazard of {rule.facts.hazards[check.probe].label} was not tried: {check.failure.reason}"
+            message = f"It could not be tried on {rule.facts.hazards[check.probe].label}: {check.failure.reason}"
             found.append(Finding(Kind.UNCHECKED, message, check.failure.remedy or "Run again."))
     return found
 
@@ -36,23 +36,22 @@ def _hazard(rule: Rule, checks: Sequence[Check], case: Case) -> Finding | None:
             labels.setdefault(behaviour, []).append(rule.facts.hazards[check.probe].label)
 
     def told(*behaviours: str) -> str:
-        return "; ".join(
-            f"{behaviour} {', '.join(labels[behaviour])}" for behaviour in behaviours if behaviour in labels
-        )
+        return " ".join(each.format(", ".join(labels[each])) for each in behaviours if each in labels)
 
     if not (bad := told(_WRONG, _CRASHES, _UNGUARDED)):
         return None
-    good = told(_RIGHT, _REFUSES)
-    remedy = "Check the shape and dtype of inputs where it is called, and make them contiguous."
+    remedy = "Where it is called, check each input's shape and dtype, and make it contiguous."
     # With a free batch, the package's own check refuses a batch of 1, which the package answers rightly.
     batches = case.reference.dynamic.batch
     free_batch = batches[0] == 1 if batches else any(label.startswith("batch") for label in labels.get(_RIGHT, ()))
     if (own_check := FORMATS[case.target.format].input_check) is not None and not free_batch:
-        remedy += f" {own_check.variable}=1 makes the package do so."
+        remedy += f" {own_check.variable}=1 makes the package refuse such inputs."
     if RAW_PIXELS in labels.get(_WRONG, ()):
         remedy += " Normalise the pixels first: the file has fixed what the model decides from their range."
     return Finding(
-        Kind.HAZARD, f"Given inputs that it was not exported for, it {bad}." + (f" It {good}." if good else ""), remedy
+        Kind.HAZARD,
+        f"It was tried on inputs that it was not exported for. {bad} {told(_RIGHT, _REFUSES)}".strip(),
+        remedy,
     )
 
 

@@ -125,7 +125,7 @@ def _first(seen: Sequence[_Seen], index: int, shown: bool) -> Location:
         if labelled and (missing := _outermost_missing(author, labelled)) != author:
             author, how = missing, "the file calls none of its layers"
     elif first.sought.found and first.sought.found.distance and first.sought.found.distance.mismatches:
-        how = f"{where} and the truth differ in where they are finite"
+        how = f"{where} is NaN or infinite in other places than the exact answer"
     elif (first.error or 0) <= first.bound.allowed:
         how = f"single values of {where} are off"
     else:

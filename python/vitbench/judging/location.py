@@ -13,14 +13,14 @@ from vitbench.records.result import CaseResult
 from vitbench.records.words import Verdict
 
 VANISHED = (
-    "The fault vanishes when the model is exported again with its intermediates exposed. That changes what a compiler "
+    "The fault vanishes when the model is exported again so that it returns every layer's values. That changes what a compiler "
     "may fuse or fold, so the fault probably lies in such an optimisation, unless the file or the model has "
     "changed since. "
     "No module can be named."
 )
 _SIDE_EFFECTS: dict[str, str] = {
     Kind.CHANGES_INPUT: "it writes into its input, and eager does not",
-    Kind.REUSES_OUTPUT: "it returns memory that is not the answer's own",
+    Kind.REUSES_OUTPUT: "its output shares memory with its input or with another call's output",
 }
 
 

@@ -92,7 +92,7 @@ class Rule:
                 Finding(Kind.STATEFUL, message, "If the model should have no state, look for a buffer that it updates.")
             )
         if self.facts.float64_problem is not None:
-            message = f"The model does not run in float64, so the truth is float32. {self.facts.float64_problem}"
+            message = f"The model does not run in float64, so its float32 answers are taken as the exact ones. {self.facts.float64_problem}"
             found.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
         return found
 
@@ -177,7 +177,7 @@ class Rule:
             )
             remedy = (
                 "The export fixed something that --dynamic promises to leave free. "
-                "Export one artifact a shape, or pin another route."
+                "Leave out --dynamic, to get one file for each shape, or use another --format."
             )
             return Finding(Kind.WRONG_OUTPUT, message, remedy)
         if all(check.stage is Stage.REPLAY for check, _ in faults):

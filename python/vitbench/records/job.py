@@ -73,6 +73,13 @@ class CatalogueAnswer:
 
 
 @dataclass(frozen=True)
+class BuildJob(Job):
+    """Builds a model on the CPU and loads its weights, only to see that it can be asked for."""
+
+    reference: Reference
+
+
+@dataclass(frozen=True)
 class ReferenceJob(Job):
     reference: Reference
     folder: str
@@ -269,4 +276,4 @@ class ProfileJob(Job):
 
 @dataclass(frozen=True)
 class Done:
-    """The answer of a job that leaves a file."""
+    """The answer of a job that leaves a file, or only has to succeed."""

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from vitbench.records.gate import Exit, Gate, first_that_applies
 from vitbench.records.result import CaseResult, Change, Result
 from vitbench.records.words import Verdict
-from vitbench.reporting import wording
+from vitbench.reporting import gravity, wording
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -36,7 +36,10 @@ def _test(id: str, case: CaseResult | None, changes: list[Change], result: Resul
     if case and case.latency and case.latency.median_us:
         test.set("time", f"{case.latency.median_us / 1e6:.6f}")
     lines = [f"{change.change}: {change.message}" for change in changes]
-    lines += [f"{finding.kind}: {finding.message}\n{finding.remedy}" for finding in (case.findings if case else ())]
+    lines += [
+        f"{finding.kind}: {finding.message}\n{finding.remedy}"
+        for finding in gravity.worst_first(case.findings if case else ())
+    ]
     own = gate.of_row(case, result) if case else Exit.OK
     words = [wording.verdict(case)] if case and own is not Exit.OK else []
     words += [change.change for change in changes if gate.of_change(change) is not Exit.OK]

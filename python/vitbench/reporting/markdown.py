@@ -1,10 +1,11 @@
 """Markdown, for a job summary or a pull request."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
-from vitbench.records.result import Command, Result
+from vitbench.records.result import CaseResult, Command, Result
 from vitbench.reporting import details, matrix, wording
 
 _MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
@@ -20,6 +21,7 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
         yield _text(wording.setting(environment))
     findings, notes = wording.brief_findings(result)
     yield from map(_text, notes)
+    yield from _findings("What is wrong", findings, faults=True)
     if changes := wording.shared_changes(result, gate):
         yield "### Changes"
         for (code, title, message), ids in changes.items():
@@ -36,11 +38,16 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
             if more := details.table(cases):
                 yield _table(more[0], more[1:])
-    if findings:
-        yield "### Findings"
-        for finding, cases in findings.items():
-            title = f"{'❌' if wording.is_fault(finding, cases) else '•'} **{_text(finding.kind)}**"
-            yield _item(title, [case.id for case in cases], [*finding.message.splitlines(), f"→ {finding.remedy}"])
+    yield from _findings("Worth knowing", findings, faults=False)
+
+
+def _findings(title: str, findings: Mapping[Finding, Sequence[CaseResult]], *, faults: bool) -> Iterator[str]:
+    own = {finding: cases for finding, cases in findings.items() if wording.is_fault(finding, cases) == faults}
+    if own:
+        yield f"### {title}"
+    for finding, cases in own.items():
+        lines = [*finding.message.splitlines(), *([f"→ {finding.remedy}"] if finding.remedy else [])]
+        yield _item(f"{'❌' if faults else '•'} **{_text(finding.kind)}**", [case.id for case in cases], lines)
 
 
 def _item(title: str, ids: Sequence[str], lines: Sequence[str]) -> str:

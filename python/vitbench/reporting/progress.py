@@ -11,48 +11,69 @@ from rich.text import Text
 
 from vitbench.reporting.console import plain
 
-_BAR_WIDTH = 24
+_BAR_WIDTH, _LABELS_SHOWN = 24, 3
+_MOST_SILENT_SECONDS = 10.0
 
 
 class ProgressDisplay:
-    """It draws only when a step begins or ends. A thread that kept it spinning would run beside the timed turns."""
+    """It draws when a step begins or ends, and after a silence. A spinner's thread would run beside the timed turns."""
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, most_silent_seconds: float = _MOST_SILENT_SECONDS) -> None:
         self._console, self._lock = console, threading.Lock()
         self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
-        self._title, self._steps, self._done, self._start = "", 0, 0, 0.0
+        self._title, self._steps, self._done, self._failed = "Starting, and importing torch", 0, 0, 0
+        self._start = self._last_said = time.monotonic()
         self._running: list[str] = []
-        self._closed = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._break_silences, args=(most_silent_seconds,), daemon=True).start()
 
     def phase(self, title: str, steps: int) -> None:
         with self._lock:
-            self._title, self._steps, self._done, self._start = title, steps, 0, time.monotonic()
-            if not self._console.is_terminal:
-                self._console.print(plain(f"{title}: {steps}"))
-            self._draw()
+            self._title, self._steps, self._done, self._failed, self._start = title, steps, 0, 0, time.monotonic()
+            self._show(f"{title}: {steps} {'step' if steps == 1 else 'steps'}")
 
     @contextlib.contextmanager
-    def step(self, label: str) -> Iterator[None]:
+    def step(self, label: str) -> Iterator[threading.Event]:
         start = time.monotonic()
         with self._lock:
             self._running.append(label)
-            self._draw()
-        yield
+            self._show(None)
+        yield (failed := threading.Event())
         with self._lock:
             self._running.remove(label)
-            self._done += 1
-            if not self._console.is_terminal and not self._closed:
-                taken = f"{time.monotonic() - start:.0f} s{self._time_left()}"
-                self._console.print(plain(f"  [{self._done}/{self._steps}] {label} ({taken})"))
-            self._draw()
+            self._done, self._failed = self._done + 1, self._failed + failed.is_set()
+            mark = "failed:" if failed.is_set() else f"[{self._done}/{self._steps}]"
+            self._show(f"  {mark} {label} ({time.monotonic() - start:.0f} s{self._time_left()})")
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._closed.set()
             if self._live.is_started:
                 self._live.stop()
+
+    def _break_silences(self, most_seconds: float) -> None:
+        while not self._closed.wait(self._last_said + most_seconds - time.monotonic()):
+            with self._lock:
+                if time.monotonic() - self._last_said >= most_seconds:
+                    self._show(f"  {self._at_work()} ({time.monotonic() - self._start:.0f} s)")
+
+    def _at_work(self) -> str:
+        if not self._running:
+            return "still working" if self._steps else f"{self._title}: still working"
+        more = len(self._running) - _LABELS_SHOWN
+        return f"still working on {', '.join(self._running[:_LABELS_SHOWN])}{f' and {more} more' if more > 0 else ''}"
+
+    def _show(self, line_for_a_log: str | None) -> None:
+        is_live = self._console.is_terminal and not self._console.is_dumb_terminal
+        if self._closed.is_set() or not (is_live or line_for_a_log):
+            return
+        self._last_said = time.monotonic()
+        if is_live:
+            self._draw()
+        else:
+            self._console.print(plain(str(line_for_a_log)))
 
     def _time_left(self) -> str:
         if not 0 < self._done < self._steps:
@@ -62,13 +83,14 @@ class ProgressDisplay:
         return f", about {amount} left"
 
     def _draw(self) -> None:
-        if self._closed or not self._console.is_terminal:
-            return
-        filled = _BAR_WIDTH * self._done // max(1, self._steps)
+        filled, count = _BAR_WIDTH * self._done // max(1, self._steps), f" {self._done}/{self._steps}"
         head = Text.assemble(
-            ("━" * filled, "green"), ("━" * (_BAR_WIDTH - filled), "dim"), f" {self._done}/{self._steps} {self._title}"
+            ("━" * filled, "red" if self._failed else "green"),
+            ("━" * (_BAR_WIDTH - filled), "dim"),
+            f"{count if self._steps else ''} {self._title}",
+            (f", {self._failed} failed" if self._failed else "", "red"),
+            (f" ({time.monotonic() - self._start:.0f} s{self._time_left()})", "dim"),
         )
-        head.append(self._time_left(), "dim")
         self._live.start()
         self._live.update(
             Text("\n").join([head, *(plain(f"  {label}", "dim") for label in self._running)]), refresh=True

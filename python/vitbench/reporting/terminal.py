@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
-from vitbench.reporting import details, matrix, wording
+from vitbench.reporting import details, gravity, matrix, wording
 from vitbench.reporting.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
@@ -39,10 +40,13 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
             if more := details.table(cases):
                 console.print()
                 print_table(console, more[0], more[1:], right=more[0][1:])
-    for finding, cases in findings.items():
-        print_finding(console, finding, [case.id for case in cases], fails=wording.is_fault(finding, cases))
-    for (code, title, message), ids in wording.shared_changes(result, gate).items():
-        print_finding(console, Finding(title, message), ids, fails=code is not Exit.OK)
+    told = [(each, [case.id for case in cases], wording.is_fault(each, cases)) for each, cases in findings.items()]
+    told += [
+        (Finding(title, message), ids, code is not Exit.OK)
+        for (code, title, message), ids in wording.shared_changes(result, gate).items()
+    ]
+    for finding, ids, fails in sorted(told, key=lambda each: not each[2]):
+        print_finding(console, finding, ids, fails=fails)
     console.print()
     for note in notes:
         console.print(plain(note))
@@ -63,13 +67,19 @@ def print_exports(console: Console, exports: Sequence[Exported], folder: Path) -
     for exported in shown:
         for finding in exported.findings:
             found.setdefault(finding, []).append(exported)
-    for finding, own in found.items():
-        print_finding(
-            console, finding, [exported.id for exported in own], fails=any(exported.failed for exported in own)
-        )
+    for finding in gravity.worst_first(found):
+        own = found[finding]
+        print_finding(console, finding, [each.id for each in own], fails=any(each.failed for each in own))
     counts = ", ".join(f"{count} {word}" for word, count in Counter(map(_export_word, shown)).most_common())
     console.print()
-    console.print(plain(counts, "bold") + plain(f" in {folder}. `vitbench run` checks and times them."))
+    console.print(plain(f"Exports: {counts}.", "bold") + plain(f" {_after_exports(shown, folder)}"))
+
+
+def _after_exports(exports: Sequence[Exported], folder: Path) -> str:
+    if not any(each.verdict is Verdict.OK for each in exports):
+        return "There is no file to check. The findings above say why."
+    flag = "" if folder == Path("artifacts") else f" --artifacts {shlex.quote(str(folder))}"
+    return f"The files are in {folder}. Next, `vitbench run{flag}` checks and times them."
 
 
 def _export_row(exported: Exported) -> list[str]:
@@ -93,7 +103,7 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         if attempt.failure is not None and attempt.failure.detail:
             console.print(plain(f"\nThe end of what {attempt.route} said:", "bold"))
             console.print(plain(attempt.failure.detail.strip(), "dim"))
-    for finding in case.findings:
+    for finding in gravity.worst_first(case.findings):
         print_finding(console, finding, [], fails=wording.is_fault(finding, [case]))
     if layers:
         first = next((index for index, layer in enumerate(layers) if layer.differs), len(layers))

@@ -11,6 +11,7 @@ from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Environment, Release, Result, Shift
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict, Weights
+from vitbench.reporting import gravity
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
 _ASIDES = (
@@ -97,14 +98,14 @@ def cells(case: CaseResult) -> list[str]:
 
 
 def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
-    """Each finding once, with the cases that have it, and faults first. A comparison leaves out asides."""
+    """Each finding once, with the cases that have it, and the worst first. A comparison leaves out asides."""
     found: dict[Finding, dict[str, CaseResult]] = {}
     labelled = [replace(case, id=f"{case.id} on {each.label}") for each in result.releases for case in each.cases]
     for case in labelled or result.cases:
         for finding in case.findings:
             if result.command.is_a_night or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
                 found.setdefault(finding, {})[case.id] = case
-    ordered = sorted(found, key=lambda finding: not is_fault(finding, found[finding].values()))
+    ordered = sorted(found, key=lambda finding: (not is_fault(finding, found[finding].values()), gravity.rank(finding)))
     return {finding: list(found[finding].values()) for finding in ordered}
 
 
@@ -212,13 +213,25 @@ def headline(result: Result, gate: Gate) -> str:
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
     spelled = {**{str(shift): shift for shift in Shift}, Kind.NOT_JUDGED: "not judged"}
     parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
-    parts += [tally(rows)] if rows else []
+    parts += _why_they_fail(rows, gate)
     if code is not Exit.OK:
         return f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {'; '.join(parts) or 'a case could not be judged'}."
     if gate.lenient or result.command.is_a_night:
         return f"Passes{' (--fail-on none)' if gate.lenient else ''}: {tally(result.cases)}."
     failing = [case for case in result.cases if Gate().of_case(case) is Exit.BROKEN]
     return f"Passes: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}."
+
+
+def _why_they_fail(rows: Sequence[CaseResult], gate: Gate) -> list[str]:
+    """A case that fails only because a finding was named in --fail-on is counted by that finding."""
+    unasked = replace(gate, fail_on=frozenset())
+    named = [case for case in rows if unasked.of_case(case) is Exit.OK and case.verdict not in gate.fail_on]
+    kinds = Counter(kind for case in named for kind in sorted({each.kind for each in case.findings} & gate.fail_on))
+    others = [case for case in rows if case not in named]
+    return [
+        *([tally(others)] if others else []),
+        *(f"{count} {kind} (--fail-on {kind})" for kind, count in kinds.items()),
+    ]
 
 
 def particulars(environment: Environment) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from threading import Event
 from typing import Protocol
 
 
@@ -10,8 +11,8 @@ class Progress(Protocol):
     def phase(self, title: str, steps: int) -> None:
         """Begins a stretch of the work."""
 
-    def step(self, label: str) -> AbstractContextManager[None]:
-        """Wraps one step of it. Several may be under way."""
+    def step(self, label: str) -> AbstractContextManager[Event]:
+        """Wraps one step of it. Several may be under way. The work sets the event if it fails."""
 
 
 class Silent:
@@ -19,5 +20,5 @@ class Silent:
         pass
 
     @contextlib.contextmanager
-    def step(self, label: str) -> Iterator[None]:
-        yield
+    def step(self, label: str) -> Iterator[Event]:
+        yield Event()

@@ -109,7 +109,7 @@ class Toolchain:
 
     def require_runner(self, progress: Progress) -> None:
         if not self.native.is_built:
-            progress.phase("the runner's first build", 1)
+            progress.phase("Building the C++ runner, once for each torch", 1)
             with progress.step(f"torch {self.installation.torch}"):
                 self.native.ensure(self.workers)
 

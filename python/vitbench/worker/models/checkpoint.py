@@ -41,7 +41,8 @@ def load(built: Built, model: Model) -> Built:
         remedy = (
             f"Give --weights-key with one of: {', '.join(keys)}."
             if keys and 2 * len(tensors.keys() & whole) <= len(tensors)
-            else "Name the model that they were trained for, with its --size and --model-kwargs."
+            else f"They seem to be for another model than {model.spec}, or for one built with other arguments. "
+            "Check the model's name, and give the --size and --model-kwargs that it was trained with."
         )
         raise UsageError(f"{misfit}\n{remedy}") from None
     if dropped:
