@@ -55,7 +55,7 @@ def test_a_dimension_that_export_refuses_is_named(ran):
 def test_outside_the_promise_the_same_trace_is_a_hazard_and_no_fault(ran):
     case = ran.case("FixesItsSize/torchscript", "/b2/")
     assert case["verdict"] == "ok"
-    assert "silently wrong on 48x48, 16x64. It is right on batch 1" in message(case, "hazard")
+    assert "with no error, for 48x48, 16x64. It is right on batch 1" in message(case, "hazard")
 
 
 def test_aoti_takes_another_layout_silently(ran):

@@ -61,7 +61,7 @@ def test_an_image_on_which_eager_is_not_finite_is_left_out_and_named(ran):
 def test_pixels_of_another_range_are_a_hazard(ran):
     case = artifact(ran, "TakesEitherRange")
     assert case["verdict"] == "ok"
-    assert "silently wrong on pixels of 0 to 255" in message(case, "hazard")
+    assert "with no error, for pixels of 0 to 255" in message(case, "hazard")
     assert "hazard" not in kinds(artifact(ran, "ReturnsItsInput"))
 
 

@@ -99,7 +99,8 @@ class ArtifactStore:
         return Failure(
             Cause.USAGE,
             f"The latest export into {self.shown} failed or was cut short, and this case is from the one before it.",
-            remedy=f"Run `vitbench export` again, and see that it ends well. To run the earlier export, remove {self.shown / _UNFINISHED}.",
+            remedy="Run `vitbench export` again, and see that it ends well. "
+            f"To run the earlier export, remove {self.shown / _UNFINISHED}.",
         )
 
     def stage(self) -> Path:

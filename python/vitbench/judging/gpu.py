@@ -28,7 +28,7 @@ def findings(latency: Latency) -> Iterator[Finding]:
         graph = "" if latency.graph_gain else "replay it as a CUDA graph (--cuda-graphs measures what that gains), or "
         yield Finding(
             Kind.HOST_BOUND,
-            f"Handing work to the GPU takes over {HOST_BOUND_SHARE:.0%} of each call, so the CPU sets the latency, and not the GPU.",
+            f"Handing work to the GPU takes over {HOST_BOUND_SHARE:.0%} of each call, so the CPU sets the latency.",
             f"To speed it up, {graph}use a larger batch. "
             "A call that waits for the GPU, as .item() does, looks the same.",
         )

@@ -13,9 +13,9 @@ from vitbench.records.result import CaseResult
 from vitbench.records.words import Verdict
 
 VANISHED = (
-    "The fault vanishes when the model is exported again so that it returns every layer's values. That changes what a compiler "
-    "may fuse or fold, so the fault probably lies in such an optimisation, unless the file or the model has "
-    "changed since. "
+    "The fault vanishes when the model is exported again so that it returns every layer's values. "
+    "That changes what a compiler may fuse or fold, so the fault probably lies in such an optimisation, "
+    "unless the file or the model has changed since. "
     "No module can be named."
 )
 _SIDE_EFFECTS: dict[str, str] = {

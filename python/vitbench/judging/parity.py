@@ -66,7 +66,7 @@ class Rule:
         if overflowing := [bound for bound in self.bounds if not bound.eager_is_finite]:
             message = (
                 f"In {self.precision}, eager's {overflowing[0].title.removeprefix('the ')} is not finite, or has "
-                "another shape, where the truth's is fine."
+                "another shape, and in a wider precision it is fine."
             )
             return [
                 Finding(
@@ -92,7 +92,7 @@ class Rule:
                 Finding(Kind.STATEFUL, message, "If the model should have no state, look for a buffer that it updates.")
             )
         if self.facts.float64_problem is not None:
-            message = f"The model does not run in float64, so its float32 answers are taken as the exact ones. {self.facts.float64_problem}"
+            message = f"The model does not run in float64, so float32 is taken as exact. {self.facts.float64_problem}"
             found.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
         return found
 
