@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vitbench.exporting import artifacts
 from vitbench.exporting.context import ExportContext
-from vitbench.exporting.references import ensure_references, unified
+from vitbench.exporting.references import ensure_references, sharing_files, unified
 from vitbench.formats import FORMATS
 from vitbench.judging import failures
 from vitbench.records.case import Case
@@ -21,17 +21,24 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
         toolchain.build_runner_beside()
         references = ensure_references(context, [case.reference for case in planned])
         cases = list({case.id(references[case.reference].size): case for case in unified(planned, references)}.values())
+        cases = sharing_files(cases, references)
         store.put_plan(cases)
 
         wanted = {
             case: references[case.reference]
             for case in cases
-            if FORMATS[case.target.format].has_file and references[case.reference].failure is None
+            if FORMATS[case.target.format].has_file
+            and references[case.reference].failure is None
+            and not case.file_from
         }
         reused = {case: kept for case in wanted if (kept := artifacts.reusable(context, case, wanted[case]))}
         made = artifacts.make_all(context, {case: wanted[case] for case in wanted if case not in reused})
         toolchain.native.ensure(toolchain.workers)
-    return [_outcome(case, references[case.reference], {**reused, **made}.get(case), case in reused) for case in cases]
+    saved = {(case.reference, case.target): (each, case in reused) for case, each in {**reused, **made}.items()}
+    return [
+        _outcome(case, references[case.reference], *saved.get((case.exported_from, case.target), (None, False)))
+        for case in cases
+    ]
 
 
 def _outcome(case: Case, reference: ReferenceManifest, manifest: ArtifactManifest | None, reused: bool) -> Exported:

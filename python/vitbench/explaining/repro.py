@@ -86,6 +86,7 @@ def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, 
         probe=wrong.probe if wrong else 0,
         stored_probes=_stored_probes(evidence, facts),
         calls=1 if facts.stateful else _calls(evidence, explanation),
+        exported_from=evidence.case.exported_from,
     )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from vitbench.exporting.context import ExportContext
 from vitbench.formats import FORMATS
 from vitbench.measuring.launcher import core_job
-from vitbench.records.case import Case, digest
+from vitbench.records.case import Case, Reference, digest
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding
 from vitbench.records.job import ExportAnswer, ExportJob, Loadable, Mode
@@ -115,10 +115,12 @@ def _attempt(
     return Attempt(route, answer.seconds), answer.findings
 
 
-def save(toolchain: Toolchain, loadable: Loadable, route: str, threads: int) -> ExportAnswer | Failure:
+def save(
+    toolchain: Toolchain, loadable: Loadable, route: str, threads: int, example_from: Reference | None = None
+) -> ExportAnswer | Failure:
     """Makes the file that is to be loaded."""
     model, file, compiles = loadable.model, str(loadable.file), FORMATS[loadable.format].compiles
-    job = ExportJob(model, loadable.format, route, file, str(toolchain.compiler_cache), threads, compiles)
+    job = ExportJob(model, loadable.format, route, file, str(toolchain.compiler_cache), threads, compiles, example_from)
     environment = {"CXX": toolchain.native.compiler.path}
     answer = toolchain.workers.call(job, ExportAnswer, model_files=model.facts.model_files, environment=environment)
     return diagnosis.unless_disk_is_full(answer, Path(file).parent) if isinstance(answer, Failure) else answer

@@ -7,10 +7,11 @@ from itertools import compress
 from pathlib import Path
 
 from vitbench.exporting.context import ExportContext
+from vitbench.formats import FORMATS
 from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import BuildJob, Done, IdentityAnswer, IdentityJob, ReferenceAnswer, ReferenceJob
-from vitbench.records.manifest import ReferenceManifest
+from vitbench.records.manifest import STATE_FILE, WEIGHTS_FILE, ReferenceManifest
 from vitbench.system import diagnosis, files
 from vitbench.system.parallel import in_parallel
 
@@ -68,11 +69,29 @@ def _as_their_sources_return_them(
 def unified(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManifest]) -> list[Case]:
     """A size that is given and the model's own may turn out to be one and the same. Their cases then share one."""
     first: dict[Reference, Reference] = {}
-    sized = (dataclasses.replace(case.reference, size=manifests[case.reference].size) for case in cases)
+    sized = (dataclasses.replace(case.reference, size=manifests[case.reference].size, built_at=None) for case in cases)
     return [
         dataclasses.replace(case, reference=first.setdefault(key, case.reference))
         for case, key in zip(cases, sized, strict=True)
     ]
+
+
+def sharing_files(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManifest]) -> list[Case]:
+    """The cases of a range get the file of the first among them that holds the very same weights.
+
+    So a reference that failed, or whose factory returned another model this time, costs the others nothing.
+    """
+    firsts: dict[object, Reference] = {}
+
+    def settled(case: Case) -> Case:
+        reference, stored = case.reference, manifests[case.reference].files
+        if case.file_from is None or WEIGHTS_FILE not in stored or not FORMATS[case.target.format].has_file:
+            return dataclasses.replace(case, file_from=None)
+        weights = [stored[name].sha256 for name in (WEIGHTS_FILE, STATE_FILE) if name in stored]
+        first = firsts.setdefault((case.file_from, case.target, reference.precision, *weights), reference)
+        return dataclasses.replace(case, file_from=None if first == reference else first)
+
+    return [settled(case) for case in cases]
 
 
 def _key(context: ExportContext, reference: Reference, code: list[str]) -> str:

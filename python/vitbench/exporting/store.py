@@ -44,7 +44,7 @@ class ArtifactStore:
         return StoredModel(reference, facts, str(self.reference_folder(reference)))
 
     def case_folder(self, case: Case) -> Path:
-        return self.reference_folder(case.reference) / re.sub(r"\W", "-", str(case.target))
+        return self.reference_folder(case.exported_from) / re.sub(r"\W", "-", str(case.target))
 
     def reference(self, reference: Reference) -> ReferenceManifest | None:
         manifest = files.read_record(self.reference_folder(reference) / _REFERENCE, ReferenceManifest)

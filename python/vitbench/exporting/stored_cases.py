@@ -68,7 +68,8 @@ def _evidence(store: ArtifactStore, case: Case, reference: ReferenceManifest | N
     if not FORMATS[case.target.format].has_file or reference.failure is not None:
         return evidence
     manifest = store.artifact(case)
-    if manifest is None or manifest.reference_fingerprint != reference.fingerprint:
+    source = reference if case.file_from is None else store.reference(case.file_from)
+    if manifest is None or source is None or manifest.reference_fingerprint != source.fingerprint:
         return replace(evidence, obstacle=missing)
     folder = store.case_folder(case)
     if not all((folder / name).is_file() for name in filter(None, [manifest.file, *manifest.companions])):

@@ -8,6 +8,7 @@ from itertools import product
 from typing import TypeVar
 
 from vitbench.formats import FORMATS
+from vitbench.planning import ranges
 from vitbench.planning.selection import BARE_RANGE, ForEveryFormat, Selection
 from vitbench.planning.suites import Suite, load_suite
 from vitbench.records.case import DEFAULT_SIZE, Case, Dynamic, Model, Reference, Source, size_text
@@ -44,12 +45,13 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[C
         raise UsageError(
             f"That is {count:,} cases, and the limit is {MOST_CASES:,}. Split them among several commands."
         )
-    cases = {
-        (case.reference, case.target): case
+    asked = [
+        (case, selection.dynamic or Dynamic())
         for model, selection in selections
         for case in _cases(model, selection, resolve_device(selection.device or "auto"))
-    }
-    return list(cases.values())
+    ]
+    cases = {(case.reference, case.target): case for case, _ in asked}
+    return ranges.joined(list(cases.values()), {case.reference: dynamic for case, dynamic in asked})
 
 
 def _refuse_idle_limits(suite: Suite, request: Request) -> None:

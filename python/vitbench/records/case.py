@@ -88,6 +88,18 @@ class Reference:
     """None for the model's own."""
     dynamic: Dynamic = Dynamic()
     inputs: tuple[str, ...] = ()
+    built_at: Size | None = None
+    """The first size of its range, where that is another. All the sizes of one range are one model."""
+
+    @property
+    def model_size(self) -> Size | None:
+        """What a library is asked to build the model for."""
+        return self.built_at or self.size
+
+    @property
+    def example_batch(self) -> int:
+        """What it is exported with. torch.export takes a dimension of 1 for a constant."""
+        return self.batch if self.dynamic.batch is None else max(2, self.batch)
 
     @property
     def is_fixed_by_its_name(self) -> bool:
@@ -115,10 +127,17 @@ class Case:
     margin_percent: float | None = None
     min_speedup: float | None = None
     expected: Verdict | None = None
+    file_from: Reference | None = None
+    """Where one file serves a range: the reference that it is exported from."""
 
     @property
     def is_eager(self) -> bool:
         return self.target.format == EAGER
+
+    @property
+    def exported_from(self) -> Reference:
+        """With the target, this says which artifact it is."""
+        return self.file_from or self.reference
 
     def id(self, size: Size) -> str:
         reference = self.reference

@@ -82,5 +82,7 @@ class Repro:
     """Those that the script must try, for inputs of its own drawing may not show the fault."""
     calls: int
     """How many to make, for a fault that shows late."""
+    exported_from: Reference
+    """Another than `reference` where one file serves a range."""
     misses_the_fault: bool = False
     """The script was run, and passed where the case is broken."""

@@ -158,6 +158,8 @@ class ExportJob(Job):
     compiler_cache: str
     threads: int
     compiles: bool
+    example_from: Reference | None = None
+    """The reference whose batch and size the example has, where that is not the model's."""
 
     @property
     def gpu_use(self) -> GpuUse:

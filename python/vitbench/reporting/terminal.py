@@ -92,7 +92,7 @@ def _export_row(exported: Exported) -> list[str]:
 
 def _export_word(exported: Exported) -> str:
     if exported.verdict is Verdict.OK:
-        return "reused" if exported.reused else "saved"
+        return "shared" if exported.case.file_from else "reused" if exported.reused else "saved"
     return "unavailable" if exported.verdict is Verdict.UNAVAILABLE else "failed"
 
 

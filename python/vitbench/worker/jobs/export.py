@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from vitbench.formats import worker_of
+from vitbench.records.case import Reference
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import ExportAnswer, ExportJob, StoredModel
 from vitbench.worker import models, taps
@@ -19,7 +20,7 @@ from vitbench.worker.structure import placed, shapes_of
 
 def run(job: ExportJob) -> ExportAnswer:
     torch.set_num_threads(job.threads)
-    model, start = exportable(job.model), time.perf_counter()
+    model, start = exportable(job.model, job.example_from), time.perf_counter()
     if job.compiles:
         worker_of(job.format).prepare(job.compiler_cache, job.runs_on)
     # With gradients on, torchvision's attention takes another path than it does in a deployment.
@@ -48,16 +49,15 @@ def _unsound(assumptions: Sequence[str]) -> tuple[Finding, ...]:
     return (Finding(Kind.UNSOUND_DRAFT, message, remedy),) if assumptions else ()
 
 
-def exportable(stored: StoredModel) -> Exportable:
+def exportable(stored: StoredModel, example_from: Reference | None = None) -> Exportable:
     reference, facts = stored.reference, stored.facts
     built = models.rebuild(reference, stored.folder)
     drawer = Drawer(built)
-    # torch.export takes a dimension of 1 for a constant.
-    batch = reference.batch if reference.dynamic.batch is None else max(2, reference.batch)
-    example = drawer.example(batch, facts.size)
+    batch, size = (example_from or reference).example_batch, (example_from and example_from.size) or facts.size
+    example = drawer.example(batch, size)
 
-    (height, width), step = facts.size, facts.size_step
-    changes = {} if reference.dynamic.batch is None else {"batch": (batch + 1, facts.size)}
+    (height, width), step = size, facts.size_step
+    changes = {} if reference.dynamic.batch is None else {"batch": (batch + 1, size)}
     if reference.dynamic.size:
         changes |= {"height": (batch, (height + step, width)), "width": (batch, (height, width + step))}
     dimensions: list[dict[int, str]] = [{} for _ in shapes_of(example)]

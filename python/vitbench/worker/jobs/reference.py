@@ -121,7 +121,7 @@ class ReferenceMaker:
 
     def ready(self, built: Built) -> Caller:
         if built.weights is Weights.SEEDED:
-            seed_weights(built.module, self.drawer.example(1, self.size))
+            seed_weights(built.module, self.drawer.example(1, self.reference.built_at or self.size))
         return Caller(models.place(built.module, self.reference), self.reference.device, self.dtype, self.tf32)
 
     def _fresh_copy(self) -> Caller:

@@ -40,7 +40,7 @@ def construct(reference: Reference, *, with_weights: bool = True, loaded: Tensor
     model = reference.model
     if model.weights_key is not None and model.weights is None:
         raise UsageError("--weights-key picks from a checkpoint, and none is given. Add --weights FILE.")
-    request = Request(model, reference.size, reference.dynamic.size, model.pretrained and with_weights)
+    request = Request(model, reference.model_size, reference.dynamic.size, model.pretrained and with_weights)
     seed_everything(0)
     built: Built = module_of(model.source).build(request)
     if loaded is not None:
@@ -58,7 +58,7 @@ def _narrowed(built: Built, reference: Reference) -> Built:
     own_size = built.own_size or declared(built.module, *_SIZE_ATTRIBUTES)
     if model.submodule is not None:
         own_size = own_size or declared(parts.find_submodule(built.module, model.submodule), *_SIZE_ATTRIBUTES)
-        built = parts.with_submodule(built, model.submodule, reference.size or own_size or DEFAULT_SIZE)
+        built = parts.with_submodule(built, model.submodule, reference.model_size or own_size or DEFAULT_SIZE)
     if model.outputs:
         parts.keep_outputs(built.module, model.outputs, built.other_outputs)
     return dataclasses.replace(built, own_size=own_size)
