@@ -65,14 +65,17 @@ def measure(
 ) -> Outcome:
     """Exports a model, and checks and times the files.
 
-    `model` is a spec, or a factory at the top level of a file. `selection` takes a suite's keys. Artifacts are kept
-    and reused only where `artifacts` names a folder. Raises `UsageError` where the command would exit 2 at once.
+    `model` is a spec, or a factory at the top level of a file. `selection` takes a suite's keys, and `format` also
+    an exporter's function. Artifacts are kept and reused only where `artifacts` names a folder.
+    Raises `UsageError` where the command would exit 2 at once.
     """
     lists = {
         key: list(value) if isinstance(value, tuple) and key != "size" else value for key, value in selection.items()
     }
     if isinstance(size := lists.get("size"), tuple):
         lists["size"] = "x".join(map(str, size))
+    if (formats := lists.get("format")) is not None:
+        lists["format"] = [_spec_of(each) for each in (formats if isinstance(formats, list) else [formats])]
     request = Request((parse_model(_spec_of(model)),), None, parse_selection(lists))
     gate, options = (
         parse_gate([fail_on] if isinstance(fail_on, str) else fail_on),
@@ -94,7 +97,8 @@ def _spec_of(model: str | Callable[..., Any]) -> str:
         return model
     if not (inspect.isfunction(model) or inspect.isclass(model)) or not model.__qualname__.isidentifier():
         raise UsageError(
-            "A model is built anew in other processes. Give a spec, or a function at the top level of a file."
+            "A model is built anew in other processes, and exported there. "
+            "Give a spec, or a function at the top level of a file."
         )
     if "." in model.__module__ and sys.modules[model.__module__].__package__ in sys.modules:
         return f"{model.__module__}:{model.__name__}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import vitbench
-from vitbench.formats import FORMATS
+from vitbench.formats import FORMATS, NAMED
 from vitbench.formats.recognition import kinds_of_file
 from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError, suggestion
@@ -70,7 +70,8 @@ def _select(parser: argparse.ArgumentParser) -> None:
         "--format",
         action="append",
         metavar="F",
-        help=f"{', '.join(list(FORMATS)[1:])}; FORMAT:ROUTE pins a route (default: {', '.join(_USUAL_FORMATS)})",
+        help=f"{', '.join(NAMED[1:])}; FORMAT:ROUTE pins a route; FILE.py:FUNCTION is your own exporter "
+        f"(default: {', '.join(_USUAL_FORMATS)})",
     )
     add("--device", metavar="D", help="auto, cpu or cuda[:N] (default: auto)")
     add(

@@ -62,7 +62,8 @@ def explain_case(store: ArtifactStore, text: str, options: ExplainOptions, progr
         explanation, evidence = _worst(observer, observer.check(groups), text)
         if explanation.case.verdict is Verdict.OK and not options.measure.parity_only:
             explanation, evidence = _worst(observer, observer.observe(groups), text)
-        beside_it = (store.shown / evidence.artifact).with_name("trace.json") if evidence.artifact else None
+        in_store = store.case_folder(evidence.case).relative_to(store.folder)
+        beside_it = store.shown / in_store / "trace.json" if evidence.artifact else None
         return _explained(observer, explanation, evidence, options.trace or beside_it, options.repro)
 
 

@@ -71,13 +71,15 @@ def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, 
             (folder / name).unlink(missing_ok=True)
             if (source / name).exists():
                 shutil.copyfile(source / name, folder / name)
-        if calling.weights is not None:
-            calling = dataclasses.replace(calling, weights=str(shutil.copyfile(calling.weights, folder / "given.pt")))
+    if calling.weights is not None:  # So do these.
+        given = script.absolute().with_name(f"{script.stem}_data") / "given.pt"
+        given.parent.mkdir(parents=True, exist_ok=True)
+        calling = dataclasses.replace(calling, weights=str(shutil.copyfile(calling.weights, given)))
     return Repro(
         explanation,
         reference,
         facts,
-        format=evidence.case.target.format,
+        format=evidence.file_format,
         route=None if export is None else export.route or export.attempts[0].route,
         file=str(Path(str(evidence.artifact)).absolute()) if export is None else None,
         calling=calling,
@@ -87,6 +89,7 @@ def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, 
         stored_probes=_stored_probes(evidence, facts),
         calls=1 if facts.stateful else _calls(evidence, explanation),
         exported_from=evidence.case.exported_from,
+        exporter=evidence.case.target.exporter,
     )
 
 

@@ -7,13 +7,14 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from vitbench.exporting import exporters
 from vitbench.exporting.context import ExportContext
 from vitbench.formats import FORMATS
 from vitbench.measuring.launcher import core_job
 from vitbench.records.case import Case, Reference, digest
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding
-from vitbench.records.job import ExportAnswer, ExportJob, Loadable, Mode
+from vitbench.records.job import ExportAnswer, ExportJob, Loadable, Mode, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ReferenceManifest, Step
 from vitbench.system import diagnosis, files
 from vitbench.system.toolchain import Toolchain
@@ -25,6 +26,8 @@ def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -
     if context.force or manifest is None or manifest.file is None or manifest.stamp is None:
         return None
     if any(each.failure and each.failure.cause in (Cause.TIMED_OUT, Cause.CRASHED) for each in manifest.attempts):
+        return None
+    if manifest.exporter and not exporters.is_current(context.toolchain, case.reference, manifest.exporter):
         return None
     current = (manifest.key, manifest.reference_fingerprint) == (_key(context, case), reference.fingerprint)
     folder = context.store.case_folder(case)
@@ -63,6 +66,8 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
         hardware=toolchain.hardware(case.reference.device),
         attempts=(),
     )
+    if case.target.exporter is not None:
+        return _make_by_exporter(context, case, model, manifest, threads)
     for route in format.routes_for(case.target.route):
         staged = context.store.stage()
         loadable = Loadable(model, format.name, str(staged / route.file))
@@ -88,6 +93,26 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
     return manifest
 
 
+def _make_by_exporter(
+    context: ExportContext, case: Case, model: StoredModel, manifest: ArtifactManifest, threads: int
+) -> ArtifactManifest:
+    staged = context.store.stage()
+    manifest, loadable = exporters.save(context, manifest, case.target, model, staged, threads)
+    if loadable is not None and manifest.exporter is not None:
+        attempt = _loaded(context, loadable, manifest.attempts[0])
+        if attempt.failure is not None:
+            failure = exporters.with_likely_cause(attempt.failure, manifest.exporter, model)
+            manifest = dataclasses.replace(manifest, attempts=(dataclasses.replace(attempt, failure=failure),))
+        else:
+            stamps, file = files.stamps_below(staged), str(Path(str(loadable.file)).relative_to(staged))
+            outputs = tuple(output.name for output in model.facts.outputs)
+            manifest = dataclasses.replace(
+                manifest, file=file, stamp=stamps.pop(file), companions=stamps, outputs=outputs
+            )
+    context.store.put_artifact(case, manifest, staged if manifest.file else context.store.stage())
+    return manifest
+
+
 def _key(context: ExportContext, case: Case) -> str:
     """What an artifact depends on beyond its reference."""
     format, toolchain = FORMATS[case.target.format], context.toolchain
@@ -96,23 +121,30 @@ def _key(context: ExportContext, case: Case) -> str:
         files.source_digests(files.PACKAGE / "formats"),
         [item for item in settings if "CACHE_DIR" not in item[0]],
         format.compiles and (toolchain.hardware(case.reference.device), toolchain.native.compiler),
+        case.target.exporter,
     )
 
 
 def _attempt(
     context: ExportContext, loadable: Loadable, route: str, threads: int
 ) -> tuple[Attempt, tuple[Finding, ...]]:
-    toolchain, launcher, start = context.toolchain, context.launcher, time.monotonic()
-    answer = save(toolchain, loadable, route, threads)
+    start = time.monotonic()
+    answer = save(context.toolchain, loadable, route, threads)
     if isinstance(answer, Failure):
         return Attempt(route, time.monotonic() - start, Step.EXPORT, answer), ()
+    return _loaded(context, loadable, Attempt(route, answer.seconds)), answer.findings
+
+
+def _loaded(context: ExportContext, loadable: Loadable, saved: Attempt) -> Attempt:
+    """The attempt, once a fresh process has tried its file."""
+    toolchain, launcher = context.toolchain, context.launcher
     toolchain.native.ensure(toolchain.workers)
     if (failure := launcher.run(loadable, Mode.LOAD).failure) is not None:
-        return Attempt(route, answer.seconds, Step.LOAD, failure), ()
+        return dataclasses.replace(saved, failed_step=Step.LOAD, failure=failure)
     in_python = FORMATS[loadable.format].python_loader
     if in_python and (failure := launcher.run(loadable, Mode.LOAD, from_python=True).failure) is not None:
-        return Attempt(route, answer.seconds, Step.PYTHON_LOAD, failure), ()
-    return Attempt(route, answer.seconds), answer.findings
+        return dataclasses.replace(saved, failed_step=Step.PYTHON_LOAD, failure=failure)
+    return saved
 
 
 def save(

@@ -1,6 +1,6 @@
 """Whether the sources of a stored reference have changed since it was exported."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vitbench.exporting.store import ArtifactStore
@@ -8,7 +8,7 @@ from vitbench.records.case import Reference
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import IdentityAnswer, IdentityJob
-from vitbench.records.manifest import ReferenceManifest
+from vitbench.records.manifest import ReferenceManifest, Stamp
 from vitbench.system import files, machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.workers import Workers
@@ -23,7 +23,11 @@ def with_staleness(
 
     def noted(cases: Sequence[Evidence]) -> Sequence[Evidence]:
         found = None if cases[0].obstacle else _staleness(store, workers, cases[0].case.reference, cases[0].reference)
-        return [replace(each, findings=(*each.findings, found)) for each in cases] if found else cases
+        stale = [found or _of_its_exporter(workers, each) for each in cases]
+        return [
+            replace(each, findings=(*each.findings, own)) if own else each
+            for each, own in zip(cases, stale, strict=True)
+        ]
 
     return in_parallel(noted, selected, machine.default_jobs())
 
@@ -31,15 +35,8 @@ def with_staleness(
 def _staleness(
     store: ArtifactStore, workers: Workers, reference: Reference, manifest: ReferenceManifest
 ) -> Finding | None:
-    """A file that is gone is no change: a folder may be run where its checkpoint never was."""
-    changed = [
-        path
-        for path, stamp in manifest.read_files.items()
-        if (workers.workdir / path).exists() and not files.unchanged(workers.workdir / path, stamp)
-    ]
-    if changed:
-        more = f" and {len(changed) - _MOST_NAMED} more" if len(changed) > _MOST_NAMED else ""
-        return _stale(f"{', '.join(changed[:_MOST_NAMED])}{more} changed after this was exported.")
+    if changed := _changed(workers, manifest.read_files):
+        return _stale(changed)
     if (then := manifest.identity) is None or not reference.model.is_a_factory:
         return None
     now = workers.call(IdentityJob(reference, str(store.reference_folder(reference))), IdentityAnswer)
@@ -52,5 +49,22 @@ def _staleness(
     return _stale(f"{reference.model.spec} now returns other {what} than when this was exported.")
 
 
-def _stale(what: str) -> Finding:
-    return Finding(Kind.STALE, f"{what} The verdict is about the earlier model.", "Run `vitbench export` again.")
+def _of_its_exporter(workers: Workers, evidence: Evidence) -> Finding | None:
+    known = evidence.export.exporter if evidence.export else None
+    changed = _changed(workers, known.read_files) if known else None
+    return _stale(changed, "export") if changed else None
+
+
+def _changed(workers: Workers, read_files: Mapping[str, Stamp]) -> str | None:
+    """A file that is gone is no change: a folder may be run where its checkpoint never was."""
+    changed = [
+        path
+        for path, stamp in read_files.items()
+        if (workers.workdir / path).exists() and not files.unchanged(workers.workdir / path, stamp)
+    ]
+    more = f" and {len(changed) - _MOST_NAMED} more" if len(changed) > _MOST_NAMED else ""
+    return f"{', '.join(changed[:_MOST_NAMED])}{more} changed after this was exported." if changed else None
+
+
+def _stale(what: str, subject: str = "model") -> Finding:
+    return Finding(Kind.STALE, f"{what} The verdict is about the earlier {subject}.", "Run `vitbench export` again.")

@@ -44,6 +44,9 @@ class ArtifactStore:
         return StoredModel(reference, facts, str(self.reference_folder(reference)))
 
     def case_folder(self, case: Case) -> Path:
+        if (exporter := case.target.exporter) is not None:  # Paths that differ only in punctuation must not meet.
+            name = f"{case.target.format}-{exporter.name[:60]}-{digest(case.target.route)[:8]}"
+            return self.reference_folder(case.exported_from) / name
         return self.reference_folder(case.exported_from) / re.sub(r"\W", "-", str(case.target))
 
     def reference(self, reference: Reference) -> ReferenceManifest | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from vitbench.exporting import exporters
 from vitbench.exporting.store import ArtifactStore
 from vitbench.formats import FORMATS
 from vitbench.records.case import Case, Reference
@@ -79,7 +80,7 @@ def _evidence(store: ArtifactStore, case: Case, reference: ReferenceManifest | N
 
 
 def start_importing(toolchain: Toolchain, selected: Sequence[Sequence[Evidence]]) -> None:
-    formats = [FORMATS[each.case.target.format] for cases in selected for each in cases]
+    formats = [FORMATS[each.file_format] for cases in selected for each in cases]
     in_python = any(format.has_file and not format.runs_in_cpp for format in formats)
     sources = (cases[0].case.reference.model.source for cases in selected)
     toolchain.workers.expect(sources, exports=False, loads_in_python=in_python)
@@ -113,7 +114,7 @@ def _of_one_reference(store: ArtifactStore, toolchain: Toolchain, cases: Sequenc
 
 
 def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evidence: Evidence) -> Evidence:
-    export, format = evidence.export, FORMATS[evidence.case.target.format]
+    export, format = evidence.export, FORMATS[evidence.file_format]
     if export is None:
         return replace(evidence, loadable=Loadable(model, format.name))
     if evidence.artifact is None or export.stamp is None:
@@ -130,11 +131,18 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
     if other_torch := export.torch != toolchain.installation.torch:
         message = f"It was exported with torch {export.torch}, and is run with {toolchain.installation.torch}."
         findings.append(Finding(Kind.OTHER_TORCH, message, "To judge this torch's own export, export again."))
+    known = export.exporter
+    loadable = (
+        exporters.loadable_of(toolchain, file, known, model) if known else Loadable(model, format.name, str(file))
+    )
+    if isinstance(loadable, Failure):
+        return replace(evidence, obstacle=loadable)
     return replace(
         evidence,
         sha256=sha256,
+        file_facts=known.file_facts if known else None,
         findings=tuple(findings),
-        loadable=Loadable(model, format.name, str(file)),
+        loadable=loadable,
         untried_in_python=other_torch and format.python_loader is not None,
     )
 

@@ -105,14 +105,22 @@ def _ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, 
 
 def loadable_of(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable | Failure:
     """The failure is what stands in the way, through no fault of the file."""
-    facts, reference, arguments = file.facts, model.reference, model.facts.arguments
-    if obstacle := (
-        fit.other_device(facts, reference.device, toolchain.lack_of(facts.saved_on or "cpu"))
-        or fit.other_inputs(facts, reference, model.facts.size)
-        or fit.other_instructions(facts.instruction_sets, machine.cpu_features())
-    ):
-        return obstacle
-    workers = toolchain.workers
+    loadable = (
+        unfit_for_the_machine(toolchain, file, model.reference.device)
+        or fit.other_inputs(file.facts, model.reference, model.facts.size)
+        or called(toolchain, file, model)
+    )
+    return loadable if isinstance(loadable, Failure) else _refused_by_its_own_check(toolchain, loadable) or loadable
+
+
+def unfit_for_the_machine(toolchain: Toolchain, file: UserFile, device: str) -> Failure | None:
+    other_device = fit.other_device(file.facts, device, toolchain.lack_of(file.facts.saved_on or "cpu"))
+    return other_device or fit.other_instructions(file.facts.instruction_sets, machine.cpu_features())
+
+
+def called(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable | Failure:
+    """Works out how the model's inputs, and its weights where the file has none, are handed to the file."""
+    facts, reference, arguments, workers = file.facts, model.reference, model.facts.arguments, toolchain.workers
     signature = workers.call(SignatureJob(model), Signature) if calling.needs_signature(facts, arguments) else None
     if isinstance(signature, Failure):
         return signature
@@ -124,8 +132,7 @@ def loadable_of(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loa
         done = workers.call(WeightsJob(_absolute(file), file.format, facts, model, str(how.weights)), Done)
         if isinstance(done, Failure):
             return calling.lacking_weights(done)
-    loadable = Loadable(model, file.format, _absolute(file), how)
-    return _refused_by_its_own_check(toolchain, loadable) or loadable
+    return Loadable(model, file.format, _absolute(file), how)
 
 
 def _refused_by_its_own_check(toolchain: Toolchain, loadable: Loadable) -> Failure | None:

@@ -12,12 +12,17 @@ from vitbench.formats.description import Format
 
 _FOLDERS = (
     "eager",
+    "custom",
     "torchscript",
     "fx",
     "aoti",
 )
 
 FORMATS: Mapping[str, Format] = {name: importlib.import_module(f"{__name__}.{name}.spec").FORMAT for name in _FOLDERS}
+CUSTOM = next(name for name, format in FORMATS.items() if format.made_by_exporters)
+"""The format of an exporter's case."""
+NAMED = tuple(name for name in FORMATS if name != CUSTOM)
+"""Those that `--format` takes by name."""
 
 
 def worker_of(format: str) -> ModuleType:

@@ -64,7 +64,8 @@ class RemovedFunctions:
 class Format:
     name: str
     routes: tuple[Route, ...] = ()
-    """In the order in which they are tried. A format with none has no file."""
+    """In the order in which they are tried. A format with none has no file, unless an exporter makes it."""
+    made_by_exporters: bool = False
     by_default: bool = False
     """Whether it is exported when no format is named."""
     runs_in_cpp: bool = False
@@ -85,7 +86,7 @@ class Format:
 
     @property
     def has_file(self) -> bool:
-        return bool(self.routes)
+        return bool(self.routes) or self.made_by_exporters
 
     @property
     def must_load_in_python(self) -> bool:

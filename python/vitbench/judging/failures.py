@@ -111,7 +111,7 @@ def export_outcome(manifest: ArtifactManifest, format: str) -> Correctness:
         return Correctness(None, [not_judged(failed[-1][1])])
     if all(failure.cause is Cause.UNAVAILABLE for _, failure in failed):
         return unavailable(failed[0][1])
-    return Correctness(Verdict.BROKEN, [_route_finding(attempt, failure, format) for attempt, failure in failed])
+    return Correctness(Verdict.BROKEN, [_route_finding(manifest, *each, format) for each in failed])
 
 
 def _told(attempt: Attempt, failure: Failure, format: str) -> str:
@@ -119,15 +119,18 @@ def _told(attempt: Attempt, failure: Failure, format: str) -> str:
     return f"{attempt.route} {step}: {failure}"
 
 
-def _route_finding(attempt: Attempt, failure: Failure, format: str) -> Finding:
+def _route_finding(manifest: ArtifactManifest, attempt: Attempt, failure: Failure, format: str) -> Finding:
     kind = _KINDS.get(failure.cause, Kind.EXPORT_FAILED if attempt.failed_step is Step.EXPORT else Kind.LOAD_FAILED)
-    return Finding(kind, _told(attempt, failure, format), _known_remedy(failure) or _likely_remedy(attempt, failure))
+    remedy = _known_remedy(failure) or _likely_remedy(attempt, failure, by_exporter=manifest.exporter is not None)
+    return Finding(kind, _told(attempt, failure, manifest.file_format or format), remedy)
 
 
-def _likely_remedy(attempt: Attempt, failure: Failure) -> str:
+def _likely_remedy(attempt: Attempt, failure: Failure, by_exporter: bool) -> str:
     """The model is blamed only where the error leads back to one of its lines."""
     if attempt.failed_step is Step.PYTHON_LOAD:
         return _CPP_ONLY
+    if by_exporter:
+        return "Mend the exporter. `vitbench explain` shows the whole error."
     if failure.where is not None:
         return "Rewrite that part of the model, or use another format. `vitbench explain` shows the whole error."
     return (

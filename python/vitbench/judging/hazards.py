@@ -17,8 +17,10 @@ _WRONG, _CRASHES = "It returns wrong numbers, with no error, for {}.", "It crash
 _UNGUARDED, _RIGHT, _REFUSES = "It accepts {}, which the model rejects.", "It is right on {}.", "It refuses {}."
 
 
-def findings(rule: Rule, checks: Sequence[Check], cut_short: Failure | None, case: Case) -> list[Finding]:
-    found = [*filter(None, [_hazard(rule, checks, case)])]
+def findings(
+    rule: Rule, checks: Sequence[Check], cut_short: Failure | None, case: Case, file_format: str | None = None
+) -> list[Finding]:
+    found = [*filter(None, [_hazard(rule, checks, case, file_format or case.target.format)])]
     if cut_short is not None:  # Of this kind, so that `--fail-on hazard` does not pass on what was never tried.
         message = f"Inputs that it was not exported for could not be tried: {cut_short.reason}"
         found.append(Finding(Kind.HAZARD, message, cut_short.remedy or "Run again."))
@@ -29,7 +31,7 @@ def findings(rule: Rule, checks: Sequence[Check], cut_short: Failure | None, cas
     return found
 
 
-def _hazard(rule: Rule, checks: Sequence[Check], case: Case) -> Finding | None:
+def _hazard(rule: Rule, checks: Sequence[Check], case: Case, file_format: str) -> Finding | None:
     labels: dict[str, list[str]] = {}
     for check in checks:
         if (behaviour := _behaviour(rule, check)) is not None:
@@ -44,7 +46,7 @@ def _hazard(rule: Rule, checks: Sequence[Check], case: Case) -> Finding | None:
     # With a free batch, the package's own check refuses a batch of 1, which the package answers rightly.
     batches = case.reference.dynamic.batch
     free_batch = batches[0] == 1 if batches else any(label.startswith("batch") for label in labels.get(_RIGHT, ()))
-    if (own_check := FORMATS[case.target.format].input_check) is not None and not free_batch:
+    if (own_check := FORMATS[file_format].input_check) is not None and not free_batch:
         remedy += f" {own_check.variable}=1 makes the package refuse such inputs."
     if RAW_PIXELS in labels.get(_WRONG, ()):
         remedy += " Normalise the pixels first: the file has fixed what the model decides from their range."

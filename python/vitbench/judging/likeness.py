@@ -40,6 +40,8 @@ def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
         if match.excuses:
             return _not_judged(found, Failure(Cause.USAGE, match.message, remedy=match.remedy))
         return _with_cause(found, _WRONG, match.message, f"Do not ship this file, unless that is meant. {match.remedy}")
+    if evidence.case.target.exporter is not None:
+        return found  # It was given the model's weights.
     error = None if found.parity is None else found.parity.error or 0.0
     other = fit.other_weights(likeness.share_of_weights, error, facts.weights)
     return found if other is None else _not_judged(found, other)

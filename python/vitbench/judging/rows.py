@@ -83,6 +83,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         parity=correctness.parity,
         latency=timing,
         sha256=evidence.sha256,
+        file_format=export.file_format if export else None,
     )
 
 

@@ -83,7 +83,7 @@ def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
         if python_load.cause.blameless:
             excuses.append(python_load)
         else:
-            faults.append(failures.python_load_finding(python_load, evidence.case.target.format))
+            faults.append(failures.python_load_finding(python_load, evidence.file_format))
 
     if (cut_short := evidence.hazards_cut_short) is not None and not cut_short.cause.blameless:
         faults.append(failures.launch_finding(Observation(Stage.LOAD), cut_short, is_eager))
@@ -105,5 +105,5 @@ def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
         return Correctness(None, [failures.not_judged(excuse) for excuse in excuses[:1]], summary)
     if doubts := rule.doubts() if straying is None else [parity.unrepeatable(straying)]:
         return Correctness(Verdict.UNVERIFIABLE, doubts, summary)
-    found = hazards.findings(rule, evidence.hazards, evidence.hazards_cut_short, evidence.case)
+    found = hazards.findings(rule, evidence.hazards, evidence.hazards_cut_short, evidence.case, evidence.file_format)
     return Correctness(Verdict.OK, [*rule.caveats(), *found], summary)

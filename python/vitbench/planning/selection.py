@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vitbench.formats import FORMATS
+from vitbench.formats import CUSTOM, FORMATS, NAMED
+from vitbench.planning.exporters import parse_exporter
 from vitbench.planning.specs import existing, located
 from vitbench.records.case import Dynamic, Range, Size
 from vitbench.records.errors import UsageError, suggestion
@@ -61,7 +62,7 @@ class Selection:
 def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selection:
     """From flags or a suite's table. A relative path is looked for in `folder`, and then in the current one."""
     parsers: dict[str, Callable[[Any], Any]] = {
-        "format": lambda value: _each(parse_target, value),
+        "format": lambda value: _each(lambda item: parse_target(item, folder), value),
         "device": parse_device,
         "precision": lambda value: _each(
             lambda item: parse_word(Precision, _PRECISIONS.get(item.lower(), item)), value
@@ -76,9 +77,9 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "submodule": _name,
         "output": lambda value: _each(str, value),
         "model_kwargs": _kwargs,
-        "min_speedup": _min_speedups,
+        "min_speedup": lambda value: _min_speedups(value, folder),
         "margin": parse_margin,
-        "expect": lambda value: {parse_target(key): parse_word(Verdict, item) for key, item in _table(value).items()},
+        "expect": lambda value: {_key(key, folder): parse_word(Verdict, item) for key, item in _table(value).items()},
     }
     parsed = {}
     for key, value in values.items():
@@ -105,14 +106,19 @@ def parse_word(kind: type[W], value: Any) -> W:
         ) from None
 
 
-def parse_target(value: Any) -> Target:
+def parse_target(value: Any, folder: Path = Path()) -> Target:
     name, colon, route = (part.strip().lower() for part in str(value).partition(":"))
-    if name not in FORMATS:
-        raise UsageError(f"{name!r} is not one of {', '.join(FORMATS)}.{suggestion(name, FORMATS)}")
+    if name not in NAMED:
+        return parse_exporter(str(value), folder)
     routes = [route.name for route in FORMATS[name].routes]
     if colon and route not in routes:
         raise UsageError(f"{name} has no route {route!r}. Its routes are: {', '.join(routes) or 'none'}.")
     return Target(name, route or None)
+
+
+def _key(value: Any, folder: Path) -> Target:
+    """Of a table by format, where the exporters' format stands for them all."""
+    return Target(CUSTOM) if str(value).strip().lower() == CUSTOM else parse_target(value, folder)
 
 
 def parse_device(value: Any) -> str:
@@ -193,9 +199,9 @@ def _table(value: Any) -> Mapping[str, Any]:
     return value
 
 
-def _min_speedups(value: Any) -> dict[Target, float]:
+def _min_speedups(value: Any, folder: Path) -> dict[Target, float]:
     table = value if isinstance(value, Mapping) else {format: value for format in FORMATS if format != EAGER}
-    speedups = {parse_target(key): _number(item) for key, item in table.items()}
+    speedups = {_key(key, folder): _number(item) for key, item in table.items()}
     if any(speedup <= 0 for speedup in speedups.values()):
         raise UsageError("a speedup must be above 0. As fast as eager is 1.0.")
     return speedups if isinstance(value, Mapping) else ForEveryFormat(speedups)

@@ -15,6 +15,10 @@ class UnavailableError(Exception):
     """This torch lacks what a route needs."""
 
 
+class ExporterError(Exception):
+    """Raised from what an exporter raised. Its message is the exporter's line, as `file:line: code`."""
+
+
 class Cause(Word):
     RAISED = "raised"
     CRASHED = "crashed"

@@ -24,7 +24,7 @@ class Evidence:
     """The file, as results name it."""
     sha256: str | None = None
     file_facts: FileFacts | None = None
-    """Of a file that vitbench did not make."""
+    """Of a file that vitbench did not make: one given to `check`, or an exporter's."""
     obstacle: Failure | None = None
     """Why it cannot be launched, through no fault of its own."""
     findings: tuple[Finding, ...] = ()
@@ -54,6 +54,11 @@ class Evidence:
     def key(self) -> str:
         """Unlike its id, this tells it from the same case under another release."""
         return f"{self.id} #{self.release + 1}" if self.release else self.id
+
+    @property
+    def file_format(self) -> str:
+        """The format that loads it, which for an exporter is not the case's."""
+        return (self.export and self.export.file_format) or self.case.target.format
 
     @property
     def checks(self) -> list[Check]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vitbench.records.case import Reference
 from vitbench.records.manifest import ModelFacts
 from vitbench.records.result import CaseResult, Environment
+from vitbench.records.target import Exporter
 from vitbench.records.user_file import Calling
 
 
@@ -86,3 +87,4 @@ class Repro:
     """Another than `reference` where one file serves a range."""
     misses_the_fault: bool = False
     """The script was run, and passed where the case is broken."""
+    exporter: Exporter | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vitbench.records.case import Model, Reference
 from vitbench.records.finding import Finding
 from vitbench.records.manifest import Identity, ModelFacts
+from vitbench.records.target import Exporter
 from vitbench.records.user_file import PLAINLY, Calling, FileFacts
 from vitbench.records.words import Word
 
@@ -170,6 +171,28 @@ class ExportJob(Job):
 class ExportAnswer:
     seconds: float
     findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class ExporterJob(Job):
+    model: StoredModel
+    exporter: Exporter
+    folder: str
+    compiler_cache: str
+    threads: int
+
+    @property
+    def gpu_use(self) -> GpuUse:
+        return GpuUse.COMPILING  # It may, for all that is known.
+
+
+@dataclass(frozen=True)
+class ExporterAnswer:
+    file: str
+    """Its path from the job's folder."""
+    seconds: float
+    read_files: tuple[str, ...]
+    libraries: dict[str, str]
 
 
 class Mode(Word):

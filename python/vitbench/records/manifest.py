@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from vitbench.records.case import Case, Range, Size
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
+from vitbench.records.user_file import FileFacts
 from vitbench.records.words import Weights, Word
 
 FOLDER_SCHEMA = 1
@@ -150,6 +151,18 @@ class Hardware:
 
 
 @dataclass(frozen=True)
+class ExporterFacts:
+    """What is known only once an exporter has run."""
+
+    read_files: dict[str, Stamp] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+    settings: str = ""
+    """A digest of the environment variables that its code names, and of what compiled code is tied to."""
+    file_format: str | None = None
+    file_facts: FileFacts | None = None
+
+
+@dataclass(frozen=True)
 class ArtifactManifest:
     key: str
     reference_fingerprint: str
@@ -164,6 +177,12 @@ class ArtifactManifest:
     findings: tuple[Finding, ...] = ()
     companions: dict[str, Stamp] = field(default_factory=dict)
     """The other files that were saved with it, such as its weights, by their paths in the case's folder."""
+    exporter: ExporterFacts | None = None
+
+    @property
+    def file_format(self) -> str | None:
+        """Of an exporter's file."""
+        return self.exporter.file_format if self.exporter else None
 
     @property
     def stamps(self) -> dict[str, Stamp]:

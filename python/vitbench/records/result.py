@@ -125,6 +125,8 @@ class CaseResult:
     parity: Parity | None = None
     latency: Latency | None = None
     sha256: str | None = None
+    file_format: str | None = None
+    """What an exporter's file turned out to be."""
     serving: Serving | None = None
     """None where it was not tried under load."""
 

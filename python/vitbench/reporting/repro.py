@@ -2,7 +2,7 @@
 
 import ast
 
-from vitbench.formats import FORMATS
+from vitbench.formats import CUSTOM, FORMATS
 from vitbench.formats.standalone import source_of
 from vitbench.records.explanation import Repro
 from vitbench.records.words import Weights
@@ -15,8 +15,10 @@ def render(repro: Repro) -> str:
         weights is Weights.SEEDED and (repro.file or reference.model.submodule)
     )
     worker = f"vitbench.formats.{repro.format}.worker"
-    needed = ["vitbench.worker.structure.flatten", "vitbench.records.user_file.Calling", f"{worker}.load"]
-    needed += ["vitbench.worker.exportable.Exportable", f"{worker}.by_{repro.route}"] if repro.file is None else []
+    needed = ["vitbench.worker.structure.flatten", "vitbench.records.user_file.Calling"]
+    needed += [f"{worker}.load"] if repro.format != CUSTOM else []
+    if repro.file is None and repro.exporter is None:
+        needed += ["vitbench.worker.exportable.Exportable", f"{worker}.by_{repro.route}"]
     needed += ["vitbench.worker.models.seeded.seed_weights"] if weights is Weights.SEEDED and not stored_weights else []
     needed += ["vitbench.worker.models.parts.keep_outputs"] if reference.model.outputs else []
     return template("repro.py.jinja").render(
@@ -24,6 +26,7 @@ def render(repro: Repro) -> str:
         borrowed=source_of(*needed),
         stored_weights=stored_weights,
         file_name=next((each.file for each in FORMATS[repro.format].routes if each.name == repro.route), None),
+        has_loader=repro.format != CUSTOM,
         case=case,
         model=reference.model,
         kwargs={key: ast.literal_eval(value) for key, value in reference.model.kwargs},

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from vitbench.formats import CUSTOM
 from vitbench.records.case import size_text
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
 from vitbench.records.gate import Exit, Gate
@@ -94,6 +95,8 @@ def cells(case: CaseResult) -> list[str]:
         ]
     errors = [] if parity is None else [parity.error] if case.format == EAGER else [parity.error, parity.allowed]
     route = f"{case.route} (pinned)" if case.pinned else case.route or case.artifact or ""
+    if case.format == CUSTOM:
+        route = f"{case.route} ({case.file_format})" if case.file_format else str(case.route)
     return [str(case.format), route, *timing, " / ".join(map(error, errors)), verdict(case)]
 
 

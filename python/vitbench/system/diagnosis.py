@@ -33,7 +33,8 @@ def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | 
     detail = _INSTALLED.sub("", trace)[-_DETAIL_LENGTH // 2 :] + _INSTALLED.sub("", message)[: _DETAIL_LENGTH // 2]
     if (fault := _machine_fault(message, detail)) is not None:
         return fault
-    where = _model_line(message, trace, workdir, model_files)
+    places = [line.get("exporters_line"), _model_line(message, trace, workdir, model_files)]
+    where = "\nand in the model at ".join(dict.fromkeys(filter(None, places))) or None
     remedy = next((remedy for pattern, remedy in symptoms.REMEDIES if re.search(pattern, message)), None)
     return Failure(Cause.RAISED, symptoms.in_plain_words(message) or _reason(message), where, remedy, detail)
 

@@ -70,6 +70,10 @@ FORMAT = Format(
     symptoms=Symptoms(
         remedies=(
             (r"variable number of arguments", "TorchScript takes no *args or **kwargs. Name the arguments, or trace."),
+            (
+                r"'torch\.jit' has no attribute '(script|trace|save|load|freeze)'|name '\w+' from 'torch\.jit'",
+                "This torch has removed TorchScript's public functions. Move to aoti, or export with an older torch.",
+            ),
         ),
         reason=_reason,
         places=_being_scripted,

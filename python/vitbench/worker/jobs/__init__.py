@@ -7,7 +7,7 @@ import os
 import pickle
 from pathlib import Path
 
-from vitbench.records.errors import Cause, UnavailableError, UsageError
+from vitbench.records.errors import Cause, ExporterError, UnavailableError, UsageError
 from vitbench.records.job import ANSWERS_FD
 from vitbench.worker.tracebacks import frames_of
 
@@ -20,11 +20,17 @@ def run(job_file: Path) -> None:
         _write(event="raised", cause=Cause.USAGE, message=str(error))
     except UnavailableError as error:
         _write(event="raised", cause=Cause.UNAVAILABLE, message=str(error))
+    except ExporterError as error:
+        _write_raised(error.__cause__ or error, exporters_line=str(error))
     except BaseException as error:  # A model may call sys.exit.
-        _write(event="raised", message=f"{type(error).__name__}: {error}", trace=frames_of(error))
+        _write_raised(error)
     else:
         if answer is not None:
             _write(event="done", answer=dataclasses.asdict(answer))
+
+
+def _write_raised(error: BaseException, **more: object) -> None:
+    _write(event="raised", message=f"{type(error).__name__}: {error}", trace=frames_of(error), **more)
 
 
 def _write(**line: object) -> None:

@@ -73,13 +73,15 @@ def _from_source(folder: str) -> machinery.FileFinder:
 def _import(model: Model) -> ModuleType:
     make_importable(model)
     location = str(model.location)
-    if model.source is Source.MODULE:
-        return importlib.import_module(location)
+    return importlib.import_module(location) if model.source is Source.MODULE else import_file(location)
+
+
+def import_file(location: str) -> ModuleType:
     file = Path(location).absolute()
     if not file.is_file():
         raise UsageError(f"There is no file {location}. Run from the folder in which it was exported.")
     # A file may be named like a module that is already imported, such as `code` or `timm`.
-    for name in (file.stem.replace(".", "_"), "vitbench_factory"):
+    for name in (file.stem.replace(".", "_"), "vitbench_factory", "vitbench_exporter"):
         if name not in sys.modules:
             break
         if getattr(sys.modules[name], "__file__", None) == str(file):

@@ -95,6 +95,11 @@ def keep_outputs(module: torch.nn.Module, names: Sequence[str], others: Sequence
     vars(module)["__prepare_scriptable__"] = without_the_hook
 
 
+def with_all_outputs(module: torch.nn.Module) -> torch.nn.Module:
+    """A module as it was before `keep_outputs`."""
+    return vars(module)["__prepare_scriptable__"]()
+
+
 def _no_such_output(name: str, result: Any, others: Sequence[str]) -> str:
     there = [*(each for each, _ in flatten(result) if each), *others]
     if not there:

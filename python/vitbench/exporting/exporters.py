@@ -1,0 +1,100 @@
+"""Runs a user's exporter, and learns what it saved. From then on its file is treated as `check` treats one."""
+
+import os
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from vitbench.exporting import user_files
+from vitbench.exporting.context import ExportContext
+from vitbench.formats import FORMATS
+from vitbench.formats.recognition import recognise
+from vitbench.judging import calling, fit
+from vitbench.records.case import Reference, digest
+from vitbench.records.errors import Cause, Failure, UsageError
+from vitbench.records.job import ExporterAnswer, ExporterJob, Loadable, StoredModel
+from vitbench.records.manifest import ArtifactManifest, Attempt, ExporterFacts, Step
+from vitbench.records.target import Target
+from vitbench.records.user_file import UserFile
+from vitbench.system import diagnosis, files
+from vitbench.system.toolchain import Toolchain
+
+FOLDER = "saved"
+"""The exporter's own, inside the case's, so that it may name its files as it likes."""
+
+
+def save(
+    context: ExportContext, manifest: ArtifactManifest, target: Target, model: StoredModel, staged: Path, threads: int
+) -> tuple[ArtifactManifest, Loadable | None]:
+    """The manifest with its one attempt, and the file where there is one to load."""
+    exporter, route, toolchain, start = target.exporter, str(target.route), context.toolchain, time.monotonic()
+    assert exporter is not None
+
+    def failed(failure: Failure, known: ExporterFacts) -> tuple[ArtifactManifest, None]:
+        attempt = Attempt(route, time.monotonic() - start, Step.EXPORT, failure)
+        return replace(manifest, attempts=(attempt,), exporter=known), None
+
+    (folder := staged / FOLDER).mkdir()
+    # Before it runs, so that an edit made meanwhile counts as a change.
+    own_file = {exporter.location: files.stamp(Path(exporter.location))} if exporter.in_file else {}
+    job = ExporterJob(model, exporter, str(folder), str(toolchain.compiler_cache), threads)
+    compiler = {"CXX": toolchain.native.compiler.path}
+    answer = toolchain.workers.call(job, ExporterAnswer, model_files=model.facts.model_files, environment=compiler)
+    if isinstance(answer, Failure):
+        return failed(diagnosis.unless_disk_is_full(answer, staged), ExporterFacts(own_file))
+    read_files = {path: files.stamp(Path(path)) for path in answer.read_files} | own_file
+    known, path = ExporterFacts(read_files, answer.libraries), folder / answer.file
+    try:
+        file = user_files.inspected(toolchain, recognise(str(path)), model.reference.model)
+    except UsageError as error:
+        reason = f"What it saved cannot be used: {str(error).replace(str(path), answer.file)}"
+        return failed(Failure(Cause.RAISED, reason, remedy="Return the path of the exported model."), known)
+    known = replace(known, file_format=file.format, file_facts=file.facts)
+    known = replace(known, settings=_settings(toolchain, model.reference, known))
+    if isinstance(loadable := loadable_of(toolchain, path, known, model), Failure):
+        return failed(loadable, known)
+    attempts, findings = (Attempt(route, answer.seconds),), tuple(calling.caveats(file.facts))
+    return replace(manifest, attempts=attempts, findings=findings, exporter=known), loadable
+
+
+def loadable_of(toolchain: Toolchain, file: Path, known: ExporterFacts, model: StoredModel) -> Loadable | Failure:
+    """Unlike a file in `check`, it has no excuse for being made for other inputs: it was given an example."""
+    assert known.file_format is not None and known.file_facts is not None
+    user_file = UserFile(str(file), known.file_format, known.file_facts)
+    return user_files.unfit_for_the_machine(toolchain, user_file, model.reference.device) or user_files.called(
+        toolchain, user_file, model
+    )
+
+
+def with_likely_cause(failure: Failure, known: ExporterFacts, model: StoredModel) -> Failure:
+    """Of a file that did not load or run."""
+    if known.file_facts is None or failure.cause.blameless:
+        return failure
+    if (cause := known.file_facts.if_unloadable) is not None:
+        return replace(failure, remedy=f"{cause.message} {cause.remedy}")
+    if (other := fit.other_inputs(known.file_facts, model.reference, model.facts.size)) is not None:
+        return replace(failure, remedy=f"{other.reason} It must take inputs like `example`, and all of --dynamic.")
+    return failure
+
+
+def is_current(toolchain: Toolchain, reference: Reference, known: ExporterFacts) -> bool:
+    """Whether nothing has changed that the exporter is known to depend on."""
+    installed = toolchain.installation.libraries
+    return (
+        all(files.unchanged(Path(path), stamp) for path, stamp in known.read_files.items())
+        and all(installed.get(name, version) == version for name, version in known.libraries.items())
+        and known.settings == _settings(toolchain, reference, known)
+    )
+
+
+def _settings(toolchain: Toolchain, reference: Reference, known: ExporterFacts) -> str:
+    sources = b"".join(Path(path).read_bytes() for path in known.read_files if path.endswith(".py"))
+    named = {os.fsdecode(word) for word in re.findall(rb"""["'](\w+)["']""", sources)}
+    format = FORMATS.get(str(known.file_format))
+    prefixes = format.settings if format else ()
+    return digest(
+        sorted(item for item in os.environ.items() if item[0] in named),
+        sorted(item for item in os.environ.items() if item[0].startswith(prefixes) and "CACHE_DIR" not in item[0]),
+        bool(format and format.compiles) and (toolchain.hardware(reference.device), toolchain.native.compiler),
+    )

@@ -1,0 +1,176 @@
+"""`--format FILE.py:FUNCTION` runs a user's own function, and judges what it saves."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from driving import MODELS, kinds, message, table
+from vitbench.commands.export import export
+from vitbench.exporting.context import ExportContext
+from vitbench.exporting.staleness import with_staleness
+from vitbench.exporting.store import ArtifactStore
+from vitbench.exporting.stored_cases import stored_evidence
+from vitbench.planning.cases import Request, plan_cases
+from vitbench.planning.selection import parse_selection, parse_target
+from vitbench.planning.specs import parse_model
+from vitbench.records.errors import UsageError
+from vitbench.system.progress import Silent
+from vitbench.system.toolchain import open_toolchain
+
+FAILING = {
+    "raises": "exporters.py:{}: return model(torch.zeros(1, 3, 16, 16))\nand in the model at tiny.py:",
+    "exits": "SystemExit: 0\nat exporters.py:{}: sys.exit(0)",
+    "forgets_to_return": "exporters.py:{}: def forgets_to_return(model, example, folder):",
+    "saves_elsewhere": "lies outside `folder`",
+    "saves_weights": "weights.pt holds weights or a pickled model, and no export",
+}
+OTHERS = ["scripted", "spoils_the_model", "halves", "lacks_a_package", "takes_a_path"]
+SUITE = "".join(
+    [
+        table("tiny.py:vit", format=[f"exporters.py:{name}" for name in [*OTHERS, *FAILING]]),
+        table("tiny.py:ViT", format="exporters:program", dynamic="batch=1:4", batch=2),
+        table("exporters.py:TwoOutputs", format="exporters.py:picks_an_output", output="pooled"),
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("torchscrip:trace", "Did you mean torchscript"),
+        ("fx:for_serving", "fx has no route 'for_serving'"),
+        ("custom", "FILE.py:FUNCTION"),
+        ("exporters.py", "FILE.py:FUNCTION"),
+        ("missing.py:scripted", "There is no file missing.py"),
+        ("exporters.py:scriptd", "Did you mean scripted"),
+    ],
+)
+def test_a_slip_is_refused_before_any_export(text, said):
+    with pytest.raises(UsageError, match=re.escape(said)):
+        parse_target(text, MODELS)
+
+
+def test_an_exporter_keeps_its_case_and_is_found_beside_its_suite():
+    selection = parse_selection({"format": " exporters.py:scripted, My.Package:Save", "min_speedup": 1}, MODELS)
+    in_file, in_module = selection.format
+    assert (in_file.exporter.location, str(in_module)) == (str(MODELS / "exporters.py"), "custom:My.Package:Save")
+    assert parse_target(str(in_file), MODELS) == in_file
+    assert "custom" in map(str, selection.min_speedup)
+
+
+@pytest.fixture(scope="module")
+def ran(shared_project):
+    shared_project.export_suite(SUITE)
+    return shared_project.check_parity()
+
+
+def test_a_right_file_is_ok_with_all_that_lies_beside_it(ran, shared_project):
+    case = ran.case(":scripted/")
+    assert [case[key] for key in ("verdict", "format", "route", "file_format")] == [
+        "ok",
+        "custom",
+        "exporters.py:scripted",
+        "torchscript",
+    ]
+    file = shared_project.folder / "artifacts" / case["artifact"]
+    assert case["artifact_bytes"] == file.stat().st_size + len("cat{}")
+    assert (file.parent / "manifest.json").read_text() == "{}"
+
+
+def test_what_it_does_to_the_model_reaches_only_its_own_file(ran):
+    assert ran.case("tiny.py:vit/eager")["verdict"] == "ok"
+    spoilt, halved = ran.case("spoils_the_model"), ran.case(":halves/")
+    assert (spoilt["verdict"], halved["verdict"]) == ("broken", "broken")
+    assert "wrong_output" in kinds(spoilt)
+    assert "--precision float16" in halved["findings"][0]["remedy"]
+
+
+def test_it_gets_the_model_with_all_its_outputs(ran):
+    assert ran.case("picks_an_output")["verdict"] == "ok"
+
+
+def test_a_file_for_one_batch_breaks_the_promise_of_a_range(ran):
+    case = ran.case("exporters:program")
+    assert (case["verdict"], case["file_format"]) == ("broken", "fx")
+    assert "batch" in case["findings"][0]["message"]
+
+
+@pytest.mark.parametrize("name", FAILING)
+def test_a_failure_is_shown_at_the_users_line(ran, name):
+    case, expected = ran.case(f":{name}/"), FAILING[name]
+    lines = [line.strip() for line in (MODELS / "exporters.py").read_text().splitlines()]
+    if code := re.search(r"\{\}: (.*)", expected):
+        expected = expected.format(lines.index(code[1]) + 1)
+    assert (case["verdict"], case["artifact"]) == ("broken", None)
+    assert expected in message(case, "export_failed")
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("lacks_a_package", "No module named"), ("takes_a_path", "takes (model, example, folder)")]
+)
+def test_what_says_nothing_about_the_export_is_not_judged(ran, name, said):
+    assert ran.case(name)["verdict"] is None
+    assert said in message(ran.case(name), "not_judged")
+
+
+def test_explain_looks_inside_its_file_and_its_script_calls_the_exporter(ran, shared_project):
+    told = shared_project("explain", "spoils_the_model", "--json", "out.json", "--repro", "repro.py")
+    assert told.result["first_difference"] == "embed"
+    assert "It was run, and fails: call 0" in told.out
+
+
+HELPED = """
+import helper
+
+def save(model, example, folder):
+    return helper.scripted(model, example, folder)
+"""
+
+
+def test_a_change_to_anything_that_it_used_rebuilds(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    Path("ship").mkdir()
+    Path("ship/main.py").write_text(HELPED)
+    os.rename("exporters.py", "ship/helper.py")
+    request = Request((parse_model("tiny.py:vit"),), None, parse_selection({"format": "ship/main.py:save"}))
+    store, cases = ArtifactStore(Path("artifacts")), plan_cases(request, lambda _: "cpu")
+    with open_toolchain(sys.executable, 900) as toolchain:
+
+        def is_reused():
+            exported = export(ExportContext(toolchain, store, Silent(), 1), cases)[-1]
+            assert exported.verdict == "ok", exported.findings
+            return exported.reused
+
+        assert (is_reused(), is_reused()) == (False, True)
+        for file in (Path("ship/main.py"), Path("ship/helper.py")):
+            file.write_text(file.read_text() + "# Edited.\n")
+            ((eager, custom),) = with_staleness(store, toolchain.workers, stored_evidence(store, cases))
+            assert (eager.findings, [each.kind for each in custom.findings]) == ((), ["stale"])
+            assert not is_reused()
+        monkeypatch.setenv("SERVING_TAG", "2")
+        assert not is_reused()
+
+
+def test_the_example_in_the_docs_leads_to_a_gate_that_closes(project):
+    page = (Path(__file__).parents[1] / "docs" / "exporters.md").read_text()
+    for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", page, re.DOTALL):
+        (project.folder / name).write_text(text)
+    lines = [line for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) for line in block.splitlines()]
+    commands = [shlex.split(line)[1:] for line in lines]
+    assert [command[0] for command in commands] == ["export", "run", "export", "run", "history"]
+
+    def run(command):
+        return project(*command, *(["--parity-only"] if command[0] == "run" else []))  # No test waits on a clock.
+
+    for command in commands:
+        assert (done := run(command)).code == 0, (command, done.out, done.err)
+    script = project.folder / "export.py"
+    script.write_text(script.read_text().replace("torch.export.Dim", "torch.export.Dimension"))
+    run(commands[2])
+    tonight = run(commands[3])
+    assert tonight.code == 1
+    assert "export.py:6: batch = " in tonight.out
