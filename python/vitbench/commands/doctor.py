@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 
-from vitbench.formats import FORMATS
+from vitbench.formats import FORMATS, NEEDS
 from vitbench.records.doctor import Diagnosis, Health
 from vitbench.records.environment import Installation
 from vitbench.records.errors import Failure, UsageError
@@ -62,6 +62,11 @@ def _torch(installation: Installation) -> Iterator[Diagnosis]:
         else:
             health = Health.MISSING if name in ("timm", "torchvision") else Health.OPTIONAL
             yield Diagnosis(name, health, f"`{prefix}` models need it. Run `pip install {name}`.")
+    for name in NEEDS:
+        version = installation.version_of(name)
+        users = ", ".join(each.name for each in FORMATS.values() if name in each.all_needs)
+        lack = f"Routes of {users} need it. Run `pip install {name}`."
+        yield Diagnosis(name, Health.FINE if version else Health.OPTIONAL, version or lack)
 
 
 def _devices(toolchain: Toolchain) -> Iterator[Diagnosis]:

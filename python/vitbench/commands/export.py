@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vitbench.exporting import artifacts
+from vitbench.exporting import artifacts, needs
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.references import ensure_references, sharing_files, unified
 from vitbench.formats import FORMATS
@@ -16,6 +16,8 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
     store, toolchain = context.store, context.toolchain
     with store.writing():
         store.mark_unfinished()
+        if not context.unattended:
+            needs.require_for(toolchain.installation, planned)
         in_python = any(FORMATS[case.target.format].must_load_in_python for case in planned)
         toolchain.workers.expect((case.reference.model.source for case in planned), loads_in_python=in_python)
         toolchain.build_runner_beside()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from vitbench.exporting import exporters
+from vitbench.exporting import exporters, needs
 from vitbench.exporting.context import ExportContext
 from vitbench.formats import FORMATS
 from vitbench.measuring.launcher import core_job
@@ -71,7 +71,10 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
     for route in format.routes_for(case.target.route):
         staged = context.store.stage()
         loadable = Loadable(model, format.name, str(staged / route.file))
-        attempt, findings = _attempt(context, loadable, route.name, threads)
+        if lack := needs.lack_for_route(toolchain.installation, format, route, case.reference.device):
+            attempt, findings = Attempt(route.name, 0, Step.EXPORT, lack), tuple[Finding, ...]()
+        else:
+            attempt, findings = _attempt(context, loadable, route.name, threads)
         manifest = dataclasses.replace(manifest, attempts=(*manifest.attempts, attempt))
         if attempt.failure is None:
             stamps = files.stamps_below(staged)
@@ -120,6 +123,7 @@ def _key(context: ExportContext, case: Case) -> str:
     return digest(
         files.source_digests(files.PACKAGE / "formats"),
         [item for item in settings if "CACHE_DIR" not in item[0]],
+        [toolchain.installation.version_of(name) for name in format.needs_for(case.target.route)],
         format.compiles and (toolchain.hardware(case.reference.device), toolchain.native.compiler),
         case.target.exporter,
     )

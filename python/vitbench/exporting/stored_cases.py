@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vitbench.exporting import exporters
+from vitbench.exporting.needs import lack_for_loading
 from vitbench.exporting.store import ArtifactStore
 from vitbench.formats import FORMATS
 from vitbench.records.case import Case, Reference
@@ -119,6 +120,8 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
         return replace(evidence, loadable=Loadable(model, format.name))
     if evidence.artifact is None or export.stamp is None:
         return evidence
+    if (lack := lack_for_loading(toolchain.installation, format)) is not None:
+        return replace(evidence, obstacle=lack)
     if format.compiles and (other := other_hardware(export.hardware, toolchain.hardware(model.reference.device))):
         return replace(evidence, obstacle=other)
     file, findings = store.folder / evidence.artifact, list(evidence.findings)

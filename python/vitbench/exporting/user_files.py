@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vitbench.exporting.context import ExportContext
+from vitbench.exporting.needs import lack_for_loading
 from vitbench.exporting.references import ensure_references, unified
 from vitbench.formats import FORMATS
 from vitbench.judging import calling, fit
@@ -114,6 +115,8 @@ def loadable_of(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loa
 
 
 def unfit_for_the_machine(toolchain: Toolchain, file: UserFile, device: str) -> Failure | None:
+    if (lack := lack_for_loading(toolchain.installation, FORMATS[file.format])) is not None:
+        return lack
     other_device = fit.other_device(file.facts, device, toolchain.lack_of(file.facts.saved_on or "cpu"))
     return other_device or fit.other_instructions(file.facts.instruction_sets, machine.cpu_features())
 

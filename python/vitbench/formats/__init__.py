@@ -23,6 +23,8 @@ CUSTOM = next(name for name, format in FORMATS.items() if format.made_by_exporte
 """The format of an exporter's case."""
 NAMED = tuple(name for name in FORMATS if name != CUSTOM)
 """Those that `--format` takes by name."""
+NEEDS = tuple(dict.fromkeys(name for each in FORMATS.values() for name in each.all_needs))
+"""The distributions that some format or route needs, beyond torch."""
 
 
 def worker_of(format: str) -> ModuleType:

@@ -22,7 +22,7 @@ class Route:
     lossy: bool = False
     """It differs from eager on purpose, and is held to a budget."""
     needs: tuple[str, ...] = ()
-    """The distributions that must be installed, as pip names them."""
+    """The distributions that must be installed besides the format's own, as pip names them."""
     devices: tuple[str, ...] = ("cpu", "cuda")
 
 
@@ -68,6 +68,8 @@ class Format:
     made_by_exporters: bool = False
     by_default: bool = False
     """Whether it is exported when no format is named."""
+    needs: tuple[str, ...] = ()
+    """The distributions without which its files cannot be loaded or looked into, as pip names them."""
     runs_in_cpp: bool = False
     """The runner loads it, with `cpp/formats/NAME.cpp`. Any other goes through the same core from Python."""
     python_loader: str | None = None
@@ -91,6 +93,14 @@ class Format:
     @property
     def must_load_in_python(self) -> bool:
         return self.has_file and (not self.runs_in_cpp or self.python_loader is not None)
+
+    @property
+    def all_needs(self) -> tuple[str, ...]:
+        return (*self.needs, *(name for route in self.routes for name in route.needs))
+
+    def needs_for(self, pinned: str | None) -> tuple[str, ...]:
+        """All the distributions that making and loading its file may take."""
+        return tuple(dict.fromkeys([*self.needs, *(name for each in self.routes_for(pinned) for name in each.needs)]))
 
     def routes_for(self, pinned: str | None) -> tuple[Route, ...]:
         """Those to try, in order."""

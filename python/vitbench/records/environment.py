@@ -29,9 +29,9 @@ class Installation:
     site_folders: tuple[str, ...]
 
     def version_of(self, library: str) -> str | None:
-        return next(
-            (version for name, version in self.libraries.items() if name.lower().replace("_", "-") == library), None
-        )
+        """Some libraries publish their build for GPUs under a name of its own."""
+        versions = {name.lower().replace("_", "-"): version for name, version in self.libraries.items()}
+        return versions.get(f"{library}-gpu") or versions.get(library)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 import vitbench
+from vitbench.formats import NEEDS
 from vitbench.formats.description import Format
 from vitbench.records.case import digest
 from vitbench.records.environment import CudaDevice, Installation
@@ -27,7 +28,7 @@ from vitbench.system.progress import Progress
 from vitbench.system.workers import Imported, Workers
 
 OLDEST_TORCH = (2, 9)
-_NOTED_LIBRARIES = ("torchvision", "timm", "transformers", "vit-pytorch", "numpy", "triton")
+_NOTED_LIBRARIES = ("torchvision", "timm", "transformers", "vit-pytorch", "numpy", "triton", *NEEDS)
 
 
 @dataclass(frozen=True)
