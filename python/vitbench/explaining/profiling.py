@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from vitbench.formats import FORMATS
 from vitbench.judging import profile
 from vitbench.measuring.launcher import Launcher
 from vitbench.records.errors import Failure
@@ -17,6 +18,9 @@ from vitbench.system.progress import Progress
 def profiled(
     launcher: Launcher, explanation: Explanation, loadable: Loadable, trace: Path | None, progress: Progress
 ) -> Explanation:
+    if FORMATS[loadable.format].has_own_runtime:
+        unseen = "torch's profiler cannot see its operators, for another runtime runs them."
+        return replace(explanation, summary=f"{explanation.summary} {unseen}")
     made = launcher.scratch() / "trace.json"
     progress.phase("Profiling its calls", 1)
     with progress.step(explanation.id):

@@ -1,6 +1,6 @@
 """All that the rest of vitbench knows of a format. Each `spec.py` fills in one `Format`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -78,6 +78,10 @@ class Format:
     """It is machine code, which is slow to make, tuned on the device and tied to the hardware."""
     settings: tuple[str, ...] = ()
     """How the environment variables begin that change what is made."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Variables that every job gets, unless the user has set them."""
+    has_own_runtime: bool = False
+    """It does not run on libtorch, so torch's allocator and profiler see nothing of it."""
     kinds_of_file: tuple[str, ...] = ()
     """As a message lists them."""
     recognise: Callable[[Path, Archive | None], FileFacts | None] = lambda file, archive: None

@@ -28,7 +28,10 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
         return Failure(Cause.USAGE, reason, remedy=_OTHER_INPUTS)
     sources = None
     if signature is not None and facts.inputs is not None:
-        sources = _sources(facts.inputs, facts.tensors, signature)
+        if facts.inputs_are_flat:
+            sources = _flat_sources(facts.inputs, signature)
+        else:
+            sources = _sources(facts.inputs, facts.tensors, signature)
         if sources is None:
             own = [_spelt(each, ()) for each in facts.inputs if each.is_tensor is not False]
             given = [_spelt(each, signature.names) for each in signature.inputs if each.is_tensor]
@@ -66,6 +69,27 @@ def _sources(own: tuple[Input, ...], tensors: int | None, signature: Signature) 
         sources[unfed[0]] = spare.pop()
     kinds_agree = all(each.is_tensor in (None, index in given) for each, index in zip(own, sources, strict=True))
     return tuple(sources) if kinds_agree and not spare else None
+
+
+def _flat_sources(own: tuple[Input, ...], signature: Signature) -> tuple[int | None, ...] | None:
+    """By name, and the rest in order. Such a file may take the numbers as tensors, or lack an input that is unused."""
+    names = [_name_of(each, signature.names) for each in signature.inputs]
+    named = [names.index(each.path[0]) if names.count(each.path[0]) == 1 else None for each in own]
+    if None not in named:
+        return tuple(named)
+    others = [index for index in range(len(names)) if index not in named]
+    for spare in ([index for index in others if signature.inputs[index].is_tensor], others):
+        if len(spare) == named.count(None):
+            return tuple(spare.pop(0) if index is None else index for index in named)
+    return None
+
+
+def _name_of(value: Input, names: tuple[str, ...]) -> int | str | None:
+    """Its key in a dict, or else the parameter that it goes to."""
+    first, *rest = value.path
+    if rest:
+        return rest[-1]
+    return names[first] if isinstance(first, int) and first < len(names) else None
 
 
 def _spelt(value: Input, names: tuple[str, ...]) -> str:

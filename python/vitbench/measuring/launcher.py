@@ -82,7 +82,8 @@ class Launcher:
             proven = loadable.file is None or brief or mode is Mode.HAZARDS
             imported = Imported.MODELS if proven else Imported.TORCH
             process = workers.start(LaunchJob(job, loadable, str(native.folder)), imported, self._settings(loadable))
-        return Launch(process, workers, loadable.model.facts.model_files, toolchain.installation.torch_folder)
+        model_files, sees_memory = loadable.model.facts.model_files, not FORMATS[loadable.format].has_own_runtime
+        return Launch(process, workers, model_files, toolchain.installation.torch_folder, sees_memory)
 
     def run(self, loadable: Loadable, mode: Mode, **options: Any) -> Observation:
         """A launch that takes no turns, to its end."""

@@ -55,7 +55,16 @@ def other_libtorch(loaded: Sequence[str], torch_folder: str) -> Failure | None:
 
 
 class Launch:
-    def __init__(self, process: Process, workers: Workers, model_files: Sequence[str], torch_folder: str) -> None:
+    def __init__(
+        self,
+        process: Process,
+        workers: Workers,
+        model_files: Sequence[str],
+        torch_folder: str,
+        sees_memory: bool = True,
+    ) -> None:
+        """`sees_memory` is whether the device's memory goes through torch's allocator, which the core reads."""
+        self._sees_memory = sees_memory
         self.seen = Observation()
         """So far."""
         self._process, self._workers, self._model_files = process, workers, model_files
@@ -88,7 +97,7 @@ class Launch:
             self.seen = replace(self.seen, peak_host_bytes=machine.peak_resident_bytes(self._process.pid))
         self._process.say_no_more()
         self._follow(until=lambda _: False)
-        return self.seen
+        return self.seen if self._sees_memory else replace(self.seen, peak_device_bytes=None)
 
     def close(self) -> None:
         self._process.close()

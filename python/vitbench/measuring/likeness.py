@@ -2,6 +2,7 @@
 
 import mmap
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,12 +20,14 @@ def likeness_of(launcher: Launcher, loadable: Loadable, facts: FileFacts) -> Lik
     seen = Likeness() if isinstance(answer, Failure) else answer
     if facts.weights is WeightsPlace.OUTSIDE:
         return seen
-    share = _share_of_weights(Path(loadable.model.folder, WEIGHTS_FILE), Path(str(loadable.file)))
+    file = Path(str(loadable.file))
+    files = [file, *(file.parent / name for name in facts.companions)]
+    share = _share_of_weights(Path(loadable.model.folder, WEIGHTS_FILE), files)
     return replace(seen, share_of_weights=share)
 
 
-def _share_of_weights(weights_file: Path, file: Path) -> float | None:
-    """How many of a reference's tensors begin somewhere in a file. Every format stores most of them as they are."""
+def _share_of_weights(weights_file: Path, files: Sequence[Path]) -> float | None:
+    """How many of a reference's tensors begin somewhere in the files. Every format stores many as they are."""
     with zipfile.ZipFile(weights_file) as archive:
         names = [name for name in archive.namelist() if "/data/" in name]
         starts = [archive.open(name).read(_SAMPLE_BYTES) for name in names]
@@ -33,5 +36,8 @@ def _share_of_weights(weights_file: Path, file: Path) -> float | None:
     samples = telling[:: len(telling) // _MOST_SAMPLES + 1]
     if not samples:
         return None
-    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return sum(content.find(sample) >= 0 for sample in samples) / len(samples)
+    missing = samples
+    for file in (file for file in files if file.is_file() and file.stat().st_size):
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            missing = [sample for sample in missing if content.find(sample) < 0]
+    return 1 - len(missing) / len(samples)

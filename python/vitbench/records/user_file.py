@@ -45,6 +45,8 @@ class FileFacts:
     """The least and the most that it takes, where it takes them by position."""
     inputs: tuple[Input, ...] | None = None
     """Where it takes one fixed structure of them."""
+    inputs_are_flat: bool = False
+    """They are a plain list of tensors, whose names need not be the model's."""
     tensors: int | None = None
     """How many of those are tensors."""
     model_names: tuple[str, ...] = ()

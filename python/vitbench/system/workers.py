@@ -44,6 +44,7 @@ _ENVIRONMENT = {
 ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=67108864"
 }
+_OF_THE_FORMATS = {name: value for format in FORMATS.values() for name, value in format.environment.items()}
 
 
 class Imported(Word):
@@ -174,6 +175,7 @@ class Workers:
             if imported not in self._servers:
                 # `-I` drops PYTHONPATH and the user's site folder, where this very torch may be installed.
                 path = [folder for folder in sys.path[1:] if folder] if self.python == sys.executable else []
-                environment = {**ALLOCATOR, **os.environ, **_ENVIRONMENT, "VITBENCH_IMPORT_PATH": json.dumps(path)}
+                defaults = {**ALLOCATOR, **_OF_THE_FORMATS}
+                environment = {**defaults, **os.environ, **_ENVIRONMENT, "VITBENCH_IMPORT_PATH": json.dumps(path)}
                 self._servers[imported] = Server(self.python, modules, self.scratch(), environment)
             return self._servers[imported]
