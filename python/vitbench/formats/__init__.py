@@ -16,6 +16,7 @@ _FOLDERS = (
     "torchscript",
     "fx",
     "aoti",
+    "onnx",
 )
 
 FORMATS: Mapping[str, Format] = {name: importlib.import_module(f"{__name__}.{name}.spec").FORMAT for name in _FOLDERS}

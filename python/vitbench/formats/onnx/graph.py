@@ -1,0 +1,60 @@
+"""What the graph of an ONNX file tells. `onnx` is imported late, for it is slow to import and no launch needs it."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from vitbench.records.user_file import FileFacts, Input
+from vitbench.records.words import Precision
+
+# As ONNX numbers them.
+_PRECISIONS = {1: Precision.FLOAT32, 10: Precision.FLOAT16, 16: Precision.BFLOAT16}
+
+
+def inspect(file: str, facts: FileFacts) -> FileFacts:
+    model = read_model(file)
+    weights = [tensor.name for tensor in model.graph.initializer]
+    # Older exporters list the weights among the inputs.
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    places = (entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location")
+    facts = dataclasses.replace(
+        facts,
+        inputs=tuple(Input((value.name,), True) for value in inputs),
+        inputs_are_flat=True,
+        tensors=len(inputs),
+        weight_names=tuple(weights),
+        companions=tuple(sorted(set(places))),
+    )
+    return _with_images(facts, [value.type.tensor_type for value in inputs])
+
+
+def read_model(file: str, *, with_weights: bool = False) -> Any:
+    import onnx
+
+    return onnx.load(file, format="protobuf", load_external_data=with_weights)  # Or it would go by the suffix.
+
+
+def _with_images(facts: FileFacts, inputs: list[Any]) -> FileFacts:
+    """Adds what the first input that is a batch of images tells. A dynamic side has the length 0."""
+    floating = [each for each in inputs if each.elem_type in _PRECISIONS]
+    if (images := next((each for each in floating if len(each.shape.dim) == 4), None)) is None:
+        return dataclasses.replace(facts, precision=_PRECISIONS[floating[0].elem_type] if floating else None)
+    batch, channels, height, width = (max(0, side.dim_value) for side in images.shape.dim)
+    if width in (1, 3) and channels not in (1, 3):  # The channels come last.
+        height, width = channels, height
+    size = (height, width) if height and width else None
+    return dataclasses.replace(facts, precision=_PRECISIONS[images.elem_type], batch=batch or None, size=size)
+
+
+def _nodes(model: Any) -> Iterator[Any]:
+    """With those of its functions, branches and loops."""
+    todo = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while todo:
+        yield (node := todo.pop())
+        todo += [inner for attribute in node.attribute for inner in attribute.g.node]
+
+
+def _tensors(model: Any) -> Iterator[Any]:
+    yield from model.graph.initializer
+    for attribute in (attribute for node in _nodes(model) for attribute in node.attribute):
+        yield from (attribute.t, *attribute.g.initializer)
