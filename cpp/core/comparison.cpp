@@ -17,13 +17,20 @@ Json to_json(const Distance& distance) {
                      {"error", band.error},
                      {"peak_error", band.peak_error}});
   }
+  Json images = Json::array();
+  for (const ImageDistance& image : distance.images) {
+    images.push_back({{"cosine", or_null(image.cosine)},
+                      {"size_ratio", or_null(image.size_ratio)},
+                      {"top_class", or_null(image.top_class)}});
+  }
   return {{"error", distance.error},
           {"peak_error", distance.peak_error},
           {"max_abs_error", distance.max_abs_error},
           {"cosine", or_null(distance.cosine)},
           {"top1_agreement", or_null(distance.top1_agreement)},
           {"mismatches", distance.mismatches},
-          {"bands", bands}};
+          {"bands", bands},
+          {"images", images}};
 }
 
 Json against_truth(const std::vector<at::Tensor>& outputs, const Probe& probe,

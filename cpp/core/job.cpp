@@ -35,6 +35,7 @@ Job read_job(const std::filesystem::path& file) {
     else if (key == "device") job.device = value;
     else if (key == "threads") job.threads = value;
     else if (key == "tf32") job.tf32 = value;
+    else if (key == "input_dtype") job.input_dtype = value;
     else if (key == "stateful") job.stateful = value;
     else if (key == "brief") job.brief = value;
     else if (key == "cuda_graphs") job.cuda_graphs = value;

@@ -22,6 +22,8 @@ struct Job {
   std::string device = "cpu";
   int threads = 1;
   bool tf32 = false;
+  std::string
+      input_dtype;  // float16 or bfloat16, for an artifact that takes it where the probes are float32.
   bool stateful = false;
   bool brief = false;
   bool cuda_graphs = false;

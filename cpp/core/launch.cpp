@@ -227,7 +227,7 @@ void launch(const Job& job, const Loader& load) {
   device.configure(job.threads, job.tf32);
   if (job.cuda_graphs) cuda::require_graphs();
   SteadyClock clock;
-  const Probes probes = read_probes(job.probes);
+  const Probes probes = read_probes(job.probes, job.input_dtype);
   device.synchronize();  // This makes the CUDA context, which is no part of loading.
 
   write(answers, {{"event", "enter"}, {"stage", "load"}, {"probe", nullptr}});

@@ -38,9 +38,12 @@ void add_image(Distance& distance, Values actual, Values truth, double scale) {
     distance.peak_error = std::max(distance.peak_error, difference / (scale + std::abs(t)));
   }
   distance.error = std::max(distance.error, std::sqrt(squares / truth.size()) / scale);
+  ImageDistance& image = distance.images.emplace_back();
   if (truth_squares > 0) {
     const double cosine = actual_squares > 0 ? dot / std::sqrt(actual_squares) / std::sqrt(truth_squares) : 0;
     distance.cosine = std::min(distance.cosine.value_or(1), cosine);
+    image.cosine = cosine;
+    image.size_ratio = std::min(kHuge, std::sqrt(actual_squares) / std::sqrt(truth_squares));
   }
 }
 
@@ -85,15 +88,17 @@ Distance measure(const at::Tensor& actual, const at::Tensor& truth, double scale
   const auto actual_doubles = as_doubles(actual), truth_doubles = as_doubles(truth);
   const std::int64_t rows = truth.dim() > 0 && truth.size(0) % images == 0 ? images : 1;
   const std::int64_t width = truth.numel() / rows;
+  const bool has_classes = truth.dim() == 2 && truth.size(0) == images && width > 1;
   double agreeing = 0;
   for (std::int64_t row = 0; row < rows; ++row) {
     const auto a = values_of(actual_doubles).subspan(row * width, width);
     const auto t = values_of(truth_doubles).subspan(row * width, width);
     add_image(distance, a, t, scale);
     agreeing += top1(a) == top1(t);
+    if (has_classes) distance.images.back().top_class = top1(a);
   }
   distance.bands = bands_of(values_of(actual_doubles), values_of(truth_doubles));
-  if (truth.dim() == 2 && truth.size(0) == images && width > 1) distance.top1_agreement = agreeing / rows;
+  if (has_classes) distance.top1_agreement = agreeing / rows;
   return distance;
 }
 

@@ -19,6 +19,13 @@ struct Band {
   double peak_error = 0;     // The largest difference.
 };
 
+// One image's part of an output.
+struct ImageDistance {
+  std::optional<double> cosine;      // Empty where the truth is all zero, like the next.
+  std::optional<double> size_ratio;  // Its norm over the truth's.
+  std::optional<std::int64_t> top_class;
+};
+
 // How far one output lies from the truth. Nothing here says whether that is too far.
 struct Distance {
   double error = 0;       // The worst image's RMS difference, over the output's scale.
@@ -28,7 +35,8 @@ struct Distance {
   std::optional<double> top1_agreement;  // Only for a matrix with a row an image.
   // Floating outputs: non-finite values that do not sit where the truth's do. Others: unequal values.
   std::int64_t mismatches = 0;
-  std::vector<Band> bands;  // Those that hold a value, from the smallest up.
+  std::vector<Band> bands;            // Those that hold a value, from the smallest up.
+  std::vector<ImageDistance> images;  // Only one, where the output does not divide among the images.
 };
 
 // `actual` has the shape of `truth`. `scale` is the RMS of the truth's values across all probes.

@@ -3,6 +3,9 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/jit_type.h>
 
+#include <functional>
+#include <stdexcept>
+
 #include "core/saved.h"
 
 namespace vitbench {
@@ -20,9 +23,41 @@ void collect(const c10::IValue& value, std::vector<c10::IValue>& leaves) {
   }
 }
 
+c10::IValue map_tensors(const c10::IValue& inputs,
+                        const std::function<at::Tensor(const at::Tensor&)>& function) {
+  if (inputs.isTensor()) return function(inputs.toTensor());
+  if (inputs.isTuple()) {
+    std::vector<c10::IValue> items;
+    for (const auto& item : inputs.toTupleRef().elements()) items.push_back(map_tensors(item, function));
+    return c10::ivalue::Tuple::create(std::move(items));
+  }
+  if (inputs.isList()) {
+    c10::impl::GenericList items(c10::AnyType::get());
+    for (const auto& item : inputs.toListRef()) items.push_back(map_tensors(item, function));
+    return items;
+  }
+  if (inputs.isGenericDict()) {
+    c10::impl::GenericDict items(c10::AnyType::get(), c10::AnyType::get());
+    for (const auto& entry : inputs.toGenericDict())
+      items.insert(entry.key(), map_tensors(entry.value(), function));
+    return items;
+  }
+  return inputs;
+}
+
+c10::IValue lowered(const c10::IValue& inputs, const std::string& dtype) {
+  if (dtype.empty()) return inputs;
+  if (dtype != "float16" && dtype != "bfloat16")
+    throw std::invalid_argument("unknown input_dtype '" + dtype + "': use float16 or bfloat16");
+  return map_tensors(inputs, [&](const at::Tensor& tensor) {
+    return tensor.scalar_type() == at::kFloat ? tensor.to(dtype == "float16" ? at::kHalf : at::kBFloat16)
+                                              : tensor;
+  });
+}
+
 }  // namespace
 
-Probes read_probes(const std::filesystem::path& file) {
+Probes read_probes(const std::filesystem::path& file, const std::string& input_dtype) {
   const auto stored = read_saved(file).toGenericDict();
 
   Probes result;
@@ -31,34 +66,17 @@ Probes read_probes(const std::filesystem::path& file) {
   for (const auto& scale : scales.toListRef()) result.scales.push_back(scale.toDouble());
   for (const auto& item : probes.toListRef()) {
     const auto probe = item.toGenericDict();
-    result.probes.push_back({probe.at("timed_shape").toBool(), probe.at("images").toInt(), probe.at("inputs"),
-                             tensors_of(probe.at("truth")), tensors_of(probe.at("eager"))});
+    result.probes.push_back({probe.at("timed_shape").toBool(), probe.at("images").toInt(),
+                             lowered(probe.at("inputs"), input_dtype), tensors_of(probe.at("truth")),
+                             tensors_of(probe.at("eager"))});
   }
   return result;
 }
 
 c10::IValue copy_to(const c10::IValue& inputs, c10::Device device) {
-  if (inputs.isTensor()) {
-    const auto& tensor = inputs.toTensor();
+  return map_tensors(inputs, [&](const at::Tensor& tensor) {
     return tensor.to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
-  }
-  if (inputs.isTuple()) {
-    std::vector<c10::IValue> items;
-    for (const auto& item : inputs.toTupleRef().elements()) items.push_back(copy_to(item, device));
-    return c10::ivalue::Tuple::create(std::move(items));
-  }
-  if (inputs.isList()) {
-    c10::impl::GenericList items(c10::AnyType::get());
-    for (const auto& item : inputs.toListRef()) items.push_back(copy_to(item, device));
-    return items;
-  }
-  if (inputs.isGenericDict()) {
-    c10::impl::GenericDict items(c10::AnyType::get(), c10::AnyType::get());
-    for (const auto& entry : inputs.toGenericDict())
-      items.insert(entry.key(), copy_to(entry.value(), device));
-    return items;
-  }
-  return inputs;
+  });
 }
 
 std::vector<c10::IValue> leaves_of(const c10::IValue& inputs) {

@@ -22,7 +22,8 @@ struct Probes {
   std::vector<Probe> probes;  // Those of the timed shape come first.
 };
 
-Probes read_probes(const std::filesystem::path& file);
+// Where a dtype is named, the float32 inputs are cast to it. The answers stay as they are.
+Probes read_probes(const std::filesystem::path& file, const std::string& input_dtype = "");
 
 // A copy, even on the CPU, because a model may write to its input. Strides are kept.
 c10::IValue copy_to(const c10::IValue& inputs, c10::Device device);

@@ -20,6 +20,13 @@ void the_worst_image_counts() {
   EXPECT(distance.max_abs_error == 4 && distance.top1_agreement == 0.5 && distance.mismatches == 0);
 }
 
+void each_image_has_its_own_figures() {
+  const auto images = measure(rows({2, 4, 6, 0, 1, 1}, 3), rows({1, 2, 3, 4, 0, 0}, 3), 2, 3).images;
+  EXPECT(images.size() == 3 && near(*images[0].cosine, 1) && near(*images[1].cosine, 0.6) &&
+         !images[2].cosine);
+  EXPECT(near(*images[0].size_ratio, 2) && images[0].top_class == 1 && images[1].top_class == 0);
+}
+
 void non_finite_values_must_sit_where_the_truths_do() {
   const auto truth = rows({NAN, INFINITY, 1, 2}, 1);
   EXPECT(measure(truth, truth, 1, 1).mismatches == 0);
@@ -45,6 +52,7 @@ void strides_do_not_matter() {
 
 int main() {
   the_worst_image_counts();
+  each_image_has_its_own_figures();
   non_finite_values_must_sit_where_the_truths_do();
   a_huge_error_stays_a_number();
   integers_count_only_where_they_are_trusted();

@@ -27,6 +27,8 @@ _SELECT = (
     "submodule",
     "output",
     "model_kwargs",
+    "min_cosine",
+    "min_top1",
 )
 
 

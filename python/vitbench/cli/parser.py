@@ -99,6 +99,8 @@ def _select(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="for the model's constructor; never split at commas",
     )
+    add("--min-cosine", metavar="X", help="a budget for lossy files: the cosine with eager on the worst of --inputs")
+    add("--min-top1", metavar="X", help="a budget for lossy files: the share of --inputs that keep eager's top class")
 
 
 def _measure(parser: argparse.ArgumentParser) -> None:

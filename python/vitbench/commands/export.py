@@ -36,9 +36,9 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
         reused = {case: kept for case in wanted if (kept := artifacts.reusable(context, case, wanted[case]))}
         made = artifacts.make_all(context, {case: wanted[case] for case in wanted if case not in reused})
         toolchain.native.ensure(toolchain.workers)
-    saved = {(case.reference, case.target): (each, case in reused) for case, each in {**reused, **made}.items()}
+    saved = {store.case_folder(case): (each, case in reused) for case, each in {**reused, **made}.items()}
     return [
-        _outcome(case, references[case.reference], *saved.get((case.exported_from, case.target), (None, False)))
+        _outcome(case, references[case.reference], *saved.get(store.case_folder(case), (None, False)))
         for case in cases
     ]
 

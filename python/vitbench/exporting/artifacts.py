@@ -58,7 +58,7 @@ def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest
 def _make(context: ExportContext, case: Case, reference: ReferenceManifest, threads: int) -> ArtifactManifest:
     assert reference.facts is not None
     toolchain, format = context.toolchain, FORMATS[case.target.format]
-    model = context.store.stored_model(case.reference, reference.facts)
+    model = dataclasses.replace(context.store.stored_model(case.reference, reference.facts), lowered_to=case.lowered_to)
     manifest = ArtifactManifest(
         key=_key(context, case),
         reference_fingerprint=reference.fingerprint,

@@ -47,7 +47,8 @@ class ArtifactStore:
         if (exporter := case.target.exporter) is not None:  # Paths that differ only in punctuation must not meet.
             name = f"{case.target.format}-{exporter.name[:60]}-{digest(case.target.route)[:8]}"
             return self.reference_folder(case.exported_from) / name
-        return self.reference_folder(case.exported_from) / re.sub(r"\W", "-", str(case.target))
+        lowered = f"-{case.lowered_to}" if case.lowered_to else ""
+        return self.reference_folder(case.exported_from) / re.sub(r"\W", "-", str(case.target) + lowered)
 
     def reference(self, reference: Reference) -> ReferenceManifest | None:
         manifest = files.read_record(self.reference_folder(reference) / _REFERENCE, ReferenceManifest)

@@ -116,6 +116,7 @@ def _of_one_reference(store: ArtifactStore, toolchain: Toolchain, cases: Sequenc
 
 def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evidence: Evidence) -> Evidence:
     export, format = evidence.export, FORMATS[evidence.file_format]
+    model = replace(model, lowered_to=evidence.case.lowered_to)
     if export is None:
         return replace(evidence, loadable=Loadable(model, format.name))
     if evidence.artifact is None or export.stamp is None:

@@ -12,7 +12,7 @@ from vitbench.records.launch import Check
 from vitbench.records.manifest import RAW_PIXELS
 
 # Eager's own error is not known at these shapes.
-_LEEWAY = 3
+LEEWAY = 3
 _WRONG, _CRASHES = "It returns wrong numbers, with no error, for {}.", "It crashes or hangs on {}."
 _UNGUARDED, _RIGHT, _REFUSES = "It accepts {}, which the model rejects.", "It is right on {}.", "It refuses {}."
 
@@ -67,7 +67,7 @@ def _behaviour(rule: Rule, check: Check) -> str | None:
     if len(check.outputs) != len(rule.bounds):
         return _WRONG
     pairs = zip(rule.bounds, check.outputs, strict=True)
-    leeway = _LEEWAY * rule.facts.hazards[check.probe].sensitivity
+    leeway = LEEWAY * rule.facts.hazards[check.probe].sensitivity
     return (
         _WRONG if any(out.distance is None or beyond(bound, out.distance, leeway) for bound, out in pairs) else _RIGHT
     )

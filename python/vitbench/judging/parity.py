@@ -136,11 +136,16 @@ class Rule:
         for bound, output, wanted in zip(self.bounds, check.outputs, expected, strict=True):
             if output.shape != wanted.shape and wanted.distance is not None:
                 return f"{bound.title} has the shape {list(output.shape)}, where eager's has {list(wanted.shape)}"
-            if output.dtype != wanted.dtype:
+            if not self._has_its_dtype(output, wanted):
                 return f"{bound.title} is {output.dtype}, where eager's is {wanted.dtype}"
-        leeway = self.leeway(check)
-        excesses = (beyond(bound, distance, leeway, check.probe) for bound, distance in self._distances(check))
+        excesses = (self._excess(bound, distance, check) for bound, distance in self._distances(check))
         return next(filter(None, excesses), None)
+
+    def _has_its_dtype(self, output: Output, wanted: Output) -> bool:
+        return output.dtype == wanted.dtype
+
+    def _excess(self, bound: Bound, distance: Distance, check: Check) -> str | None:
+        return beyond(bound, distance, self.leeway(check), check.probe)
 
     def unequal(self, checks: Sequence[Check]) -> str | None:
         """Near-ties are counted over all probes, for one call may hold one label. Plain images are all ties."""

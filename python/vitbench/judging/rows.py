@@ -58,7 +58,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         model=reference.model.spec,
         format=case.target.format,
         device=reference.device,
-        precision=reference.precision,
+        precision=case.precision,
         batch=reference.batch,
         size=evidence.reference.size,
         verdict=verdict,
@@ -84,6 +84,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         latency=timing,
         sha256=evidence.sha256,
         file_format=export.file_format if export else None,
+        eager_precision=reference.precision if case.lowered_to else None,
     )
 
 

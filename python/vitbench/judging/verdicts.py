@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from vitbench.judging import failures, hazards, likeness, parity
+from vitbench.judging import budget, failures, hazards, likeness, parity
 from vitbench.judging.failures import Correctness
+from vitbench.judging.lossy_rule import LossyRule
 from vitbench.judging.parity import Rule
 from vitbench.judging.side_effects import side_effects
 from vitbench.records.errors import Cause, Failure
@@ -90,7 +91,8 @@ def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
 
     rule = rule_of(evidence, straying or 0)
     summary = rule.summary(checks) if rule else None
-    if rule is not None and (wrong := rule.wrong_output(checks)) is not None:
+    for_calls = rule and budget.rule_for_calls(evidence, rule)
+    if for_calls is not None and (wrong := for_calls.wrong_output(checks)) is not None:
         faults.insert(0, parity.unrepeatable(summary.error if summary else None) if is_eager else wrong)
     if rule is not None and not is_eager:
         effects = side_effects(checks, eager.checks, rule.facts)
@@ -103,7 +105,13 @@ def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
         return Correctness(Verdict.UNVERIFIABLE if is_eager else Verdict.BROKEN, faults, summary)
     if excuses or rule is None:
         return Correctness(None, [failures.not_judged(excuse) for excuse in excuses[:1]], summary)
+    held = budget.judged(evidence, rule, checks, summary)
+    if held.verdict is Verdict.BROKEN:
+        return held
     if doubts := rule.doubts() if straying is None else [parity.unrepeatable(straying)]:
-        return Correctness(Verdict.UNVERIFIABLE, doubts, summary)
-    found = hazards.findings(rule, evidence.hazards, evidence.hazards_cut_short, evidence.case, evidence.file_format)
-    return Correctness(Verdict.OK, [*rule.caveats(), *found], summary)
+        return Correctness(Verdict.UNVERIFIABLE, doubts, held.parity)
+    if held.verdict is not Verdict.OK:
+        return held
+    for_hazards = for_calls.for_hazards() if isinstance(for_calls, LossyRule) else rule
+    found = hazards.findings(for_hazards, evidence.hazards, evidence.hazards_cut_short, evidence.case, evidence.file_format)
+    return Correctness(Verdict.OK, [*held.findings, *rule.caveats(), *found], held.parity)

@@ -28,13 +28,14 @@ T = TypeVar("T")
 
 
 def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
-    reference, calling = loadable.reference, loadable.calling
+    reference, calling, precision = loadable.reference, loadable.calling, loadable.model.precision
     return CoreJob(
         format=loadable.format,
         artifact=loadable.file,
         probes=os.path.join(loadable.model.folder, HAZARDS_FILE if mode is Mode.HAZARDS else PROBES_FILE),
         device=reference.device,
-        tf32=reference.precision is Precision.TF32,
+        tf32=precision is Precision.TF32,
+        input_dtype=None if precision.dtype == reference.precision.dtype else precision.dtype,
         stateful=loadable.model.facts.stateful,
         mode=mode,
         move_to_device=calling.move_from is not None,

@@ -11,7 +11,7 @@ from vitbench.formats import FORMATS
 from vitbench.planning import ranges
 from vitbench.planning.selection import BARE_RANGE, ForEveryFormat, Selection
 from vitbench.planning.suites import Suite, load_suite
-from vitbench.records.case import DEFAULT_SIZE, Case, Dynamic, Model, Reference, Source, size_text
+from vitbench.records.case import DEFAULT_SIZE, Budget, Case, Dynamic, Model, Reference, Source, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.target import EAGER, Target
 from vitbench.records.words import Precision
@@ -113,7 +113,19 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
                 margin_percent=selection.margin,
                 min_speedup=_for(target, selection.min_speedup),
                 expected=_for(target, selection.expect),
+                budget=None if target.format == EAGER else _budget(model, selection),
             )
+
+
+def _budget(model: Model, selection: Selection) -> Budget | None:
+    if selection.min_cosine is None and selection.min_top1 is None:
+        return None
+    if not selection.inputs:
+        raise UsageError(
+            f"A budget is judged on your own images, and {model.spec} has none. On drawn ones, a file that ignores "
+            "its input can score higher than a healthy one. Add --inputs with a few dozen real images."
+        )
+    return Budget(selection.min_cosine, selection.min_top1)
 
 
 def _for(target: Target, table: Mapping[Target, T] | None) -> T | None:

@@ -44,6 +44,8 @@ class Selection:
     submodule: str | None = None
     output: tuple[str, ...] | None = None
     model_kwargs: Mapping[str, str] | None = None
+    min_cosine: float | None = None
+    min_top1: float | None = None
     min_speedup: Mapping[Target, float] | None = None
     margin: float | None = None
     expect: Mapping[Target, Verdict] | None = None
@@ -77,6 +79,8 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "submodule": _name,
         "output": lambda value: _each(str, value),
         "model_kwargs": _kwargs,
+        "min_cosine": _share,
+        "min_top1": _share,
         "min_speedup": lambda value: _min_speedups(value, folder),
         "margin": parse_margin,
         "expect": lambda value: {_key(key, folder): parse_word(Verdict, item) for key, item in _table(value).items()},
@@ -162,6 +166,12 @@ def _number(value: Any) -> float:
     if not math.isfinite(number):
         raise UsageError(f"{value!r} is not a number.")
     return number
+
+
+def _share(value: Any) -> float:
+    if not 0 < (share := _number(value)) <= 1:
+        raise UsageError(f"{value!r} is not above 0 and at most 1. Give a number such as 0.95.")
+    return share
 
 
 def _size(text: str) -> Size:

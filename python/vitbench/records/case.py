@@ -120,6 +120,14 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Budget:
+    """How far a lossy case may lie from eager, on the user's images. At least one part is given."""
+
+    min_cosine: float | None = None
+    min_top1: float | None = None
+
+
+@dataclass(frozen=True)
 class Case:
     reference: Reference
     target: Target
@@ -129,6 +137,14 @@ class Case:
     expected: Verdict | None = None
     file_from: Reference | None = None
     """Where one file serves a range: the reference that it is exported from."""
+    budget: Budget | None = None
+    """As it was asked for. An exact route of vitbench's own stays under the parity rule."""
+    lowered_to: Precision | None = None
+    """In `tune`: a precision below its reference's, to which the weights and the inputs are cast."""
+
+    @property
+    def precision(self) -> Precision:
+        return self.lowered_to or self.reference.precision
 
     @property
     def is_eager(self) -> bool:
@@ -141,5 +157,5 @@ class Case:
 
     def id(self, size: Size) -> str:
         reference = self.reference
-        parts = [reference.model.spec, self.target, reference.device, reference.precision, f"b{reference.batch}"]
+        parts = [reference.model.spec, self.target, reference.device, self.precision, f"b{reference.batch}"]
         return "/".join(str(part) for part in [*parts, size_text(size), reference.variant] if part is not None)

@@ -7,7 +7,7 @@ from vitbench.records.finding import Finding
 from vitbench.records.manifest import Identity, ModelFacts
 from vitbench.records.target import Exporter
 from vitbench.records.user_file import PLAINLY, Calling, FileFacts
-from vitbench.records.words import Word
+from vitbench.records.words import Precision, Word
 
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
 ANSWERS_FD = 200
@@ -131,6 +131,13 @@ class StoredModel:
     facts: ModelFacts
     folder: str
     taps: tuple[Tap, ...] = ()
+    lowered_to: Precision | None = None
+    """See `Case`."""
+
+    @property
+    def precision(self) -> Precision:
+        """Of its weights and its floating inputs."""
+        return self.lowered_to or self.reference.precision
 
 
 @dataclass(frozen=True)
@@ -220,6 +227,7 @@ class CoreJob:
     model_name: str | None = None
     input_order: tuple[int, ...] | None = None
     weights: str | None = None
+    input_dtype: str | None = None
     first_probe: int = 0
     answers: str | None = None
     control: str | None = None

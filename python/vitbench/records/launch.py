@@ -34,6 +34,15 @@ class Band:
 
 
 @dataclass(frozen=True)
+class ImageDistance:
+    """See cpp/core/parity.h."""
+
+    cosine: float | None
+    size_ratio: float | None
+    top_class: int | None
+
+
+@dataclass(frozen=True)
 class Distance:
     """See cpp/core/parity.h."""
 
@@ -44,6 +53,7 @@ class Distance:
     top1_agreement: float | None
     mismatches: int
     bands: tuple[Band, ...] = ()
+    images: tuple[ImageDistance, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class OutputInfo:
     values_per_image: int
     variation: float
     """How far the truth moves from one probe to the next, in the unit of an error."""
+    constant_cosine: float | None = None
+    """The highest cosine that one constant answer can reach on the worst of the user's images."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class ProbeInfo:
     """Flat, black, dark or bright. Such images are checked, and do not set the bound."""
     sensitivity: float = 1.0
     """For a plain probe: how many times more rounding moves eager's answer here than on the others."""
+    user_images: tuple[str | None, ...] = ()
+    """For a probe from `--inputs`, the name of each image. None for one that only fills the batch."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,22 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Loss:
+    """What stands behind the cosine and the top-1 share of a case that is lossy, or is held to a budget."""
+
+    images: int
+    """The user's, or the drawn ones where there are none."""
+    worst_images: tuple[str, ...] = ()
+    min_cosine: float | None = None
+    min_top1: float | None = None
+    constant_cosine: float | None = None
+    """What one constant answer can reach there, like the next."""
+    constant_top1: float | None = None
+    top1_at_least: float | None = None
+    """The share on other such images, with 95% confidence."""
+
+
+@dataclass(frozen=True)
 class Parity:
     error: float | None = None
     allowed: float | None = None
@@ -45,6 +61,7 @@ class Parity:
     cosine: float | None = None
     top1_agreement: float | None = None
     images: int | None = None
+    loss: Loss | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +146,8 @@ class CaseResult:
     """What an exporter's file turned out to be."""
     serving: Serving | None = None
     """None where it was not tried under load."""
+    eager_precision: Precision | None = None
+    """Where it is held against eager in a higher precision than its own."""
 
 
 class Shift(Word):

@@ -1,5 +1,6 @@
-"""The closed sets that flags, suites and results spell as words."""
+"""The closed sets that flags, suites and results spell as words, and how a cosine is spelt."""
 
+import math
 from enum import Enum
 
 
@@ -37,3 +38,11 @@ class Verdict(Word):
     BROKEN = "broken"
     UNVERIFIABLE = "unverifiable"
     UNAVAILABLE = "unavailable"
+
+
+def cosine_text(cosine: float) -> str:
+    """With two figures of its distance from 1. It is rounded down, so that none seems to meet a budget that it misses."""
+    if cosine > 1 - 1e-9:
+        return "1"
+    places = max(3, math.ceil(-math.log10(1 - cosine)) + 1)
+    return f"{math.floor(cosine * 10**places) / 10**places:.{places}f}"

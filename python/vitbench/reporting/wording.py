@@ -11,12 +11,13 @@ from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Environment, Release, Result, Shift
 from vitbench.records.target import EAGER
-from vitbench.records.words import Verdict, Weights
+from vitbench.records.words import Verdict, Weights, cosine_text
 from vitbench.reporting import gravity
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
 _ASIDES = (
     Kind.FALLBACK,
+    Kind.LOSSY,
     Kind.OTHER_TORCH,
     Kind.NEEDS_IMPORT,
     Kind.STALE,
@@ -97,7 +98,20 @@ def cells(case: CaseResult) -> list[str]:
     route = f"{case.route} (pinned)" if case.pinned else case.route or case.artifact or ""
     if case.format == CUSTOM:
         route = f"{case.route} ({case.file_format})" if case.file_format else str(case.route)
-    return [str(case.format), route, *timing, " / ".join(map(error, errors)), verdict(case)]
+    return [str(case.format), route, *timing, loss(case) or " / ".join(map(error, errors)), verdict(case)]
+
+
+def loss(case: CaseResult) -> str:
+    """For a case that is not held to the parity rule: its figures, each over what its budget asks."""
+    if (parity := case.parity) is None or parity.loss is None:
+        return ""
+    least_cosine, least_top1 = parity.loss.min_cosine, parity.loss.min_top1
+    parts = []
+    if parity.cosine is not None:
+        parts.append(f"cosine {cosine_text(parity.cosine)}" + (f" / {least_cosine}" if least_cosine else ""))
+    if parity.top1_agreement is not None and (least_top1 or not least_cosine):
+        parts.append(f"top-1 {parity.top1_agreement:.3g}" + (f" / {least_top1}" if least_top1 else ""))
+    return ", ".join(parts)
 
 
 def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:

@@ -11,6 +11,7 @@ import torch
 from vitbench.records.case import Size
 from vitbench.records.manifest import PROBES_FILE, OutputInfo
 from vitbench.worker import compat
+from vitbench.worker.constant_answer import best_cosine
 from vitbench.worker.structure import Inputs, flatten, placed
 
 Answer = list[torch.Tensor]
@@ -28,7 +29,8 @@ class Probe:
     truth: Answer = field(default_factory=list)
     plain: bool = False
     sensitivity: float = 1.0
-    """See `ProbeInfo`, for both."""
+    user_images: tuple[str | None, ...] = ()
+    """See `ProbeInfo`, for all three."""
 
     @property
     def eager_is_finite(self) -> bool:
@@ -90,10 +92,19 @@ def describe_outputs(names: Sequence[str], timed: Sequence[Probe], units: Sequen
         steps = [difference([a.truth[index]], [b.truth[index]], [unit]) for a, b in pairwise(timed)]
         first = timed[0].truth[index]
         variation = math.sqrt(sum(step**2 for step in steps) / len(steps))
-        described.append(
-            OutputInfo(name, first.is_floating_point(), max(1, first.numel() // timed[0].images), variation)
-        )
+        floating, values = first.is_floating_point(), max(1, first.numel() // timed[0].images)
+        constant = best_cosine(_of_user_images(timed, index)) if floating else None
+        described.append(OutputInfo(name, floating, values, variation, constant))
     return tuple(described)
+
+
+def _of_user_images(timed: Sequence[Probe], output: int) -> list[torch.Tensor]:
+    """Each image's part of the truth, divided as the C++ core divides it."""
+    parts: list[torch.Tensor] = []
+    for probe in timed:
+        if probe.user_images and (truth := probe.truth[output]).numel():
+            parts += truth.reshape(probe.images if truth.dim() and len(truth) % probe.images == 0 else 1, -1).unbind()
+    return parts
 
 
 def save(file: Path, names: Sequence[str], units: Sequence[float], probes: Sequence[Probe]) -> None:

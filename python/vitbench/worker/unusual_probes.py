@@ -47,7 +47,9 @@ class UnusualProbes:
         return kept, [_left_out(labels, problem) for problem, labels in problems.items()]
 
     def like_the_usual(self, label: str, inputs: Inputs) -> Probe:
-        return dataclasses.replace(self.usual[0], label=label, inputs=placed(inputs, "cpu", self.eager.dtype))
+        return dataclasses.replace(
+            self.usual[0], label=label, inputs=placed(inputs, "cpu", self.eager.dtype), user_images=()
+        )
 
     def if_sound(self, probe: Probe) -> list[Probe]:
         return [probe] if self._answer(probe) is None else []

@@ -29,6 +29,8 @@ class Given:
     probes: list[tuple[str, Inputs]]
     """Each with its label."""
     findings: tuple[Finding, ...] = ()
+    names: tuple[tuple[str | None, ...], ...] = ()
+    """For each probe, its images. None for one that only fills the batch."""
 
 
 def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> Given:
@@ -41,12 +43,17 @@ def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> Give
     example = drawer.example(batch, size)
     probes: list[tuple[str, Inputs]] = []
     images: list[tuple[str, torch.Tensor]] = []
+    names_by_probe: list[tuple[str | None, ...]] = []
+    image_names: list[str] = []
     for file in files:
         content = _content(file)
         if isinstance(content, list | tuple):
             probes.append((file.name, _arguments(file, content, example)))
+            names_by_probe.append(tuple(_numbered(file, batch)))
         else:
-            images += [(file.name, image) for image in _images(file, content, drawer.built, _Slot.of(example, size))]
+            own = list(_images(file, content, drawer.built, _Slot.of(example, size)))
+            images += [(file.name, image) for image in own]
+            image_names += _numbered(file, len(own))
             _refuse_too_many(len(images))
     if images:
         slot = _Slot.of(example, size)
@@ -54,7 +61,12 @@ def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> Give
             names, group = zip(*(images[(start + row) % len(images)] for row in range(slot.rows)), strict=True)
             label = names[0] if len(set(names)) == 1 else f"the batch from {names[0]}"
             probes.append((label, slot.filled(drawer.probe(batch, size, start), torch.stack(group))))
-    return Given(probes, (_what_was_read(len(files), skipped),))
+            names_by_probe.append((*image_names[start:], *[None] * slot.rows)[: slot.rows])
+    return Given(probes, (_what_was_read(len(files), skipped),), tuple(names_by_probe))
+
+
+def _numbered(file: Path, images: int) -> list[str]:
+    return [str(file)] if images == 1 else [f"{file}[{index}]" for index in range(images)]
 
 
 def _what_was_read(files: int, skipped: list[str]) -> Finding:

@@ -4,6 +4,7 @@ the loader does."""
 import dataclasses
 import io
 import json
+import math
 import re
 import zipfile
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch.utils import _pytree as pytree
 
+from vitbench.formats import lossy
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.user_file import FileFacts, WeightsPlace
@@ -55,7 +57,19 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         weights=place,
         caveats=(_ATTACHED,) if place is WeightsPlace.ATTACHED else (),
         weight_names=tuple(weight.name for weight in weights),
+        lossy=_lossy(source),
     )
+
+
+def _lossy(source: str) -> str | None:
+    """Casts that only round are fused away, so a narrow buffer in a float32 model is what a matrix product takes."""
+    weights = [weight for weight in _weights(source, folded=True) if len(weight.shape) > 1]
+    calls = " ".join(re.findall(r"aoti_torch_(?:cpu|cuda)_(\w+)\(", source))
+    found = lossy.of_weights((str(weight.dtype), math.prod(weight.shape)) for weight in weights)
+    narrow = re.search(rf"aoti_torch_empty_strided\(.*cached_torch_dtype_({'|'.join(lossy.HALVES)})\b", source)
+    taken = set(re.findall(r"_expected_dtype = aoti_torch_dtype_(\w+)\(", source))
+    is_wide = "float32" in taken and taken.isdisjoint(lossy.HALVES)
+    return found or lossy.of_operators(calls) or (lossy.autocast(narrow[1]) if narrow and is_wide else None)
 
 
 def weights_for(file: str, facts: FileFacts, of_model: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -92,7 +106,7 @@ def _structure(source: str, variable: str) -> pytree.TreeSpec:
     return pytree.treespec_loads("".join(re.findall(r'R"\((.*)\)"', strings)))
 
 
-def _weights(source: str) -> list[_Weight]:
+def _weights(source: str, folded: bool = False) -> list[_Weight]:
     table: dict[str, dict[str, str]] = {}
     for index, key, value in re.findall(r"constants_info_\[(\d+)\]\.(\w+) = (.*);", source):
         table.setdefault(index, {})[key] = value
@@ -104,7 +118,7 @@ def _weights(source: str) -> list[_Weight]:
             tuple(map(int, re.findall(r"\d+", row["stride"]))),
         )
         for row in table.values()
-        if row["from_folded"] == "false"
+        if folded or row["from_folded"] == "false"
     ]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from vitbench.formats.program import lossy
 from vitbench.formats.program.worker import (
     draft_program,
     exported_program,
@@ -78,6 +79,7 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         device=None if gpu is None else ":".join(filter(None, ["cuda", gpu[1]])),
         arguments=(required, len(parameters)) if by_position else None,
         weight_names=tuple(name for name, _ in module.named_parameters()),
+        lossy=lossy.of_graph(module, [*module.parameters(), *module.buffers()]),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from vitbench.formats.program import lossy
 from vitbench.records.user_file import Calling, FileFacts
 from vitbench.worker import arguments, tensor_facts
 from vitbench.worker.arguments import rearranged
@@ -80,6 +81,7 @@ def inspect_program(file: str, facts: FileFacts) -> FileFacts:
         inputs=arguments.described(program.call_spec.in_spec, [isinstance(each, torch.Tensor) for each in values]),
         tensors=len(tensors),
         weight_names=tuple(program.graph_signature.parameters),
+        lossy=lossy.of_graph(program.graph_module, [*program.state_dict.values(), *program.constants.values()]),
     )
     return tensor_facts.with_images(facts, tensors)
 

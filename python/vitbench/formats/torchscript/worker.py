@@ -9,6 +9,7 @@ import torch
 
 from vitbench.formats.fx.worker import symbolically_traced
 from vitbench.formats.program.worker import exported_program, plain_graph_module
+from vitbench.formats.torchscript import lossy
 from vitbench.formats.torchscript.functions import jit
 from vitbench.formats.torchscript.taps import script_exposed
 from vitbench.records.job import Tap
@@ -73,6 +74,7 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         device=_device_in_code(str(graph), facts.saved_on),
         arguments=(sum(not each.has_default_value() for each in parameters), len(parameters)),
         weight_names=tuple(name for name, _ in module.named_parameters()),
+        lossy=lossy.of_module(module, graph, constants),
     )
 
 

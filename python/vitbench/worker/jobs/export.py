@@ -51,7 +51,7 @@ def _unsound(assumptions: Sequence[str]) -> tuple[Finding, ...]:
 
 def exportable(stored: StoredModel, example_from: Reference | None = None) -> Exportable:
     reference, facts = stored.reference, stored.facts
-    built = models.rebuild(reference, stored.folder)
+    built = models.in_its_precision(stored)
     drawer = Drawer(built)
     batch, size = (example_from or reference).example_batch, (example_from and example_from.size) or facts.size
     example = drawer.example(batch, size)
@@ -67,7 +67,7 @@ def exportable(stored: StoredModel, example_from: Reference | None = None) -> Ex
 
     return Exportable(
         module=built.module,
-        example=placed(example, reference.device, models.dtype_of(reference.precision)),
+        example=placed(example, reference.device, models.dtype_of(stored.precision)),
         as_tuples=facts.as_tuples,
         returns_one_tensor=facts.as_tuples is None and [output.name for output in facts.outputs] == [""],
         dynamic_dimensions=dimensions,

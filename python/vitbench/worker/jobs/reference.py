@@ -104,7 +104,8 @@ class ReferenceMaker:
             outputs=probes.describe_outputs(names, timed, units),
             as_tuples=as_tuples_expression(result),
             probes=tuple(
-                ProbeInfo(each.label, each.timed_shape, each.shape, each.plain, each.sensitivity) for each in checked
+                ProbeInfo(each.label, each.timed_shape, each.shape, each.plain, each.sensitivity, each.user_images)
+                for each in checked
             ),
             hazards=tuple(HazardInfo(probe.label, bool(probe.truth), probe.sensitivity) for probe in hazards),
             copy_error=copy_error,
@@ -135,8 +136,8 @@ class ReferenceMaker:
 
     def _timed_probes(self, images: int) -> list[Probe]:
         own = [
-            Probe(label, placed(inputs, "cpu", self.dtype), images, self.timed, timed_shape=True)
-            for label, inputs in self.given.probes
+            Probe(label, placed(inputs, "cpu", self.dtype), images, self.timed, timed_shape=True, user_images=names)
+            for (label, inputs), names in zip(self.given.probes, self.given.names, strict=True)
         ]
         drawn = max(2, math.ceil(LEAST_IMAGES / images))
         return own + [self._probe(self.timed, index) for index in range(drawn)]

@@ -109,5 +109,13 @@ def rebuild(reference: Reference, folder: str) -> Built:
     return built
 
 
+def in_its_precision(model: StoredModel) -> Built:
+    """A lower precision has the reference's very weights, cast down."""
+    built = rebuild(model.reference, model.folder)
+    if model.lowered_to is not None:
+        place(built.module, dataclasses.replace(model.reference, precision=model.lowered_to))
+    return built
+
+
 def load(model: StoredModel) -> torch.nn.Module:
-    return rebuild(model.reference, model.folder).module
+    return in_its_precision(model).module
