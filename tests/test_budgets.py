@@ -16,7 +16,7 @@ from vitbench.planning.specs import parse_model
 from vitbench.records.case import Budget
 from vitbench.records.errors import UsageError
 from vitbench.records.launch import Check, Distance, ImageDistance, Observation, Output, Stage
-from vitbench.records.manifest import OutputInfo, ProbeInfo
+from vitbench.records.manifest import OutputInfo, ProbeInfo, ReferenceManifest
 from vitbench.records.words import Precision, Verdict, cosine_text
 from vitbench.worker.constant_answer import best_cosine
 
@@ -91,7 +91,7 @@ def judged(budget, cosines, classes=None, eagers_classes=None, constant=0.3, low
     answers = map(answer, cosines, classes or eagers_classes)
     checks = [Check(Stage.FIRST_CALLS, probe, outputs) for probe, outputs in enumerate(answers)]
     checks += [Check(Stage.LATER_CALLS, 0, answer(cosines[0], 0, later))] if later else []
-    eager, own = (replace(each, reference=replace(each.reference, facts=facts)) for each in ready("fx"))
+    eager, own = (replace(each, reference=ReferenceManifest("", (8, 8), facts)) for each in ready("fx"))
     own = replace(own, case=replace(own.case, budget=budget, lowered_to=lowered_to))
     found = correctness_of(replace(own, launches=(Observation(eager=wanted, checks=tuple(checks)),)), eager)
     return found.verdict, {finding.kind: finding.message for finding in found.findings}

@@ -1,4 +1,4 @@
-"""Holds a lossy case against its budget. docs/tune.md gives the reasons."""
+"""Holds a lossy case against its budget. docs/budgets.md gives the reasons."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

@@ -41,7 +41,7 @@ class Verdict(Word):
 
 
 def cosine_text(cosine: float) -> str:
-    """With two figures of its distance from 1. It is rounded down, so that none seems to meet a budget that it misses."""
+    """With two figures of its distance from 1. It is rounded down, so that none seems to meet a budget it misses."""
     if cosine > 1 - 1e-9:
         return "1"
     places = max(3, math.ceil(-math.log10(1 - cosine)) + 1)
