@@ -38,8 +38,7 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
         toolchain.native.ensure(toolchain.workers)
     saved = {store.case_folder(case): (each, case in reused) for case, each in {**reused, **made}.items()}
     return [
-        _outcome(case, references[case.reference], *saved.get(store.case_folder(case), (None, False)))
-        for case in cases
+        _outcome(case, references[case.reference], *saved.get(store.case_folder(case), (None, False))) for case in cases
     ]
 
 
