@@ -113,5 +113,7 @@ def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
     if held.verdict is not Verdict.OK:
         return held
     for_hazards = for_calls.for_hazards() if isinstance(for_calls, LossyRule) else rule
-    found = hazards.findings(for_hazards, evidence.hazards, evidence.hazards_cut_short, evidence.case, evidence.file_format)
+    found = hazards.findings(
+        for_hazards, evidence.hazards, evidence.hazards_cut_short, evidence.case, evidence.file_format
+    )
     return Correctness(Verdict.OK, [*held.findings, *rule.caveats(), *found], held.parity)
