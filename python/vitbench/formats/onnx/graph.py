@@ -1,6 +1,7 @@
 """What the graph of an ONNX file tells. `onnx` is imported late, for it is slow to import and no launch needs it."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ from vitbench.records.words import Precision
 
 # As ONNX numbers them.
 _PRECISIONS = {1: Precision.FLOAT32, 10: Precision.FLOAT16, 16: Precision.BFLOAT16}
+_QUANTISED = re.compile(r"[qQ]uantize|Integer|NBits|Bnb4|^Q(Linear|Ordered|Attention|Gemm|MoE)")
+_MATRIX_PRODUCT = re.compile(r"MatMul|Gemm|Conv$|Einsum|Attention")
 
 
 def inspect(file: str, facts: FileFacts) -> FileFacts:
@@ -25,7 +28,24 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         weight_names=tuple(weights),
         companions=tuple(sorted(set(places))),
     )
-    return _with_images(facts, [value.type.tensor_type for value in inputs])
+    facts = _with_images(facts, [value.type.tensor_type for value in inputs])
+    return dataclasses.replace(facts, lossy=_lossy(model, facts.precision))
+
+
+def _lossy(model: Any, precision: Precision | None) -> str | None:
+    """A cast there and back is no sign of autocast: a matrix product must take the narrow values."""
+    nodes = list(_nodes(model))
+    if any(_QUANTISED.search(node.op_type) for node in nodes):
+        return "quantised operators"
+    if precision is not Precision.FLOAT32:
+        return None
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
+    types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    casts = (node for node in nodes if node.op_type == "Cast")
+    types |= {node.output[0]: each.i for node in casts for each in node.attribute if each.name == "to"}
+    operands = (name for node in nodes if _MATRIX_PRODUCT.search(node.op_type) for name in node.input)
+    narrow = {_PRECISIONS.get(types.get(name, 0), precision) for name in operands} - {precision}
+    return f"matrix products in {min(narrow)}, behind float32 inputs" if narrow else None
 
 
 def read_model(file: str, *, with_weights: bool = False) -> Any:

@@ -104,6 +104,7 @@ FORMAT = Format(
     routes=(
         Route("export", "model.onnx", needs=_EXPORTER),
         Route("draft_export", "model.onnx", needs=_EXPORTER),
+        Route("int8", "model.onnx", only_when_pinned=True, lossy=True, needs=_EXPORTER, devices=("cpu",)),
     ),
     needs=("onnx", "onnxruntime"),
     # Its own builds report their use over the network, from a thread that would run during the turns.

@@ -6,6 +6,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from vitbench.formats.onnx.graph import inspect as inspect
+from vitbench.formats.onnx.quantising import save_quantised
 from vitbench.formats.onnx.session import open_session, session_caller
 from vitbench.formats.program.worker import draft_program, exported_program
 from vitbench.records.user_file import Calling
@@ -23,6 +24,10 @@ def by_export(model: Exportable, file: str) -> None:
 
 def by_draft_export(model: Exportable, file: str) -> None:
     _translated(draft_program(model)).save(file, external_data=True)
+
+
+def by_int8(model: Exportable, file: str) -> None:
+    save_quantised(_translated(exported_program(model)).model_proto, file)
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
