@@ -1,7 +1,14 @@
 """Each value is held to an error that suits its size."""
 
+import math
+from types import SimpleNamespace
+
+import pytest
+
 from vitbench.judging.bands import BandBounds
-from vitbench.records.launch import Band
+from vitbench.judging.parity import Rule
+from vitbench.records.launch import Band, Check, Distance, Output, Stage
+from vitbench.records.manifest import OutputInfo, ProbeInfo
 from vitbench.records.words import Precision
 
 
@@ -36,3 +43,35 @@ def test_the_tail_of_a_sigmoid_may_be_flushed_to_zero():
     eager = [[band(-8, 1e-16), band(-5, 1e-13), band(-1, 1e-8)]] * 16
     assert passes(eager, [band(-8, 1e-9)], Precision.FLOAT32)
     assert not passes(eager, [band(-5, 4e-6)], Precision.FLOAT32)
+
+
+def with_one_value_off_by(error, usual=0.001):
+    return Band(0, 27, 27, 2.0, math.sqrt((26 * usual**2 + error**2) / 27), error)
+
+
+def test_a_large_value_that_comes_out_small_may_keep_its_error_only_where_eager_shows_one():
+    loud = band(2, 1.0)
+    eager = [[with_one_value_off_by(0.067), loud]] + [[band(0, 0.001), loud]] * 11
+    assert passes(eager, [with_one_value_off_by(1.8), loud])
+    assert not passes(eager, [with_one_value_off_by(1.8), loud], probe=1)
+    assert not passes(eager, [with_one_value_off_by(1.8, usual=0.2), loud])
+    assert not passes(eager, [with_one_value_off_by(50.0), loud])
+
+
+@pytest.mark.parametrize(("probes_off", "times", "wrong"), [(1, 4, False), (2, 5, False), (3, 4, True), (1, 7, True)])
+def test_a_rare_answer_may_lie_a_little_further_off_in_a_band(probes_off, times, wrong):
+    def answer(times):
+        return (
+            Output("float16", (1, 100), Distance(1e-3, 1e-3, 1e-3, None, None, 0, bands=(band(-3, times * 1e-5),))),
+        )
+
+    facts = SimpleNamespace(
+        copy_error=0,
+        probes=[ProbeInfo(f"probe {index}", True, (1, (8, 8))) for index in range(12)],
+        outputs=[OutputInfo("", True, 100, 1.0)],
+    )
+    rule = Rule.of(facts, Precision.FLOAT16, {probe: answer(1) for probe in range(12)})
+    checks = [
+        Check(Stage.LATER_CALLS, probe, outputs=answer(times if probe < probes_off else 1)) for probe in range(12)
+    ]
+    assert (rule.wrong_output(checks) is not None) == wrong

@@ -6,7 +6,7 @@ docs/parity.md gives the reasons.
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vitbench.records.launch import Band
 from vitbench.records.words import Precision
@@ -15,6 +15,7 @@ FACTOR, FEW_VALUES_FACTOR, FEW_VALUES = 3, 6, 32
 PEAK_FLOORS = 10
 ENOUGH_INEXACT_VALUES = 12
 LOUD = 4
+STRAY = 3
 
 _FLOAT32_EPSILON = 2.0**-23
 _EPSILON = {Precision.FLOAT16: 2.0**-10, Precision.BFLOAT16: 2.0**-7}
@@ -43,6 +44,8 @@ class BandBounds:
     inexact: Mapping[int, int]
     own: Mapping[int, Mapping[int, Band]]
     """Eager's bands, by probe and exponent."""
+    usual_peaks: Mapping[int, float]
+    """By exponent, eager's worst value in the median probe."""
     floor: float
     headroom: float
     """How many times eager's error the floor allows the output as a whole."""
@@ -58,17 +61,20 @@ class BandBounds:
         usual = statistics.median(sizes.values()) if sizes else 0.0
         levels: dict[int, _Level] = {}
         inexact: dict[int, int] = {}
+        peaks: dict[int, list[float]] = {}
         for probe, size in sizes.items():
             # The small values of a loud answer have loud errors, which must not excuse the other answers.
             weight = min(1.0, LOUD * usual / size) if size and usual else 1.0
             for band in eager[probe]:
                 levels[band.exponent] = levels.get(band.exponent, _Level()).or_worse(band, weight)
                 inexact[band.exponent] = inexact.get(band.exponent, 0) + band.inexact
+                peaks.setdefault(band.exponent, []).append(band.peak_error)
         largest = max((band.size for probe in sizes for band in eager[probe]), default=0.0)
         return cls(
             levels,
             inexact,
             {probe: {band.exponent: band for band in bands} for probe, bands in eager.items()},
+            {exponent: statistics.median(own) for exponent, own in peaks.items()},
             precision.floor,
             precision.floor / max(eager_error, _EPSILON.get(precision, _FLOAT32_EPSILON)),
             max(_SMALLEST_NORMAL.get(precision, _SMALLEST_NORMAL_FLOAT32), 2 * _FLOAT32_EPSILON * min(1.0, largest)),
@@ -78,7 +84,9 @@ class BandBounds:
         """The band that goes furthest past its bound, with its error and what is allowed."""
         found = []
         for band in bands:
-            level = self._level(band.exponent, probe)
+            level, error = self._level(band.exponent, probe), band.error
+            if (loud_error := self._error_of_a_stray(band.exponent, probe)) > level.peak_error:
+                level, error = replace(level, peak_error=loud_error), _without_its_worst(band)
             factor = max(self.headroom, FEW_VALUES_FACTOR if band.values < FEW_VALUES else FACTOR)
             allowed = max(factor * level.error, self.floor * band.size, self.negligible)
             peak_allowed = max(
@@ -86,9 +94,16 @@ class BandBounds:
                 PEAK_FLOORS * self.floor * 16.0 ** (band.exponent + 1),
                 2 * self.negligible,
             )
-            found += [(band, band.error, allowed), (band, band.peak_error, peak_allowed)]
+            found += [(band, error, allowed), (band, band.peak_error, peak_allowed)]
         worst = max(found, key=lambda each: each[1] / each[2], default=None)
         return worst if worst and worst[1] > leeway * worst[2] else None
+
+    def _error_of_a_stray(self, exponent: int, probe: int | None) -> float:
+        """One of the large values may come out small by chance, with a large value's error. Eager's own shows that."""
+        own = self.own.get(probe, {}) if probe is not None else {}
+        if exponent not in own or own[exponent].peak_error <= STRAY * self.usual_peaks.get(exponent, math.inf):
+            return 0.0
+        return max((band.peak_error for band in own.values() if band.exponent > exponent), default=0.0)
 
     def _level(self, exponent: int, probe: int | None) -> _Level:
         if exponent not in self._nearby:
@@ -113,6 +128,10 @@ class BandBounds:
             if (seen := seen + self.inexact[other]) >= ENOUGH_INEXACT_VALUES:
                 break
         return _Level(error, peak_error)
+
+
+def _without_its_worst(band: Band) -> float:
+    return math.sqrt(max(0.0, band.values * band.error**2 - band.peak_error**2) / max(1, band.values - 1))
 
 
 def _size(bands: Sequence[Band]) -> float:

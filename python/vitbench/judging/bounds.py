@@ -65,7 +65,9 @@ def bound_of(
     )
 
 
-def beyond(bound: Bound, distance: Distance, leeway: float = 1, probe: int | None = None) -> str | None:
+def beyond(
+    bound: Bound, distance: Distance, leeway: float = 1, probe: int | None = None, band_leeway: float = 1
+) -> str | None:
     """How a floating output exceeds its bound."""
     if not bound.output.floating:
         return None
@@ -78,7 +80,10 @@ def beyond(bound: Bound, distance: Distance, leeway: float = 1, probe: int | Non
         return f"error {distance.error:.2g}{where}, allowed {bound.allowed:.2g}"
     if distance.peak_error > leeway * bound.peak_allowed:
         return f"single values{where} are off by {distance.peak_error:.2g}, allowed {bound.peak_allowed:.2g}"
-    if bound.bands is not None and (found := bound.bands.beyond(distance.bands, probe, leeway)) is not None:
+    if (
+        bound.bands is not None
+        and (found := bound.bands.beyond(distance.bands, probe, leeway * band_leeway)) is not None
+    ):
         band, error, allowed = found
         values = f"values of about {band.size:.2g}" if band.size else "values that should be zero"
         return f"{values}{where} are off by {error:.2g}, allowed {allowed:.2g}"

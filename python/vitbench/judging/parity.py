@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vitbench.judging.bounds import Bound, beyond, bound_of
 from vitbench.records.finding import Finding, Kind
@@ -12,6 +12,7 @@ from vitbench.records.result import Parity
 from vitbench.records.words import Precision
 
 PLAIN_LEEWAY, SCATTER_LEEWAY = 2, 2
+FLUKE_LEEWAY, FLUKE_SHARE = 2, 1 / 6
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Rule:
     eager: Mapping[int, tuple[Output, ...]]
     bounds: tuple[Bound, ...]
     swapped: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)
+    band_leeway: float = 1
 
     @classmethod
     def of(
@@ -145,7 +147,7 @@ class Rule:
         return output.dtype == wanted.dtype
 
     def _excess(self, bound: Bound, distance: Distance, check: Check) -> str | None:
-        return beyond(bound, distance, self.leeway(check), check.probe)
+        return beyond(bound, distance, self.leeway(check), check.probe, self.band_leeway)
 
     def unequal(self, checks: Sequence[Check]) -> str | None:
         """Near-ties are counted over all probes, for one call may hold one label. Plain images are all ties."""
@@ -166,10 +168,15 @@ class Rule:
                 if output.distance is not None and bound.eager_is_finite:
                     yield bound, output.distance
 
+    def _are_flukes(self, faulty: Sequence[Check], checks: Sequence[Check]) -> bool:
+        """A band's values may all move together, as a softmax's do. So rounding can take a rare answer further."""
+        rare = len({check.probe for check in faulty}) <= FLUKE_SHARE * len({check.probe for check in checks})
+        return rare and not any(map(replace(self, band_leeway=FLUKE_LEEWAY).fault, faulty))
+
     def wrong_output(self, checks: Sequence[Check]) -> Finding | None:
         """Says what was wrong and when, and what was right."""
         faults = [(check, fault) for check in checks if (fault := self.fault(check)) is not None]
-        if not faults:
+        if not faults or self._are_flukes([check for check, _ in faults], checks):
             unequal = self.unequal(checks)
             return None if unequal is None else Finding(Kind.WRONG_OUTPUT, f"Wrong: {unequal}.", _EXPLAIN)
         wrong = {check.probe for check, _ in faults}
