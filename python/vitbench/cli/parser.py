@@ -161,12 +161,25 @@ def _timeout(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _export(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=_MODEL)
+def _making(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jobs", type=_count, metavar="N", help="how many at once (default: one a core and one more, as memory allows)"
     )
     parser.add_argument("--force", action="store_true", help="reuse nothing")
+
+
+def _tune(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    _making(parser)
+    parser.epilog = (
+        "Without --format, every route that suits the device is tried. With a budget, so are the lossy ones and lower "
+        "precisions. Exit codes: 0 if a case is right; 2 usage or environment; else 1."
+    )
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=_MODEL)
+    _making(parser)
     parser.add_argument("--strict", action="store_true", help="exit 1 if any export fails")
     parser.epilog = "Exit codes: 2 usage or environment; 0 if an artifact was saved or reused; else 1."
 
@@ -242,6 +255,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     ),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
     "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
+    "tune": ("Find the fastest file that is right.", (_tune, _artifacts, _timeout, _select, _measure, _output)),
     "explain": (
         "Say where a case or a file goes wrong, or where its time goes.",
         (_explain, _artifacts, _timeout, _select),

@@ -73,6 +73,10 @@ class Observer:
         environment = self.launcher.environment({row.device for row in rows}, self.options.cuda_graphs)
         return Result(RESULT_SCHEMA, results.now(), environment, rows, command)
 
+    def open_comparisons(self, group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
+        """Those that get more rounds while patience lasts."""
+        return unsettled(group, speeds)
+
     def _screen(self, groups: Sequence[Group]) -> list[Group]:
         count = self.options.rounds
         self.progress.phase("Checking and timing, in rounds", count * sum(bool(group.loadables()) for group in groups))
@@ -95,7 +99,7 @@ class Observer:
 
     def _worth_a_round(self, group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
         """A large model's rounds are long, and that must not let a slowdown pass that --patience 0 would find."""
-        further, still_open = group.rounds[self.options.rounds :], unsettled(group, speeds)
+        further, still_open = group.rounds[self.options.rounds :], self.open_comparisons(group, speeds)
         if sum(taken.seconds for taken in further) < self.options.patience_seconds:
             return still_open
         looking_slow = [each for each in still_open if speeds[each].log_ratio > each.limit]

@@ -6,7 +6,8 @@ from enum import IntEnum
 
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
-from vitbench.records.result import CaseResult, Change, Result, Shift
+from vitbench.records.result import CaseResult, Change, Command, Result, Shift
+from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
 
@@ -52,10 +53,24 @@ class Gate:
 
     def of_row(self, case: CaseResult, result: Result) -> Exit:
         """Where a command asks what changed, a case that was already broken fails nothing."""
+        if result.command is Command.TUNE:
+            return self._of_tuned(case, result)
         if result.command.is_a_night or case.verdict is None:
             return self.of_case(case)
         noted = {finding.kind for finding in case.findings if finding.kind in ABOUT_THE_MEASUREMENT}
         return Exit.BROKEN if self.fail_on & {*noted, case.verdict} else Exit.OK
+
+    def lets_win(self, case: CaseResult) -> bool:
+        """In `tune`."""
+        return case.format != EAGER and self.of_case(case) in (Exit.OK, Exit.SLOW)
+
+    def _of_tuned(self, case: CaseResult, result: Result) -> Exit:
+        """Where there is a winner, the others fail nothing."""
+        if result.best is not None:
+            return Exit.BROKEN if case.id == result.best and not self.lets_win(case) else Exit.OK
+        if case.format == EAGER and case.verdict is None:
+            return Exit.USAGE
+        return Exit.OK if self.lenient or (case.format == EAGER and len(result.cases) > 1) else Exit.BROKEN
 
     def of_result(self, result: Result) -> Exit:
         """A run that judged no case never passes."""

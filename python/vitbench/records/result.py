@@ -211,10 +211,11 @@ class Command(Word):
     HISTORY = "history"
     RELEASES = "releases"
     SWEEP = "sweep"
+    TUNE = "tune"
 
     @property
     def is_a_night(self) -> bool:
-        """The others are about what changed."""
+        """The others are about what changed, or about which case is the fastest."""
         return self in (Command.RUN, Command.CHECK, Command.SWEEP)
 
 
@@ -233,3 +234,7 @@ class Result:
     history: tuple[Track, ...] = ()
     shard: tuple[int, int] | None = None
     """K of N, counted from 1."""
+    best: str | None = None
+    """From `tune`: the id of the fastest case that is right."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """From `tune`: why a route or a precision was not tried."""

@@ -2,7 +2,7 @@
 
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
-from vitbench.reporting import charts, details, matrix, wording
+from vitbench.reporting import charts, details, matrix, standings, tradeoff, wording
 from vitbench.reporting.templating import template
 
 _TONES = {Exit.OK: "good", Exit.BROKEN: "bad", Exit.USAGE: "warn", Exit.SLOW: "warn"}
@@ -17,6 +17,8 @@ def render(result: Result, gate: Gate) -> str:
         wording=wording,
         charts=charts,
         details=details,
+        standings=standings,
+        tradeoff=tradeoff,
         tones=_TONES,
         verdict_tone=lambda word: _VERDICT_TONES.get(word, "warn"),
         references=wording.sections(result),

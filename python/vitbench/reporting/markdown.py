@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Result
-from vitbench.reporting import details, matrix, wording
+from vitbench.reporting import details, matrix, standings, wording
 
 _MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
 
@@ -34,6 +34,9 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
         if result.releases:
             labels = [release.label for release in result.releases]
             yield _table(["format", "", *labels], wording.release_rows(result.releases, cases))
+        elif result.command is Command.TUNE:
+            header, *rows = standings.table(cases, gate)
+            yield _table(header, rows)
         else:
             yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
             if more := details.table(cases):

@@ -14,7 +14,7 @@ from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
-from vitbench.reporting import details, gravity, matrix, wording
+from vitbench.reporting import details, gravity, matrix, standings, wording
 from vitbench.reporting.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
@@ -33,9 +33,11 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
         if result.releases:
             header = ["format", "", *(release.label for release in result.releases)]
             print_table(console, header, wording.release_rows(result.releases, cases))
+        elif result.command is Command.TUNE:
+            header, *rows = standings.table(cases, gate)
+            print_table(console, header, rows, right=standings.RIGHT_ALIGNED)
         else:
-            fastest = wording.fastest(cases)
-            rows = [[*wording.cells(case), "fastest" if case is fastest else ""] for case in cases]
+            rows = [[*wording.cells(case), wording.fastest(case, cases)] for case in cases]
             print_table(console, [*wording.COLUMNS, ""], rows, right=("vs eager", "images/s"))
             if more := details.table(cases):
                 console.print()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from vitbench.formats import CUSTOM
+from vitbench.judging import ranking
 from vitbench.records.case import size_text
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
 from vitbench.records.gate import Exit, Gate
@@ -57,9 +58,8 @@ def verdict(case: CaseResult) -> str:
 def by_reference(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     groups: dict[object, list[CaseResult]] = {}
     for case in cases:
-        groups.setdefault((case.model, case.device, case.precision, case.batch, case.size, case.variant), []).append(
-            case
-        )
+        precision = case.eager_precision or case.precision
+        groups.setdefault((case.model, case.device, precision, case.batch, case.size, case.variant), []).append(case)
     return list(groups.values())
 
 
@@ -75,11 +75,12 @@ def heading(case: CaseResult, environment: Environment) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
-def fastest(cases: Sequence[CaseResult]) -> CaseResult | None:
-    """Among those that are right."""
-    speedups = {case.id: case.latency.speedup for case in cases if case.latency and case.latency.speedup}
-    right = [case for case in cases if case.verdict in (Verdict.OK, Verdict.SLOW) and case.id in speedups]
-    return max(right, key=lambda case: speedups[case.id]) if len(right) > 1 else None
+def fastest(case: CaseResult, cases: Sequence[CaseResult]) -> str:
+    """Its mark, if none of those that are right is measurably faster."""
+    ranks = ranking.ranks(cases)
+    if sum(map(len, ranks)) < 2 or not any(case is each for each in ranks[0]):
+        return ""
+    return "fastest" if len(ranks[0]) == 1 else "tie for fastest"
 
 
 def cells(case: CaseResult) -> list[str]:
@@ -98,7 +99,8 @@ def cells(case: CaseResult) -> list[str]:
     route = f"{case.route} (pinned)" if case.pinned else case.route or case.artifact or ""
     if case.format == CUSTOM:
         route = f"{case.route} ({case.file_format})" if case.file_format else str(case.route)
-    return [str(case.format), route, *timing, loss(case) or " / ".join(map(error, errors)), verdict(case)]
+    route += f" in {case.precision}" if case.eager_precision else ""
+    return [str(case.format), route.strip(), *timing, loss(case) or " / ".join(map(error, errors)), verdict(case)]
 
 
 def loss(case: CaseResult) -> str:
@@ -118,20 +120,26 @@ def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
     """Each finding once, with the cases that have it, and the worst first. A comparison leaves out asides."""
     found: dict[Finding, dict[str, CaseResult]] = {}
     labelled = [replace(case, id=f"{case.id} on {each.label}") for each in result.releases for case in each.cases]
+    with_asides = result.command.is_a_night or result.command is Command.TUNE
     for case in labelled or result.cases:
         for finding in case.findings:
-            if result.command.is_a_night or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
+            if with_asides or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
                 found.setdefault(finding, {})[case.id] = case
     ordered = sorted(found, key=lambda finding: (not is_fault(finding, found[finding].values()), gravity.rank(finding)))
     return {finding: list(found[finding].values()) for finding in ordered}
 
 
 def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], list[str]]:
-    """For a log or a job summary, with the notes. The asides of a sweep would fill either, and are only counted."""
+    """For a log or a job summary, with the notes. The asides of many cases would fill either, and are only counted."""
     found = findings_of(result)
-    if result.command is not Command.SWEEP:
+    if result.command not in (Command.SWEEP, Command.TUNE):
         return found, list(result.notes)
-    shown = {each: cases for each, cases in found.items() if any(case.verdict is not Verdict.OK for case in cases)}
+    quiet = (Verdict.OK, Verdict.SLOW) if result.command is Command.TUNE else (Verdict.OK,)
+    shown = {
+        each: cases
+        for each, cases in found.items()
+        if any(case.verdict not in quiet or case.id == result.best for case in cases)
+    }
     asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
     counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
     return shown, [
@@ -204,7 +212,8 @@ def every_case(result: Result) -> list[CaseResult]:
 
 
 def target(case: CaseResult) -> str:
-    return f"{case.format}:{case.route}" if case.pinned else str(case.format)
+    name = f"{case.format}:{case.route}" if case.pinned else str(case.format)
+    return f"{name} in {case.precision}" if case.eager_precision else name
 
 
 def megabytes(count: int) -> str:
@@ -225,6 +234,8 @@ def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], li
 
 def headline(result: Result, gate: Gate) -> str:
     """The answer, in one sentence."""
+    if result.command is Command.TUNE:
+        return _winner(result, gate)
     code = gate.of_result(result)
     worse = Counter(change.change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
@@ -249,6 +260,18 @@ def _why_they_fail(rows: Sequence[CaseResult], gate: Gate) -> list[str]:
         *([tally(others)] if others else []),
         *(f"{count} {kind} (--fail-on {kind})" for kind, count in kinds.items()),
     ]
+
+
+def _winner(result: Result, gate: Gate) -> str:
+    ranks = ranking.ranks(filter(gate.lets_win, result.cases))
+    if not ranks or ranks[0][0].id != result.best:
+        barred = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""
+        tried = tally(case for case in result.cases if case.format != EAGER) or "none was tried"
+        return f"The winner fails --fail-on: {tried}." if result.best else f"No file is right{barred}: {tried}."
+    best, *tied = ranks[0]
+    speedup = ranking.speedup_of(best)
+    tie = f", in a tie with {', '.join(map(target, tied))}" if tied else ""
+    return f"Fastest: {target(best)}, at {speedup:.2f}× eager{tie}.{' No file beat eager.' if speedup < 1 else ''}"
 
 
 def particulars(environment: Environment) -> dict[str, object]:

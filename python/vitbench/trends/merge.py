@@ -17,7 +17,9 @@ def merge(files: Sequence[Path]) -> Result:
     if len(read) == 1:
         return newest
     if other := next((file for result, file in read if not result.command.is_a_night), None):
-        raise UsageError(f"{other} is a comparison, and only runs can be merged. Report it alone.")
+        raise UsageError(
+            f"{other} comes from a comparison or from `tune`, and only runs can be merged. Report it alone."
+        )
     parts = sorted((result for result, _ in read), key=lambda result: result.shard or (0, 0))
     latest = {case.id: case for result, _ in read for case in result.cases}
     notes = [f"{len(read)} results are merged."]

@@ -1,0 +1,22 @@
+"""`vitbench tune`."""
+
+import argparse
+import sys
+
+from vitbench.cli.options import measure_options, progress_display, request_of
+from vitbench.cli.outputs import Outputs
+from vitbench.commands.tune import tune
+from vitbench.exporting.context import ExportContext
+from vitbench.exporting.store import ArtifactStore
+from vitbench.records.gate import Exit
+from vitbench.system import machine
+from vitbench.system.toolchain import open_toolchain
+
+
+def command(flags: argparse.Namespace) -> Exit:
+    request, outputs, options = request_of(flags, [flags.model]), Outputs.of(flags), measure_options(flags)
+    with progress_display() as progress, open_toolchain(sys.executable, flags.timeout) as toolchain:
+        jobs = flags.jobs or machine.default_jobs(spare=1)
+        context = ExportContext(toolchain, ArtifactStore(flags.artifacts), progress, jobs, flags.force)
+        result = tune(context, request, options, outputs.gate)
+    return outputs.deliver(result)

@@ -1,0 +1,39 @@
+"""The cases of one reference by speed. Those that the measurement cannot separate share a rank."""
+
+import math
+from collections.abc import Iterable
+
+from vitbench.judging.estimates import Estimate
+from vitbench.records.result import CaseResult
+from vitbench.records.target import EAGER
+from vitbench.records.words import Verdict
+
+
+def speedup_of(case: CaseResult) -> float:
+    """0 for one that was not timed."""
+    return (case.latency and case.latency.speedup) or 0.0
+
+
+def ranks(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
+    """Of those that are right and timed. Each rank holds the fastest that is left, and all whose interval meets its."""
+    right = (case for case in cases if case.verdict in (Verdict.OK, Verdict.SLOW) and speedup_of(case))
+    left, found = sorted(right, key=speedup_of, reverse=True), []
+    while left:
+        least = min(_interval(left[0]))
+        found.append([case for case in left if max(_interval(case)) >= least])
+        left = [case for case in left if max(_interval(case)) < least]
+    return found
+
+
+def _interval(case: CaseResult) -> tuple[float, float]:
+    """One round gives none, and so separates nothing."""
+    assert case.latency is not None
+    if case.format == EAGER:
+        return 1.0, 1.0
+    if case.latency.speedup_interval is not None:
+        return case.latency.speedup_interval
+    logs = [math.log(launch.speedup) for launch in case.latency.launches if launch.speedup]
+    if len(logs) < 2:
+        return 0.0, math.inf
+    low, high = Estimate.of(logs).interval()
+    return math.exp(low), math.exp(high)
