@@ -1,4 +1,4 @@
-"""Budgets on pretrained weights and real photographs. It needs the Hugging Face hub, and prints docs/tune.md's table."""
+"""Budgets on pretrained weights and real photographs, for docs/budgets.md. It needs the Hugging Face hub."""
 
 from pathlib import Path
 
