@@ -21,7 +21,8 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
         yield _text(wording.setting(environment))
     findings, notes = wording.brief_findings(result)
     yield from map(_text, notes)
-    yield from _findings("What is wrong", findings, faults=True)
+    faults = _findings("What is wrong", findings, faults=True)
+    yield from () if result.best else faults
     if changes := wording.shared_changes(result, gate):
         yield "### Changes"
         for (code, title, message), ids in changes.items():
@@ -41,6 +42,7 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
             if more := details.table(cases):
                 yield _table(more[0], more[1:])
+    yield from faults if result.best else ()  # In `tune`, the others' faults matter less than the ranking.
     yield from _findings("Worth knowing", findings, faults=False)
 
 
