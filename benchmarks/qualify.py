@@ -113,6 +113,22 @@ def run(what, file, *flags):
     return rows
 
 
+def tune(step):
+    """Into a folder of its own, for the suite's plan must stay the latest in the other."""
+    (file := step.out / "tune.json").unlink(missing_ok=True)
+    folder = ROOT / ".benchmarks" / ("rehearsal-tuned" if step.rehearsal else "gpu-tuned")
+    real, toy = (
+        ["timm:vit_base_patch16_224"],
+        [REHEARSAL_MODEL, "--format=torchscript,fx", "--rounds=1", "--patience=0"],
+    )
+    flags = ["--device=cuda", f"--artifacts={folder}", f"--json={file}"]
+    code = step.python("-m", "vitbench", "tune", *(toy if step.rehearsal else real), *flags)
+    result = json.loads(file.read_text()) if file.exists() else {"cases": []}
+    best = [case for case in result["cases"] if case["id"] == result["best"]]
+    measured = "".join(f", `{case['id']}` at {case['latency']['speedup']:.2f}×" for case in best)
+    yield Row("`tune` of one model", "exit 0", f"exit {code}{measured}".replace(f"{ROOT}/", ""), code == 0)
+
+
 OVERHEAD = "benchmarks/test_overhead.py"
 STEPS = {
     "doctor": doctor,
@@ -125,6 +141,7 @@ STEPS = {
     "export": export("`export` of the whole suite"),
     "run": run("`run` of the suite", "cuda-suite.json"),
     "graphs": run("`run --cuda-graphs` of the suite", "cuda-suite-graphs.json", "--cuda-graphs"),
+    "tune": tune,
     "peers-1": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[quiet-1]"),
     "peers-64": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[quiet-64]"),
 }
