@@ -37,16 +37,16 @@ def planned(device="cpu", installed=True, **keys):
 
 def test_a_new_route_joins_by_its_description_or_is_named_as_left_out(monkeypatch):
     int4 = Route("int4", "model", only_when_pinned=True, lossy=True, needs=("squeezer",), devices=("cpu",))
-    monkeypatch.setitem(FORMATS, "new", Format("new", (Route("save", "model"), int4)))
-    assert {"new float32", "new:int4 float32", "new bfloat16", "torchscript:trace float32"} <= planned(**BUDGET)[0]
+    monkeypatch.setitem(FORMATS, "fx", Format("fx", (Route("save", "model"), int4)))
+    assert {"fx float32", "fx:int4 float32", "fx bfloat16", "torchscript:trace float32"} <= planned(**BUDGET)[0]
     for keys, why in [
         ({}, "no budget"),
         ({"installed": False, **BUDGET}, "pip install squeezer"),
         ({"device": "cuda", **BUDGET}, "not for cuda"),
     ]:
         tried, left_out = planned(**keys)
-        assert why in left_out["new:int4"] and not any("int4" in each for each in tried)
-    assert planned(format="new", **BUDGET)[0] == {"new float32", "new:int4 float32", "new bfloat16"}
+        assert why in left_out["fx:int4"] and not any("int4" in each for each in tried)
+    assert planned(format="fx", **BUDGET)[0] == {"fx float32", "fx:int4 float32", "fx bfloat16"}
 
 
 def test_lower_precisions_need_a_budget_and_the_hardware_unless_they_are_named():
