@@ -17,6 +17,8 @@ class Route:
     name: str
     file: str
     only_when_pinned: bool = False
+    last_resort: bool = False
+    """It makes the same file as the route before it, for a model which that one refuses. So `tune` does not pin it."""
     enters_torch_layers: bool = True
     """False where it keeps a layer of `torch.nn` whole, so that `explain` cannot see the modules in one."""
     lossy: bool = False

@@ -79,8 +79,7 @@ def _widest_first(eagers: Sequence[Case]) -> list[Case]:
 def _every_route() -> Iterator[Target]:
     for format in (each for each in FORMATS.values() if each.name not in (EAGER, CUSTOM)):
         usual = format.routes_for(None)
-        # A compiled format's later routes are for a model that its first refuses, and would compile the same again.
-        if format.compiles or len(usual) <= 1:
+        if sum(not route.last_resort for route in usual) <= 1:
             yield Target(format.name)
         else:
             yield from (Target(format.name, route.name) for route in usual)
@@ -95,11 +94,14 @@ def _lossy_routes(named: Sequence[Target]) -> Iterator[Target]:
 
 def _lack(target: Target, device: str, has_budget: bool, machine: Machine) -> str | None:
     """Why it is left out, if it is."""
-    if not (routes := FORMATS[target.format].routes_for(target.route)):
+    format = FORMATS[target.format]
+    if not (routes := format.routes_for(target.route)):
         return f"it has no file to ship. --format {target} ranks it"
+    if routes[0].last_resort:
+        return "it is for a model that the route before it refuses. --format names it"
     if device not in routes[0].devices:
         return f"not for {device}"
-    if missing := [name for name in routes[0].needs if machine.version_of(name) is None]:
+    if missing := [name for name in format.needs_for(target.route) if machine.version_of(name) is None]:
         return f"not installed. Run `pip install {' '.join(missing)}`"
     return _NO_BUDGET if routes[0].lossy and not has_budget else None
 

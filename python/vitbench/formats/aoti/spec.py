@@ -68,7 +68,7 @@ FORMAT = Format(
     "aoti",
     routes=(
         Route("export", "model.pt2"),
-        Route("draft_export", "model.pt2"),
+        Route("draft_export", "model.pt2", last_resort=True),
         Route("max_autotune", "model.pt2", only_when_pinned=True),
     ),
     by_default=True,

@@ -45,7 +45,7 @@ FORMAT = Format(
     routes=(
         Route("symbolic_trace", "model.pt", enters_torch_layers=False),
         Route("export", "model.pt2"),
-        Route("draft_export", "model.pt2"),
+        Route("draft_export", "model.pt2", last_resort=True),
         Route("pickle", "model.pt", only_when_pinned=True),
     ),
     by_default=True,

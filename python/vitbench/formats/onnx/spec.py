@@ -103,7 +103,7 @@ FORMAT = Format(
     "onnx",
     routes=(
         Route("export", "model.onnx", needs=_EXPORTER),
-        Route("draft_export", "model.onnx", needs=_EXPORTER),
+        Route("draft_export", "model.onnx", last_resort=True, needs=_EXPORTER),
         Route("int8", "model.onnx", only_when_pinned=True, lossy=True, needs=_EXPORTER, devices=("cpu",)),
     ),
     needs=("onnx", "onnxruntime"),
