@@ -98,7 +98,7 @@ def _lack(target: Target, device: str, has_budget: bool, machine: Machine) -> st
     if not (routes := format.routes_for(target.route)):
         return f"it has no file to ship. --format {target} ranks it"
     if routes[0].last_resort:
-        return "it is for a model that the route before it refuses. --format names it"
+        return "it makes the same file as the route before it, unless that one fails"
     if device not in routes[0].devices:
         return f"not for {device}"
     if missing := [name for name in format.needs_for(target.route) if machine.version_of(name) is None]:
