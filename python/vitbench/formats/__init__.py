@@ -17,6 +17,7 @@ _FOLDERS = (
     "fx",
     "aoti",
     "onnx",
+    "compile",
 )
 
 FORMATS: Mapping[str, Format] = {name: importlib.import_module(f"{__name__}.{name}.spec").FORMAT for name in _FOLDERS}

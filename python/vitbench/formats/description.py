@@ -97,6 +97,11 @@ class Format:
         return bool(self.routes) or self.made_by_exporters
 
     @property
+    def compiles_in_launch(self) -> bool:
+        """Its worker has `prepare` and `after_each_compile`."""
+        return self.compiles and not self.has_file
+
+    @property
     def must_load_in_python(self) -> bool:
         return self.has_file and (not self.runs_in_cpp or self.python_loader is not None)
 

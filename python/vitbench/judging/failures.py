@@ -75,17 +75,14 @@ def _known_remedy(failure: Failure) -> str | None:
     return TORCHS_FAULT if is_torchs(failure) else failure.remedy
 
 
-def launch_finding(launch: Observation, failure: Failure, is_eager: bool) -> Finding:
+def launch_finding(launch: Observation, failure: Failure, is_eager: bool, has_file: bool = True) -> Finding:
     when = _STAGES.get(launch.stage, "")
     if is_eager:
         return eager_finding(failure, when)
     kind = _KINDS.get(failure.cause, Kind.LOAD_FAILED if launch.stage is Stage.LOAD else Kind.CALL_FAILED)
-    return Finding(
-        kind,
-        f"It fails {when}: {failure}",
-        _known_remedy(failure)
-        or "Do not ship this file. Export it another way: `vitbench export --help` lists the formats.",
-    )
+    advice = "Do not ship this file. Export it another way" if has_file else "Rewrite that part, or use another format"
+    remedy = _known_remedy(failure) or f"{advice}: `vitbench export --help` lists the formats."
+    return Finding(kind, f"It fails {when}: {failure}", remedy)
 
 
 def python_load_finding(failure: Failure, format: str) -> Finding:

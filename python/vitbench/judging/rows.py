@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from vitbench.judging import gpu, latency
+from vitbench.judging import compiles, gpu, latency
 from vitbench.judging.groups import speeds_of
 from vitbench.judging.speed import Speed
 from vitbench.judging.verdicts import correctness_of
@@ -50,6 +50,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         else None
     )
     findings += [gpu.not_captured(evidence.not_captured, case.is_eager)] if evidence.not_captured else []
+    findings += compiles.findings(evidence.launches)
     findings += gpu.findings(timing) if timing else []
     findings += facts.findings if facts else ()
     findings += latency.against_first_release(against.get(evidence.id), rounds)
@@ -75,6 +76,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         peak_device_bytes=first.peak_device_bytes,
         load_us=first.load_us,
         first_call_us=first.checks[0].wall_us if first.checks else None,
+        compile_seconds=compiles.seconds_of(first),
         calls_until_steady=first.calls_until_steady,
         flops=facts.flops if facts else None,
         expected=case.expected,

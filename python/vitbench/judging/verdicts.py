@@ -78,7 +78,9 @@ def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
     excuses += [check.failure for check in checks if check.failure and check.failure.cause.blameless]
     checks = [check for check in checks if not (check.failure and check.failure.cause.blameless)]
     faults = [
-        failures.launch_finding(launch, failure, is_eager) for launch, failure in failed if not failure.cause.blameless
+        failures.launch_finding(launch, failure, is_eager, evidence.artifact is not None)
+        for launch, failure in failed
+        if not failure.cause.blameless
     ][:1]
     if (python_load := evidence.python_load) is not None:
         if python_load.cause.blameless:

@@ -14,6 +14,7 @@ import msgspec
 from vitbench.formats import FORMATS
 from vitbench.measuring import rounds, sensors
 from vitbench.measuring.launches import Launch
+from vitbench.records.case import digest
 from vitbench.records.errors import Failure
 from vitbench.records.job import ANSWERS_FD, CONTROL_FD, CoreJob, GpuUse, Job, LaunchJob, Loadable, Mode
 from vitbench.records.launch import Grouping, Observation, Round
@@ -82,7 +83,8 @@ class Launcher:
             # A file must show once that it loads with nothing but torch imported.
             proven = loadable.file is None or brief or mode is Mode.HAZARDS
             imported = Imported.MODELS if proven else Imported.TORCH
-            process = workers.start(LaunchJob(job, loadable, str(native.folder)), imported, self._settings(loadable))
+            launch = LaunchJob(job, loadable, str(native.folder), str(toolchain.compiler_cache))
+            process = workers.start(launch, imported, self._settings(loadable))
         model_files, sees_memory = loadable.model.facts.model_files, not FORMATS[loadable.format].has_own_runtime
         return Launch(process, workers, model_files, toolchain.installation.torch_folder, sees_memory)
 
@@ -134,4 +136,8 @@ class Launcher:
         return self.toolchains[release].environment(devices, self.threads, cuda_graphs)
 
     def _settings(self, loadable: Loadable) -> Mapping[str, str]:
-        return self.toolchains[loadable.release].loader_settings if FORMATS[loadable.format].python_loader else {}
+        toolchain, format = self.toolchains[loadable.release], FORMATS[loadable.format]
+        if format.compiles_in_launch:  # A case's launches share a cache, so only the first pays for the whole compile.
+            cache = toolchain.workers.named_scratch(digest(loadable.model))
+            return {"CXX": toolchain.native.compiler.path, "TORCHINDUCTOR_CACHE_DIR": str(cache)}
+        return toolchain.loader_settings if format.python_loader else {}

@@ -11,13 +11,15 @@ from typing import Any
 import msgspec
 
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.launch import Check, Observation, Output, Samples, Stage, Turn
+from vitbench.records.job import COMPILED
+from vitbench.records.launch import Check, Compile, Observation, Output, Samples, Stage, Turn
 from vitbench.system import diagnosis, machine, scheduler
 from vitbench.system.cgroups import throttled_periods
 from vitbench.system.processes import Process
 from vitbench.system.workers import Workers
 
 _ANSWERS = {"outputs", "swapped"}
+_MOST_COMPILING_TURNS = 16  # In a row. Twice torch's own limit on recompiles.
 
 
 def with_line(seen: Observation, line: Mapping[str, Any]) -> Observation:
@@ -36,6 +38,8 @@ def with_line(seen: Observation, line: Mapping[str, Any]) -> Observation:
             return replace(seen, load_us=line["wall_us"])
         case "warm":
             return replace(seen, warm_up_calls=line["calls"], calls_until_steady=line["calls_until_steady"])
+        case event if event == COMPILED:
+            return replace(seen, compiles=(*seen.compiles, Compile(seen.stage, line["seconds"])))
         case "memory":
             return replace(seen, peak_device_bytes=line["peak_device_bytes"])
     return seen
@@ -79,13 +83,22 @@ class Launch:
                 os.sched_setaffinity(thread, cores)
 
     def take(self, turn: Turn) -> Samples | None:
-        """None once it has failed."""
+        """None once it has failed. A turn in which it compiled does not count, and is taken again."""
+        for _ in range(_MOST_COMPILING_TURNS):
+            compiles, samples = len(self.seen.compiles), self._take_once(turn)
+            if samples is None or len(self.seen.compiles) == compiles:
+                return samples
+        reason, remedy = "It compiles anew in every turn.", "Run the model with TORCH_LOGS=recompiles to see why."
+        self._end(Failure(Cause.RAISED, reason, remedy=remedy))
+        return None
+
+    def _take_once(self, turn: Turn) -> Samples | None:
         if self._ended:
             return None
         pid, throttled = self._process.pid, throttled_periods()
         waited, start = scheduler.waited_seconds(pid), time.monotonic()
         self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us} {turn.purpose}")
-        if (line := self._follow(until=lambda _: True)) is None:
+        if (line := self._follow(until=lambda line: line["event"] != COMPILED)) is None:
             return None
         lost_share = (scheduler.waited_seconds(pid) - waited) / (time.monotonic() - start)
         return replace(

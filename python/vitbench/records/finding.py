@@ -47,6 +47,7 @@ class Kind(Word):
     EXPORT_TIME = "export_time"
     ARTIFACT_SIZE = "artifact_size"
     ERROR_GREW = "error_grew"
+    RECOMPILES = "recompiles"
     HOST_BOUND = "host_bound"
     THROTTLED = "throttled"
     SHARED_GPU = "shared_gpu"

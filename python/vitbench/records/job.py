@@ -16,6 +16,8 @@ CONTROL_FD = 201
 INSTRUCTION_TESTS = "instructions"
 # What a compile writes before and after it times a kernel. It waits for a line from the host in between.
 TUNING, TUNED = "tuning", "tuned"
+# What a launch writes after each compile of its own.
+COMPILED = "compiled"
 
 
 class GpuUse(Word):
@@ -240,6 +242,7 @@ class LaunchJob(Job):
     core: CoreJob
     loadable: Loadable
     native_folder: str
+    compiler_cache: str
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,12 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Compile:
+    stage: Stage
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Observation:
     """What one launch saw."""
 
@@ -121,6 +127,7 @@ class Observation:
     load_us: float | None = None
     warm_up_calls: int | None = None
     calls_until_steady: int | None = None
+    compiles: tuple[Compile, ...] = ()
     peak_host_bytes: int | None = None
     peak_device_bytes: int | None = None
     eager: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)

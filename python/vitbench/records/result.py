@@ -135,6 +135,8 @@ class CaseResult:
     load_us: float | None = None
     first_call_us: float | None = None
     calls_until_steady: int | None = None
+    compile_seconds: float | None = None
+    """Of a format that compiles in each launch."""
     flops: int | None = None
     expected: Verdict | None = None
     findings: tuple[Finding, ...] = ()

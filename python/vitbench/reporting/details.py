@@ -21,6 +21,7 @@ _OF_THE_CASE: dict[str, tuple[str, Callable[[Any], str]]] = {
     "steady after": ("calls_until_steady", str),
     "GPU memory": ("peak_device_bytes", wording.megabytes),
     "host memory": ("peak_host_bytes", wording.megabytes),
+    "compiling": ("compile_seconds", "{:.1f} s".format),
     "export": ("export_seconds", "{:.1f} s".format),
     "file": ("artifact_bytes", wording.megabytes),
 }

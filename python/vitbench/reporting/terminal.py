@@ -93,6 +93,8 @@ def _export_row(exported: Exported) -> list[str]:
 
 
 def _export_word(exported: Exported) -> str:
+    if exported.verdict is Verdict.OK and exported.manifest is None and not exported.case.is_eager:
+        return "left to run"  # It has no file, and is made in each launch.
     if exported.verdict is Verdict.OK:
         return "shared" if exported.case.file_from else "reused" if exported.reused else "saved"
     return "unavailable" if exported.verdict is Verdict.UNAVAILABLE else "failed"

@@ -140,6 +140,11 @@ class Workers:
         """A new folder, which goes with the workers."""
         return Path(tempfile.mkdtemp(dir=self._scratch.folder))
 
+    def named_scratch(self, name: str) -> Path:
+        """The same folder for the same name."""
+        (folder := self._scratch.folder / name).mkdir(exist_ok=True)
+        return folder
+
     def deadline(self, process: Process) -> float:
         assert process.pid  # The clock starts when the job does.
         return time.monotonic() + self.timeout_seconds

@@ -2,21 +2,29 @@
 
 import dataclasses
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
 
-from vitbench.formats import worker_of
-from vitbench.records.job import LaunchJob
+from vitbench.formats import FORMATS, worker_of
+from vitbench.records.job import ANSWERS_FD, COMPILED, LaunchJob
 from vitbench.worker import loading
 from vitbench.worker.structure import flatten
+
+
+def _say_compiled(seconds: float) -> None:
+    os.write(ANSWERS_FD, json.dumps({"event": COMPILED, "seconds": seconds}).encode() + b"\n")
 
 
 def run(job: LaunchJob) -> None:
     sys.path.append(job.native_folder)
     import _vitbench_core
 
-    worker_of(job.loadable.format)  # Its imports are no part of the time that loading takes.
+    worker = worker_of(job.loadable.format)  # Its imports are no part of the time that loading takes.
+    if FORMATS[job.loadable.format].compiles_in_launch:
+        worker.prepare(job.compiler_cache, job.loadable.reference.device)
+        worker.after_each_compile(_say_compiled)
     job_file = Path(tempfile.gettempdir(), "job.json")
     job_file.write_text(json.dumps(dataclasses.asdict(job.core)))
     _vitbench_core.launch(str(job_file), lambda: loading.load(job.loadable), flatten)
