@@ -69,6 +69,7 @@ FORMAT = Format(
     routes=(
         Route("export", "model.pt2"),
         Route("draft_export", "model.pt2", last_resort=True),
+        Route("freezing", "model.pt2", only_when_pinned=True),
         Route("max_autotune", "model.pt2", only_when_pinned=True),
     ),
     by_default=True,

@@ -48,6 +48,10 @@ def by_draft_export(model: Exportable, file: str) -> None:
     _compile(draft_program(model), file)
 
 
+def by_freezing(model: Exportable, file: str) -> None:
+    _compile(exported_program(model), file, freezing=True)
+
+
 def by_max_autotune(model: Exportable, file: str) -> None:
     _compile(exported_program(model), file, max_autotune=True)
 

@@ -56,6 +56,7 @@ FORMAT = Format(
     routes=(
         Route("script", "model.pt"),
         Route("trace", "model.pt"),
+        Route("freeze", "model.pt", only_when_pinned=True),
         Route("fx", "model.pt", only_when_pinned=True, enters_torch_layers=False),
     ),
     by_default=True,

@@ -27,9 +27,13 @@ class Exported(torch.nn.Module):
         self.training = False
 
 
-def by_script(model: Exportable, file: str) -> None:
+def scripted_model(model: Exportable) -> Any:
     scripted = jit("script")(model.module)
-    jit("save")(returning(model.as_tuples, scripted, len(model.example)) if model.as_tuples else scripted, file)
+    return returning(model.as_tuples, scripted, len(model.example)) if model.as_tuples else scripted
+
+
+def by_script(model: Exportable, file: str) -> None:
+    jit("save")(scripted_model(model), file)
 
 
 def by_script_with_taps(model: Exportable, file: str, taps: Sequence[Tap]) -> None:
@@ -47,12 +51,25 @@ def returning(expression: str, scripted: Any, arguments: int) -> Any:
     return wrapper
 
 
-def by_trace(model: Exportable, file: str) -> None:
+def traced_model(model: Exportable) -> Any:
     example = tuple(torch.tensor(value) if isinstance(value, int | float) else value for value in model.example)
     # The probes do the work of the trace's own check, and a wrong answer must not look like a failed export.
     traced = jit("trace")(model.with_tuple_outputs(), example, check_trace=False)
     model.reset()
-    jit("save")(traced, file)
+    return traced
+
+
+def by_trace(model: Exportable, file: str) -> None:
+    jit("save")(traced_model(model), file)
+
+
+def by_freeze(model: Exportable, file: str) -> None:
+    """It freezes what the format's usual routes give: the script, or else the trace."""
+    try:
+        module = scripted_model(model)
+    except Exception:
+        module = traced_model(model)
+    jit("save")(jit("freeze")(module.eval()), file)
 
 
 def by_fx(model: Exportable, file: str) -> None:
