@@ -56,6 +56,14 @@ def by_max_autotune(model: Exportable, file: str) -> None:
     _compile(exported_program(model), file, max_autotune=True)
 
 
+def by_int8(model: Exportable, file: str) -> None:
+    """Each linear layer's weights by channel, and its input by token in each call."""
+    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+
+    quantize_(model.module, Int8DynamicActivationInt8WeightConfig(set_inductor_config=False))
+    _compile(exported_program(model), file, freezing=True)
+
+
 def load(file: str, device: str, calling: Calling) -> Any:
     """As the documentation says to, with nothing imported beforehand that a user would not import."""
     index, named = torch.device(device).index, Path(tempfile.mkdtemp(), "model.pt2")
