@@ -13,6 +13,7 @@ SUITE = "".join(
         table("shapes.py:FixesItsBatch", format="fx:export", dynamic="batch"),
         table("shapes.py:Einops", format="torchscript"),
         table("shapes.py:Labelled", format=["torchscript:script", "torchscript:fx", "fx", "fx:pickle"]),
+        table("shapes.py:Labelled", format="torchscript:freeze"),
         table("shapes.py:mixed", batch=2),
         table("shapes.py:ignores_the_batch", format="torchscript"),
     ]
@@ -72,6 +73,7 @@ def test_a_fallback_points_at_the_models_call_and_not_into_einops(ran):
     "case",
     [
         *(f"Labelled/{format}/" for format in ("torchscript:script", "torchscript:fx", "fx", "fx:pickle")),
+        "Labelled/torchscript:freeze/",
         *(f"mixed/{format}/" for format in ("torchscript", "fx", "aoti")),
     ],
 )
