@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from driving import MODELS, kinds, message, table
@@ -33,6 +34,7 @@ SUITE = "".join(
     [
         table("tiny.py:vit", format=[f"exporters.py:{name}" for name in [*OTHERS, *FAILING]]),
         table("tiny.py:ViT", format="exporters:program", dynamic="batch=1:4", batch=2),
+        table("tiny.py:ViT", format="exporters.py:int8", inputs="images.npy", min_cosine=0.99),
         table("exporters.py:TwoOutputs", format="exporters.py:picks_an_output", output="pooled"),
     ]
 )
@@ -64,6 +66,9 @@ def test_an_exporter_keeps_its_case_and_is_found_beside_its_suite():
 
 @pytest.fixture(scope="module")
 def ran(shared_project):
+    generator = np.random.default_rng(0)
+    images = generator.normal(size=(6, 3, 32, 32)) + 2 * generator.normal(size=(6, 3, 1, 1))
+    np.save(shared_project.folder / "images.npy", images.astype("float32"))
     shared_project.export_suite(SUITE)
     return shared_project.check_parity()
 
@@ -91,6 +96,10 @@ def test_what_it_does_to_the_model_reaches_only_its_own_file(ran):
 
 def test_it_gets_the_model_with_all_its_outputs(ran):
     assert ran.case("picks_an_output")["verdict"] == "ok"
+
+
+def test_a_budget_holds_for_it(ran):
+    assert (ran.case(":int8/")["verdict"], "lossy" in kinds(ran.case(":int8/"))) == ("ok", True)
 
 
 def test_a_file_for_one_batch_breaks_the_promise_of_a_range(ran):

@@ -38,6 +38,10 @@ def halves(model, example, folder):
     return _saved(script(model.half()), folder)
 
 
+def int8(model, example, folder):
+    return _saved(trace(torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear}), example), folder)
+
+
 class Pooled(torch.nn.Module):
     def __init__(self, model):
         super().__init__()

@@ -44,11 +44,11 @@ class ArtifactStore:
         return StoredModel(reference, facts, str(self.reference_folder(reference)))
 
     def case_folder(self, case: Case) -> Path:
+        name = str(case.target)
         if (exporter := case.target.exporter) is not None:  # Paths that differ only in punctuation must not meet.
             name = f"{case.target.format}-{exporter.name[:60]}-{digest(case.target.route)[:8]}"
-            return self.reference_folder(case.exported_from) / name
         lowered = f"-{case.lowered_to}" if case.lowered_to else ""
-        return self.reference_folder(case.exported_from) / re.sub(r"\W", "-", str(case.target) + lowered)
+        return self.reference_folder(case.exported_from) / re.sub(r"\W", "-", name + lowered)
 
     def reference(self, reference: Reference) -> ReferenceManifest | None:
         manifest = files.read_record(self.reference_folder(reference) / _REFERENCE, ReferenceManifest)
