@@ -133,9 +133,11 @@ def test_explain_looks_inside_its_file_and_its_script_calls_the_exporter(ran, sh
 
 
 HELPED = """
+import subprocess
 import helper
 
 def save(model, example, folder):
+    subprocess.run("sh ship/step.sh", shell=True, check=True)
     return helper.scripted(model, example, folder)
 """
 
@@ -144,6 +146,7 @@ def test_a_change_to_anything_that_it_used_rebuilds(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     Path("ship").mkdir()
     Path("ship/main.py").write_text(HELPED)
+    Path("ship/step.sh").touch()
     os.rename("exporters.py", "ship/helper.py")
     request = Request((parse_model("tiny.py:vit"),), None, parse_selection({"format": "ship/main.py:save"}))
     store, cases = ArtifactStore(Path("artifacts")), plan_cases(request, lambda _: "cpu")
@@ -155,7 +158,7 @@ def test_a_change_to_anything_that_it_used_rebuilds(project, monkeypatch):
             return exported.reused
 
         assert (is_reused(), is_reused()) == (False, True)
-        for file in (Path("ship/main.py"), Path("ship/helper.py")):
+        for file in map(Path, ("ship/main.py", "ship/helper.py", "ship/step.sh")):
             file.write_text(file.read_text() + "# Edited.\n")
             ((eager, custom),) = with_staleness(store, toolchain.workers, stored_evidence(store, cases))
             assert (eager.findings, [each.kind for each in custom.findings]) == ((), ["stale"])

@@ -46,9 +46,10 @@ class Dependencies:
         if event == "open" and isinstance(arguments[0], str | os.PathLike):
             writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
             (self._written if writes else self._read).add(os.path.abspath(arguments[0]))
-        elif event == "subprocess.Popen":  # What a program reads cannot be heard, but a script that it is given can.
-            given = (each for each in arguments[1][1:] if isinstance(each, str | os.PathLike))
-            self._read.update(os.path.abspath(each) for each in given if os.fspath(each).endswith((".py", ".sh")))
+        elif event in ("subprocess.Popen", "os.system"):  # What a program reads cannot be heard. Its script is named.
+            given = [os.fsdecode(each) for each in (arguments if event == "os.system" else arguments[1])]
+            words = [*given, *" ".join(given).split()]
+            self._read.update(os.path.abspath(word) for word in words if word.endswith((".py", ".sh")))
 
     def _hear_safetensors(self) -> None:
         """It opens files from Rust, where no audit hook hears it."""
