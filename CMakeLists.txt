@@ -49,9 +49,11 @@ target_link_options(libtorch INTERFACE "LINKER:--disable-new-dtags")
 add_library(core STATIC
   cpp/core/comparison.cpp cpp/core/cuda.cpp cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp
   cpp/core/libraries.cpp cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/saved.cpp
-  cpp/core/side_effects.cpp cpp/core/timing.cpp cpp/core/watched.cpp)
+  cpp/core/side_effects.cpp cpp/core/timing.cpp cpp/core/watched.cpp
+  cpp/core/caller.cpp cpp/core/host_memory.cpp cpp/core/serving.cpp)
 target_include_directories(core PUBLIC cpp)
-target_link_libraries(core PUBLIC libtorch)
+find_package(Threads REQUIRED)
+target_link_libraries(core PUBLIC libtorch Threads::Threads)
 # Most of each file's time would go to reading the same headers.
 set_target_properties(core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
@@ -94,7 +96,7 @@ target_link_libraries(_vitbench_core PRIVATE core "${TORCH_PACKAGE}/lib/libtorch
 
 if(VITBENCH_TESTS)
   enable_testing()
-  foreach(name timing parity launch replay watched saved)
+  foreach(name timing parity launch replay watched saved serving)
     add_executable(test_${name} cpp/tests/test_${name}.cpp)
     target_link_libraries(test_${name} PRIVATE core)
     add_test(NAME ${name} COMMAND test_${name})

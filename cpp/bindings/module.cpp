@@ -54,9 +54,47 @@ class PythonSubject final : public Subject {
     return outputs;
   }
 
+  std::unique_ptr<Subject> for_another_caller() const override;
+
+  void while_others_call(const std::function<void()>& wait) const override {
+    const py::gil_scoped_release released;
+    wait();
+  }
+
  private:
   py::object callable_, flatten_, arguments_, returned_;
 };
+
+// A subject on a thread that Python did not start. It holds the GIL only while it is in Python.
+class PythonCaller final : public Subject {
+ public:
+  explicit PythonCaller(const PythonSubject& shared) : subject_(shared) {}
+
+  void bind(const c10::IValue& inputs) override {
+    const py::gil_scoped_acquire held;
+    subject_.bind(inputs);
+  }
+
+  void call() override {
+    const py::gil_scoped_acquire held;
+    subject_.call();
+  }
+
+  std::vector<Output> outputs() const override {
+    const py::gil_scoped_acquire held;
+    return subject_.outputs();
+  }
+
+ private:
+  // In this order, the subject is made and ended under the GIL, and Python takes all calls for one thread's.
+  py::gil_scoped_acquire thread_state_;
+  PythonSubject subject_;
+  py::gil_scoped_release released_;
+};
+
+std::unique_ptr<Subject> PythonSubject::for_another_caller() const {
+  return std::make_unique<PythonCaller>(*this);
+}
 
 void launch_python(const std::string& job_file, const py::object& load, const py::object& flatten) {
   launch(read_job(job_file), [&](c10::Device) { return std::make_unique<PythonSubject>(load(), flatten); });

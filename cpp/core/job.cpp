@@ -12,7 +12,13 @@ Mode parse_mode(const std::string& name) {
   if (name == "check") return Mode::kCheck;
   if (name == "time") return Mode::kTime;
   if (name == "hazards") return Mode::kHazards;
-  throw std::invalid_argument("unknown mode '" + name + "': use load, check, time or hazards");
+  if (name == "serve") return Mode::kServe;
+  throw std::invalid_argument("unknown mode '" + name + "': use load, check, time, hazards or serve");
+}
+
+std::size_t count_of(const std::string& key, const nlohmann::json& value, int least) {
+  if (value.is_number_integer() && value >= least) return value;
+  throw std::invalid_argument("'" + key + "' must be a whole number of at least " + std::to_string(least));
 }
 
 }  // namespace
@@ -45,6 +51,8 @@ Job read_job(const std::filesystem::path& file) {
     else if (key == "weights") job.weights = path(value);
     else if (key == "mode") job.mode = parse_mode(value);
     else if (key == "first_probe") job.first_probe = value;
+    else if (key == "callers") job.callers = count_of(key, value, 1);
+    else if (key == "calls_alone") job.calls_alone = count_of(key, value, 0);
     else if (key == "answers") job.answers = path(value);
     else if (key == "control") job.control = path(value);
     else throw std::invalid_argument("unknown key '" + key + "'");

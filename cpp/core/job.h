@@ -12,6 +12,7 @@ enum class Mode {
   kCheck,    // Everything but the timing.
   kTime,     // Check, time, and check again.
   kHazards,  // Try each probe once, whether or not the artifact refuses it.
+  kServe,    // Call it from several threads, or for a long time.
 };
 
 // A job file. docs/runner.md describes the keys.
@@ -33,6 +34,8 @@ struct Job {
   std::filesystem::path weights;         // Empty: a package loads its own.
   Mode mode = Mode::kTime;
   std::size_t first_probe = 0;
+  std::size_t callers = 1;
+  std::size_t calls_alone = 0;  // Before the callers start.
   std::filesystem::path answers = "/dev/stdout";
   std::filesystem::path control;  // Empty: nobody hands out turns, so the launch takes its own.
 };

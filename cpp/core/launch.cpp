@@ -10,6 +10,7 @@
 #include "core/cuda.h"
 #include "core/device.h"
 #include "core/libraries.h"
+#include "core/serving.h"
 #include "core/side_effects.h"
 #include "core/watched.h"
 
@@ -245,9 +246,14 @@ void launch(const Job& job, const Loader& load) {
     if (!own_bytes || !seen_bytes) return std::nullopt;
     return *device.peak_bytes() + std::max<std::int64_t>(0, *own_bytes - *seen_bytes);
   };
-  run_stages(job, probes, *subject,
-             {device.id(), device, clock, answers, job.control.empty() ? nullptr : &control, cuda::capture,
-              peak_bytes, [&] { device.forget_peak(); }});
+  std::istream* const turns = job.control.empty() ? nullptr : &control;
+  if (job.mode == Mode::kServe) {
+    serve(job, probes, *subject, device, answers, turns);
+  } else {
+    run_stages(job, probes, *subject,
+               {device.id(), device, clock, answers, turns, cuda::capture, peak_bytes,
+                [&] { device.forget_peak(); }});
+  }
   write(answers, {{"event", "done"}});
 }
 

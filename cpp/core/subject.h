@@ -2,6 +2,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
+#include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -27,6 +30,13 @@ class Subject : public Callable {
   virtual std::vector<Output> outputs() const = 0;
   // The weights that it may hold outside torch's allocator. Empty where that is not known.
   virtual std::optional<std::int64_t> self_allocated_bytes(c10::Device) { return 0; }
+
+  // The same loaded file, with arguments and results of its own. One thread asks for it, uses it and ends it.
+  virtual std::unique_ptr<Subject> for_another_caller() const {
+    throw std::logic_error("This subject takes one caller.");
+  }
+  // Runs `wait` without any lock that this thread holds and other callers need.
+  virtual void while_others_call(const std::function<void()>& wait) const { wait(); }
 };
 
 }  // namespace vitbench

@@ -17,14 +17,16 @@ std::unordered_map<std::string, at::Tensor> read_weights(const std::filesystem::
 
 class Aoti final : public Subject {
  public:
-  // Unless it is single-threaded, a package waits on CUDA events, which a capture forbids.
+  // Unless it is single-threaded, a package waits on CUDA events, which a capture forbids. With fewer runners
+  // than callers, the callers would wait for each other.
   Aoti(const Job& job, c10::Device device)
-      : loader_(job.artifact.string(), job.model_name, /*run_single_threaded=*/job.cuda_graphs,
-                /*num_runners=*/1, device.index()),
+      : loader_(std::make_shared<Loader>(job.artifact.string(), job.model_name,
+                                         /*run_single_threaded=*/job.cuda_graphs,
+                                         /*num_runners=*/job.callers, device.index())),
         input_order_(job.input_order) {
     if (job.weights.empty()) return;
     auto weights = read_weights(job.weights, device);
-    loader_.load_constants(weights, /*use_inactive=*/false, /*check_full_update=*/true);
+    loader_->load_constants(weights, /*use_inactive=*/false, /*check_full_update=*/true);
   }
 
   // A package takes the tensors of its inputs, in order. Every other value was compiled in.
@@ -38,7 +40,7 @@ class Aoti final : public Subject {
 
   void call() override {
     returned_.clear();
-    returned_ = loader_.run(arguments_);
+    returned_ = loader_->run(arguments_);
   }
 
   std::vector<Output> outputs() const override {
@@ -52,7 +54,8 @@ class Aoti final : public Subject {
   std::optional<std::int64_t> self_allocated_bytes(c10::Device device) override {
     std::int64_t bytes = 0;
     try {
-      for (const auto& [name, weight] : loader_.get_runner()->extract_constants_map(/*use_inactive=*/false)) {
+      for (const auto& [name, weight] :
+           loader_->get_runner()->extract_constants_map(/*use_inactive=*/false)) {
         if (weight.device().type() == device.type()) bytes += weight.numel() * weight.element_size();
       }
     } catch (const std::exception&) {
@@ -61,8 +64,12 @@ class Aoti final : public Subject {
     return bytes;
   }
 
+  std::unique_ptr<Subject> for_another_caller() const override { return std::make_unique<Aoti>(*this); }
+
  private:
-  torch::inductor::AOTIModelPackageLoader loader_;
+  using Loader = torch::inductor::AOTIModelPackageLoader;
+
+  const std::shared_ptr<Loader> loader_;
   const std::vector<std::size_t> input_order_;
   std::vector<at::Tensor> arguments_;
   std::vector<at::Tensor> returned_;

@@ -84,6 +84,11 @@ class TorchScript final : public Subject {
     return outputs;
   }
 
+  // A copy of a module is another handle to the same one.
+  std::unique_ptr<Subject> for_another_caller() const override {
+    return std::make_unique<TorchScript>(*this);
+  }
+
  private:
   torch::jit::Module module_;
   torch::jit::Method forward_;
