@@ -79,7 +79,15 @@ def measure(
     request = Request((parse_model(_spec_of(model)),), None, parse_selection(lists))
     gate, options = (
         parse_gate([fail_on] if isinstance(fail_on, str) else fail_on),
-        MeasureOptions(parity_only, rounds, threads, cuda_graphs=cuda_graphs, patience_seconds=patience),
+        MeasureOptions(
+            parity_only,
+            rounds,
+            threads,
+            cuda_graphs=cuda_graphs,
+            callers=callers,
+            soak_seconds=soak,
+            patience_seconds=patience,
+        ),
     )
     with open_toolchain(sys.executable, timeout) as toolchain:
         store = ArtifactStore(toolchain.workers.scratch() / "artifacts" if artifacts is None else Path(artifacts))

@@ -56,6 +56,8 @@ def measure_options(flags: argparse.Namespace) -> MeasureOptions:
         flags.cuda_graphs,
         callers=flags.callers,
         soak_seconds=flags.soak,
+        callers=flags.callers,
+        soak_seconds=flags.soak,
         patience_seconds=flags.patience,
     )
 

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from vitbench.commands.under_load import put_under_load
 from vitbench.judging import likeness, speed, verdicts
 from vitbench.judging.groups import is_right, speeds_of, suspects, unsettled
 from vitbench.judging.rows import rows_of
@@ -43,7 +44,7 @@ class Observer:
             groups = self._settle(groups)
         else:
             groups = self.confirm(groups, [suspects(group) for group in groups])
-        return self._look_again(groups)
+        return self._under_load(self._look_again(groups))
 
     def check(self, groups: Sequence[Group]) -> list[Group]:
         """All but the timing."""
@@ -55,7 +56,7 @@ class Observer:
         groups = self._each(
             "Checking again, one at a time, what ran out of memory", groups, is_starved, self._checked, at_once=1
         )
-        return self._look_again(self._try_hazards(groups))
+        return self._under_load(self._look_again(self._try_hazards(groups)))
 
     def confirm(self, groups: Sequence[Group], suspected: Sequence[tuple[Comparison, ...]]) -> list[Group]:
         """Fresh rounds for each group's suspects, each beside what it is held against and its eager."""
@@ -165,6 +166,9 @@ class Observer:
             return replace(evidence, likeness=likeness_of(self.launcher, loadable, evidence.file_facts))
 
         return self._each("Looking for the cause of a wrong answer", groups, is_wrong, compared)
+
+    def _under_load(self, groups: Sequence[Group]) -> list[Group]:
+        return put_under_load(self.launcher, self.options, self.progress, groups)
 
     def _each(
         self,

@@ -25,6 +25,7 @@ _STAGES = {
     Stage.REPLAY: "when it is replayed as a CUDA graph",
     Stage.TIMING: "while it was timed, after its first calls had run",
     Stage.LATER_CALLS: "in a later call, after its first calls had run",
+    Stage.UNDER_LOAD: "when one caller keeps calling it",
     Stage.OTHER_SHAPES: "at a shape that --dynamic promises",
 }
 _MEND_EAGER = (

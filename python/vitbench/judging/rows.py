@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from vitbench.judging import compiles, gpu, latency
+from vitbench.judging import compiles, gpu, latency, serving
 from vitbench.judging.groups import speeds_of
 from vitbench.judging.speed import Speed
 from vitbench.judging.verdicts import correctness_of
@@ -85,6 +85,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         parity=correctness.parity,
         latency=timing,
         sha256=evidence.sha256,
+        serving=serving.figures(evidence),
         file_format=export.file_format if export else None,
         eager_precision=reference.precision if case.lowered_to else None,
     )

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from vitbench.judging import budget, failures, hazards, likeness, parity
+from vitbench.judging import budget, failures, hazards, likeness, parity, serving
 from vitbench.judging.failures import Correctness
 from vitbench.judging.lossy_rule import LossyRule
 from vitbench.judging.parity import Rule
@@ -19,6 +19,8 @@ def correctness_of(evidence: Evidence, eager: Evidence) -> Correctness:
     if found.verdict is Verdict.OK:
         launched = likeness.reconsidered(_on_launches(evidence, eager), evidence)
         found = Correctness(launched.verdict, [*launched.findings, *found.findings], launched.parity)
+    if evidence.under_load is not None:
+        found = serving.reconsidered(found, evidence, eager, fault_under_load(evidence))
     altered = any(finding.kind == Kind.ALTERED for finding in evidence.findings)
     verdict = None if altered and found.verdict is Verdict.OK else found.verdict
     return Correctness(verdict, [*evidence.findings, *found.findings], found.parity)
@@ -35,6 +37,13 @@ def _before_any_launch(evidence: Evidence) -> Correctness:
 def wrong_checks(evidence: Evidence) -> list[Check]:
     rule = rule_of(evidence)
     return [check for check in evidence.checks if rule and (rule.fault(check) or rule.unequal([check]))]
+
+
+def fault_under_load(evidence: Evidence) -> serving.Fault:
+    """What is wrong with one answer among a great many, of which the worst lies further off than one call does."""
+    rule = rule_of(evidence)
+    assert rule is not None
+    return lambda check: rule.fault(dataclasses.replace(check, differing_calls=1)) or rule.unequal([check])
 
 
 def rule_of(evidence: Evidence, slack: float = 0) -> Rule | None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from vitbench.formats import FORMATS
-from vitbench.measuring import rounds, sensors
+from vitbench.measuring import rounds, sensors, serving
 from vitbench.measuring.launches import Launch
 from vitbench.records.case import digest
 from vitbench.records.errors import Failure
@@ -20,6 +20,7 @@ from vitbench.records.job import ANSWERS_FD, CONTROL_FD, CoreJob, GpuUse, Job, L
 from vitbench.records.launch import Grouping, Observation, Round
 from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE
 from vitbench.records.result import Environment
+from vitbench.records.serving import Served
 from vitbench.records.words import Precision
 from vitbench.system import locks, machine
 from vitbench.system.toolchain import Toolchain
@@ -62,6 +63,7 @@ class Launcher:
         brief: bool = False,
         cuda_graphs: bool = False,
         first_probe: int = 0,
+        callers: int = 1,
         from_python: bool = False,
         environment: Mapping[str, str] | None = None,
     ) -> Launch:
@@ -74,8 +76,11 @@ class Launcher:
             brief=brief,
             cuda_graphs=cuda_graphs,
             first_probe=first_probe,
+            callers=callers,
+            # A file meets its callers cold, as after a server's start. A model may have to be compiled first.
+            calls_alone=0 if loadable.file else serving.WARM_UP_CALLS,
             answers=f"/dev/fd/{ANSWERS_FD}",
-            control=f"/dev/fd/{CONTROL_FD}" if mode is Mode.TIME else None,
+            control=f"/dev/fd/{CONTROL_FD}" if mode in (Mode.TIME, Mode.SERVE) else None,
         )
         if FORMATS[loadable.format].runs_in_cpp and not from_python:
             process = workers.start_program([str(native.runner)], msgspec.json.encode(job), environment)
@@ -95,6 +100,13 @@ class Launcher:
             contextlib.closing(self.start(loadable, mode, **options)) as launch,
         ):
             return launch.finish()
+
+    def serve(self, loadable: Loadable, load: serving.Load) -> Served:
+        with (
+            self.toolchains[loadable.release].workers.using(loadable.reference.device, GpuUse.TIMING),
+            contextlib.closing(self.start(loadable, Mode.SERVE, brief=True, callers=load.callers)) as launch,
+        ):
+            return serving.serve(launch, load, most_growth_bytes=machine.free_bytes() // 4)
 
     def take_round(
         self,

@@ -105,6 +105,13 @@ class Launch:
             msgspec.convert(line, Samples), lost_share=1.0 if throttled_periods() > throttled else lost_share
         )
 
+    def ask(self, request: str, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None:
+        """The line that ends its reply, or None once it has failed."""
+        if self._ended:
+            return None
+        self._process.tell(request)
+        return self._follow(until)
+
     def finish(self) -> Observation:
         if self.seen.stage is Stage.TIMING and not self._ended:
             self.seen = replace(self.seen, peak_host_bytes=machine.peak_resident_bytes(self._process.pid))

@@ -9,6 +9,7 @@ from vitbench.records.finding import Finding
 from vitbench.records.job import Loadable
 from vitbench.records.launch import Check, Comparison, Observation, Round
 from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
+from vitbench.records.serving import UnderLoad
 from vitbench.records.user_file import FileFacts, Likeness
 
 
@@ -43,6 +44,7 @@ class Evidence:
     hazards_cut_short: Failure | None = None
     likeness: Likeness | None = None
     """Of a user's file that answers wrongly."""
+    under_load: UnderLoad | None = None
 
     @classmethod
     def lacking(cls, case: Case, obstacle: Failure) -> "Evidence":

@@ -209,6 +209,7 @@ class Mode(Word):
     CHECK = "check"
     TIME = "time"
     HAZARDS = "hazards"
+    SERVE = "serve"
 
 
 @dataclass(frozen=True)
@@ -231,6 +232,8 @@ class CoreJob:
     weights: str | None = None
     input_dtype: str | None = None
     first_probe: int = 0
+    callers: int = 1
+    calls_alone: int = 0
     answers: str | None = None
     control: str | None = None
 

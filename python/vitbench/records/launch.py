@@ -19,6 +19,7 @@ class Stage(Word):
     LATER_CALLS = "later_calls"
     OTHER_SHAPES = "other_shapes"
     HAZARDS = "hazards"
+    UNDER_LOAD = "under_load"
 
 
 @dataclass(frozen=True)

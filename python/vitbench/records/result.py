@@ -109,6 +109,11 @@ class Serving:
     single_images_per_second: float | None = None
     """Of one caller, measured in the same way, like the next."""
     single_p99_us: float | None = None
+    seconds: float | None = None
+    soaked: bool = False
+    """Whether a leak was looked for."""
+    cores: int | None = None
+    shares_the_gil: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
-from vitbench.reporting import charts, details, matrix, standings, tradeoff, wording
+from vitbench.reporting import charts, details, matrix, serving, standings, tradeoff, wording
 from vitbench.reporting.templating import template
 
 _TONES = {Exit.OK: "good", Exit.BROKEN: "bad", Exit.USAGE: "warn", Exit.SLOW: "warn"}
@@ -17,6 +17,7 @@ def render(result: Result, gate: Gate) -> str:
         wording=wording,
         charts=charts,
         details=details,
+        serving=serving,
         standings=standings,
         tradeoff=tradeoff,
         tones=_TONES,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Result
-from vitbench.reporting import details, matrix, standings, wording
+from vitbench.reporting import details, matrix, serving, standings, wording
 
 _MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
 
@@ -42,6 +42,9 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
             if more := details.table(cases):
                 yield _table(more[0], more[1:])
+            if loaded := serving.table(cases):
+                yield _table(loaded[0], loaded[1:])
+                yield from map(_text, serving.notes(cases))
     yield from faults if result.best else ()  # In `tune`, the others' faults matter less than the ranking.
     yield from _findings("Worth knowing", findings, faults=False)
 

@@ -14,7 +14,7 @@ from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
-from vitbench.reporting import details, gravity, matrix, standings, wording
+from vitbench.reporting import details, gravity, matrix, serving, standings, wording
 from vitbench.reporting.console import plain, print_finding, print_table
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
@@ -42,6 +42,11 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
             if more := details.table(cases):
                 console.print()
                 print_table(console, more[0], more[1:], right=more[0][1:])
+            if loaded := serving.table(cases):
+                console.print()
+                print_table(console, loaded[0], loaded[1:], right=loaded[0][1:])
+                for note in serving.notes(cases):
+                    console.print(plain(f"  {note}", "dim"))
     told = [(each, [case.id for case in cases], wording.is_fault(each, cases)) for each, cases in findings.items()]
     told += [
         (Finding(title, message), ids, code is not Exit.OK)

@@ -46,9 +46,13 @@ def cores_for_jobs() -> int:
 
 def default_jobs(spare: int = 0) -> int:
     """One a core, and any spare ones, as memory allows."""
+    return max(1, min(cores_for_jobs() + spare, free_bytes() // JOB_BYTES))
+
+
+def free_bytes() -> int:
+    """On the machine, in a container, or in a cluster task's share."""
     limits = (psutil.virtual_memory().available, cgroups.memory_left_bytes(), os.environ.get(_TASK_BYTES) or None)
-    memory_bytes = min(int(limit) for limit in limits if limit is not None)
-    return max(1, min(cores_for_jobs() + spare, memory_bytes // JOB_BYTES))
+    return min(int(limit) for limit in limits if limit is not None)
 
 
 def share_settings(task_cores: int, task_bytes: int) -> dict[str, str]:

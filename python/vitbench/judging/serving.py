@@ -1,0 +1,166 @@
+"""What a case's launches under load say: a race, a deadlock or a leak, and its figures."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import accumulate
+
+from vitbench.formats import FORMATS
+from vitbench.judging import failures, growth
+from vitbench.judging.failures import Correctness
+from vitbench.judging.growth import Growth
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.evidence import Evidence
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import Check, Observation, Stage
+from vitbench.records.result import Serving
+from vitbench.records.serving import Served, UnderLoad
+from vitbench.records.words import Verdict
+
+Fault = Callable[[Check], str | None]
+
+_ONE_AT_A_TIME = "give each thread a copy of its own, or call it under a lock."
+_RACE = f"Look for a buffer, attribute or global that forward writes to. Until that is mended, {_ONE_AT_A_TIME}"
+_LEAK = (
+    "Look for a list, dict or cache that forward adds to. If that has a limit, raise --soak until it fills. "
+    "If the model has none, try another format or torch release."
+)
+
+
+def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence, fault: Fault) -> Correctness:
+    """Nobody ships eager, so what goes wrong in it under load is a hazard, and fails nothing."""
+    load = evidence.under_load
+    assert load is not None
+    faults, notes = list(_faults(load, fault)), list(_limits(load, evidence))
+    if (leak := _leak(load.together) if load.soaked or load.together.filled_memory else None) is not None:
+        if evidence is eager or _is_also_in(eager, leak):
+            message = (
+                f"{_grows(leak)}.{'' if evidence is eager else ' So does that of eager: the fault is in the model.'}"
+            )
+            notes.append(Finding(Kind.HAZARD, message, _LEAK))
+        else:
+            faults.append(Finding(Kind.LEAK, f"{_grows(leak)}. That was not seen in eager.", _LEAK))
+    excuses = [failures.not_judged(excuse)] if leak is None and (excuse := _excuse(load)) else []
+    if evidence is eager:
+        notes += [Finding(Kind.HAZARD, f"Eager itself: {each.message}", each.remedy) for each in faults]
+        notes += [replace(each, kind=Kind.UNCHECKED) for each in excuses]
+    elif faults:
+        return Correctness(Verdict.BROKEN, [*faults, *found.findings, *notes], found.parity)
+    elif excuses and found.verdict is Verdict.OK:
+        return Correctness(None, [*excuses, *found.findings, *notes], found.parity)
+    return replace(found, findings=[*found.findings, *notes])
+
+
+def figures(evidence: Evidence) -> Serving | None:
+    load, facts = evidence.under_load, evidence.reference.facts
+    if load is None or facts is None:
+        return None
+    together = load.together
+    bytes_per_call = growth.bytes_per_call(together.stretches)
+    return Serving(
+        callers=together.callers,
+        calls=together.calls,
+        wrong_calls=None if facts.stateful else together.wrong_calls + together.overwritten_calls,
+        images_per_second=_images_per_second(together, facts.images),
+        p99_us=_p99_us(together),
+        growth_bytes_per_call=None if bytes_per_call is None else round(bytes_per_call, 1),
+        single_images_per_second=_images_per_second(load.alone, facts.images),
+        single_p99_us=_p99_us(load.alone),
+        seconds=round(_seconds(together), 2),
+        soaked=load.soaked,
+        cores=load.cores,
+        shares_the_gil=not FORMATS[evidence.case.target.format].runs_in_cpp,
+    )
+
+
+def _faults(load: UnderLoad, fault: Fault) -> Iterator[Finding]:
+    """What also goes wrong with one caller is no race."""
+    together, alone = load.together, load.alone
+    if alone.failure is not None and not alone.failure.cause.blameless:
+        yield failures.launch_finding(Observation(Stage.UNDER_LOAD), alone.failure, is_eager=False)
+    elif (failure := together.failure) is not None and not failure.cause.blameless:
+        yield _fails_together(together, failure)
+    if wrong := _wrong(alone, fault):
+        remedy = "Do not ship this file. Look for state that it keeps, or memory that is never set."
+        yield Finding(Kind.WRONG_OUTPUT, f"Right at first, and wrong when one caller keeps calling it. {wrong}", remedy)
+    elif wrong := _wrong(together, fault):
+        yield Finding(Kind.RACE, f"Right with one caller, and wrong with {together.callers} at once. {wrong}", _RACE)
+
+
+def _fails_together(served: Served, failure: Failure) -> Finding:
+    start = f"It runs with one caller, and with {served.callers} at once"
+    if failure.cause is Cause.TIMED_OUT:
+        remedy = f"If it is only slow, raise --timeout. Otherwise look for a deadlock, and meanwhile {_ONE_AT_A_TIME}"
+        return Finding(Kind.TIMED_OUT, f"{start} it hangs, as in a deadlock. {failure}", remedy)
+    return Finding(Kind.RACE, f"{start} it fails: {failure}", _RACE)
+
+
+def _wrong(served: Served, fault: Fault) -> str:
+    said = []
+    if served.first_wrong is not None:
+        said.append(f"{served.wrong_calls:,} of {served.calls:,} answers were wrong: {fault(served.first_wrong)}.")
+    if served.overwritten_calls:
+        said.append(f"{served.overwritten_calls:,} of {served.calls:,} answers changed after they were returned.")
+    return " ".join(said)
+
+
+def _leak(served: Served) -> Growth | None:
+    return next(iter(growth.leaks(served.stretches)), None)
+
+
+def _is_also_in(eager: Evidence, leak: Growth) -> bool:
+    """A small leak of eager's does not excuse a large one."""
+    launches = (eager.under_load.together, eager.under_load.alone) if eager.under_load else ()
+    eagers = (each for served in launches for each in growth.leaks(served.stretches))
+    return any(each.place == leak.place and 2 * each.bytes_per_call >= leak.bytes_per_call for each in eagers)
+
+
+def _grows(leak: Growth) -> str:
+    return (
+        f"Its {leak.place} memory grows by {leak.bytes_per_call:,.0f} bytes a call, "
+        f"and was still growing after some {2 * leak.calls:,} calls"
+    )
+
+
+def _excuse(load: UnderLoad) -> Failure | None:
+    """Why the load could not be seen through, by no fault of the file's."""
+    for served in (load.together, load.alone):
+        if served.failure is not None and served.failure.cause.blameless:
+            return replace(served.failure, reason=f"Under load: {served.failure.reason}")
+        if served.filled_memory:
+            reason = f"Under load, it took a quarter of the free memory in {served.calls:,} calls, and was stopped."
+            return Failure(Cause.MEMORY, reason, remedy="Give fewer --callers, or use a machine with more memory.")
+    return None
+
+
+def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
+    """What the load could not show."""
+    together, facts = load.together, evidence.reference.facts
+    if facts is None or evidence.case.is_eager:
+        return
+    inputs = sum(probe.timed_shape for probe in facts.probes)
+    if facts.stateful:
+        message = "The model has state, so its answers under load are not checked, and a race would not show."
+        yield Finding(Kind.UNCHECKED, message, f"In a server, {_ONE_AT_A_TIME}")
+    elif together.callers > inputs:
+        message = f"{together.callers} callers share {inputs} inputs, so not every mix-up would show."
+        yield Finding(Kind.UNCHECKED, message, "Give more images with --inputs, or fewer --callers.")
+    is_whole = together.failure is None and not together.filled_memory
+    if load.soaked and is_whole and not growth.would_show_a_leak(together.stretches) and _leak(together) is None:
+        message = f"The soak made only {together.calls:,} calls, which is too few to show a leak."
+        yield Finding(Kind.INCOMPLETE, message, "Raise --soak.")
+
+
+def _seconds(served: Served) -> float:
+    return sum(stretch.wall_us for stretch in served.stretches) / 1e6
+
+
+def _images_per_second(served: Served, images: int) -> float | None:
+    calls = sum(stretch.calls for stretch in served.stretches)
+    return round(images * calls / _seconds(served), 2) if calls else None
+
+
+def _p99_us(served: Served) -> float | None:
+    """Of fewer than a hundred calls, this is the slowest."""
+    times = sorted(served.latencies)
+    so_far = list(accumulate(served.latencies[time] for time in times))
+    return next((round(time, 1) for time, calls in zip(times, so_far, strict=True) if calls >= 0.99 * so_far[-1]), None)

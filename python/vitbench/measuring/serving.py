@@ -1,0 +1,110 @@
+"""Keeps a launch under load, a stretch at a time. cpp/core/serving.cpp is the other end."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import msgspec
+
+from vitbench.records.launch import Check, Observation, Output, Stage
+from vitbench.records.serving import Served, Stretch
+
+# A just-in-time compiler runs its optimised code by the third call.
+WARM_UP_CALLS = 3
+_LEAST_STRETCHES, _FIRST_STRETCH_SECONDS, _LONGEST_STRETCH_SECONDS = 24, 0.02, 1.0
+_MOST_RISE_BYTES = 32 << 20
+
+
+class Stretcher(Protocol):
+    def ask(self, request: str, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None: ...
+    def finish(self) -> Observation: ...
+
+
+@dataclass(frozen=True)
+class Load:
+    callers: int
+    seconds: float
+    is_wrong: Callable[[Check], bool]
+    least_calls: int = 0
+    spare_seconds: float = 0
+    """For how long it may go on past `seconds`, to make `least_calls`."""
+    looks_like_a_leak: Callable[[Sequence[Stretch]], bool] | None = None
+    """For a soak. Where this holds at the end, it goes on for as long again, so that a cache has time to fill."""
+
+
+def serve(launch: Stretcher, load: Load, most_growth_bytes: int) -> Served:
+    tally, stretches, latencies = _Tally(load), list[Stretch](), Counter[float]()
+    longest_seconds = min(_LONGEST_STRETCH_SECONDS, load.seconds / (_LEAST_STRETCHES if load.looks_like_a_leak else 1))
+
+    def take(least_calls: int, seconds: float) -> Mapping[str, Any] | None:
+        return launch.ask(f"{least_calls} {seconds * 1e6:.0f}", until=tally.add)
+
+    def go_on(seconds: float, until_calls: float = math.inf) -> bool:
+        """False where it had to stop."""
+        while seconds > 0 and tally.served.calls < until_calls:
+            length = _next_seconds(stretches, most_growth_bytes / _LEAST_STRETCHES)
+            if (line := take(1, min(length, longest_seconds, seconds))) is None:
+                return False
+            latencies.update(dict(line["latencies"]))
+            stretches.append(msgspec.convert({**line, "calls": _calls_in(line)}, Stretch))
+            seconds -= line["wall_us"] / 1e6
+            if (stretches[-1].resident_bytes or 0) - (stretches[0].resident_bytes or 0) > most_growth_bytes:
+                tally.served = replace(tally.served, filled_memory=True)
+                return False
+        return True
+
+    lasted = take(WARM_UP_CALLS, 0) is not None and go_on(load.seconds) and go_on(load.spare_seconds, load.least_calls)
+    if lasted and load.looks_like_a_leak and load.looks_like_a_leak(stretches):
+        go_on(load.seconds)
+    take(0, 0)  # The callers hand in the answers that they still hold.
+    return replace(tally.served, stretches=tuple(stretches), latencies=latencies, failure=launch.finish().failure)
+
+
+def _next_seconds(stretches: Sequence[Stretch], most_rise_bytes: float) -> float:
+    """Stretches start short, and stay so while memory rises fast. A large leak is then read often before it ends."""
+    if len(stretches) < 2:
+        return _FIRST_STRETCH_SECONDS
+    before, last = stretches[-2:]
+    rises = (
+        (last.resident_bytes or 0) - (before.resident_bytes or 0),
+        (last.device_bytes or 0) - (before.device_bytes or 0),
+    )
+    return last.wall_us / 1e6 * min(2.0, min(most_rise_bytes, _MOST_RISE_BYTES) / max(1, *rises))
+
+
+def _calls_in(stretch: Mapping[str, Any]) -> int:
+    return sum(calls for _, calls in stretch["latencies"])
+
+
+class _Tally:
+    def __init__(self, load: Load) -> None:
+        self.served, self._is_wrong = Served(load.callers), load.is_wrong
+        self._latest_is_wrong: dict[tuple[int, int], bool] = {}
+
+    def add(self, line: Mapping[str, Any]) -> bool:
+        """True at the end of a stretch."""
+        served = self.served
+        match line["event"]:
+            case "answers":
+                self._add_answers(line)
+            case "overwritten":
+                self.served = replace(served, overwritten_calls=served.overwritten_calls + line["calls"])
+            case "stretch":
+                calls = served.calls + _calls_in(line)
+                until_fault = served.calls_until_fault or (calls if served.is_faulty else None)
+                self.served = replace(served, calls=calls, calls_until_fault=until_fault)
+                return True
+        return False
+
+    def _add_answers(self, line: Mapping[str, Any]) -> None:
+        """With no outputs, they have the bits of that caller's last answer to that probe."""
+        series = line["caller"], line["probe"]
+        if "outputs" in line:
+            check = Check(Stage.UNDER_LOAD, line["probe"], msgspec.convert(line["outputs"], tuple[Output, ...]))
+            self._latest_is_wrong[series] = self._is_wrong(check)
+            if self._latest_is_wrong[series] and self.served.first_wrong is None:
+                self.served = replace(self.served, first_wrong=check)
+        if self._latest_is_wrong[series]:
+            self.served = replace(self.served, wrong_calls=self.served.wrong_calls + line["calls"])
