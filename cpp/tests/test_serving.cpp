@@ -5,6 +5,7 @@
 #include <set>
 #include <sstream>
 
+#include "core/answers.h"
 #include "core/serving.h"
 #include "tests/expect.h"
 

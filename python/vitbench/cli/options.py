@@ -56,8 +56,6 @@ def measure_options(flags: argparse.Namespace) -> MeasureOptions:
         flags.cuda_graphs,
         callers=flags.callers,
         soak_seconds=flags.soak,
-        callers=flags.callers,
-        soak_seconds=flags.soak,
         patience_seconds=flags.patience,
     )
 
