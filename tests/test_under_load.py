@@ -9,13 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fake_launcher import FakeLauncher, answer, ready
-from vitbench.judging import growth
+from vitbench.judging import growth, verdicts
 from vitbench.judging.groups import against_eager
+from vitbench.judging.lossy_rule import LossyRule, RepeatRule
 from vitbench.judging.rows import rows_of
 from vitbench.measuring import serving
 from vitbench.measuring.options import MeasureOptions
 from vitbench.records.errors import Cause, Failure, UsageError
-from vitbench.records.launch import Observation
+from vitbench.records.job import Mode
+from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.serving import Stretch
 
 MB = 1 << 20
@@ -124,6 +126,15 @@ def test_a_race_in_eager_neither_fails_a_right_file_nor_excuses_a_wrong_one():
     racing = Behaviour(error=lambda callers, _: 1.0 if callers > 1 else 1e-7)
     assert list(map(outcome, rows(eager=racing).values())) == [("ok", ["hazard"]), ("ok", [])]
     assert outcome(rows(eager=racing, aoti=racing)["aoti"]) == ("broken", ["race"])
+
+
+def test_a_lossy_file_is_held_to_its_own_error_with_one_caller():
+    _, file = ready("aoti")
+    launched = replace(file, launches=(FakeLauncher(errors={"aoti": 0.2}).run(file.loadable, Mode.CHECK),))
+    rule = LossyRule.around(verdicts.rule_of(launched), launched.checks, may_change_dtype=False)
+    close, own, another = RepeatRule.tightening(rule, launched.checks), answer(0.21), answer(0.3)
+    assert close.fault(Check(Stage.UNDER_LOAD, 0, own)) is None
+    assert close.fault(Check(Stage.UNDER_LOAD, 0, another)) and not rule.fault(Check(Stage.UNDER_LOAD, 0, another))
 
 
 def test_a_leak_is_the_files_fault_unless_eager_leaks_about_as_much():

@@ -26,7 +26,7 @@ def put_under_load(
     # Eager comes last, because what the files did decides how long it must run.
     todo = [[each for each in reversed(group.cases.values()) if _answers_rightly(group, each)] for group in groups]
     if any(todo):
-        progress.phase("under load", sum(map(len, todo)))
+        progress.phase("Calling under load", sum(map(len, todo)))
     loaded = []
     for group, own in zip(groups, todo, strict=True):
         done: list[Evidence] = []

@@ -10,7 +10,7 @@ from vitbench.judging.parity import Rule
 from vitbench.records.launch import Check, Distance, Output
 
 _FLOATS = ("float32", "float16", "bfloat16")
-_HAZARD_FACTOR = 1.5
+_HAZARD_FACTOR, _REPEAT_FACTOR = 1.5, 1.25
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,29 @@ class LossyRule(Rule):
     def _excess(self, bound: Bound, distance: Distance, check: Check) -> str | None:
         own = max(self.usual_error(bound), self.least_errors.get((bound, check.probe), 0.0))
         return beyond(_widened(bound, FACTOR * own), distance, self.leeway(check))
+
+
+@dataclass(frozen=True)
+class RepeatRule(LossyRule):
+    """For a lossy case under load. Another image's answer is not much worse than its own, so it gets little room."""
+
+    most_errors: Mapping[tuple[Bound, int], float] = field(default_factory=dict)
+
+    @classmethod
+    def tightening(cls, rule: LossyRule, checks: Sequence[Check]) -> LossyRule:
+        """Only a case that gave the same bits each time can be held so close."""
+        if any(check.differing_calls for check in checks):
+            return rule
+        most: dict[tuple[Bound, int], float] = {}
+        for check in checks:
+            for bound, distance in rule._distances(check):
+                most[bound, check.probe] = max(distance.error, most.get((bound, check.probe), 0.0))
+        return cls(**vars(rule), most_errors=most)
+
+    def _excess(self, bound: Bound, distance: Distance, check: Check) -> str | None:
+        if (own := self.most_errors.get((bound, check.probe))) is None:
+            return super()._excess(bound, distance, check)
+        return beyond(_widened(bound, max(_REPEAT_FACTOR * own, self.leeway(check) * bound.allowed)), distance)
 
 
 def _widened(bound: Bound, allowed: float) -> Bound:

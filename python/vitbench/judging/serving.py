@@ -52,7 +52,7 @@ def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence, fault:
 
 def figures(evidence: Evidence) -> Serving | None:
     load, facts = evidence.under_load, evidence.reference.facts
-    if load is None or facts is None:
+    if load is None or facts is None or evidence.loadable is None:
         return None
     together = load.together
     bytes_per_call = growth.bytes_per_call(together.stretches)
@@ -68,7 +68,7 @@ def figures(evidence: Evidence) -> Serving | None:
         seconds=round(_seconds(together), 2),
         soaked=load.soaked,
         cores=load.cores,
-        shares_the_gil=not FORMATS[evidence.case.target.format].runs_in_cpp,
+        shares_the_gil=not FORMATS[evidence.loadable.format].runs_in_cpp,
     )
 
 
@@ -144,6 +144,10 @@ def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
     elif together.callers > inputs:
         message = f"{together.callers} callers share {inputs} inputs, so not every mix-up would show."
         yield Finding(Kind.UNCHECKED, message, "Give more images with --inputs, or fewer --callers.")
+    loadable = evidence.loadable
+    if load.soaked and loadable and loadable.reference.device != "cpu" and FORMATS[loadable.format].has_own_runtime:
+        message = "Its runtime has an allocator of its own, so a leak of GPU memory would not show."
+        yield Finding(Kind.UNCHECKED, message, "Watch nvidia-smi during a long --soak.")
     is_whole = together.failure is None and not together.filled_memory
     if load.soaked and is_whole and not growth.would_show_a_leak(together.stretches) and _leak(together) is None:
         message = f"The soak made only {together.calls:,} calls, which is too few to show a leak."

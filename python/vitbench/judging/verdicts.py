@@ -4,7 +4,7 @@ import dataclasses
 
 from vitbench.judging import budget, failures, hazards, likeness, parity, serving
 from vitbench.judging.failures import Correctness
-from vitbench.judging.lossy_rule import LossyRule
+from vitbench.judging.lossy_rule import LossyRule, RepeatRule
 from vitbench.judging.parity import Rule
 from vitbench.judging.side_effects import side_effects
 from vitbench.records.errors import Cause, Failure
@@ -41,8 +41,11 @@ def wrong_checks(evidence: Evidence) -> list[Check]:
 
 def fault_under_load(evidence: Evidence) -> serving.Fault:
     """What is wrong with one answer among a great many, of which the worst lies further off than one call does."""
-    rule = rule_of(evidence)
-    assert rule is not None
+    parity_rule = rule_of(evidence)
+    assert parity_rule is not None
+    rule = budget.rule_for_calls(evidence, parity_rule)
+    if isinstance(rule, LossyRule):
+        rule = RepeatRule.tightening(rule, evidence.checks)
     return lambda check: rule.fault(dataclasses.replace(check, differing_calls=1)) or rule.unequal([check])
 
 
