@@ -17,7 +17,8 @@ def make(factory, *arguments):
 example = (torch.randn(1, 3, 32, 32),)
 jit("trace")(make(served.Planted), example).save("right.pt")
 torch.export.save(torch.export.export(make(served.Planted), example), "program.pt2")
-for name in ("SharedScratch", "CachedInput", "ReusedOutput", "Hangs"):
+torch.save(torch.fx.symbolic_trace(make(served.Hangs)), "Hangs.pt")
+for name in ("SharedScratch", "CachedInput", "ReusedOutput"):
     jit("script")(make(getattr(served, name))).save(f"{name}.pt")
 jit("script")(make(served.Keeps, 65536)).save("leaks.pt")
 jit("script")(make(served.Keeps, 65536, 8)).save("cache.pt")
@@ -72,7 +73,7 @@ def test_the_reports_set_the_figures_beside_one_callers(loaded, shared_project):
 
 
 def test_a_deadlock_ends_at_the_timeout(check):
-    ran = check("Hangs.pt", "--device=cpu", "--callers=2", "--soak=0.5", "--timeout=20")
+    ran = check("Hangs.pt", "--device=cpu", "--callers=2", "--soak=0.5", "--timeout=15")
     assert ran.code == 1, ran.out
     assert "deadlock" in message(ran.case("Hangs.pt"), "timed_out")
 

@@ -1,4 +1,7 @@
-"""Models whose scripted files go wrong only in a server. Eager takes the other branch, and is right."""
+"""Models whose files go wrong only in a server. Eager takes the other branch, and is right."""
+
+import threading
+import time
 
 import torch
 from torch import nn
@@ -66,20 +69,23 @@ class PooledOutput(Planted):
         return self.answers[int(self.turn.add_(1)) % 2].copy_(self.vit(x))
 
 
+_inside = threading.Lock()
+
+
+@torch.fx.wrap
+def alone_or_forever(x):
+    if not _inside.acquire(blocking=False):
+        threading.Event().wait()
+    time.sleep(0.002)
+    _inside.release()
+    return x
+
+
 class Hangs(Planted):
-    """A caller waits until it is the only one inside, so two wait for each other."""
+    """As an fx graph, a caller that meets another never returns."""
 
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("inside", torch.zeros(()), persistent=False)
-
-    def scripted(self, x):
-        self.inside.add_(1)
-        answer = self.vit(x)
-        while bool(self.inside > 1):
-            pass
-        self.inside.zero_()
-        return answer
+    def forward(self, x):
+        return self.vit(alone_or_forever(x) if isinstance(x, torch.fx.Proxy) else x)
 
 
 class Keeps(Planted):
@@ -102,7 +108,3 @@ class Keeps(Planted):
 class AlwaysKeeps(Keeps):
     def forward(self, x):
         return self.scripted(x)
-
-
-def fills_a_cache():
-    return Keeps(most_calls=200)
