@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -42,7 +43,7 @@ class Step:
         environment |= {"VITBENCH_REHEARSAL_MODEL": REHEARSAL_MODEL} if self.rehearsal else {}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         with (
-            self.file(".log").open("w") as log,
+            self.file(".log").open("a") as log,
             subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, **pipes) as process,
         ):
             for line in process.stdout:
@@ -50,9 +51,16 @@ class Step:
                 log.write(line)
         return process.returncode
 
+    @property
+    def artifacts(self):
+        return ROOT / ".benchmarks" / ("rehearsal-artifacts" if self.rehearsal else "gpu-artifacts")
+
+    @property
+    def brief(self):
+        return ["--rounds=1", "--patience=0", "--margin=10000"] * self.rehearsal
+
     def vitbench(self, *arguments):
-        artifacts = ROOT / ".benchmarks" / ("rehearsal-artifacts" if self.rehearsal else "gpu-artifacts")
-        return self.python("-m", "vitbench", *arguments, "--device=cuda", f"--artifacts={artifacts}")
+        return self.python("-m", "vitbench", *arguments, "--device=cuda", f"--artifacts={self.artifacts}")
 
     def pytest(self, *arguments):
         """Each test's element of the JUnit report."""
@@ -99,9 +107,7 @@ def run(what, file, *flags):
     def rows(step):
         (result := step.out / file).unlink(missing_ok=True)
         start = time.monotonic()
-        code = step.vitbench(
-            "run", f"--json={result}", *flags, *["--rounds=1", "--patience=0", "--margin=10000"] * step.rehearsal
-        )
+        code = step.vitbench("run", f"--json={result}", *flags, *step.brief)
         seconds = time.monotonic() - start
         cases = json.loads(result.read_text())["cases"] if result.exists() else []
         others = [f"`{case['id']}` {case['verdict'] or 'not judged'}" for case in cases if case["verdict"] != "ok"]
@@ -129,6 +135,24 @@ def tune(step):
     yield Row("`tune` of one model", "exit 0", f"exit {code}{measured}".replace(f"{ROOT}/", ""), code == 0)
 
 
+def ship(step):
+    """The simulated GPU runs no compiled kernel, so a rehearsal leaves AOTI out."""
+    model = REHEARSAL_MODEL if step.rehearsal else "timm:vit_base_patch16_224"
+    for format in ["torchscript"] if step.rehearsal else ["torchscript", "aoti"]:
+        shutil.rmtree(folder := step.artifacts.with_name(f"{step.artifacts.name}-shipped") / format, ignore_errors=True)
+        case = f"{model}/{format}/cuda/float16/b1/"
+        code = step.python(
+            "-m", "vitbench", "ship", case, f"--artifacts={step.artifacts}", f"--to={folder}", *step.brief
+        )
+        yield Row(f"`ship` of {format}", "exit 0", f"exit {code}", code == 0)
+        for file in folder.glob("model.*"):
+            code = step.python("-I", folder / "load.py")
+            yield Row("its `load.py`", "exit 0", f"exit {code}", code == 0)
+            flags = [f"--pairs={folder}/pairs.pt", "--device=cuda", "--parity-only", f"--json={folder}/check.json"]
+            code = step.python("-m", "vitbench", "check", file, *flags)
+            yield Row("`check` on its pairs", "exit 0", f"exit {code}", code == 0)
+
+
 OVERHEAD = "benchmarks/test_overhead.py"
 STEPS = {
     "doctor": doctor,
@@ -142,6 +166,7 @@ STEPS = {
     "run": run("`run` of the suite", "cuda-suite.json"),
     "graphs": run("`run --cuda-graphs` of the suite", "cuda-suite-graphs.json", "--cuda-graphs"),
     "tune": tune,
+    "ship": ship,
     "peers-1": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[quiet-1]"),
     "peers-64": benchmark("benchmarks/test_peers.py::test_one_artifact_against_itself[quiet-64]"),
 }
@@ -150,6 +175,7 @@ STEPS = {
 def take(step, machine):
     """Leaves the step's lines of the table. Returns whether it met every target."""
     print(f"\n== {step.name}", flush=True)
+    step.file(".log").unlink(missing_ok=True)
     start = time.monotonic()
     rows = list(STEPS[step.name](step)) or [Row("its tests", "they run", "none ran", False)]
     if (seconds := time.monotonic() - start) > STEP_SECONDS:

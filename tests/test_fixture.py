@@ -4,7 +4,7 @@ import json
 
 TESTS = """
 import sys
-import faults, tiny
+import faults, tiny, torch
 
 def test_nothing_heavy_is_loaded_for_other_tests():
     assert [name for name in sys.modules if name.startswith("vitbench.")] == ["vitbench._pytest_plugin"]
@@ -15,13 +15,18 @@ def test_right(vitbench):
 
 def test_wrong(vitbench):
     vitbench(faults.slightly_off, format="torchscript", device="cpu", parity_only=True)
+
+def test_a_file(vitbench):
+    torch.manual_seed(0)
+    torch.save(torch.fx.symbolic_trace(tiny.vit().eval()), "mine.pt")
+    assert vitbench.check("mine.pt", model=tiny.vit, device="cpu", parity_only=True).case("mine")["verdict"] == "ok"
 """
 
 
 def test_the_fixture_fails_a_wrong_export_and_gives_pytest_benchmark_the_timings(project):
     (project.folder / "test_mine.py").write_text(TESTS)
     done = project.python("-m", "pytest", "-p", "no:xdist", "test_mine.py", "--benchmark-json=saved.json")
-    assert "1 failed, 2 passed" in done.stdout, done.stdout
+    assert "1 failed, 3 passed" in done.stdout, done.stdout
     assert "wrong_output" in done.stdout
     saved = json.loads((project.folder / "saved.json").read_text())["benchmarks"]
     assert sorted((each["name"].split("/")[1], each["stats"]["rounds"]) for each in saved) == [

@@ -70,6 +70,13 @@ def test_export_takes_the_gpu_and_run_passes_its_files(plain):
     assert [(case["verdict"], case["device"]) for case in plain.result["cases"]] == [("ok", "cuda")] * 3
 
 
+def test_ship_writes_a_loader_for_the_gpu(vitbench, shared_project):
+    ran, _ = vitbench("ship", "vit/torchscript", "--to=shipped", "--parity-only")
+    assert ran.code == 0, ran.out + ran.err
+    assert NAME in (shared_project.folder / "shipped/EVIDENCE.md").read_text()
+    assert "set_tf32(False)" in (shared_project.folder / "shipped/load.py").read_text()
+
+
 def test_the_output_says_that_the_gpu_is_simulated(plain):
     assert plain.result["environment"]["device_name"] == plain.result["environment"]["gpu"] == NAME
     assert f"tiny.py:vit · {NAME}" in plain.out

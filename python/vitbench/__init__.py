@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vitbench.api import Outcome, measure
+    from vitbench.api import Outcome, check, measure
     from vitbench.records.errors import UsageError
 
-__all__ = ["Outcome", "UsageError", "__version__", "measure"]
+__all__ = ["Outcome", "UsageError", "__version__", "check", "measure"]
 __version__ = "0.1.0"
 
-_HOMES = {"Outcome": "api", "measure": "api", "UsageError": "records.errors"}
+_HOMES = {"Outcome": "api", "check": "api", "measure": "api", "UsageError": "records.errors"}
 
 
 def __getattr__(name: str) -> Any:

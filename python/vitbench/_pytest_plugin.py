@@ -11,26 +11,42 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture(name="vitbench")
-def vitbench_fixture(request: pytest.FixtureRequest, benchmark: Any) -> Callable[..., "Outcome"]:
-    """`vitbench.measure`, which also fails the test as the command would, and gives pytest-benchmark the timings."""
+def vitbench_fixture(request: pytest.FixtureRequest, benchmark: Any) -> "_Fixture":
+    """Called, it is `vitbench.measure`, and its `check` is `vitbench.check`.
 
-    def call(model: Any, **options: Any) -> "Outcome":
+    Both also fail the test as the command would, and give pytest-benchmark the timings.
+    """
+    return _Fixture(request, benchmark)
+
+
+class _Fixture:
+    def __init__(self, request: pytest.FixtureRequest, benchmark: Any) -> None:
+        self._request, self._benchmark = request, benchmark
+
+    def __call__(self, model: Any, **options: Any) -> "Outcome":
         __tracebackhide__ = True
         from vitbench.api import measure
 
-        if (cache := getattr(request.config, "cache", None)) is not None:
-            options.setdefault(
-                "artifacts", cache.mkdir("vitbench") / hashlib.sha256(request.node.nodeid.encode()).hexdigest()[:12]
-            )
-        benchmark._mode = "vitbench"  # Or it warns that it was not used.
-        outcome = measure(model, **options)
-        if not benchmark.disabled:
-            _record(benchmark, outcome)
+        if (cache := getattr(self._request.config, "cache", None)) is not None:
+            name = hashlib.sha256(self._request.node.nodeid.encode()).hexdigest()[:12]
+            options.setdefault("artifacts", cache.mkdir("vitbench") / name)
+        return self._gated(lambda: measure(model, **options))
+
+    def check(self, files: Any, **options: Any) -> "Outcome":
+        __tracebackhide__ = True
+        from vitbench.api import check
+
+        return self._gated(lambda: check(files, **options))
+
+    def _gated(self, command: Callable[[], "Outcome"]) -> "Outcome":
+        __tracebackhide__ = True
+        self._benchmark._mode = "vitbench"  # Or it warns that it was not used.
+        outcome = command()
+        if not self._benchmark.disabled:
+            _record(self._benchmark, outcome)
         if outcome.exit_code:
             pytest.fail(outcome.text, pytrace=False)
         return outcome
-
-    return call
 
 
 def _record(benchmark: Any, outcome: "Outcome") -> None:

@@ -1,4 +1,4 @@
-"""The Python API. `vitbench` exports its two names."""
+"""The Python API. `vitbench` exports its public names."""
 
 import dataclasses
 import inspect
@@ -12,32 +12,40 @@ from typing import Any
 import msgspec
 from rich.console import Console
 
+from vitbench.commands.check import check as check_files
 from vitbench.commands.export import export
 from vitbench.commands.run import run_exported
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.store import ArtifactStore
 from vitbench.exporting.stored_cases import stored_evidence
+from vitbench.formats.recognition import recognise
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request, plan_cases
-from vitbench.planning.selection import parse_selection
-from vitbench.planning.specs import parse_model
+from vitbench.planning.selection import Selection, parse_selection
+from vitbench.planning.specs import parse_held_against, parse_model
 from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError
-from vitbench.records.gate import parse_gate
+from vitbench.records.gate import Gate, parse_gate
+from vitbench.records.result import Result
 from vitbench.reporting import terminal
 from vitbench.system import machine
+from vitbench.system.environments import interpreter
 from vitbench.system.progress import Silent
 from vitbench.system.toolchain import open_toolchain
+from vitbench.trends.baseline import StoredNights
+from vitbench.trends.results import require_writable, write_new
+
+_Path = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     exit_code: int
-    """What `vitbench run` would have exited with."""
+    """What the command would have exited with."""
     result: dict[str, Any]
     """The result file's content."""
     text: str
-    """What `vitbench run` would have printed."""
+    """What the command would have printed."""
 
     def case(self, text: str) -> dict[str, Any]:
         """The one case that has this format, or else whose id contains this text."""
@@ -69,16 +77,9 @@ def measure(
     an exporter's function. Artifacts are kept and reused only where `artifacts` names a folder.
     Raises `UsageError` where the command would exit 2 at once.
     """
-    lists = {
-        key: list(value) if isinstance(value, tuple) and key != "size" else value for key, value in selection.items()
-    }
-    if isinstance(size := lists.get("size"), tuple):
-        lists["size"] = "x".join(map(str, size))
-    if (formats := lists.get("format")) is not None:
-        lists["format"] = [_spec_of(each) for each in (formats if isinstance(formats, list) else [formats])]
-    request = Request((parse_model(_spec_of(model)),), None, parse_selection(lists))
+    request = Request((parse_model(_spec_of(model)),), None, _selection(selection))
     gate, options = (
-        parse_gate([fail_on] if isinstance(fail_on, str) else fail_on),
+        _gate(fail_on),
         MeasureOptions(
             parity_only,
             rounds,
@@ -96,13 +97,77 @@ def measure(
         options.require_fit(cases)
         with store.reading():
             result = run_exported(store, toolchain, stored_evidence(store, cases), options, context.progress)
+    return _outcome(result, gate)
+
+
+def check(
+    files: _Path | Sequence[_Path],
+    *,
+    model: _Path | Callable[..., Any] | None = None,
+    pairs: _Path | None = None,
+    baseline: _Path | None = None,
+    results: _Path | None = None,
+    python: _Path | None = None,
+    parity_only: bool = False,
+    rounds: int = 3,
+    patience: float = PATIENCE_SECONDS,
+    threads: int = 1,
+    cuda_graphs: bool = False,
+    callers: int | None = None,
+    soak: float | None = None,
+    fail_on: str | Sequence[str] = (),
+    timeout: float = 900,
+    **selection: Any,
+) -> Outcome:
+    """Checks and times files that vitbench did not make, as `vitbench check` does.
+
+    They are held against `model`, which is as in `measure` or an older file, or else against `pairs`. The result is
+    stored only where `results` names a folder.
+    """
+    paths = [os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
+    if not paths:
+        raise UsageError("There is no file to check. Name at least one.")
+    known = [recognise(path) for path in dict.fromkeys(paths)]
+    against = parse_held_against(
+        None if model is None else _spec_of(model), None if pairs is None else os.fspath(pairs)
+    )
+    request, gate = Request((against,), None, _selection(selection)), _gate(fail_on)
+    options = MeasureOptions(
+        parity_only, rounds, threads, None, cuda_graphs, callers=callers, soak_seconds=soak, patience_seconds=patience
+    )
+    nights = None if baseline is None else StoredNights.read(Path(baseline))
+    if results is not None:
+        require_writable(Path(results), folder=True)
+    with open_toolchain(sys.executable if python is None else interpreter(os.fspath(python)), timeout) as toolchain:
+        result = check_files(toolchain, known, request, options, Silent(), nights)
+    if results is not None:
+        write_new(Path(results), result)
+    return _outcome(result, gate)
+
+
+def _gate(fail_on: str | Sequence[str]) -> Gate:
+    return parse_gate([fail_on] if isinstance(fail_on, str) else fail_on)
+
+
+def _selection(selection: dict[str, Any]) -> Selection:
+    lists = {
+        key: list(value) if isinstance(value, tuple) and key != "size" else value for key, value in selection.items()
+    }
+    if isinstance(size := lists.get("size"), tuple):
+        lists["size"] = "x".join(map(str, size))
+    if (formats := lists.get("format")) is not None:
+        lists["format"] = [_spec_of(each) for each in (formats if isinstance(formats, list) else [formats])]
+    return parse_selection(lists)
+
+
+def _outcome(result: Result, gate: Gate) -> Outcome:
     terminal.print_result(Console(file=(text := io.StringIO()), soft_wrap=True, color_system=None), result, gate)
     return Outcome(int(gate.of_result(result)), msgspec.json.decode(msgspec.json.encode(result)), text.getvalue())
 
 
-def _spec_of(model: str | Callable[..., Any]) -> str:
-    if isinstance(model, str):
-        return model
+def _spec_of(model: _Path | Callable[..., Any]) -> str:
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
     if not (inspect.isfunction(model) or inspect.isclass(model)) or not model.__qualname__.isidentifier():
         raise UsageError(
             "A model is built anew in other processes, and exported there. "

@@ -2,20 +2,27 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.check import check
 from vitbench.formats.recognition import recognise
+from vitbench.planning.specs import parse_held_against
 from vitbench.records.gate import Exit
+from vitbench.system.environments import interpreter
 from vitbench.system.toolchain import open_toolchain
+from vitbench.trends.baseline import StoredNights
 
 
 def command(flags: argparse.Namespace) -> Exit:
     files = [recognise(path) for path in dict.fromkeys(flags.files)]
-    request, outputs, options = request_of(flags, [flags.model]), Outputs.of(flags), measure_options(flags)
-    outputs.refuse_to_overwrite(map(Path, flags.files))
-    with progress_display() as progress, open_toolchain(sys.executable, flags.timeout) as toolchain:
-        result = check(toolchain, files, request, options, progress)
+    model = parse_held_against(flags.model, flags.pairs)
+    request, outputs = replace(request_of(flags, []), models=(model,)), Outputs.of(flags)
+    outputs.refuse_to_overwrite(map(Path, [*flags.files, *([] if model.has_code else [model.spec])]))
+    options, baseline = measure_options(flags), None if flags.baseline is None else StoredNights.read(flags.baseline)
+    python = sys.executable if flags.python is None else interpreter(flags.python)
+    with progress_display() as progress, open_toolchain(python, flags.timeout) as toolchain:
+        result = check(toolchain, files, request, options, progress, baseline)
     return outputs.deliver(result)

@@ -9,6 +9,7 @@ from vitbench.exporting.store import ArtifactStore
 from vitbench.formats.recognition import recognise
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.selection import Selection
+from vitbench.planning.specs import parse_held_against
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate
 from vitbench.reporting import terminal
@@ -30,6 +31,8 @@ def command(flags: argparse.Namespace) -> Exit:
         if flags.model is None:
             explanation, of_script = explain_case(ArtifactStore(flags.artifacts), flags.text, options, progress)
         else:
+            if not parse_held_against(flags.model, None).has_code:
+                raise UsageError(f"explain looks into the model's layers, and {flags.model} is a file. Give its code.")
             file, request = recognise(flags.text), request_of(flags, [flags.model])
             explanation, of_script = explain_file(file, request, options, progress)
     terminal.print_explanation(console := open_console(), explanation)

@@ -196,7 +196,12 @@ def _run(parser: argparse.ArgumentParser) -> None:
 def _check(parser: argparse.ArgumentParser) -> None:
     kinds = f"{kinds_of_file()}. Loading it runs its code"
     parser.add_argument("files", nargs="+", metavar="FILE", help=kinds)
-    parser.add_argument("--model", required=True, help=f"what it was exported from: {_MODEL}")
+    parser.add_argument("--model", help=f"what it was exported from: {_MODEL}. Or an older file, to stand in for it")
+    parser.add_argument("--pairs", metavar="FILE", help="in place of --model: a .pt of inputs and their outputs")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="DIR", help="also hold tonight against the results in this folder"
+    )
+    parser.add_argument("--python", metavar="PATH", help="check under this interpreter's torch")
 
 
 def _explain(parser: argparse.ArgumentParser) -> None:
@@ -212,6 +217,11 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--parity-only", action="store_true", help="skip the timing and the profile")
     _launch(parser.add_argument)
     parser.epilog = _EXIT_CODES
+
+
+def _ship(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", metavar="TEXT", help="a case's id, or a part that only one file's cases have")
+    parser.add_argument("--to", type=Path, required=True, metavar="DIR", help="written only if the case is right")
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
@@ -259,6 +269,10 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "explain": (
         "Say where a case or a file goes wrong, or where its time goes.",
         (_explain, _artifacts, _timeout, _select),
+    ),
+    "ship": (
+        "Check one case afresh, and write its file with a loader, saved answers and the evidence.",
+        (_ship, _artifacts, _timeout, _measure, _output),
     ),
     "compare": ("Say what changed between two results.", (_compare, _output)),
     "history": ("Say what changed over the nights in a folder, and when.", (_history, _output)),

@@ -149,7 +149,7 @@ class Observer:
         return self._each(
             "Trying inputs that it was not exported for",
             groups,
-            lambda group, each: bool(each.artifact) and is_right(group, each.key),
+            lambda group, each: bool(each.artifact) and not each.case.is_eager and is_right(group, each.key),
             tried,
         )
 
@@ -157,8 +157,10 @@ class Observer:
         """At users' files that answer wrongly."""
 
         def is_wrong(group: Group, each: Evidence) -> bool:
-            return bool(each.file_facts) and likeness.answers_wrongly(
-                verdicts.correctness_of(each, group.eager_of(each))
+            return (
+                bool(each.file_facts)
+                and each.case.reference.model.has_code
+                and likeness.answers_wrongly(verdicts.correctness_of(each, group.eager_of(each)))
             )
 
         def compared(evidence: Evidence, loadable: Loadable) -> Evidence:

@@ -19,6 +19,7 @@ from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
 from vitbench.records.target import EAGER, Target
 from vitbench.records.user_file import FileFacts, Signature, UserFile, WeightsPlace
 from vitbench.system import machine
+from vitbench.system.files import sha256
 from vitbench.system.parallel import in_parallel
 from vitbench.system.toolchain import Toolchain
 from vitbench.system.workers import Imported
@@ -30,16 +31,20 @@ def refuse_other_formats(files: Sequence[UserFile], request: Request) -> None:
         raise UsageError(f"{other.path} is {other.format}. Leave out --format: a file's content says what it is.")
 
 
-def plan_files(context: ExportContext, files: Sequence[UserFile], request: Request) -> list[tuple[UserFile, Case]]:
+def inspect_files(context: ExportContext, files: Sequence[UserFile], model: Model) -> list[UserFile]:
     toolchain, in_python = context.toolchain, any(FORMATS[file.format].must_load_in_python for file in files)
-    toolchain.workers.expect((model.source for model in request.models), loads_in_python=in_python)
+    toolchain.workers.expect([model.source], exports=model.has_code, loads_in_python=in_python)
     toolchain.build_runner_beside()
-    files = in_parallel(lambda file: inspected(toolchain, file, request.models[0]), files, context.jobs)
+    return in_parallel(lambda file: inspected(toolchain, file, model), files, context.jobs)
+
+
+def plan_files(context: ExportContext, files: Sequence[UserFile], request: Request) -> list[tuple[UserFile, Case]]:
+    toolchain, files = context.toolchain, inspect_files(context, files, request.models[0])
     every = [file.facts for file in files]
     return [
         (file, case)
         for file in files
-        for case in _cases(toolchain, file, fit.with_the_others(file.facts, every), request)
+        for case in cases_of(toolchain, file, fit.with_the_others(file.facts, every), request)
     ]
 
 
@@ -52,7 +57,7 @@ def ready_to_launch(context: ExportContext, planned: Sequence[tuple[UserFile, Ca
         by_reference.setdefault(case.reference, {})[file] = case
     context.toolchain.require_runner(context.progress)
     return [
-        [_eager(context, reference, manifest), *(_ready(context, manifest, *each) for each in cases.items())]
+        [_eager(context, reference, manifest), *(ready(context, manifest, *each) for each in cases.items())]
         for reference, cases in by_reference.items()
         for manifest in [references[reference]]
     ]
@@ -66,7 +71,7 @@ def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
     return file if isinstance(facts, Failure) else replace(file, facts=facts)
 
 
-def _cases(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Request) -> list[Case]:
+def cases_of(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Request) -> list[Case]:
     """What the file tells fills in for flags that are silent."""
     flags = request.flags
     usable = [device for device in fit.devices_for(facts) if toolchain.lack_of(device) is None]
@@ -87,9 +92,12 @@ def _eager(context: ExportContext, reference: Reference, manifest: ReferenceMani
     return Evidence(case.id(manifest.size), case, manifest, loadable=loadable)
 
 
-def _ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case) -> Evidence:
+def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case) -> Evidence:
     folder = str(context.store.reference_folder(case.reference))
     evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, folder, artifact=file.path)
+    parts = [Path(file.path), *(Path(file.path).parent / name for name in file.facts.companions)]
+    size = sum(each.stat().st_size for each in parts if each.is_file())
+    evidence = replace(evidence, sha256=sha256(parts[0]), file_bytes=size)
     if manifest.facts is None:
         return evidence
     loadable = loadable_of(context.toolchain, file, context.store.stored_model(case.reference, manifest.facts))
@@ -127,6 +135,8 @@ def called(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable
     signature = workers.call(SignatureJob(model), Signature) if calling.needs_signature(facts, arguments) else None
     if isinstance(signature, Failure):
         return signature
+    if signature is not None and not reference.model.has_code:
+        signature = calling.by_order(facts, signature)
     how = calling.calling_of(facts, reference.device, arguments, signature)
     if isinstance(how, Failure):
         return how

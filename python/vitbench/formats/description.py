@@ -84,6 +84,8 @@ class Format:
     """Variables that every job gets, unless the user has set them."""
     has_own_runtime: bool = False
     """It does not run on libtorch, so torch's allocator and profiler see nothing of it."""
+    tied_to: str = ""
+    """What its files need wherever they are loaded, as a sentence for the evidence that `ship` writes."""
     kinds_of_file: tuple[str, ...] = ()
     """As a message lists them."""
     recognise: Callable[[Path, Archive | None], FileFacts | None] = lambda file, archive: None

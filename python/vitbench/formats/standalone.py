@@ -49,6 +49,12 @@ def source_of(*names: str) -> Source:
     return Source(tuple(sorted(imports)), "\n\n\n".join(dict.fromkeys(text for _, text in definitions.values())))
 
 
+def cpp_model_of(format: str) -> str | None:
+    """The class `Model` of the C++ example that `ship` writes. None for a format that has no `example.h`."""
+    file = Path(__file__).with_name(format) / "example.h"
+    return file.read_text("utf-8") if file.exists() else None
+
+
 def _name_of(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vitbench.judging.bands import BandBounds
 from vitbench.records.launch import Distance, Output
@@ -63,6 +63,11 @@ def bound_of(
         eager_is_finite=len(distances) == len(eager) and not (info.floating and mismatches),
         bands=None if slack else BandBounds.of(bands, setting, precision, error),
     )
+
+
+def fixed(bound: Bound, allowed: float) -> Bound:
+    """Where no eager shows how rounding moves the answers."""
+    return replace(bound, allowed=allowed, peak_allowed=PEAK_FLOORS * allowed, bands=None)
 
 
 def beyond(

@@ -45,6 +45,21 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
     )
 
 
+def by_order(facts: FileFacts, signature: Signature) -> Signature:
+    """Where no model names the arguments, a file's keywords are taken to follow its positions, in their order."""
+    firsts = dict.fromkeys(each.path[0] for each in facts.inputs or () if each.is_tensor is not False)
+    return Signature(tuple(first if isinstance(first, str) else "" for first in firsts), signature.inputs)
+
+
+def as_it_asks(facts: FileFacts, device: str) -> Calling | Failure:
+    """For a file that stands in for the model, and so says itself what the arguments are."""
+    count = facts.tensors or (facts.arguments or (1,))[0]
+    if all(isinstance(each.path[0], int) and each.is_tensor for each in facts.inputs or ()):
+        return calling_of(facts, device, count, None)
+    tensors = Signature((), tuple(Input((index,), True) for index in range(count)))
+    return calling_of(facts, device, count, by_order(facts, tensors))
+
+
 def _move_from(facts: FileFacts, device: str) -> str | None:
     """A move also takes along the numbers that a file keeps on the CPU, so a file that is in place is left alone."""
     is_in_place = facts.saved_on == fit.numbered(device) or (facts.loads_only_where_saved and device == "cpu")
@@ -95,7 +110,7 @@ def _name_of(value: Input, names: tuple[str, ...]) -> int | str | None:
 def _spelt(value: Input, names: tuple[str, ...]) -> str:
     first, *rest = value.path
     if isinstance(first, int):
-        first = names[first] if first < len(names) else f"argument {first + 1}"
+        first = names[first] if first < len(names) and names[first] else f"argument {first + 1}"
     return first + "".join(f"[{key!r}]" for key in rest)
 
 

@@ -21,6 +21,12 @@ def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
     return dataclasses.replace(own, **{name: min(values) for name, values in said.items() if len(values) == 1})
 
 
+def with_the_old_file(own: FileFacts, old: FileFacts) -> FileFacts:
+    """The file that stands in for the model has the last word on its inputs."""
+    told = {name: value for name in ("precision", "batch", "size") if (value := getattr(old, name)) is not None}
+    return dataclasses.replace(own, **told)
+
+
 def devices_for(facts: FileFacts) -> list[str]:
     """Where to check a file that no flag places, best first. Weights that were saved off a GPU suit any device."""
     is_from_a_gpu = facts.device in (None, "cuda") and (facts.saved_on or "").startswith("cuda")

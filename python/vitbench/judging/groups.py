@@ -14,9 +14,9 @@ CUDA_RELEASE_MARGIN_PERCENT = 2.0
 
 
 def against_eager(cases: Sequence[Evidence], margin_percent: float | None) -> Group:
-    """Of one reference, with eager first."""
+    """Of one reference, with eager first. Saved pairs have none."""
     comparisons = []
-    for each in cases[1:]:
+    for each in cases[1:] if cases[0].case.is_eager else ():
         margins = (margin_percent, each.case.margin_percent, DEFAULT_MARGIN_PERCENT)
         margin = next(margin for margin in margins if margin is not None)
         comparisons.append(Comparison(each.key, cases[0].key, speed.limit_of(margin, each.case.min_speedup)))

@@ -17,7 +17,7 @@ TOO_BUSY_SHARE = 0.25
 
 def latency_of(
     key: str,
-    eager_key: str,
+    eager_key: str | None,
     rounds: Sequence[Round],
     measured: Speed | None,
     images: int,
@@ -26,7 +26,10 @@ def latency_of(
 ) -> Latency | None:
     """`at_pace_us` is its latency as its ratio to another case gives it, and stands in for its own median."""
     timed = [
-        (group[key], speed.log_ratio(group[key], group[eager_key], taken.grouping) if eager_key in group else None)
+        (
+            group[key],
+            speed.log_ratio(group[key], group[eager_key], taken.grouping) if eager_key and eager_key in group else None,
+        )
         for taken in rounds
         for group in taken.groups
         if key in group and group[key].failure is None and group[key].turns

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from vitbench.judging.bounds import Bound, beyond, bound_of
+from vitbench.judging.bounds import Bound, beyond, bound_of, fixed
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Distance, Output, Stage
 from vitbench.records.manifest import ModelFacts
@@ -43,6 +43,8 @@ class Rule:
         bounds = tuple(
             bound_of(info, _column(eager, index), setting, precision, slack) for index, info in enumerate(facts.outputs)
         )
+        if facts.fixed_allowed is not None and not slack:
+            bounds = tuple(fixed(bound, facts.fixed_allowed) for bound in bounds)
         drawn = {probe: outputs for probe, outputs in (swapped or {}).items() if probe + 1 in setting}
         return cls(facts, precision, eager, bounds, drawn)
 

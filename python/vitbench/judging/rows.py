@@ -30,7 +30,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
     against = {each.baseline: speeds.get(each) for each in group.comparisons if each.key == evidence.key}
     speed, correctness = against.get(eager.key), correctness_of(evidence, eager)
     verdict, findings = correctness.verdict, list(correctness.findings)
-    if verdict is Verdict.OK and rounds and not case.is_eager:
+    if verdict is Verdict.OK and rounds and eager is not evidence:
         findings = [*latency.speed_findings(speed, rounds, case.min_speedup), *findings]
         verdict = Verdict.SLOW if speed and speed.slow else verdict
     if slower is not None:
@@ -43,9 +43,10 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         message = f"The suite expects it to be {case.expected}, and it is {verdict}."
         findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
     reference, first = case.reference, next(iter(evidence.launches), Observation())
+    eager_key = eager.key if eager.case.is_eager else None
     at_pace_us = latency.paced_us(group, evidence.key, speeds)
     timing = (
-        latency.latency_of(evidence.key, eager.key, rounds, speed, facts.images, facts.flops, at_pace_us)
+        latency.latency_of(evidence.key, eager_key, rounds, speed, facts.images, facts.flops, at_pace_us)
         if facts
         else None
     )
@@ -70,7 +71,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         options=_options(reference) or None,
         weights=facts.weights if facts else None,
         artifact=evidence.artifact,
-        artifact_bytes=export.bytes if export else None,
+        artifact_bytes=export.bytes if export else evidence.file_bytes,
         export_seconds=round(export.attempts[-1].seconds, 2) if export and export.route else None,
         peak_host_bytes=first.peak_host_bytes,
         peak_device_bytes=first.peak_device_bytes,

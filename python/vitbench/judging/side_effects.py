@@ -1,32 +1,37 @@
 """What a file does besides answering. Whatever eager does too is right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check
 from vitbench.records.manifest import ModelFacts
 
 
+def effects_of(checks: Sequence[Check]) -> dict[str, tuple[int, ...]]:
+    """The tensors that each side effect has befallen."""
+    effects = ("changed_inputs", "views_of_inputs", "overwritten_outputs")
+    return {name: tuple(sorted({index for check in checks for index in getattr(check, name)})) for name in effects}
+
+
 def side_effects(checks: Sequence[Check], eager: Sequence[Check], facts: ModelFacts) -> list[Finding]:
-    def unlike_eager(tensors: Callable[[Check], Sequence[int]]) -> list[int]:
-        own, eagers = ({index for check in each for index in tensors(check)} for each in (checks, eager))
-        return sorted(own - eagers)
+    def unlike_eager(effect: str) -> list[int]:
+        return sorted({*effects_of(checks)[effect]} - {*effects_of(eager)[effect], *facts.side_effects.get(effect, ())})
 
     def outputs(indexes: Sequence[int]) -> str:
         names = [output.name for index, output in enumerate(facts.outputs) if index in indexes and output.name]
         return f"output {', '.join(map(repr, names))}" if names else "output"
 
     found = []
-    if changed := unlike_eager(lambda check: check.changed_inputs):
+    if changed := unlike_eager("changed_inputs"):
         which = "" if changed == [0] else f" (tensor {', '.join(str(index + 1) for index in changed)} of its arguments)"
         message = f"It writes to its input{which}, which eager leaves alone. A caller cannot use it again."
         remedy = "Look for an in-place operation on the input, perhaps behind a copy that the export dropped."
         found.append(Finding(Kind.CHANGES_INPUT, message, remedy))
-    if views := unlike_eager(lambda check: check.views_of_inputs):
+    if views := unlike_eager("views_of_inputs"):
         message = f"Its {outputs(views)} is a view of its input, and eager's is not. Refilling the input changes it."
         remedy = "Look for a copy that the export dropped, or clone that output where the file is called."
         found.append(Finding(Kind.REUSES_OUTPUT, message, remedy))
-    if reused := unlike_eager(lambda check: check.overwritten_outputs):
+    if reused := unlike_eager("overwritten_outputs"):
         message = f"A later call overwrites the {outputs(reused)} of an earlier one, and in eager it does not."
         remedy = (
             "Look for a tensor that forward makes and fills, which the export turned into a constant. "

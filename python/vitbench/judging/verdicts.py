@@ -109,8 +109,8 @@ def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
     if for_calls is not None and (wrong := for_calls.wrong_output(checks)) is not None:
         faults.insert(0, parity.unrepeatable(summary.error if summary else None) if is_eager else wrong)
     if rule is not None and not is_eager:
-        effects = side_effects(checks, eager.checks, rule.facts)
-        if any(launch.failure is None for launch in eager.launches):
+        effects = side_effects(checks, () if eager is evidence else eager.checks, rule.facts)
+        if eager is evidence or any(launch.failure is None for launch in eager.launches):
             faults = [*effects, *faults]
         elif effects:
             reason = f"{effects[0].message.partition(',')[0]}, and eager did not run to show whether it does the same."

@@ -2,9 +2,11 @@
 
 import os
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
+from vitbench.formats import FORMATS
 from vitbench.records.case import Model, Source
 from vitbench.records.errors import UsageError
 
@@ -36,6 +38,23 @@ def parse_model(spec: str, folder: Path = Path()) -> Model:
         f"{spec!r} names no model. Write timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, "
         "path/file.py:factory or package.module:factory."
     )
+
+
+def parse_held_against(model: str | None, pairs: str | None) -> Model:
+    """What `check` holds files against: a model's code, an older file, or saved pairs."""
+    if (model is None) == (pairs is None):
+        raise UsageError("Give either --model, with the model or an older file, or --pairs, with saved answers.")
+    if model is None:
+        return Model(existing(pairs, Path(), file=True), Source.PAIRS, "")
+    spec, suffixes = model.strip(), tuple(Path(route.file).suffix for each in FORMATS.values() for route in each.routes)
+    path = located(spec, Path())
+    is_a_file = path is not None and os.path.isfile(path) and not spec.lower().endswith((".py", ".toml"))
+    # A bare word is a name of timm's, unless a file of that name is an export.
+    if is_a_file and (re.search("[./]", spec) or zipfile.is_zipfile(str(path))):
+        return Model(str(path), Source.OLD_FILE, "")
+    if spec.lower().endswith(suffixes) and ":" not in spec:
+        raise UsageError(f"There is no file {spec}. Check the path.")
+    return parse_model(spec)
 
 
 def _stored_by_timm(name: str, folder: Path) -> Model:

@@ -30,6 +30,8 @@ class Source(Word):
     VIT_PYTORCH = "vit-pytorch"
     FILE = "file"
     MODULE = "module"
+    OLD_FILE = "old-file"
+    PAIRS = "pairs"
 
 
 CATALOGUED = (Source.TIMM, Source.TORCHVISION)
@@ -56,6 +58,11 @@ class Model:
     @property
     def is_a_factory(self) -> bool:
         return self.source in (Source.FILE, Source.MODULE)
+
+    @property
+    def has_code(self) -> bool:
+        """False where `check` holds files against an older file, or against saved pairs."""
+        return self.source not in (Source.OLD_FILE, Source.PAIRS)
 
     @property
     def package(self) -> str | None:

@@ -24,6 +24,8 @@ class Evidence:
     artifact: str | None = None
     """The file, as results name it."""
     sha256: str | None = None
+    file_bytes: int | None = None
+    """Like the next."""
     file_facts: FileFacts | None = None
     """Of a file that vitbench did not make: one given to `check`, or an exporter's."""
     obstacle: Failure | None = None

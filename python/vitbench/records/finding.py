@@ -34,6 +34,7 @@ class Kind(Word):
     UNREPEATABLE = "unrepeatable"
     EAGER_NONFINITE = "eager_nonfinite"
     FLOAT32_TRUTH = "float32_truth"
+    NO_TRUTH = "no_truth"
     STATEFUL = "stateful"
     UNEXPECTED_PASS = "unexpected_pass"
     ALTERED = "altered"

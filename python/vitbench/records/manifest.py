@@ -100,6 +100,10 @@ class ModelFacts:
     """About its weights and its inputs. Every case of the reference shows them."""
     other_outputs: tuple[str, ...] = ()
     """Outputs that the model gives only when `--output` names them."""
+    fixed_allowed: float | None = None
+    """The error that is allowed where there is no eager whose own rounding could set it."""
+    side_effects: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """Those that eager is known to have where it cannot be launched, by the names of the fields of a `Check`."""
 
 
 @dataclass(frozen=True)

@@ -16,35 +16,35 @@ def render(result: Result, gate: Gate) -> str:
 
 
 def _blocks(result: Result, gate: Gate) -> Iterator[str]:
-    yield f"## {_MARKS[gate.of_result(result)]} vitbench: {_text(wording.headline(result, gate))}"
+    yield f"## {_MARKS[gate.of_result(result)]} vitbench: {as_text(wording.headline(result, gate))}"
     for environment in [release.environment for release in result.releases] or [result.environment]:
-        yield _text(wording.setting(environment))
+        yield as_text(wording.setting(environment))
     findings, notes = wording.brief_findings(result)
-    yield from map(_text, notes)
+    yield from map(as_text, notes)
     faults = _findings("What is wrong", findings, faults=True)
     yield from () if result.best else faults
     if changes := wording.shared_changes(result, gate):
         yield "### Changes"
         for (code, title, message), ids in changes.items():
-            yield _item(f"{_MARKS[code] if code else '•'} **{_text(title)}**", ids, [message])
+            yield _item(f"{_MARKS[code] if code else '•'} **{as_text(title)}**", ids, [message])
     if result.command is Command.SWEEP:
         header, *rows = matrix.table(result)
-        yield _table(header, rows)
+        yield as_table(header, rows)
     for cases in wording.sections(result):
-        yield f"### {_text(wording.heading(cases[0], result.environment))}"
+        yield f"### {as_text(wording.heading(cases[0], result.environment))}"
         if result.releases:
             labels = [release.label for release in result.releases]
-            yield _table(["format", "", *labels], wording.release_rows(result.releases, cases))
+            yield as_table(["format", "", *labels], wording.release_rows(result.releases, cases))
         elif result.command is Command.TUNE:
             header, *rows = standings.table(cases, gate)
-            yield _table(header, rows)
+            yield as_table(header, rows)
         else:
-            yield _table(wording.COLUMNS, [wording.cells(case) for case in cases])
+            yield as_table(wording.COLUMNS, [wording.cells(case) for case in cases])
             if more := details.table(cases):
-                yield _table(more[0], more[1:])
+                yield as_table(more[0], more[1:])
             if loaded := serving.table(cases):
-                yield _table(loaded[0], loaded[1:])
-                yield from map(_text, serving.notes(cases))
+                yield as_table(loaded[0], loaded[1:])
+                yield from map(as_text, serving.notes(cases))
     yield from faults if result.best else ()  # In `tune`, the others' faults matter less than the ranking.
     yield from _findings("Worth knowing", findings, faults=False)
 
@@ -55,19 +55,19 @@ def _findings(title: str, findings: Mapping[Finding, Sequence[CaseResult]], *, f
         yield f"### {title}"
     for finding, cases in own.items():
         lines = [*finding.message.splitlines(), *([f"→ {finding.remedy}"] if finding.remedy else [])]
-        yield _item(f"{'❌' if faults else '•'} **{_text(finding.kind)}**", [case.id for case in cases], lines)
+        yield _item(f"{'❌' if faults else '•'} **{as_text(finding.kind)}**", [case.id for case in cases], lines)
 
 
 def _item(title: str, ids: Sequence[str], lines: Sequence[str]) -> str:
-    return "  \n".join([f"{title} {', '.join(map(_text, ids))}", *map(_text, lines)])
+    return "  \n".join([f"{title} {', '.join(map(as_text, ids))}", *map(as_text, lines)])
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [map(_text, header), ["---"] * len(header), *(map(_text, row) for row in rows)]
+def as_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [map(as_text, header), ["---"] * len(header), *(map(as_text, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     """Users' text stays text. An underscore inside a word means nothing to Markdown, and is left readable."""
     line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")

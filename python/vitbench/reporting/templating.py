@@ -1,5 +1,8 @@
 """The templates of the reports."""
 
+import os
+import re
+
 import jinja2
 
 
@@ -13,4 +16,11 @@ def template(name: str) -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters["literal"] = repr
+    environment.filters["in_cpp"] = _cpp_literal
     return environment.get_template(name)
+
+
+def _cpp_literal(text: str) -> str:
+    """Every byte that could mean something there is written in octal."""
+    escaped = re.sub(rb"[^\w ./:+-]", lambda byte: b"\\%03o" % byte[0][0], os.fsencode(text))
+    return f'"{escaped.decode()}"'

@@ -25,6 +25,7 @@ _ASIDES = (
     Kind.WEIGHTS_CHOSEN,
     Kind.INPUTS_READ,
     Kind.UNCHECKED,
+    Kind.NO_TRUTH,
     Kind.UNSOUND_DRAFT,
     Kind.HAZARD,
     Kind.STATEFUL,

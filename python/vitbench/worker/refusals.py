@@ -13,7 +13,7 @@ from vitbench.worker.drawing import Drawer
 from vitbench.worker.models.built import first_line
 from vitbench.worker.probes import Caller, Probe
 
-_USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
+USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def _a_size_that_runs(reference: Reference, refused: Size) -> Size | None:
     with contextlib.suppress(Exception):
         asked = models.construct(reference, with_weights=False)
         plain = models.construct(dataclasses.replace(reference, size=None), with_weights=False)
-        others = filter(None, [plain.own_size, *((side, side) for side in _USUAL_SIDES)])
+        others = filter(None, [plain.own_size, *((side, side) for side in USUAL_SIDES)])
         for built, size in [(asked, refused), *((plain, size) for size in others)]:
             with contextlib.suppress(Exception):
                 Caller(built.module.float(), "cpu", torch.float32).raw(Drawer(built).example(1, size))

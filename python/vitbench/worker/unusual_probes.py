@@ -67,14 +67,7 @@ class UnusualProbes:
             yield probe
 
     def in_other_layouts(self) -> Iterator[Probe]:
-        first = self.usual[0]
-        if any(tensor.dim() == 4 for tensor in tensors_of(first.inputs)):
-            inputs = map_tensors(lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t, first.inputs)
-            yield dataclasses.replace(first, label="channels_last", inputs=inputs)
-        if any(tensor.is_floating_point() for tensor in tensors_of(first.inputs)):
-            wider = torch.float64 if self.eager.dtype == torch.float32 else torch.float32
-            label = f"{str(wider).removeprefix('torch.')} input"
-            yield dataclasses.replace(first, label=label, inputs=placed(first.inputs, "cpu", wider))
+        return in_other_layouts(self.usual[0], self.eager.dtype)
 
     def _answer(self, probe: Probe) -> str | None:
         """Fills in the probe's answers, or says why nothing can be held against them."""
@@ -104,21 +97,38 @@ class UnusualProbes:
         Eager may be exact by luck where other kernels are not, as when it takes a flat image's mean from the image.
         So its input is also moved by one rounding error.
         """
-        generator, epsilon = torch.Generator().manual_seed(0), torch.finfo(self.eager.dtype).eps
-
-        def nudged(tensor: torch.Tensor) -> torch.Tensor:
-            signs = torch.randint(-1, 2, tensor.shape, generator=generator, dtype=torch.int8)
-            return tensor + tensor * signs * epsilon if tensor.is_floating_point() else tensor
-
         moved = probe.eager
         with contextlib.suppress(Exception):
-            moved = self.eager(map_tensors(nudged, probe.inputs))
+            moved = self.eager(nudged(probe.inputs, self.eager.dtype))
         return list(map(max, self._apart(probe.eager, probe.truth), self._apart(moved, probe.eager)))
 
     def _apart(self, one: probes.Answer, other: probes.Answer) -> list[float]:
         if len(one) != len(other):
             return [1.0] * len(self.units)
         return [probes.difference([a], [b], [unit]) for a, b, unit in zip(one, other, self.units, strict=True)]
+
+
+def in_other_layouts(first: Probe, dtype: torch.dtype) -> Iterator[Probe]:
+    """Hazards that have the answers of a usual probe."""
+    if any(tensor.dim() == 4 for tensor in tensors_of(first.inputs)):
+        inputs = map_tensors(lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t, first.inputs)
+        yield dataclasses.replace(first, label="channels_last", inputs=inputs)
+    if any(tensor.is_floating_point() for tensor in tensors_of(first.inputs)):
+        wider = torch.float64 if dtype == torch.float32 else torch.float32
+        label = f"{str(wider).removeprefix('torch.')} input"
+        yield dataclasses.replace(first, label=label, inputs=placed(first.inputs, "cpu", wider))
+
+
+def nudged(inputs: Inputs, dtype: torch.dtype) -> Inputs:
+    """Each floating value is moved up or down by one rounding error, or left alone. It is the same in every call."""
+    generator, epsilon = torch.Generator().manual_seed(0), torch.finfo(dtype).eps
+
+    def nudge(tensor: torch.Tensor) -> torch.Tensor:
+        signs = torch.randint(-1, 2, tensor.shape, generator=generator, dtype=torch.int8)
+        return tensor + (tensor * signs * epsilon).nan_to_num(0, 0, 0) if tensor.is_floating_point() else tensor
+
+    moved: Inputs = map_tensors(nudge, inputs)
+    return moved
 
 
 def without_nonfinite(usual: list[Probe]) -> tuple[list[Probe], list[Finding]]:

@@ -79,6 +79,7 @@ FORMAT = Format(
     python_loader="aoti_load_package",
     compiles=True,
     settings=(*SETTINGS, "AOT_INDUCTOR_", "AOTINDUCTOR_"),
+    tied_to="It is compiled against libtorch, and does not name the release. Check it again under any other.",
     kinds_of_file=("an AOTI package",),
     recognise=_recognise,
     input_check=InputCheck("AOTI_RUNTIME_CHECK_INPUTS", _refusal),

@@ -66,8 +66,9 @@ def by_int8(model: Exportable, file: str) -> None:
 
 def load(file: str, device: str, calling: Calling) -> Any:
     """As the documentation says to, with nothing imported beforehand that a user would not import."""
-    index, named = torch.device(device).index, Path(tempfile.mkdtemp(), "model.pt2")
-    named.symlink_to(file)  # It refuses any other suffix.
+    index, named = torch.device(device).index, Path(file)
+    if named.suffix != ".pt2":  # It refuses any other.
+        (named := Path(tempfile.mkdtemp(), "model.pt2")).symlink_to(file)
     loader = torch._inductor.aoti_load_package
     if calling.model_name is not None:
         from torch._inductor.package import load_package

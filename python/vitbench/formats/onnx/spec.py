@@ -110,6 +110,7 @@ FORMAT = Format(
     # Its own builds report their use over the network, from a thread that would run during the turns.
     environment={"ORT_DISABLE_TELEMETRY": "1"},
     has_own_runtime=True,
+    tied_to="It needs ONNX Runtime, on a GPU as onnxruntime-gpu. load.py also needs torch and numpy.",
     kinds_of_file=("an ONNX file",),
     recognise=_recognise,
     symptoms=Symptoms(machine_faults=_MACHINE_FAULTS, remedies=_REMEDIES, reason=_reason, places=_being_translated),

@@ -61,6 +61,7 @@ FORMAT = Format(
     ),
     by_default=True,
     runs_in_cpp=True,
+    tied_to="It needs torch or libtorch, with TorchScript. torch 2.16 has no public torch.jit.load.",
     kinds_of_file=("a TorchScript file",),
     recognise=_recognise,
     removed_functions=RemovedFunctions(

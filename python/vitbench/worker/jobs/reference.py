@@ -40,11 +40,11 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
 
 
 class ReferenceMaker:
-    def __init__(self, reference: Reference, folder: str) -> None:
+    def __init__(self, reference: Reference, folder: str, built: Built | None = None) -> None:
         self.reference, self.folder = reference, folder
         self.dtype = models.dtype_of(reference.precision)
         self.tf32 = reference.precision is Precision.TF32
-        self.built = models.construct(reference)
+        self.built = built or models.construct(reference)
         self.drawer = Drawer(self.built)
         self.size = shapes.settle_size(reference, self.drawer)
         self.patch = shapes.patch_side(self.built.module, self.size)

@@ -1,0 +1,156 @@
+"""`vitbench ship`: checks one artifact afresh, and writes it with all that a server needs."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from vitbench.commands.observing import Observer
+from vitbench.exporting import destination, stored_cases
+from vitbench.exporting.staleness import with_staleness
+from vitbench.exporting.store import ArtifactStore
+from vitbench.formats import FORMATS
+from vitbench.judging.allowances import allowances
+from vitbench.judging.budget import budget_of
+from vitbench.judging.groups import against_eager
+from vitbench.judging.side_effects import effects_of
+from vitbench.judging.verdicts import rule_of
+from vitbench.measuring.launcher import Launcher
+from vitbench.measuring.options import MeasureOptions
+from vitbench.records.errors import Failure, UsageError
+from vitbench.records.evidence import Evidence, Group
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.manifest import Plan
+from vitbench.records.result import Command, Result
+from vitbench.records.shipment import (
+    EVIDENCE,
+    GIVEN_WEIGHTS,
+    LOAD_SCRIPT,
+    PAIRS,
+    LoadScriptAnswer,
+    LoadScriptJob,
+    PackJob,
+    Promise,
+    Shipment,
+)
+from vitbench.records.words import Verdict
+from vitbench.reporting import evidence as evidence_page
+from vitbench.reporting import shipped_code
+from vitbench.system import files
+from vitbench.system.progress import Progress
+from vitbench.system.toolchain import Toolchain, open_toolchain
+from vitbench.system.workers import Imported
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ShipRequest:
+    store: ArtifactStore
+    text: str
+    folder: Path
+    gate: Gate
+    timeout_seconds: float
+
+
+def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> tuple[Result, list[str]]:
+    """With what to tell of the folder."""
+    store = request.store
+    with store.reading() as plan:
+        selected = _of_one_artifact(store, plan, request.text)
+        destination.require_free(request.folder, _names(selected[0][1]))
+        options.require_fit(cases[0].case for cases in selected)
+        with open_toolchain(sys.executable, request.timeout_seconds, store.workdir(plan)) as toolchain:
+            stored_cases.start_importing(toolchain, selected)
+            noted = with_staleness(store, toolchain.workers, selected)
+            ready = stored_cases.ready_to_launch(store, toolchain, noted, progress)
+            observer = Observer(Launcher([toolchain], options.threads), options, progress)
+            groups = observer.observe([against_eager(cases, options.margin_percent) for cases in ready])
+            result = replace(observer.result(groups, Command.RUN), partial=True)
+            if not _is_right(result, request.gate):
+                return result, [f"Nothing was written to {request.folder}."]
+
+            progress.phase("Writing the pairs, and trying load.py on them", 1)
+            with progress.step(str(request.folder)):
+                staged = toolchain.workers.scratch()
+                shipment = _tried(toolchain, _packed(toolchain, store, groups[0], result, staged), staged)
+                (staged / EVIDENCE).write_text(evidence_page.render(shipment), "utf-8", "replace")
+                written = destination.put(request.folder, staged)
+    needs = [evidence_page.needs_in_words(shipment)] if shipment.needs else []
+    return result, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs]
+
+
+def _of_one_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[Evidence]]:
+    """Eager and the case, for each reference that the text picks. There are several where one file serves a range."""
+    wanted = text.strip()
+    pairs = [[cases[0], each] for cases in stored_cases.select(store, plan, text=text) for each in cases]
+    pairs = [pair for pair in pairs if pair[1].id == wanted] or [p for p in pairs if wanted.lower() in p[1].id.lower()]
+    if not (with_files := [pair for pair in pairs if FORMATS[pair[1].case.target.format].has_file]):
+        raise UsageError(f"{pairs[0][1].id} has no file to ship. Name a case in a format that is saved.")
+    if len({store.case_folder(each.case) for _, each in with_files}) > 1:
+        raise UsageError("Several files match. Name one:" + "".join(f"\n  {each.id}" for _, each in with_files))
+    return with_files
+
+
+def _names(evidence: Evidence) -> list[str]:
+    """Of the files that will be written, as far as they are known before the check."""
+    own = list(evidence.export.stamps) if evidence.export else []
+    added = [PAIRS, EVIDENCE, *shipped_code.names_for(evidence.file_format)]
+    if clash := next((name for name in own if name in (*added, GIVEN_WEIGHTS)), None):
+        raise UsageError(f"The artifact has a file {clash}, and ship writes one too. Have its exporter rename that.")
+    return [*own, *added]
+
+
+def _is_right(result: Result, gate: Gate) -> bool:
+    """A slow file is right. One that --fail-on fails is not wanted."""
+    passes = gate.of_result(result) in (Exit.OK, Exit.SLOW)
+    return passes and all(case.verdict in (Verdict.OK, Verdict.SLOW) for case in result.cases)
+
+
+def _packed(toolchain: Toolchain, store: ArtifactStore, group: Group, result: Result, staged: Path) -> Shipment:
+    eager, evidence = group.cases.values()
+    export, loadable, rule = evidence.export, evidence.loadable, rule_of(evidence)
+    assert export is not None and export.file is not None and loadable is not None and rule is not None
+    _copy(store.case_folder(evidence.case), list(export.stamps), staged)
+    if loadable.calling.weights is not None:
+        shutil.copyfile(loadable.calling.weights, staged / GIVEN_WEIGHTS)
+    stamps = files.stamps_below(staged)
+    if other := next((name for name, known in export.stamps.items() if stamps[name].sha256 != known.sha256), None):
+        raise UsageError(f"{other} changed while it was being checked. Run `vitbench export` again.")
+    cases = tuple(row for row in result.cases if row.artifact is not None)
+    notes = {
+        "precision": str(loadable.reference.precision),
+        "lowered_to": evidence.case.lowered_to and str(evidence.case.lowered_to),
+        "budget": asdict(budget) if (budget := budget_of(evidence)) else None,
+        "allowed": allowances(evidence, rule),
+        "stateful": rule.facts.stateful,
+        "float64_problem": rule.facts.float64_problem,
+        "side_effects": effects_of(eager.checks),
+    }
+    job = PackJob(loadable.model, str(staged / PAIRS), cases[0].precision.dtype, notes)
+    promise = _done(toolchain.workers.call(job, Promise), f"{PAIRS} could not be written")
+    hardware = export.hardware if FORMATS[loadable.format].compiles else None
+    return Shipment(result, cases, loadable, export.file, stamps, export.torch, hardware, promise)
+
+
+def _copy(source: Path, names: Sequence[str], staged: Path) -> None:
+    for name in names:
+        (staged / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, staged / name)
+
+
+def _tried(toolchain: Toolchain, shipment: Shipment, staged: Path) -> Shipment:
+    """Writes the code, and runs `load.py` once before anyone else does."""
+    for name, text in shipped_code.render(shipment).items():
+        (staged / name).write_text(text, "utf-8")
+    job = LoadScriptJob(shipment.loadable.model, str(staged))
+    answer = toolchain.workers.call(job, LoadScriptAnswer, Imported.TORCH, environment=toolchain.loader_settings)
+    return replace(shipment, needs=_done(answer, f"The file is right, and fails through {LOAD_SCRIPT}").needs)
+
+
+def _done(answer: T | Failure, what: str) -> T:
+    if isinstance(answer, Failure):
+        raise UsageError(f"{what}: {answer}\nNothing was written. {answer.remedy or 'Ship another format or route.'}")
+    return answer

@@ -1,0 +1,30 @@
+"""Runs a shipped `load.py` on its pairs, as a machine would that has neither vitbench nor the model's library."""
+
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+from vitbench.records.shipment import LOAD_SCRIPT, LoadScriptAnswer, LoadScriptJob
+from vitbench.worker.models import from_factory
+
+
+def run(job: LoadScriptJob) -> LoadScriptAnswer:
+    modules: dict[str, Any] = sys.modules  # None in it makes an import fail.
+    hidden = {job.model.facts.model_class[0].partition(".")[0], "timm", "torchvision", "transformers"} - set(modules)
+    modules.update(dict.fromkeys([*hidden, *(name for name in modules if name.partition(".")[0] == "vitbench")]))
+    needs: list[str] = []
+    while True:
+        try:
+            faults = runpy.run_path(str(Path(job.folder, LOAD_SCRIPT)))["faults"]()
+        except ModuleNotFoundError as error:
+            name = (error.name or "").partition(".")[0]
+            if name in (*needs, "vitbench", ""):
+                raise
+            needs.append(name)
+            modules.pop(name, None)
+            from_factory.make_importable(job.model.reference.model)
+        else:
+            if faults:
+                raise RuntimeError(faults[0])
+            return LoadScriptAnswer(tuple(needs))

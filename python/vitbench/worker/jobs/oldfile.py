@@ -1,0 +1,146 @@
+"""Makes a reference from a file that stands in for eager. docs/check.md gives the reasons."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vitbench.formats import FORMATS, worker_of
+from vitbench.records.case import Size
+from vitbench.records.errors import UsageError
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.stand_in import OldFileJob, StandInAnswer
+from vitbench.records.words import Precision, Weights
+from vitbench.worker import models, stand_ins
+from vitbench.worker.drawing import Drawer, with_images
+from vitbench.worker.jobs.reference import ReferenceMaker
+from vitbench.worker.models import from_factory
+from vitbench.worker.models.built import Built, first_line, seed_everything
+from vitbench.worker.models.checkpoint import read_tensor_file
+from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.refusals import USUAL_SIDES, lacks_memory
+from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
+from vitbench.worker.unusual_probes import UnusualProbes, nudged
+
+_CALLS_TO_OPTIMISE = 3
+_GIVE_ARGUMENTS = "give --inputs a .pt with a tuple of one call's arguments, or use --pairs."
+
+
+def run(job: OldFileJob) -> StandInAnswer:
+    torch.set_num_threads(job.threads)
+    reference = job.reference
+    if (device := torch.device(reference.device)).type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+    from_factory.make_importable(reference.model)
+    for name in job.calling.imports:
+        importlib.import_module(name)
+    old = _Function(worker_of(job.file.format).load(job.file.path, reference.device, job.calling))
+    maker = _Maker(job, _built(job, old))
+    facts = dataclasses.replace(maker.make(), model_files=(), flops=None)
+    if maker.can_be_nudged:
+        said = (
+            f"There is no model, and so no float64 truth: {reference.model.spec} stands in for both. Rounding is taken "
+            "to be how far its answers move when its input moves by one rounding error, and the parity rule's usual "
+            "multiple of that is allowed. A fault that it has too cannot show."
+        )
+        note = Finding(Kind.NO_TRUTH, said, "Check against the model's code as well, where you can.")
+        facts = dataclasses.replace(facts, findings=(note, *facts.findings))
+    else:
+        facts = stand_ins.with_a_fixed_bound(facts, reference.precision, reference.model.spec)
+    return StandInAnswer(facts, reference.precision, reference.batch)
+
+
+class _Function(torch.nn.Module):
+    """A loaded file as a module that has no weights, and so is neither cast nor moved."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.call: Callable[..., Any] = lambda *inputs: function(*inputs)
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.call(*inputs)
+
+
+def _built(job: OldFileJob, old: torch.nn.Module) -> Built:
+    """With the first of the usual sizes that the file takes, where nothing says which."""
+    reference, facts = job.reference, job.file.facts
+    built = Built(old, Weights.OWN, inputs=_like_the_users_arguments(reference.inputs))
+    if built.inputs is None and (count := facts.tensors or (facts.arguments or (1,))[0]) > 1:
+        raise UsageError(f"It takes {count} arguments, and does not say what they hold. So {_GIVE_ARGUMENTS}")
+    call = Caller(old, reference.device, models.dtype_of(reference.precision), reference.precision is Precision.TF32)
+    refusals = []
+    for size in [reference.size] if reference.size else [(side, side) for side in USUAL_SIDES]:
+        inputs = Drawer(built).example(reference.batch, size)
+        try:
+            for _ in range(_CALLS_TO_OPTIMISE):
+                call.raw(inputs)
+        except Exception as error:
+            # The host reads what a file's own check of its inputs says.
+            if lacks_memory(error) or FORMATS[job.file.format].input_check is not None:
+                raise
+            last_line = str(error).strip().rpartition("\n")[2]
+            refusals.append(f"{[*map(list, shapes_of(inputs))]}: {last_line[:300] or first_line(error)}")
+        else:
+            return dataclasses.replace(built, own_size=size)
+    raise UsageError(
+        f"It refuses {reference.precision.dtype} inputs of the shapes {refusals[0].rstrip('.')}. "
+        f"Give the --batch, --size and --precision that it takes. If it takes no batch of RGB images, {_GIVE_ARGUMENTS}"
+    )
+
+
+def _like_the_users_arguments(paths: tuple[str, ...]) -> Callable[[int, Size], Inputs] | None:
+    """Draws other images into the first tuple of `--inputs`."""
+    contents = (read_tensor_file(path) for path in paths if Path(path).suffix.lower() in (".pt", ".pth"))
+    given = next((tuple(each) for each in contents if isinstance(each, list | tuple) and tensors_of(each)), None)
+    if given is None:
+        return None
+    rows = tensors_of(given)[0].shape[:1]
+
+    def shuffled(images: torch.Tensor) -> torch.Tensor:
+        return images.flatten()[torch.randperm(images.numel())].view(images.shape)
+
+    def inputs(batch: int, size: Size) -> Inputs:
+        def in_batch(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor[torch.arange(batch) % len(tensor)] if rows and tensor.shape[:1] == rows else tensor
+
+        return with_images(map_tensors(in_batch, given), shuffled)
+
+    return inputs
+
+
+class _Nudged(Caller):
+    def raw(self, inputs: Inputs) -> object:
+        return super().raw(nudged(inputs, self.dtype))
+
+
+class _Maker(ReferenceMaker):
+    """The file's answer is the truth. Its answer to a nudged input takes eager's place, and so sets the bound."""
+
+    def __init__(self, job: OldFileJob, built: Built) -> None:
+        super().__init__(job.reference, job.folder, built)
+        self.takes_inputs_on_trust = FORMATS[job.file.format].input_check is not None
+        example = self.drawer.example(*self.timed)
+        self.can_be_nudged = all(each.is_floating_point() for each in _largest(example))
+
+    def ready(self, built: Built) -> Caller:
+        return _Nudged(built.module, self.reference.device, self.dtype, self.tf32)
+
+    def _fresh_copy(self) -> Caller:
+        seed_everything(2)
+        return self.ready(self.built)
+
+    def _answer_with_the_truth(self, checked: list[Probe]) -> tuple[Caller, str | None]:
+        truth = Caller(self.built.module, self.reference.device, self.dtype, self.tf32)
+        for probe in checked:
+            probe.truth = truth(probe.inputs)
+        return truth, None
+
+    def _hazards(self, unusual: UnusualProbes) -> Iterator[Probe]:
+        return unusual.in_other_layouts() if self.takes_inputs_on_trust else super()._hazards(unusual)
+
+
+def _largest(inputs: Inputs) -> list[torch.Tensor]:
+    return sorted(tensors_of(inputs), key=torch.Tensor.numel)[-1:]
