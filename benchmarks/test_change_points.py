@@ -20,6 +20,7 @@ from vitbench.records.result import Result
 from vitbench.trends import history
 
 NIGHTS, CASES, SIMULATIONS, NEAR_NIGHTS = 100, 10, 20, 2
+SEED = 1  # The rule for gradual changes was worked out on other nights than these.
 OTAVA = "apache-otava==0.8.0"
 
 
@@ -100,7 +101,7 @@ def score(scenario, starts, alarms):
 def test_history_makes_no_more_mistakes_than_otava():
     mistakes = Counter()
     for name, scenario in SCENARIOS.items():
-        generator = random.Random(name)
+        generator = random.Random(f"{name} {SEED}")
         simulations = [simulate(scenario, generator) for _ in range(SIMULATIONS)]
         starts = [start for own, _ in simulations for start in own]
         ours = [each for _, nights in simulations for each in alarms_of_history(nights)]

@@ -67,6 +67,31 @@ def test_there_is_no_speed_verdict_across_a_change_of_machine(compare, capsys, e
     assert "Speed is not compared" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (result([case("a", latency=None)]), result([case("a", 2)])),
+        (result([case("a")]), result([case("a", latency=None)])),
+        (result([case("a", verdict=None)]), result([case("a")])),
+        (result([]), result([case("a")])),
+        (result([case("a")]), result([case("a", 2)], device_name="A100")),
+        (result([case("a")], allocator={}), result([case("a", 2)], allocator={"preloaded": "libjemalloc.so"})),
+        ({**result([case("a")]), "shard": [1, 2]}, {**result([case("a")]), "shard": [1, 2]}),
+    ],
+)
+def test_what_was_not_compared_is_incomplete(tmp_path, capsys, old, new):
+    files = write(tmp_path / "old.json", old), write(tmp_path / "new.json", new)
+    assert command(tmp_path, "compare", *files)[0] == 0
+    assert "Passes, but is incomplete" in capsys.readouterr().out
+    assert command(tmp_path, "compare", *files, "--fail-on=incomplete")[0] == 1
+    assert "Fails: 1 incomplete (--fail-on incomplete)." in capsys.readouterr().out
+
+
+def test_a_first_night_is_not_incomplete_in_a_later_comparison(compare):
+    first = case("a", kinds=["incomplete"])
+    assert compare([first], [first], "--fail-on=incomplete") == (0, {})
+
+
 def test_costs_fail_only_when_asked_to(compare):
     assert compare([case("a", peak_host_bytes=100)], [case("a", peak_host_bytes=200)], "--fail-on=memory")[0] == 1
 

@@ -1,7 +1,5 @@
 """`vitbench history`, and the rule of `run --baseline`."""
 
-import math
-
 import msgspec
 import pytest
 from hypothesis import given
@@ -9,7 +7,7 @@ from hypothesis import strategies as st
 
 from made_up import case, command, created, result, write
 from vitbench.records.result import Result
-from vitbench.trends.baseline import Baseline
+from vitbench.trends.baseline import Baseline, StoredNights
 from vitbench.trends.nights import Night
 from vitbench.trends.steps import find_steps
 
@@ -90,7 +88,9 @@ def test_memory_on_the_gpu_is_followed_by_history_and_the_baseline(history):
     nights = [result([case("a", peak_device_bytes=10 if night < 8 else 30)], night) for night in range(12)]
     assert history(nights, "--fail-on=memory")[0] == 1
     *stored, now = (Night.of(msgspec.convert(each, Result)) for each in nights[:9])
-    assert [each.change for each in Baseline.of(stored, now.environment, 5).other_changes(now)] == ["device_memory"]
+    assert [each.change for each in Baseline.of(StoredNights(stored), now.environment, 5).other_changes(now)] == [
+        "device_memory"
+    ]
 
 
 def test_each_machine_is_a_series_of_its_own(history):
@@ -116,6 +116,39 @@ def test_a_foreign_file_is_named_and_skipped_and_a_newer_one_is_refused(history,
     assert history([])[0] == 2
 
 
+def test_creep_is_found_though_no_night_stands_out_and_fails_anew_as_it_goes_on(history):
+    creeping = [1.0] * 10 + [1.002**night for night in range(90)]
+    assert [history(nights_of(creeping[:count]))[0] for count in (20, 30, 42, 52)] == [0, 3, 0, 3]
+
+
+def test_a_step_that_noise_hid_at_first_is_dated_where_it_began(history):
+    slowdowns = [1.0] * 20 + [1.06, 1.06, 1.02] * 4 + [1.06] * 3
+    code, changes = history(nights_of(slowdowns))
+    assert (code, changes["a", "slower"]["since"]) == (3, created(20))
+
+
+def test_there_is_no_step_across_a_change_of_allocator(history):
+    nights = nights_of([1] * 8, allocator={}) + nights_of([2] * 14, allocator={"MALLOC_CONF": "thp:never"})[8:]
+    assert (history(nights), history(nights, "--fail-on=incomplete")[0]) == ((0, {}), 1)
+
+
+@pytest.mark.parametrize(
+    ("tonight", "words"),
+    [
+        (result([case("a")], 2, device_name="A100"), "only one night of A100"),
+        (result([case("a", latency=None)], 2), "did not time it"),
+        ({**result([case("a")], 2), "shard": [1, 2], "partial": True}, "lacks shard 2/2"),
+        ({**result([case("a")], 2), "cases": 0}, "cannot be read"),
+    ],
+)
+def test_a_newest_night_that_was_not_compared_is_incomplete(history, capsys, tonight, words):
+    assert history(nights_of([1, 1]), "--fail-on=incomplete")[0] == 0
+    capsys.readouterr()
+    assert [history([*nights_of([1, 1]), tonight], *flags)[0] for flags in ([], ["--fail-on=incomplete"])] == [0, 1]
+    said = capsys.readouterr().out
+    assert (words in said, "nothing got worse" in said) == (True, False)
+
+
 @given(st.lists(st.floats(-1, 1), max_size=60), st.floats(-5, 5))
 def test_steps_are_beyond_the_least_size_and_apart(values, level):
     steps = find_steps([level + value for value in values], 0.03, 2.5)
@@ -130,11 +163,11 @@ def test_steps_are_beyond_the_least_size_and_apart(values, level):
         ([1.0] * 10, case("a", 1.06), True),
         ([1.0] * 10, case("a", pace=1.06), True),
         ([1.0], case("a", pace=1.5), False),
-        ([0.95, 1.05] * 5, case("a", 1.15), False),
-        ([0.5] * 20 + [1.0] * 10, case("a", 1.0), False),
+        ([1.0, 1.03, 0.99, 1.04, 1.0, 0.97, 1.02, 1.03, 0.98, 1.0], case("a", 1.1), False),
+        ([0.5] * 20 + [1.0] * 10, case("a", 1.0), True),
     ],
 )
-def test_tonight_must_be_beyond_the_last_ten_nights_by_the_margin_and_their_spread(past, tonight, slower):
+def test_tonight_must_be_beyond_the_good_nights_by_the_margin_and_their_spread(past, tonight, slower):
     *stored, now = (Night.of(msgspec.convert(each, Result)) for each in [*nights_of(past), result([tonight], 99)])
-    found = Baseline.of(stored, now.environment, 5).slowdown("a", now.cases["a"])
-    assert (found is not None and found[0] > math.log(1.05)) == slower
+    found = Baseline.of(StoredNights(stored), now.environment, 5).slowdown("a", now.cases["a"], now.created)
+    assert (found is not None and found.ratio > 1.05) == slower

@@ -6,15 +6,20 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 from markdown_it import MarkdownIt
 
 from driving import SAMPLES
 from made_up import case, command, result, write
 from vitbench.cli.main import main
+from vitbench.records.gate import Gate
+from vitbench.records.result import Command, Ratio, Release, Result
 from vitbench.reporting.charts import Scale
+from vitbench.trends import incomplete
 
 NASTY = "<script>document.title='owned'</script> | *a* `b` [c](d) _e_ &amp; \x01"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -69,6 +74,36 @@ def test_junit_has_a_failing_test_for_a_vanished_case(tmp_path):
     )
     command(tmp_path, "compare", old, new, "--junit", tmp_path / "report.xml")
     assert ElementTree.parse(tmp_path / "report.xml").find(".//testcase[@name='b']/failure").get("type") == "vanished"
+
+
+def test_junit_has_only_the_attributes_that_its_schema_allows_on_the_root(stored):
+    root = ElementTree.parse(report(stored, "junit")).getroot()
+    assert (set(root.attrib), root[0].get("skipped")) == ({"tests", "failures", "errors"}, "0")
+
+
+def test_junit_has_an_error_for_a_case_that_an_earlier_release_could_not_judge(tmp_path):
+    stored = json.loads((SAMPLES / "result-schema-1-releases.json").read_text())
+    first, stored["changes"] = stored["releases"][0], []
+    first["cases"][1].update(verdict=None, findings=[{"kind": "not_judged", "message": "No memory.", "remedy": ""}])
+    (error,) = ElementTree.parse(report(write(tmp_path / "releases.json", stored), "junit")).iter("error")
+    assert (error.get("type"), "No memory." in error.text) == (f"not judged on {first['label']}", True)
+
+
+def test_one_shard_of_several_is_incomplete(tmp_path, capsys):
+    def shard(number):
+        content = {**result([case(str(number))]), "command": "sweep", "shard": [number, 2], "partial": True}
+        return str(write(tmp_path / f"{number}.json", content))
+
+    assert (main(["report", shard(1)]), "lacks shard 2/2" in capsys.readouterr().out) == (0, True)
+    assert [main(["report", *map(shard, numbers), "--fail-on=incomplete"]) for numbers in ([1], [1, 2])] == [1, 0]
+
+
+@pytest.mark.parametrize(("releases", "timed", "gaps"), [(1, True, True), (2, True, False), (2, False, True)])
+def test_releases_that_were_not_held_against_each_other_are_incomplete(releases, timed, gaps):
+    one = msgspec.convert(result([case("a")]), Result)
+    columns = [Release(str(n), one.environment, one.cases, {"a": Ratio(1)} if timed else {}) for n in range(releases)]
+    marked = incomplete.across_releases(replace(one, command=Command.RELEASES, releases=tuple(columns)))
+    assert Gate(frozenset({"incomplete"})).of_result(marked) == gaps
 
 
 def test_pytest_benchmark_compares_what_vitbench_writes(tmp_path):

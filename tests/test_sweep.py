@@ -87,6 +87,6 @@ def test_a_sweep_with_an_unjudged_model_keeps_the_others_for_half_a_day(project)
         return project("sweep", "watched.py:a", "tiny.py:gone", *QUICK).code, built(project)
 
     assert (sweep(), sweep()) == ((2, "a"), (2, ""))
-    newest = max(files.cache_folder().glob("sweeps/*/ended"), key=os.path.getmtime)
+    newest = max(files.cache_folder().glob("sweeps/*/*.json"), key=os.path.getmtime)
     os.utime(newest, (0, time.time() - 13 * 3600))
     assert sweep() == (2, "a")

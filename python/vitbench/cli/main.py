@@ -3,6 +3,7 @@
 import errno
 import importlib
 import io
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -37,17 +38,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _command(sys.argv[1:] if arguments is None else arguments)
     except UsageError as error:
-        print(f"vitbench: {error}", file=sys.stderr)
+        _say(f"vitbench: {error}")
     except OSError as error:
         remedy = _REMEDIES.get(error.errno or 0, "Check that the place exists, and that you may read and write there.")
-        print(
-            f"vitbench: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {remedy}",
-            file=sys.stderr,
-        )
+        _say(f"vitbench: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {remedy}")
     except KeyboardInterrupt:
-        print("vitbench: Interrupted. Finished work is kept.", file=sys.stderr)
+        _say("vitbench: Interrupted. Finished work is kept.")
         return _INTERRUPTED
     except Exception:
         # Python would exit with 1, which a gate reads as a broken artifact.
-        print(f"{traceback.format_exc()}vitbench: This is a fault in vitbench. Please report it.", file=sys.stderr)
+        _say(f"{traceback.format_exc()}vitbench: This is a fault in vitbench. Please report it.")
     return _USAGE
+
+
+def _say(text: str) -> None:
+    """A closed pipe must not change the exit code, which Python does if it cannot flush a stream at the end."""
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

@@ -12,6 +12,7 @@ from vitbench.planning.suites import load_suite
 from vitbench.records.errors import UsageError
 from vitbench.reporting.console import open_console
 from vitbench.reporting.progress import ProgressDisplay
+from vitbench.trends.baseline import StoredNights
 
 _SELECT = (
     "format",
@@ -45,6 +46,10 @@ def margin_of(flags: argparse.Namespace) -> float | None:
         return None if flags.margin is None else parse_margin(flags.margin)
     except UsageError as error:
         raise UsageError(f"Bad margin: {error}") from None
+
+
+def baseline_of(flags: argparse.Namespace) -> StoredNights | None:
+    return None if flags.baseline is None else StoredNights.read(flags.baseline, accept=flags.accept)
 
 
 def measure_options(flags: argparse.Namespace) -> MeasureOptions:

@@ -1,7 +1,9 @@
 """The OUTPUT flags: where a result goes, and what fails it."""
 
 import argparse
+import contextlib
 import importlib
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +26,7 @@ class Outputs:
     json: Path | None
     results: Path | None
     reports: dict[str, Path]
+    accepted_into: Path | None = None
 
     @classmethod
     def of(cls, flags: argparse.Namespace, *, measures: bool = True) -> "Outputs":
@@ -37,25 +40,46 @@ class Outputs:
                 raise UsageError(f"{file} is named for two outputs. Give each its own.")
         if folder is not None:
             results.require_writable(folder, folder=True)
-        return cls(parse_gate(flags.fail_on or []), flags.json, folder, reports)
+        baseline = flags.baseline if getattr(flags, "accept", False) else None
+        if baseline is not None:
+            results.require_writable(baseline, folder=True)
+        elif getattr(flags, "accept", False):
+            raise UsageError("--accept needs --baseline DIR, the folder whose baseline tonight becomes.")
+        return cls(parse_gate(flags.fail_on or []), flags.json, folder, reports, baseline)
 
     def refuse_to_overwrite(self, inputs: Iterable[Path]) -> None:
         written = {file.resolve() for file in [self.json, *self.reports.values()] if file}
         if clash := next((file for file in inputs if file.resolve() in written), None):
             raise UsageError(f"{clash} is an input, and would be overwritten. Name another file.")
 
-    def deliver(self, result: Result) -> Exit:
-        console, stored = open_console(), self.json
+    def deliver(self, result: Result, to_store: Result | None = None) -> Exit:
+        """`to_store` takes its place in the JSON."""
+        console = open_console()
         try:
-            if self.json is not None:
-                results.write(self.json, result)
-            elif self.results is not None:
-                stored = results.write_new(self.results, result)
+            stored = self._store(to_store or result)
             for module, file in self.reports.items():
                 text = importlib.import_module(f"vitbench.reporting.{module}").render(result, self.gate)
-                files.write_whole(file, text.encode(errors="replace"))
+                with contextlib.suppress(BrokenPipeError):  # As /dev/stdout, whose reader has seen enough.
+                    files.write_whole(file, text.encode(errors="replace"))
         finally:
             terminal.print_result(console, result, self.gate)
-        if written := [str(file) for file in [stored, *self.reports.values()] if file]:
+        if written := [str(file) for file in [*stored, *self.reports.values()]]:
             console.print(plain(f"Wrote {', '.join(written)}."))
         return self.gate.of_result(result)
+
+    def _store(self, result: Result) -> list[Path]:
+        try:
+            stored = [] if self.results is None else [results.write_new(self.results, result)]
+            # A --json file does not do as the accepted night, wherever it lies: the next run writes over it.
+            baseline = self.accepted_into
+            if baseline and not any(results.is_read_from(baseline.resolve(), file.resolve()) for file in stored):
+                stored.append(results.write_new(baseline, result))
+            if self.json is not None:
+                results.write(self.json, result)
+                stored.insert(0, self.json)
+        except OSError as error:
+            spare = results.write_new(Path(tempfile.mkdtemp(prefix="vitbench-result-")), result)
+            raise UsageError(
+                f"The result could not be stored: {error.strerror or error}. It is in {spare}: move it from there."
+            ) from None
+        return stored

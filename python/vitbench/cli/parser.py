@@ -184,12 +184,19 @@ def _export(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit codes: 2 usage or environment; 0 if an artifact was saved or reused; else 1."
 
 
-def _run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", metavar="D", help="only the cases exported for cpu or cuda[:N]")
-    parser.add_argument("-k", dest="text", default="", metavar="TEXT", help="only the cases whose id contains this")
+def _baseline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline", type=Path, metavar="DIR", help="also hold tonight against the results in this folder"
     )
+    parser.add_argument(
+        "--accept", action="store_true", help="store tonight there as the new baseline; no change fails it"
+    )
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", metavar="D", help="only the cases exported for cpu or cuda[:N]")
+    parser.add_argument("-k", dest="text", default="", metavar="TEXT", help="only the cases whose id contains this")
+    _baseline(parser)
     parser.add_argument("--python", metavar="PATH", help="run the same artifacts under this interpreter's torch")
 
 

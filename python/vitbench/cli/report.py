@@ -5,7 +5,7 @@ import argparse
 from vitbench.cli.outputs import Outputs
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit
-from vitbench.trends.merge import merge
+from vitbench.trends.merge import merge, shown
 
 
 def command(flags: argparse.Namespace) -> Exit:
@@ -15,4 +15,5 @@ def command(flags: argparse.Namespace) -> Exit:
         raise UsageError(
             "A stored verdict keeps its margin, for a new one would need new rounds. Give --margin to `vitbench run`."
         )
-    return outputs.deliver(merge(flags.files))
+    merged = merge(flags.files)
+    return outputs.deliver(shown(merged), to_store=merged)

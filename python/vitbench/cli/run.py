@@ -3,14 +3,13 @@
 import argparse
 import sys
 
-from vitbench.cli.options import measure_options, progress_display
+from vitbench.cli.options import baseline_of, measure_options, progress_display
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.run import RunRequest, run
 from vitbench.exporting.store import ArtifactStore
 from vitbench.planning.selection import parse_device
 from vitbench.records.gate import Exit
 from vitbench.system.environments import interpreter
-from vitbench.trends.baseline import StoredNights
 
 
 def command(flags: argparse.Namespace) -> Exit:
@@ -21,7 +20,7 @@ def command(flags: argparse.Namespace) -> Exit:
         timeout_seconds=flags.timeout,
         device="cuda:0" if device == "cuda" and ":" in flags.device else device,
         text=flags.text,
-        baseline=None if flags.baseline is None else StoredNights.read(flags.baseline),
+        baseline=baseline_of(flags),
     )
     with progress_display() as progress:
         result = run(request, options, progress)

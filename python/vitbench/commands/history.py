@@ -1,6 +1,5 @@
 """`vitbench history`."""
 
-import dataclasses
 from pathlib import Path
 
 from vitbench.records.errors import UsageError
@@ -11,11 +10,10 @@ from vitbench.trends import history, results
 def follow_history(folder: Path, margin_percent: float | None) -> Result:
     if folder.is_file():
         raise UsageError(f"{folder} is a file. Give `history` a folder of results, or use `vitbench report`.")
-    skipped: list[str] = []
+    skipped: list[results.Skipped] = []
     margin = history.LEAST_STEP_PERCENT if margin_percent is None else margin_percent
-    result = history.follow(results.read_folder(folder, skipped), margin)
+    result = history.follow(results.read_folder(folder, skipped), margin, skipped, folder)
     if result is None:
-        raise UsageError(
-            "\n".join([f"There is no result of a run in {folder}. `vitbench run` writes them to ./results.", *skipped])
-        )
-    return dataclasses.replace(result, notes=(*result.notes, *skipped))
+        lack = f"There is no result of a run in {folder}. `vitbench run` writes them to ./results."
+        raise UsageError("\n".join([lack, *(each.note for each in skipped)]))
+    return result

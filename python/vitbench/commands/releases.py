@@ -26,7 +26,7 @@ from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain, open_toolchain
 from vitbench.system.uv import Uv
 from vitbench.system.workers import Workers
-from vitbench.trends import results
+from vitbench.trends import incomplete, results
 from vitbench.trends.releases import changes_across
 
 
@@ -122,7 +122,7 @@ def open_comparer(
 
 def compare_releases(comparer: ReleaseComparer, torches: Sequence[Torch]) -> Result:
     with comparer.exported(torches) as releases:
-        return comparer.compare(releases)
+        return incomplete.across_releases(comparer.compare(releases))
 
 
 def _label(index: int, releases: Sequence[ExportedRelease]) -> str:

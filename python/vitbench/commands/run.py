@@ -18,11 +18,11 @@ from vitbench.records.launch import Comparison
 from vitbench.records.result import Change, Command, Result
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain, open_toolchain
-from vitbench.trends import changes
-from vitbench.trends.baseline import Baseline, StoredNights
+from vitbench.trends import incomplete
+from vitbench.trends.baseline import TO_ACCEPT, Baseline, StoredNights
 from vitbench.trends.nights import CaseSummary, Night
 
-_SINCE_THEN = "Look at what changed since the last night. `vitbench history` says on which night it began."
+_SINCE_THEN = f"Look at what changed on its first slow night. {TO_ACCEPT}"
 
 
 @dataclass(frozen=True)
@@ -80,28 +80,38 @@ def judge_night(
     if stored is None:
         return screened
 
-    baseline = Baseline.of(stored.nights, screened.environment, DEFAULT_MARGIN_PERCENT if margin is None else margin)
+    baseline = Baseline.of(stored, screened.environment, DEFAULT_MARGIN_PERCENT if margin is None else margin)
+    if stored.accept:
+        return _accepted(screened, baseline)
     groups, slower = _confirmed_slower(observer, groups, screened, baseline)
     findings = {change.id: Finding(Kind.SLOWER, change.message, _SINCE_THEN) for change in slower}
-    result = replace(observer.result(groups, command, findings), created=screened.created, partial=partial)
-    return replace(
-        result,
-        changes=(*baseline.other_changes(Night.of(result)), *slower),
-        notes=(baseline.note(result.environment), *stored.skipped),
-    )
+    result = replace(screened, cases=observer.result(groups, command, findings).cases)
+    tonight = Night.of(result)
+    result = replace(result, changes=(*baseline.other_changes(tonight), *slower), notes=tuple(baseline.notes()))
+    return incomplete.marked(result, *baseline.gaps(tonight))
+
+
+def _accepted(result: Result, baseline: Baseline) -> Result:
+    """It lists what is accepted with it, and none of that fails."""
+    tonight = Night.of(result)
+    slower = (baseline.slowdown(id, case, tonight.created) for id, case in tonight.cases.items())
+    found = [*baseline.other_changes(tonight), *filter(None, slower)]
+    listed = (replace(each, current=False, message=each.message.removesuffix(f" {TO_ACCEPT}")) for each in found)
+    return replace(result, accepted=True, changes=tuple(listed), notes=tuple(baseline.notes()))
 
 
 def _confirmed_slower(
     observer: Observer, groups: Sequence[Group], screened: Result, baseline: Baseline
 ) -> tuple[list[Group], list[Change]]:
     """Only fresh rounds can make a case slower than the baseline."""
-    rows = {row.id: row for row in screened.cases if baseline.slowdown(row.id, CaseSummary.of(row))}
+    rows = {row.id: row for row in screened.cases if baseline.is_suspect(row.id, CaseSummary.of(row))}
     suspects = [tuple(Comparison(id, id, baseline.margin) for id in group.cases if id in rows) for group in groups]
     confirmed, slower = observer.confirm(groups, suspects), []
     for group, own in zip(confirmed, suspects, strict=True):
         fresh = [taken for taken in group.rounds if taken.confirms == own]
         for id in (each.key for each in own):
             timing = latency.latency_of(id, group.eager_of(group.cases[id]).key, fresh, None, 1)
-            if (slowdown := baseline.slowdown(id, CaseSummary.of(replace(rows[id], latency=timing)))) is not None:
-                slower.append(changes.in_speed(id, slowdown[0], screened.created, slowdown[1]))
+            summary = CaseSummary.of(replace(rows[id], latency=timing or rows[id].latency))
+            if (slowdown := baseline.slowdown(id, summary, screened.created)) is not None:
+                slower.append(slowdown)
     return confirmed, slower

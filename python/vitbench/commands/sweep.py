@@ -14,10 +14,11 @@ from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.case import Case, digest
 from vitbench.records.errors import UsageError
 from vitbench.records.result import RESULT_SCHEMA, Command, Environment, Result
-from vitbench.system import files, machine
+from vitbench.system import allocator, files, machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain
+from vitbench.system.workers import job_variables
 from vitbench.trends import nights, results
 from vitbench.trends.journal import Swept, open_journal
 
@@ -75,6 +76,7 @@ def _key(toolchain: Toolchain, sweeper: Sweeper, cases: Sequence[Case], options:
         toolchain.native.folder,
         toolchain.gpus,
         machine.cpu_name(),
+        allocator.settings(job_variables(), on_gpu=True),
         sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS)),
         files.source_digests(files.PACKAGE),
     )
@@ -88,7 +90,8 @@ def _result(swept: Mapping[str, Swept], shard: Shard | None, resumed: int) -> Re
         if unlike := nights.unlikeness(environment, own):
             elsewhere[unlike].append(spec)
     notes = [f"This is shard {shard[0]} of {shard[1]}. `vitbench report` merges the shards."] if shard else []
-    notes += [f"{resumed} of {len(swept)} models were finished by an earlier try."] if resumed else []
+    oldest = min(each.result.created for each in swept.values())
+    notes += [f"{resumed} of {len(swept)} models were finished by an earlier try, from {oldest} on."] if resumed else []
     notes += [f"For {', '.join(specs)}: {unlike}." for unlike, specs in elsewhere.items()]
     return Result(
         RESULT_SCHEMA,

@@ -54,7 +54,14 @@ class Kind(Word):
     SHARED_GPU = "shared_gpu"
 
 
-ABOUT_THE_MEASUREMENT = (Kind.INCONCLUSIVE, Kind.SPLIT_ROUND, Kind.HOST_BOUND, Kind.THROTTLED, Kind.SHARED_GPU)
+ABOUT_THE_MEASUREMENT = (
+    Kind.INCOMPLETE,
+    Kind.INCONCLUSIVE,
+    Kind.SPLIT_ROUND,
+    Kind.HOST_BOUND,
+    Kind.THROTTLED,
+    Kind.SHARED_GPU,
+)
 
 
 @dataclass(frozen=True)

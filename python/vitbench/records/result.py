@@ -31,6 +31,8 @@ class Environment:
     commit: str | None = None
     libraries: dict[str, str] = field(default_factory=dict)
     cuda_graphs: bool = False
+    allocator: dict[str, str] | None = None
+    """The launches' settings. None in a result from before they were recorded."""
 
 
 @dataclass(frozen=True)
@@ -245,3 +247,5 @@ class Result:
     """From `tune`: the id of the fastest case that is right."""
     left_out: dict[str, str] = field(default_factory=dict)
     """From `tune`: why a route or a precision was not tried."""
+    accepted: bool = False
+    """`--accept` made it the baseline."""

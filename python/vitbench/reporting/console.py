@@ -1,5 +1,6 @@
 """Writing to a terminal. Users' text stays text: it is never markup, and never an escape sequence."""
 
+import os
 import re
 import textwrap
 from collections.abc import Collection, Sequence
@@ -22,8 +23,16 @@ _STYLES = {
 _IDS_SHOWN = 6
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with 1, which loses the result and reads as a broken artifact."""
+        self.quiet = True
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
 def open_console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+    return _Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -24,11 +24,17 @@ def render(result: Result, gate: Gate) -> str:
     suite.extend(_test(id, cases.get(id), own, result, gate) for id, own in changes.items())
     for element in (root, suite):
         element.set("tests", str(len(changes)))
-        for name, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
-            element.set(name, str(len(suite.findall(f"*/{tag}"))))
+        element.set("failures", str(len(suite.findall("*/failure"))))
+        element.set("errors", str(len(suite.findall("*/error"))))
+    suite.set("skipped", str(len(suite.findall("*/skipped"))))  # junit-10.xsd does not allow it on the root.
     ElementTree.indent(root)
     text = _NOT_IN_XML.sub("", ElementTree.tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _reason(case: CaseResult, gate: Gate) -> str:
+    named = sorted(gate.fail_on & {finding.kind for finding in case.findings})
+    return ", ".join(named) if named and case.verdict is Verdict.OK else wording.verdict(case)
 
 
 def _test(id: str, case: CaseResult | None, changes: list[Change], result: Result, gate: Gate) -> ElementTree.Element:
@@ -40,10 +46,16 @@ def _test(id: str, case: CaseResult | None, changes: list[Change], result: Resul
         f"{finding.kind}: {finding.message}\n{finding.remedy}"
         for finding in gravity.worst_first(case.findings if case else ())
     ]
-    own = gate.of_row(case, result) if case else Exit.OK
-    words = [wording.verdict(case)] if case and own is not Exit.OK else []
+    rows = [(case, "")] if case else []
+    for release in result.releases:
+        for earlier in (each for each in release.cases if each.id == id and each != case):
+            if gate.of_row(earlier, result) is not Exit.OK:
+                rows.append((earlier, where := f" on {release.label}"))
+                lines += [f"{each.kind}{where}: {each.message}\n{each.remedy}" for each in earlier.findings]
+    codes = [gate.of_row(row, result) for row, _ in rows]
+    words = [_reason(row, gate) + where for (row, where), own in zip(rows, codes, strict=True) if own]
     words += [change.change for change in changes if gate.of_change(change) is not Exit.OK]
-    code = first_that_applies([own, *map(gate.of_change, changes)])
+    code = first_that_applies([*codes, *map(gate.of_change, changes)])
     if code is not Exit.OK:
         summary = f"{', '.join(words)}. {lines[0].splitlines()[0] if lines else ''}".strip()
         ElementTree.SubElement(

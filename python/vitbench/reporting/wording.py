@@ -139,7 +139,7 @@ def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], lis
     shown = {
         each: cases
         for each, cases in found.items()
-        if any(case.verdict not in quiet or case.id == result.best for case in cases)
+        if each.kind == Kind.INCOMPLETE or any(case.verdict not in quiet or case.id == result.best for case in cases)
     }
     asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
     counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
@@ -234,21 +234,31 @@ def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], li
 
 
 def headline(result: Result, gate: Gate) -> str:
-    """The answer, in one sentence."""
+    """The answer in one sentence, and in another what was left out."""
     if result.command is Command.TUNE:
         return _winner(result, gate)
-    code = gate.of_result(result)
+    gaps = [each.message for case in result.cases for each in case.findings if each.kind == Kind.INCOMPLETE]
+    more = " The findings name what else was left out." if len(set(gaps)) > 1 else ""
+    if (code := gate.of_result(result)) is not Exit.OK:
+        answer = f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {_failures(result, gate)}."
+        return f"{answer} The comparison is incomplete: {gaps[0]}{more}" if gaps else answer
+    passes = f"Passes{' (--fail-on none)' if gate.lenient else ''}"
+    if gaps:
+        return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"
+    if gate.lenient or result.command.is_a_night:
+        return f"{passes}: {tally(result.cases)}."
+    failing = [case for case in result.cases if Gate().of_case(case) is Exit.BROKEN]
+    untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
+    return f"{passes}: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}.{untimed}"
+
+
+def _failures(result: Result, gate: Gate) -> str:
     worse = Counter(change.change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
     spelled = {**{str(shift): shift for shift in Shift}, Kind.NOT_JUDGED: "not judged"}
     parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
     parts += _why_they_fail(rows, gate)
-    if code is not Exit.OK:
-        return f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {'; '.join(parts) or 'a case could not be judged'}."
-    if gate.lenient or result.command.is_a_night:
-        return f"Passes{' (--fail-on none)' if gate.lenient else ''}: {tally(result.cases)}."
-    failing = [case for case in result.cases if Gate().of_case(case) is Exit.BROKEN]
-    return f"Passes: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}."
+    return "; ".join(parts) or "a case could not be judged"
 
 
 def _why_they_fail(rows: Sequence[CaseResult], gate: Gate) -> list[str]:
@@ -276,5 +286,6 @@ def _winner(result: Result, gate: Gate) -> str:
 
 
 def particulars(environment: Environment) -> dict[str, object]:
-    known = {name.replace("_", " "): value for name, value in vars(environment).items() if name != "libraries"}
+    known = {name.replace("_", " "): value for name, value in vars(environment).items() if not isinstance(value, dict)}
+    known |= environment.allocator or {}
     return {name: value for name, value in {**known, **environment.libraries}.items() if value}

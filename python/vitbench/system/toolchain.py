@@ -20,12 +20,12 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import INSTRUCTION_TESTS, InstallationJob
 from vitbench.records.manifest import Hardware
 from vitbench.records.result import Environment
-from vitbench.system import files, machine, nvml
+from vitbench.system import allocator, files, machine, nvml
 from vitbench.system.locks import GpuLock
 from vitbench.system.native import NativeBuild
 from vitbench.system.processes import StoppedError
 from vitbench.system.progress import Progress
-from vitbench.system.workers import Imported, Workers
+from vitbench.system.workers import Imported, Workers, job_variables
 
 OLDEST_TORCH = (2, 9)
 _NOTED_LIBRARIES = ("torchvision", "timm", "transformers", "vit-pytorch", "numpy", "triton", *NEEDS)
@@ -137,6 +137,7 @@ class Toolchain:
             commit=machine.commit(self.workers.workdir),
             libraries={name: version for name in _NOTED_LIBRARIES if (version := installation.version_of(name))},
             cuda_graphs=cuda_graphs and cuda is not None,
+            allocator=allocator.settings(job_variables(), on_gpu=cuda is not None),
         )
 
 
@@ -179,7 +180,8 @@ def find_installation(workers: Workers, gpus: tuple[nvml.Gpu, ...]) -> Installat
             f"vitbench needs torch 2.9 or later, and {workers.python} has {found.torch}. Run `pip install -U torch`."
         )
     if found.devices or not gpus:  # A GPU that failed to start may start the next time.
-        files.write_record(file, _Remembered(found, _site_times(found)))
+        with contextlib.suppress(OSError):  # A read-only cache only costs this import again.
+            files.write_record(file, _Remembered(found, _site_times(found)))
     return found
 
 

@@ -47,6 +47,11 @@ ALLOCATOR = {
 _OF_THE_FORMATS = {name: value for format in FORMATS.values() for name, value in format.environment.items()}
 
 
+def job_variables() -> dict[str, str]:
+    """The environment of every job. A user's own GLIBC_TUNABLES takes the place of ours."""
+    return {**ALLOCATOR, **_OF_THE_FORMATS, **os.environ, **_ENVIRONMENT}
+
+
 class Imported(Word):
     """What a job finds already imported."""
 
@@ -180,7 +185,6 @@ class Workers:
             if imported not in self._servers:
                 # `-I` drops PYTHONPATH and the user's site folder, where this very torch may be installed.
                 path = [folder for folder in sys.path[1:] if folder] if self.python == sys.executable else []
-                defaults = {**ALLOCATOR, **_OF_THE_FORMATS}
-                environment = {**defaults, **os.environ, **_ENVIRONMENT, "VITBENCH_IMPORT_PATH": json.dumps(path)}
+                environment = {**job_variables(), "VITBENCH_IMPORT_PATH": json.dumps(path)}
                 self._servers[imported] = Server(self.python, modules, self.scratch(), environment)
             return self._servers[imported]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Command, Result
-from vitbench.trends import changes, nights
+from vitbench.trends import changes, incomplete, nights
 from vitbench.trends.nights import Night
 
 DEVIATIONS = 5
@@ -33,16 +33,37 @@ def compare(old: Result, new: Result, margin_percent: float) -> Result:
     differences, moves = nights.differences(old.environment, new.environment), {}
     notes = [f"Between the two: {'; '.join(differences)}."] if differences else []
     notes += ["The newer holds only a part of its cases, as -k or --shard leaves it."] if new.partial else []
-    if (why := nights.incomparable(old.environment, new.environment)) is not None:
-        notes.append(f"Speed is not compared, because {why}.")
-    else:
+    if nights.incomparable(old.environment, new.environment) is None:
         moves = _speed_moves(before, after, math.log1p(margin_percent / 100))
     found += [changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled]
     unsettled = {id: (_inconclusive(move),) for id, move in moves.items() if not move.settled}
-    cases = tuple(dataclasses.replace(case, findings=case.findings + unsettled.get(case.id, ())) for case in new.cases)
-    return Result(
+    cases = tuple(
+        dataclasses.replace(case, findings=case.findings + unsettled.get(case.id, ()))
+        for case in map(incomplete.unmarked, new.cases)
+    )
+    result = Result(
         new.schema, new.created, new.environment, cases, Command.COMPARE, changes=tuple(found), notes=tuple(notes)
     )
+    sides = {"The older result": before, "The newer result": after}
+    shards = [
+        incomplete.lacking_shards(name, each.missing_shards) for name, each in sides.items() if each.missing_shards
+    ]
+    return incomplete.marked(result, shards, {id: gap for id in after.cases if (gap := _gap(id, before, after))})
+
+
+def _gap(id: str, before: Night, after: Night) -> Finding | None:
+    old, new = before.cases.get(id), after.cases[id]
+    if old is None and not before.partial and not before.cases.keys().isdisjoint(after.cases):
+        return None  # It is new.
+    if old is None or old.verdict is None:
+        message = "The older result has not judged it, so it was not compared."
+        return incomplete.finding(message, "Compare two whole results of the same suite.")
+    if not (old.is_right and new.is_right and (old.is_timed or new.is_timed)):
+        return None
+    if old.is_timed != new.is_timed:
+        return incomplete.untimed("the newer result" if old.is_timed else "the older result")
+    why = nights.incomparable(before.environment, after.environment)
+    return None if why is None else incomplete.incomparable(why, "Measure both on one machine, with the same settings.")
 
 
 def _speed_moves(before: Night, after: Night, margin: float) -> dict[str, _Move]:

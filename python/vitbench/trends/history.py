@@ -3,12 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
+from pathlib import Path
 
-from vitbench.records.finding import Kind
+from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Command, Result, Shift, Track
-from vitbench.trends import changes, nights
+from vitbench.trends import changes, incomplete, nights
+from vitbench.trends.baseline import Baseline, StoredNights
 from vitbench.trends.nights import CaseSummary, Night, moment
+from vitbench.trends.results import Skipped, unreadable_since
 from vitbench.trends.steps import NIGHTS_IN_A_ROW, Step, find_steps
 
 LEAST_STEP_PERCENT = 3.0
@@ -18,7 +21,9 @@ TRACKED_NIGHTS = 120
 _SPEEDUP_DEVIATIONS, _LATENCY_DEVIATIONS = 2.5, 4.0
 
 
-def follow(results: Iterable[Result], margin_percent: float) -> Result | None:
+def follow(
+    results: Iterable[Result], margin_percent: float, skipped: Sequence[Skipped] = (), folder: Path = Path()
+) -> Result | None:
     """None where there is no result. Only the newest is kept whole, or the newest of each shard."""
     by_machine: dict[str, list[Night]] = {}
     latest: dict[tuple[int, int] | None, Result] = {}
@@ -30,28 +35,45 @@ def follow(results: Iterable[Result], margin_percent: float) -> Result | None:
     newest = max(latest.values(), key=lambda each: moment(each.created))
     tonight = [each for shard, each in latest.items() if (shard and shard[1]) == (newest.shard and newest.shard[1])]
     every = [_Series(machine, own, newest.created, margin_percent) for machine, own in sorted(by_machine.items())]
-    return Result(
+    followed = Result(
         newest.schema,
         newest.created,
         newest.environment,
-        tuple(case for each in tonight for case in each.cases),
+        tuple(incomplete.unmarked(case) for each in tonight for case in each.cases),
         Command.HISTORY,
         changes=tuple(change for series in every for change in series.changes()),
-        notes=tuple(note for series in every for note in series.notes()),
+        notes=(*(note for series in every for note in series.notes()), *(each.note for each in skipped)),
         history=tuple(track for series in every for track in series.tracks()),
     )
+    own = next(series for series in every if series.machine == nights.machine_of(newest.environment))
+    return incomplete.marked(followed, *own.gaps(skipped, folder))
 
 
 class _Series:
     """The nights of one machine."""
 
     def __init__(self, machine: str, own: Sequence[Night], newest: str, margin_percent: float) -> None:
-        self.machine, self.nights = machine, nights.in_order(own)
+        self.machine, self.nights = machine, nights.with_allocators(nights.in_order(own))
         self.ids = list({id: None for night in self.nights for id in night.cases})
         self.least = math.log1p(margin_percent / 100)
         self.retired = (moment(newest) - moment(self.nights[-1].created)).days >= OLD_AFTER_NIGHTS
-        by_driver = groupby(range(len(self.nights)), key=lambda index: self.nights[index].environment.driver)
-        self.stretches = [list(indexes) for _, indexes in by_driver]
+        self.stretches = [[0]]
+        for index, (before, night) in enumerate(pairwise(self.nights), start=1):
+            if nights.incomparable(before.environment, night.environment):
+                self.stretches.append([])
+            self.stretches[-1].append(index)
+
+    def gaps(self, skipped: Sequence[Skipped], folder: Path) -> tuple[list[Finding], dict[str, Finding]]:
+        """What the newest night was not compared in, by the rules of `--baseline`."""
+        *earlier, tonight = self.nights
+        lost, lacking = unreadable_since(skipped, tonight.created), tonight.missing_shards
+        of_all = [incomplete.unreadable(lost)] if lost else []
+        of_all += [incomplete.lacking_shards("The newest night", lacking)] if lacking else []
+        if not earlier:
+            message = f"{folder} holds only one night of {self.machine}, so nothing was compared."
+            return [*of_all, incomplete.finding(message, "Check that this is the folder which keeps the nights.")], {}
+        baseline = Baseline(StoredNights(earlier, folder=folder), tonight.environment, earlier, self.least)
+        return of_all, {} if tonight.accepted else baseline.gaps(tonight)[1]
 
     def changes(self) -> Iterator[Change]:
         for id in self.ids:
@@ -80,9 +102,10 @@ class _Series:
                 yield Track(id, self.machine, tuple(created for created, _ in seen), latencies, speedups)
 
     def _dated(self, index: int, change: Change) -> Change:
+        """One that came gradually has its date already, and ages from the night on which it became clear."""
         night = self.nights[index]
         besides = nights.differences(self.nights[index - 1].environment, night.environment)
-        message = change.message + (f" That night: {'; '.join(besides)}." if besides else "")
+        message = change.message + (f" That night: {'; '.join(besides)}." if besides and not change.since else "")
         later = sum(
             change.id in each.cases or each.misses(change.id, night.command) for each in self.nights[index + 1 :]
         )
@@ -90,7 +113,7 @@ class _Series:
         return dataclasses.replace(
             change,
             message=message,
-            since=night.created,
+            since=change.since or night.created,
             current=change.current and fresh,
             machine=self.machine,
         )
@@ -112,7 +135,13 @@ class _Series:
                 standing.update({each.change: (index, each) for each in changes.between(id, last, now, None) if index})
                 true_now = {Shift.NEW, Shift.FIXED if now.is_right else Shift.BROKE, *now.kinds}
                 standing, last = {word: each for word, each in standing.items() if word in true_now}, now
-        return list(standing.values())
+        accepted = [
+            index for index, night in enumerate(self.nights) if night.accepted and _speaks_of(night, id, command)
+        ]
+        return [
+            (index, dataclasses.replace(change, current=False) if accepted and accepted[-1] >= index else change)
+            for index, change in standing.values()
+        ]
 
     def _of_speed(self, id: str) -> Iterator[tuple[int, Change]]:
         signals: list[tuple[Callable[[CaseSummary], float | None], float, str]] = [
@@ -122,7 +151,14 @@ class _Series:
         for signal, deviations, how in signals:
             for stretch in self.stretches:
                 for index, step in self._steps(id, stretch, signal, self.least, deviations):
-                    yield index, dataclasses.replace(changes.in_speed(id, step.size, None, how), current=step.holds)
+                    yield index, self._of_step(step, changes.in_speed(id, step.size, None, how))
+
+    def _of_step(self, step: Step, change: Change) -> Change:
+        if step.gradual is not None:
+            first, start = (self.nights[index].created for index in step.gradual)
+            rough = f"That is since {first[:10]}. It crept in, or noise hid it, so its date is rough."
+            change = dataclasses.replace(change, message=f"{change.message} {rough}", since=start)
+        return dataclasses.replace(change, current=step.holds)
 
     def _of_costs(self, id: str) -> Iterator[tuple[int, Change]]:
         for kind, followed in changes.COSTS.items():
@@ -133,8 +169,7 @@ class _Series:
             least = math.log(followed.least_step)
             for index, step in self._steps(id, range(len(self.nights)), cost, least, _LATENCY_DEVIATIONS):
                 if step.size > 0:
-                    grown = changes.in_cost(id, kind, math.exp(step.size), None)
-                    yield index, dataclasses.replace(grown, current=step.holds)
+                    yield index, self._of_step(step, changes.in_cost(id, kind, math.exp(step.size), None))
 
     def _steps(
         self,
@@ -149,8 +184,14 @@ class _Series:
             for index in indexes
             if (summary := self.nights[index].cases.get(id)) and (value := signal(summary)) is not None
         ]
-        for step in find_steps([value for _, value in seen], least, deviations):
-            yield seen[step.index][0], step
+        accepted = [place for place, (index, _) in enumerate(seen) if self.nights[index].accepted]
+        for step in find_steps([value for _, value in seen], least, deviations, accepted):
+            gradual = step.gradual and (seen[step.gradual[0]][0], seen[step.gradual[1]][0])
+            yield seen[step.index][0], dataclasses.replace(step, gradual=gradual)
+
+
+def _speaks_of(night: Night, id: str, command: Command) -> bool:
+    return night.cases[id].verdict is not None if id in night.cases else night.misses(id, command)
 
 
 def _exp(log: float | None, sign: int) -> float | None:

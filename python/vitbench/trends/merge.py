@@ -7,7 +7,7 @@ from pathlib import Path
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Kind
 from vitbench.records.result import Change, Result
-from vitbench.trends import nights, results
+from vitbench.trends import incomplete, nights, results
 
 
 def merge(files: Sequence[Path]) -> Result:
@@ -36,18 +36,24 @@ def merge(files: Sequence[Path]) -> Result:
             notes.append(f"In {file}: {unlike}.")
     changes = {(change.id, change.change): change for result, _ in read for change in result.changes or ()}
     lack = "Its result is not among those given. Add it, or run that shard again."
-    missing = [Change(f"shard {shard}", Kind.NOT_JUDGED, lack) for shard in _missing_shards(parts)]
-    return dataclasses.replace(
+    shards = nights.missing_shards({part.shard for part in parts if part.shard})
+    missing = [Change(f"shard {shard}", Kind.NOT_JUDGED, lack) for shard in shards]
+    merged = dataclasses.replace(
         newest,
         cases=tuple({case.id: latest[case.id] for part in parts for case in part.cases}.values()),
         partial=bool(missing) or all(part.partial and part.shard is None for part in parts),
         notes=tuple(notes),
         changes=(*changes.values(), *missing) or None,
         shard=None,
+        accepted=all(part.accepted for part in parts),
     )
+    return _with_lack(merged, shards)
 
 
-def _missing_shards(parts: Sequence[Result]) -> list[str]:
-    there = {part.shard for part in parts if part.shard}
-    counts = sorted({count for _, count in there})
-    return [f"{number}/{count}" for count in counts for number in range(1, count + 1) if (number, count) not in there]
+def shown(result: Result) -> Result:
+    """A shard that is reported alone is incomplete. Its file stays as it is, for it can still be merged."""
+    return _with_lack(result, nights.missing_shards([result.shard] if result.shard else []))
+
+
+def _with_lack(result: Result, shards: Sequence[str]) -> Result:
+    return incomplete.marked(result, [incomplete.lacking_shards("This report", shards)] if shards else [])

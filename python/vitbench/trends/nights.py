@@ -3,15 +3,17 @@
 import datetime
 import math
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.formats import FORMATS
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
+from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Environment, Result
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
+_MOST_BETWEEN_SHARDS = datetime.timedelta(hours=20)
 _NO_NEWS = (*ABOUT_THE_MEASUREMENT, Kind.SLOWER, Kind.NOT_JUDGED)
 
 
@@ -61,6 +63,11 @@ class CaseSummary:
         return self.verdict in (Verdict.OK, Verdict.SLOW)
 
     @property
+    def is_timed(self) -> bool:
+        """A case that is not right never is."""
+        return bool(self.log_latencies)
+
+    @property
     def log_latency(self) -> float | None:
         return statistics.median(self.log_latencies) if self.log_latencies else None
 
@@ -77,12 +84,33 @@ class Night:
     cases: Mapping[str, CaseSummary]
     command: Command
     shards: frozenset[tuple[int, int]]
+    accepted: bool
+    failed_on: frozenset[tuple[str, str]]
+    """The changes that its own `--baseline` found, by id and word."""
+    was_incomplete: bool
 
     @classmethod
     def of(cls, result: Result) -> "Night":
         cases = {case.id: CaseSummary.of(case) for case in result.cases}
         shards = frozenset([result.shard] if result.shard else [])
-        return cls(result.created, result.environment, result.partial, cases, result.command, shards)
+        failed_on = frozenset(
+            (change.id, change.change) for change in result.changes or () if Gate().of_change(change) is not Exit.OK
+        )
+        return cls(
+            result.created,
+            result.environment,
+            result.partial,
+            cases,
+            result.command,
+            shards,
+            result.accepted,
+            failed_on,
+            any(finding.kind == Kind.INCOMPLETE for case in result.cases for finding in case.findings),
+        )
+
+    @property
+    def missing_shards(self) -> list[str]:
+        return missing_shards(self.shards)
 
     def misses(self, id: str, command: Command) -> bool:
         """Whether it should hold a case that this command last judged, and does not."""
@@ -95,11 +123,26 @@ def in_order(files: Iterable[Night]) -> list[Night]:
     for night in sorted(files, key=lambda night: moment(night.created)):
         earlier = joined[-1].shards if joined else frozenset()
         counts = {count for _, count in earlier | night.shards}
-        if earlier and night.shards and earlier.isdisjoint(night.shards) and len(counts) == 1:
+        fits = earlier and night.shards and earlier.isdisjoint(night.shards) and len(counts) == 1
+        if fits and moment(night.created) - moment(joined[-1].created) < _MOST_BETWEEN_SHARDS:
             shards, cases = earlier | night.shards, {**joined.pop().cases, **night.cases}
             night = replace(night, cases=cases, shards=shards, partial=len(shards) < max(counts))
         joined.append(night)
     return joined
+
+
+def with_allocators(ordered: Sequence[Night], after_them: dict[str, str] | None = None) -> list[Night]:
+    """A night that recorded no allocator is taken to have had that of the next one which did."""
+    filled, known = [], after_them
+    for night in reversed(ordered):
+        known = known if night.environment.allocator is None else night.environment.allocator
+        filled.append(replace(night, environment=replace(night.environment, allocator=known)))
+    return filled[::-1]
+
+
+def missing_shards(there: Collection[tuple[int, int]]) -> list[str]:
+    counts = sorted({count for _, count in there})
+    return [f"{number}/{count}" for count in counts for number in range(1, count + 1) if (number, count) not in there]
 
 
 def moment(created: str) -> datetime.datetime:
@@ -118,7 +161,17 @@ def incomparable(old: Environment, new: Environment) -> str | None:
     """Why no speed verdict can be given between two results."""
     if machine_of(old) != machine_of(new):
         return f"the machine changed from {machine_of(old)} to {machine_of(new)}"
-    return f"the driver changed from {old.driver} to {new.driver}" if old.driver != new.driver else None
+    if old.driver != new.driver:
+        return f"the driver changed from {old.driver} to {new.driver}"
+    before, after = old.allocator, new.allocator
+    if before is None or after is None or before == after:
+        return None
+    changed = [
+        f"{name}: {before.get(name, 'unset')} → {after.get(name, 'unset')}"
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    ]
+    return f"the allocator's settings changed ({'; '.join(changed)})"
 
 
 def differences(old: Environment, new: Environment) -> list[str]:

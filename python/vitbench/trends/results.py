@@ -1,22 +1,26 @@
 """Result files."""
 
 import codecs
+import contextlib
 import dataclasses
 import datetime
+import fcntl
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock
 
 from vitbench.records.errors import UsageError
 from vitbench.records.result import RESULT_SCHEMA, Result
 from vitbench.system import files
 
 MOST_BYTES = 256 << 20
+_NAME_OF_A_NIGHT = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)(\d\d)(\d\d)Z(-\d+)?")
+_HEAD_BYTES = 4096
 
 
 class NewerSchemaError(UsageError):
@@ -26,6 +30,14 @@ class NewerSchemaError(UsageError):
 @dataclass(frozen=True)
 class _Versioned:
     schema: int
+
+
+@dataclass(frozen=True)
+class Skipped:
+    file: Path
+    note: str
+    created: str | None
+    """As far as it can be told. None where the file is plainly no night."""
 
 
 def now() -> str:
@@ -49,10 +61,20 @@ def write_new(folder: Path, result: Result) -> Path:
     """Under a name that no other result has."""
     folder.mkdir(parents=True, exist_ok=True)
     stem = result.created.replace(":", "") + ("" if result.command.is_a_night else f"-{result.command}")
-    with FileLock(files.cache_folder() / "results.lock"):
+    with _alone_in(folder):
         names = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.json" for number in count(1))
         write(file := next(name for name in names if not name.exists()), result)
     return file
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """A lock that cannot be had, as on some network drives, is no reason to lose a result."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.callback(os.close, held := os.open(folder, os.O_RDONLY))
+            fcntl.flock(held, fcntl.LOCK_EX)
+        yield
 
 
 def encode(result: Result) -> bytes:
@@ -89,19 +111,53 @@ def read(file: Path) -> Result:
         raise UsageError(f"{file} is not a vitbench result, or is damaged: {error}.") from None
 
 
-def read_folder(folder: Path, skipped: list[str]) -> Iterator[Result]:
-    """The runs in and below a folder, one at a time. Each file that cannot be read adds a sentence to `skipped`."""
-    for file in sorted(folder.rglob("*")):
-        if file.suffix.lower() == ".json" and not any(part.startswith(".") for part in file.relative_to(folder).parts):
+def read_folder(folder: Path, skipped: list[Skipped]) -> Iterator[Result]:
+    """The runs in and below a folder, one at a time. Each file that cannot be read is added to `skipped`."""
+    # By stem, so that of two from the same second, NAME-2.json comes after NAME.json.
+    for file in sorted(folder.rglob("*"), key=lambda file: (file.parent, file.stem)):
+        if is_read_from(folder, file):
             try:
                 result = read(file)
             except NewerSchemaError:
                 raise  # To skip it would pass last night on the strength of older ones.
             except (UsageError, OSError) as error:
-                skipped.append(f"Skipped: {error}")
+                skipped.append(Skipped(file, f"Skipped: {error}", _created_of_unreadable(file)))
             else:
                 if result.command.is_a_night:
                     yield result
+
+
+def is_read_from(folder: Path, file: Path) -> bool:
+    if file.suffix.lower() != ".json" or not file.is_relative_to(folder):
+        return False
+    return not any(part.startswith(".") for part in file.relative_to(folder).parts)
+
+
+def unreadable_since(skipped: Iterable[Skipped], created: str | None) -> list[str]:
+    """The skipped nights that are no older than this."""
+    return [str(each.file) for each in skipped if each.created and each.created[:19] >= (created or "")[:19]]
+
+
+def _created_of_unreadable(file: Path) -> str | None:
+    """By what is left of its content, else by its name. A file's own time comes last, as a checkout resets it."""
+    head = b""
+    with contextlib.suppress(OSError), file.open("rb") if file.is_file() else contextlib.nullcontext() as stream:
+        head = stream.read(_HEAD_BYTES) if stream else b""
+    if stated := re.search(rb'"created":\s*"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)', head):
+        return stated[1].decode()
+    if named := _NAME_OF_A_NIGHT.fullmatch(file.stem):
+        return ":".join(named.groups()[:3])
+    if file.is_dir() or _is_other_json(file):
+        return None
+    return datetime.datetime.fromtimestamp(file.lstat().st_mtime, datetime.timezone.utc).isoformat()
+
+
+def _is_other_json(file: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
+        if file.is_file() and file.stat().st_size <= MOST_BYTES:
+            content = msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8))
+            return not (isinstance(content, dict) and {"schema", "environment"} <= content.keys())
+    return False
 
 
 def _refuse_newer(file: Path, schema: int) -> None:
