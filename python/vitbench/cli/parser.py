@@ -257,7 +257,16 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=patterns)
     parser.add_argument("--shard", type=_shard, metavar="K/N", help="only every Nth model, from the Kth on")
     parser.add_argument(
-        "--ray", type=_address, metavar="ADDRESS", help="run on a Ray cluster: HOST:PORT, auto, or local to start one"
+        "--ray",
+        type=_address,
+        metavar="ADDRESS",
+        help="run on a Ray cluster: ray://HOST:PORT; from a node, HOST:PORT or auto; or local to start one",
+    )
+
+
+def _cache(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prune", action="store_true", help="remove what neither a running command nor this Python's torch uses"
     )
 
 
@@ -287,6 +296,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "sweep": ("Export, judge and delete many models, one at a time.", (_sweep, _timeout, _select, _measure, _output)),
     "report": ("Write reports from stored results.", (_report, _output)),
     "doctor": ("Say what is missing, and how to get it.", (_timeout,)),
+    "cache": ("List the torch environments and builds that are kept, or remove them.", (_cache,)),
 }
 
 

@@ -18,7 +18,9 @@ def command(flags: argparse.Namespace) -> Exit:
     with (
         progress_display() as progress,
         open_toolchain(sys.executable, flags.timeout) as toolchain,
-        contextlib.nullcontext() if flags.ray is None else open_cluster(flags.ray) as cluster,
+        contextlib.nullcontext()
+        if flags.ray is None
+        else open_cluster(flags.ray, flags.timeout, flags.threads) as cluster,
     ):
         sweeper = LocalSweeper(toolchain) if cluster is None else RaySweeper(cluster, flags.timeout)
         with sweep(toolchain, sweeper, request, flags.shard, options, progress) as result:

@@ -13,14 +13,13 @@ from vitbench.records.doctor import Diagnosis, Health
 from vitbench.records.environment import Installation
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.job import ToolkitAnswer, ToolkitJob
-from vitbench.system import cgroups, files, machine, nvml
+from vitbench.system import cache, cgroups, files, machine, nvml
 from vitbench.system.native import NativeBuild
 from vitbench.system.toolchain import Toolchain, find_installation
 from vitbench.system.workers import Imported, Workers
 
 _LIBRARIES = {"timm": "timm:", "torchvision": "torchvision:", "transformers": "hf:", "vit-pytorch": "vit-pytorch:"}
 _BUILD_TOOLS = ("cmake", "ninja", "pybind11", "nlohmann_json")
-_CACHES = {"native": "runners", "inductor": "compiler setup", "torch": "torch releases", "sweeps": "unfinished sweeps"}
 _LEAST_FREE_BYTES = 2 << 30
 
 
@@ -121,10 +120,5 @@ def _cache() -> Diagnosis:
         return Diagnosis(
             "cache", Health.MISSING, f"{folder} must be writable, with 2 GB free. VITBENCH_CACHE_DIR names another."
         )
-    sizes = {
-        title: sum(file.lstat().st_size for file in (folder / name).rglob("*"))
-        for name, title in _CACHES.items()
-        if (folder / name).is_dir()
-    }
-    held = ", ".join(f"{title} {size / 1e6:,.0f} MB" for title, size in sizes.items()) or "empty"
-    return Diagnosis("cache", Health.FINE, f"{held}. To clear it: rm -r {shlex.quote(str(folder))}")
+    held = sum(entry.bytes for entry in cache.entries())
+    return Diagnosis("cache", Health.FINE, f"{held / 1e6:,.0f} MB in {folder}. `vitbench cache` lists and prunes it.")

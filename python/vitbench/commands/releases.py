@@ -21,13 +21,14 @@ from vitbench.records.case import Case
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.result import RESULT_SCHEMA, Command, Release, Result
 from vitbench.system import machine
-from vitbench.system.environments import Channel, Environments, Torch, libraries_here
+from vitbench.system.environments import Environments, Torch, libraries_here
+from vitbench.system.indexes import Channel
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain, open_toolchain
 from vitbench.system.uv import Uv
 from vitbench.system.workers import Workers
+from vitbench.trends.releases import changes_across, unlike_builds
 from vitbench.trends import incomplete, results
-from vitbench.trends.releases import changes_across
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class ReleaseComparer:
             last.cases,
             Command.RELEASES,
             changes=changes,
+            notes=(
+                *(note for each in releases for note in self.environments.notes_on(each.torch)),
+                *unlike_builds(columns),
+            ),
             releases=tuple(columns),
         )
 
@@ -115,8 +120,10 @@ def open_comparer(
     request: Request, options: MeasureOptions, timeout_seconds: float, progress: Progress
 ) -> Iterator[ReleaseComparer]:
     machine.compiler()  # Its lack is better told before gigabytes are downloaded.
-    with contextlib.closing(Workers(sys.executable, timeout_seconds)) as workers:
-        environments = Environments(Uv(workers), workers.scratch(), libraries_here())
+    with (
+        contextlib.closing(Workers(sys.executable, timeout_seconds)) as workers,
+        contextlib.closing(Environments(Uv(workers), workers.scratch(), libraries_here())) as environments,
+    ):
         yield ReleaseComparer(environments, request, options, timeout_seconds, progress)
 
 

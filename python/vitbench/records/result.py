@@ -181,6 +181,8 @@ class Change:
     current: bool = True
     """False once it is old or undone. It is then shown, and fails nothing."""
     machine: str | None = None
+    after: str | None = None
+    """The last torch release that was seen without it, where others may lie between that and `since`."""
 
 
 @dataclass(frozen=True)

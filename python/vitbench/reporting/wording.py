@@ -227,6 +227,7 @@ def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], li
     found: dict[tuple[Exit, str, str], list[str]] = {}
     for change in sorted(result.changes or (), key=lambda change: gate.of_change(change) or len(Exit)):
         since = f" since {re.sub(r'T.*', '', change.since)}" if change.since else ""
+        since += f" at the latest (not in {change.after})" if change.after else ""
         where = f" on {change.machine}" if several else ""
         title = f"{change.change}{since}{where}{'' if change.current else ' (fails nothing)'}"
         found.setdefault((gate.of_change(change), title, change.message), []).append(change.id)

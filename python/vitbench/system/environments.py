@@ -1,33 +1,27 @@
 """An interpreter for each torch release: found, or made with uv and kept in the cache."""
 
+import contextlib
 import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from filelock import FileLock
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from vitbench.records.case import digest
 from vitbench.records.errors import UsageError
-from vitbench.records.words import Word
-from vitbench.system import files
+from vitbench.system import cache, files, locks
+from vitbench.system.indexes import TORCHVISION, Channel, Chosen, Indexes, date_of, index_flags
 from vitbench.system.uv import Uv, UvError
 
-_TORCH_INDEXES = "https://download.pytorch.org/whl"
 _SAME_AS_HERE = ("timm", "transformers", "vit-pytorch", "einops", "numpy", "pillow", "safetensors")
 _VERSION = r"\d+\.\d+(?:\.\d+)?(?:\+\w+)?"
-
-
-class Channel(Word):
-    STABLE = "stable"
-    TEST = "test"
-    NIGHTLY = "nightly"
-    LOCAL = "local"
 
 
 @dataclass(frozen=True)
@@ -72,121 +66,96 @@ def libraries_here() -> dict[str, str]:
     return {name: installed[name] for name in _SAME_AS_HERE if name in installed}
 
 
-def variant_here() -> str:
-    """Which of PyTorch's own indexes suits this machine: the CUDA version of the installed torch."""
-    try:
-        version_file = Path(str(metadata.distribution("torch").locate_file("torch/version.py"))).read_text()
-    except (metadata.PackageNotFoundError, OSError):
-        return "cpu"
-    cuda = re.search(r"^cuda\b.*['\"](\d+)\.(\d+)", version_file, re.MULTILINE)
-    return f"cu{cuda[1]}{cuda[2]}" if cuda else "cpu"
-
-
 class Environments:
+    """`vitbench cache --prune` leaves those that it has given out alone, until it is closed."""
+
     def __init__(self, uv: Uv, scratch: Path, libraries: Mapping[str, str]) -> None:
-        self._uv, self._scratch = uv, scratch
+        self._uv, self._indexes = uv, Indexes(uv, scratch)
         self._pins = [f"{name}=={version}" for name, version in sorted(libraries.items())]
+        self._chosen: dict[Torch, Chosen] = {}  # A nightly may come out while the command runs.
+        self._in_use = contextlib.ExitStack()
 
     def python_of(self, torch: Torch) -> str:
         if torch.channel is Channel.LOCAL:
             return str(torch.name)
         try:
-            return self._make(torch.channel, self.version_of(torch))
+            return self._make(torch.channel, self._version_of(torch))
         except UvError as error:
             raise UsageError(
                 f"torch {torch} cannot be installed for Python {sys.version_info[0]}.{sys.version_info[1]}. "
-                "Check that the release "
-                "exists and has a wheel for this Python, or give the path of an interpreter that has it.\nuv "
-                f"said: {error}"
+                "Check that the release exists, and has a wheel for this Python and a matching torchvision, "
+                f"or give the path of an interpreter that has it.\nThe cause: {error}"
             ) from None
 
-    def version_of(self, torch: Torch) -> str:
-        """Only what names no version needs the index."""
-        if torch.name is not None and torch.channel is not Channel.NIGHTLY:
-            return torch.name
-        version = self._newest(torch.channel, "torch")
-        while torch.name is not None and _date_of(version) > torch.name:
-            version = self._newest(torch.channel, _below(version))
-        if torch.name not in (None, _date_of(version)):
-            raise UvError(f"There is no nightly of that date. The one before it is {version}.")
-        return version
+    def notes_on(self, torch: Torch) -> tuple[str, ...]:
+        """Of one that has been installed."""
+        return self._chosen[torch].notes if torch in self._chosen else ()
 
     def between(self, good: Torch, bad: Torch) -> list[Torch]:
-        """The releases, or nightlies, that lie between two, oldest first."""
-        if good.channel is Channel.LOCAL or bad.channel is Channel.LOCAL:
-            return []
-        channel = Channel.NIGHTLY if bad.channel is Channel.NIGHTLY else Channel.STABLE
+        """Oldest first: the stable releases between two, and up to a nightly, the nightlies since the last of those."""
         try:
-            oldest, version, found = self.version_of(good), self.version_of(bad), list[Torch]()
+            oldest, newest = Version(self._version_of(good)).public, self._version_of(bad)
+            to_nightly = Version(newest).is_devrelease
+            only_nightlies = to_nightly and Version(oldest).is_devrelease
+            stable = [] if only_nightlies else self._indexes.between(Channel.STABLE, oldest, newest)
+            last = Version([oldest, *stable][-1]).public
+            nightlies = self._indexes.between(Channel.NIGHTLY, last, newest) if to_nightly else []
         except UvError as error:
             raise UsageError(f"The releases from {good} to {bad} cannot be listed. uv said: {error}") from None
-        while True:
-            try:
-                version = self._newest(channel, f"{_below(version)},>{Version(oldest).public}")
-            except UvError as error:
-                if "No solution found" in str(error):
-                    return found[::-1]
-                raise UsageError(f"The releases from {good} to {bad} cannot be listed. uv said: {error}") from None
-            found.append(Torch(channel, _date_of(version) if channel is Channel.NIGHTLY else Version(version).public))
+        found = {Torch(Channel.STABLE, Version(version).public): Version(version).public for version in stable}
+        found |= {Torch(Channel.NIGHTLY, date_of(version)): version for version in nightlies}
+        self._chosen |= {torch: Chosen(version) for torch, version in found.items()}
+        return list(found)
 
-    def _newest(self, channel: Channel, requirement: str) -> str:
-        (self._scratch / "requirements.in").write_text(requirement)
-        # PyTorch's own index alone, or a stable release elsewhere would outrank a nightly.
-        only = [] if channel is Channel.STABLE else ["--index-strategy", "first-index"]
-        flags = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", ":all:", "--python", sys.executable]
-        said = self._uv(
-            ["pip", "compile", *flags, *_index_flags(channel), *only, str(self._scratch / "requirements.in")]
-        )
-        if not (match := re.search(r"^torch==(\S+)", said, re.MULTILINE)):
-            raise UvError(said)
-        return match[1]
+    def close(self) -> None:
+        self._in_use.close()
+
+    def _version_of(self, torch: Torch) -> str:
+        if torch not in self._chosen:
+            self._chosen[torch] = self._indexes.choose(torch.channel, torch.name)
+        return self._chosen[torch].version
 
     def _make(self, channel: Channel, version: str) -> str:
-        key = digest(_index_flags(channel), self._pins, os.path.realpath(sys.executable))[:12]
-        folder = files.cache_folder() / "torch" / f"{version}-{key}"
-        python, whole = str(folder / "bin" / "python"), folder / "vitbench-complete"
+        origins = self._uv.settings.origins()
+        key = digest(index_flags(channel), self._pins, os.path.realpath(sys.executable), *origins)[:12]
+        folder, wanted = files.cache_folder() / "torch" / f"{version}-{key}", [f"torch=={version}", TORCHVISION]
+        python, whole = str(folder / "bin" / "python"), folder / cache.WHOLE_ENVIRONMENT
+        self._in_use.enter_context(cache.using(folder))
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if whole.exists():
+        with locks.holding(Path(f"{folder}.lock"), f"the environment of torch {version}"):
+            if whole.exists() and os.path.exists(python) and not _unmet(folder, [*wanted, *self._pins]):
                 return python
+            whole.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
             try:
-                install = [
-                    "pip",
-                    "install",
-                    "--quiet",
-                    "--compile-bytecode",
-                    "--only-binary",
-                    "torch",
-                    "--python",
-                    python,
-                ]
-                self._uv(["venv", "--quiet", "--no-project", "--python", sys.executable, str(folder)])
-                self._uv([*install, *_index_flags(channel), f"torch=={version}", "torchvision"])
-                if self._pins:  # Apart, because PyTorch's own indexes hold other versions of some of these.
-                    self._uv([*install, f"torch=={version}", "setuptools", *self._pins])
+                self._install(channel, folder, wanted)
+                if unmet := _unmet(folder, [*wanted, *self._pins]):
+                    raise UvError(f"uv installed other versions than it was asked for: {'; '.join(unmet)}.")
                 whole.touch()
             finally:
                 if not whole.exists():
                     shutil.rmtree(folder, ignore_errors=True)
         return python
 
-
-def _index_flags(channel: Channel) -> list[str]:
-    if channel is Channel.STABLE:
-        return []
-    root = os.environ.get("VITBENCH_TORCH_INDEX", _TORCH_INDEXES).rstrip("/")
-    variant = os.environ.get("VITBENCH_TORCH_VARIANT") or variant_here()
-    return [
-        "--index",
-        f"{root}/{channel}/{variant}",
-        *(["--prerelease", "allow"] if channel is Channel.NIGHTLY else []),
-    ]
+    def _install(self, channel: Channel, folder: Path, wanted: list[str]) -> None:
+        settings = self._indexes.settings_for(channel)
+        install = ["pip", "install", "--quiet", "--compile-bytecode", "--only-binary", "torch,torchvision"]
+        install += ["--python", str(folder / "bin" / "python")]
+        self._uv(["venv", "--quiet", "--no-project", "--python", sys.executable, str(folder)], settings)
+        self._uv([*install, *index_flags(channel), *wanted], settings)
+        if self._pins:  # Apart, because PyTorch's own indexes hold other versions of some of these.
+            self._uv([*install, wanted[0], "setuptools", *self._pins], self._uv.settings)
 
 
-def _date_of(version: str) -> str:
-    return str(Version(version).dev or "")
-
-
-def _below(version: str) -> str:
-    return f"torch<{Version(version).public}"
+def _unmet(folder: Path, wanted: Iterable[str]) -> list[str]:
+    """What an environment has in the place of each requirement that it does not meet, torchvision's on torch too."""
+    packages = metadata.distributions(path=[str(path) for path in folder.glob("lib/*/site-packages")])
+    installed = {canonicalize_name(each.name): each for each in packages if each.name}
+    vision = installed.get(canonicalize_name("torchvision"))
+    of_vision = [Requirement(line) for line in (vision.requires if vision else None) or ()]
+    unmet = []
+    for need in [*map(Requirement, wanted), *(each for each in of_vision if each.name == "torch" and not each.marker)]:
+        found = installed.get(canonicalize_name(need.name))
+        if found is None or not need.specifier.contains(found.version, prereleases=True):
+            unmet.append(f"{found.version if found else 'nothing'} for {need}")
+    return unmet

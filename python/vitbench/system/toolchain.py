@@ -20,7 +20,7 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import INSTRUCTION_TESTS, InstallationJob
 from vitbench.records.manifest import Hardware
 from vitbench.records.result import Environment
-from vitbench.system import allocator, files, machine, nvml
+from vitbench.system import allocator, cache, files, machine, nvml
 from vitbench.system.locks import GpuLock
 from vitbench.system.native import NativeBuild
 from vitbench.system.processes import StoppedError
@@ -145,15 +145,20 @@ class Toolchain:
 def open_toolchain(python: str, timeout_seconds: float, workdir: Path | None = None) -> Iterator[Toolchain]:
     """Every job that it starts ends with it."""
     compiler, gpus = machine.compiler(), nvml.gpus()
-    with contextlib.closing(Workers(python, timeout_seconds, workdir)) as workers:
+    with (
+        cache.using(*cache.environment_of(python)),
+        contextlib.closing(Workers(python, timeout_seconds, workdir)) as workers,
+    ):
         installation = find_installation(workers, gpus)
         exclusive = {gpu.uuid for gpu in gpus if gpu.one_process}
         workers.gpu_locks = [
             GpuLock(device.uuid, device.uuid in exclusive, workers.raise_if_stopped) for device in installation.devices
         ]
         native = NativeBuild.of(python, installation, compiler)
-        native.require_headers()
-        yield Toolchain(workers, installation, gpus, native)
+        toolchain = Toolchain(workers, installation, gpus, native)
+        with cache.using(native.folder, toolchain.compiler_cache):
+            native.require_headers()
+            yield toolchain
 
 
 def find_installation(workers: Workers, gpus: tuple[nvml.Gpu, ...]) -> Installation:

@@ -1,62 +1,49 @@
-"""Runs uv, with the index settings that the user gave it or pip."""
+"""Runs uv."""
 
-import ast
 import contextlib
+import functools
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Sequence
 
+from vitbench.system.uv_settings import UvSettings
 from vitbench.system.workers import Workers
 
 _SECONDS = 3600
-_FROM_PIP = {
-    "index-url": ("UV_DEFAULT_INDEX", "UV_INDEX_URL"),
-    "extra-index-url": ("UV_EXTRA_INDEX_URL", "UV_INDEX"),
-    "find-links": ("UV_FIND_LINKS",),
-    "cert": ("SSL_CERT_FILE",),
-}
+_SHOWN_LETTERS = 400
 
 
 class UvError(Exception):
-    pass
+    """Its message is the start and the end of what uv said."""
 
 
-def settings_from_pip() -> dict[str, str]:
-    """uv reads none of pip's settings, and a mirror is most often named there. Its own come first."""
-    listed = subprocess.run(
-        [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False
-    )
-    lines = sorted(
-        (line.partition("=") for line in listed.stdout.splitlines()), key=lambda line: line[0].startswith(":env:")
-    )
-    pip = {key.rpartition(".")[2]: str(ast.literal_eval(value)) for key, _, value in lines if value}
-    settings = {}
-    for key, names in _FROM_PIP.items():
-        value = os.environ.get(f"PIP_{key.upper().replace('-', '_')}") or pip.get(key)
-        if value and not any(name in os.environ for name in names):
-            settings[names[0]] = ("," if key == "find-links" else " ").join(value.split()) if key != "cert" else value
-    if "UV_EXTRA_INDEX_URL" in settings:  # pip looks in all its indexes, where uv stops at the first that has the name.
-        settings["UV_INDEX_STRATEGY"] = os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match")
-    return settings
+class NoSolutionError(UvError):
+    """The indexes answered, and do not hold what was asked for."""
 
 
 class Uv:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._environment = {**settings_from_pip(), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
 
-    def __call__(self, arguments: Sequence[str]) -> str:
+    @functools.cached_property
+    def settings(self) -> UvSettings:
+        return UvSettings.of_user(self._workers.workdir)
+
+    def __call__(self, arguments: Sequence[str], settings: UvSettings) -> str:
         """The end of its output."""
         import uv
 
-        program = [uv.find_uv_bin(), *arguments]
-        with contextlib.closing(self._workers.start_program(program, environment=self._environment)) as process:
+        (file := self._workers.scratch() / "uv.toml").write_text(settings.toml(), encoding="utf-8")
+        environment = {**settings.variables, "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+        unset = [f"-u{name}" for name in os.environ if name.startswith("UV_") and name not in environment]
+        program = ["/usr/bin/env", *unset, uv.find_uv_bin(), "--config-file", str(file), *arguments]
+        with contextlib.closing(self._workers.start_program(program, environment=environment)) as process:
             try:
-                failed = not process.pid or process.wait(time.monotonic() + _SECONDS)
+                code = process.wait(time.monotonic() + _SECONDS) if process.pid else -1
             except TimeoutError:
                 raise UvError("uv gave no answer within an hour.") from None
-            if failed:
-                raise UvError(" ".join(process.output().split())[-600:])
-            return process.output()
+            if code == 0:
+                return process.output()
+            said = " ".join(process.output().split())
+        kind = NoSolutionError if "No solution found" in said or "are unsatisfiable" in said else UvError
+        raise kind(said if len(said) <= 2 * _SHOWN_LETTERS else f"{said[:_SHOWN_LETTERS]} … {said[-_SHOWN_LETTERS:]}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from packaging.version import Version
@@ -17,7 +18,7 @@ def changes_across(releases: Sequence[Release], speeds: Sequence[Mapping[str, Sp
     seen = [{case.id: CaseSummary.of(case) for case in release.cases} for release in releases]
     found: dict[tuple[str, str], Change] = {}
     for index, (before, after) in enumerate(pairwise(seen), start=1):
-        since = version_of(releases[index])
+        earlier, since = version_of(releases[index - 1]), version_of(releases[index])
         for id in {**before, **after}:
             own = list(changes.between(id, before.get(id), after.get(id), since))
             if id in seen[0] and id in after:
@@ -32,12 +33,37 @@ def changes_across(releases: Sequence[Release], speeds: Sequence[Mapping[str, Sp
                         )
                     )
             for change in own:
-                found.setdefault((id, change.change), change)
+                found.setdefault((id, change.change), replace(change, after=None if earlier == since else earlier))
     return list(found.values())
 
 
 def version_of(release: Release) -> str:
     return Version(release.environment.torch).public if release.environment.torch else release.label
+
+
+def unlike_builds(releases: Sequence[Release]) -> list[str]:
+    """A note, where the releases are built for different versions of CUDA. Their cuBLAS and cuDNN then differ too."""
+    if len({release.environment.cuda for release in releases}) < 2:
+        return []
+    builds = (
+        f"{each.label} for {f'CUDA {cuda}' if (cuda := each.environment.cuda) else 'the CPU'}" for each in releases
+    )
+    return [
+        f"The builds differ, so a change may come from that and not from torch's release: {', '.join(builds)}. "
+        "To compare like with like, take them from one variant's index, or give interpreters."
+    ]
+
+
+def leaves_a_gap(earlier: str, later: str) -> bool:
+    """Whether the numbers show a release between two that an index lists as neighbours.
+
+    It lists none that lacks a wheel for this Python, and keeps only the last weeks' nightlies.
+    """
+    old, new = Version(earlier), Version(later)
+    if old.is_devrelease or new.is_devrelease:
+        return not (old.is_devrelease and new.is_devrelease and old < new)
+    following = [(old.major, old.minor, old.micro + 1), (old.major, old.minor + 1, 0), (old.major + 1, 0, 0)]
+    return (new.major, new.minor, new.micro) not in following
 
 
 def bisect(count: int, shows_it: Callable[[int], bool | None]) -> tuple[int, list[int]]:

@@ -1,0 +1,39 @@
+"""`vitbench cache`: what the cache holds, and the removal of what is not needed."""
+
+import contextlib
+import sys
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from vitbench.records.cache import CacheEntry, Content, Status
+from vitbench.records.errors import UsageError
+from vitbench.system import cache
+from vitbench.system.toolchain import open_toolchain
+
+_RESUMABLE_DAYS = 7
+_IMPORT_SECONDS = 300
+
+
+def list_cache(*, prune: bool) -> list[CacheEntry]:
+    entries = cache.entries()
+    is_built = any(entry.content in (Content.RUNNER, Content.COMPILER_SETUP) for entry in entries)
+    own = _own_folders() if is_built else []
+    return [replace(entry, status=_status(entry, own, prune)) for entry in entries]
+
+
+def _own_folders() -> list[Path]:
+    """Those that the next command would have to build again."""
+    with contextlib.suppress(UsageError, OSError), open_toolchain(sys.executable, _IMPORT_SECONDS) as toolchain:
+        return [toolchain.native.folder, toolchain.compiler_cache]
+    return []
+
+
+def _status(entry: CacheEntry, own: Collection[Path], prune: bool) -> Status:
+    if entry.folder in own:
+        return Status.OWN
+    if entry.content is Content.SWEEP and entry.unused_days < _RESUMABLE_DAYS:
+        return Status.RESUMABLE
+    if prune:
+        return Status.REMOVED if cache.remove(entry) else Status.IN_USE
+    return Status.IN_USE if cache.is_in_use(entry) else Status.UNUSED

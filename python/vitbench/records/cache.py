@@ -1,0 +1,32 @@
+"""One line of `vitbench cache`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vitbench.records.words import Word
+
+
+class Content(Word):
+    ENVIRONMENT = "environment"
+    RUNNER = "runner"
+    COMPILER_SETUP = "compiler setup"
+    SWEEP = "unfinished sweep"
+
+
+class Status(Word):
+    UNUSED = "unused"
+    IN_USE = "in use"
+    OWN = "kept for this Python"
+    RESUMABLE = "kept to go on from"
+    REMOVED = "removed"
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    content: Content
+    folder: Path
+    bytes: int
+    linked_bytes: int
+    """In files that have another name too, as uv's own cache gives them. Removing these frees nothing."""
+    unused_days: int
+    status: Status = Status.UNUSED
