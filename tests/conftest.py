@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+import stub_indexes
 from driving import Project
 from simulated_gpu import SimulatedGpu, UnsupportedError, libraries
 
@@ -27,3 +28,9 @@ def new_gpu(tmp_path_factory):
     except UnsupportedError as error:
         pytest.skip(str(error))
     return lambda **settings: SimulatedGpu(tmp_path_factory.mktemp("gpu"), **settings)
+
+
+@pytest.fixture
+def indexes(tmp_path, monkeypatch):
+    with stub_indexes.serving(tmp_path, monkeypatch) as served:
+        yield served

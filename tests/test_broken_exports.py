@@ -120,8 +120,9 @@ def test_an_expected_failure_is_shown_and_fails_nothing(ran, shared_project):
 
 
 @pytest.mark.parametrize("format", ["torchscript", "fx", "aoti"])
-def test_explain_names_the_module_that_was_planted(ran, shared_project, format):
-    explained = shared_project("explain", f"slightly_off/{format}/", "--json", "out.json")
+def test_explain_names_the_module_that_was_planted_and_its_script_shows_the_fault(ran, shared_project, format):
+    explained = shared_project("explain", f"slightly_off/{format}/", "--json", "out.json", "--repro", "repro.py")
+    assert "It was run, and fails: call 0, output 0: error" in explained.out
     assert (explained.code, explained.result["first_difference"]) == (1, "blocks.1.mlp")
     assert not any(layer["differs"] for layer in explained.result["layers"] if layer["module"].startswith("blocks.0"))
 

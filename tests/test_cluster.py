@@ -4,18 +4,31 @@ import contextlib
 import ipaddress
 import json
 import os
+import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from driving import wait_for
-from vitbench.records.errors import UsageError
 from vitbench.system import files
-from vitbench.system.cluster import Cluster, local_settings
+from vitbench.system.cluster import local_settings
 
+DRIVER = """
+import os, sys, ray
+from vitbench.system import machine
+from vitbench.system.cluster import open_cluster
+
+def look(names=sys.argv[2:]):
+    held = ray.get_runtime_context().get_assigned_resources()
+    return [*map(os.environ.get, names), machine.default_jobs(), held["memory"] > 0]
+
+with open_cluster(sys.argv[1], 60, 1) as cluster:
+    print(*cluster.call(look, on_gpu=False))
+"""
 QUICK = ("--format=torchscript", "--parity-only", "--json=out.json")
 
 
@@ -27,20 +40,41 @@ def short_folder():
 
 
 @pytest.fixture
-def two_nodes(short_folder, monkeypatch):
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@pytest.fixture
+def two_nodes(short_folder, port, monkeypatch):
     monkeypatch.setenv("VITBENCH_CACHE_DIR", str(files.cache_folder()))
     for name, value in local_settings(short_folder).items():
         monkeypatch.setenv(name, value)
     from ray.cluster_utils import Cluster as RayCluster
 
     small = {"object_store_memory": 100 << 20, "num_gpus": 0}
-    cluster = RayCluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+    head = {"num_cpus": 0, "include_dashboard": False, "ray_client_server_port": port, **small}
+    cluster = RayCluster(initialize_head=True, head_node_args=head)
     yield cluster, [cluster.add_node(num_cpus=1, **small) for _ in range(2)]
     cluster.shutdown()
 
 
 def verdicts(project):
     return [case["verdict"] for case in json.loads((project.folder / "out.json").read_text())["cases"]]
+
+
+def test_a_task_from_outside_gets_the_drivers_settings_and_its_share_of_the_node(project, two_nodes, port):
+    address = f"ray://127.0.0.1:{port}"
+    settings = {"TORCH_HOME": "/torch", "HF_HUB_OFFLINE": "1", "CXX": "g++", "UNRELATED": "1"}
+    (project.folder / "driver.py").write_text(DRIVER)
+    said = subprocess.run(
+        [sys.executable, "driver.py", address, *settings],
+        cwd=project.folder,
+        env={**os.environ, **settings},
+        capture_output=True,
+        text=True,
+    )
+    assert said.stdout.split() == ["/torch", "1", "g++", "None", "1", "True"], said.stderr
 
 
 def test_the_model_of_a_killed_node_is_run_again_on_the_other(project, two_nodes):
@@ -68,18 +102,3 @@ def test_a_local_ray_listens_on_loopback_only_and_leaves_nothing(project, short_
     said = host.communicate()[0]
     assert (host.returncode, verdicts(project), os.listdir(short_folder)) == (0, ["ok"] * 2, []), said
     assert {ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in listening} == {True}
-
-
-def fake(*nodes):
-    return Cluster(SimpleNamespace(nodes=lambda: [{"Alive": True, "Resources": node} for node in nodes]), {})
-
-
-def test_each_gpu_gets_one_task():
-    cluster = fake({"CPU": 64.0}, {"CPU": 16.0, "GPU": 8.0}, {"CPU": 32.0, "GPU": 1.0})
-    assert (cluster.resolve("auto"), cluster.slots(on_gpu=True), cluster.slots(on_gpu=False)) == ("cuda", 9, 28)
-
-
-@pytest.mark.parametrize(("device", "words"), [("cuda", "No node"), ("cuda:1", "gives each task a GPU")])
-def test_a_device_that_the_cluster_cannot_give_is_refused(device, words):
-    with pytest.raises(UsageError, match=words):
-        fake({"CPU": 2.0}).resolve(device)

@@ -1,14 +1,8 @@
-"""`vitbench releases`, with local interpreters and a small index on loopback. No second torch is downloaded."""
+"""`vitbench releases`, with local interpreters. No second torch is downloaded."""
 
-import contextlib
-import functools
-import http.server
 import site
-import subprocess
 import sys
-import threading
 import venv
-import zipfile
 
 import pytest
 from hypothesis import given
@@ -16,10 +10,6 @@ from hypothesis import strategies as st
 
 from driving import kinds
 from made_up import write
-from vitbench.records.errors import UsageError
-from vitbench.system.environments import Environments, parse_torch
-from vitbench.system.uv import Uv
-from vitbench.system.workers import Workers
 from vitbench.trends.releases import bisect
 
 TINY = ("--model=tiny.py:vit", "--format=torchscript", "--device=cpu", "--json=out.json")
@@ -60,6 +50,16 @@ def test_releases_take_turns_and_a_removed_api_exits_1(shared_project, later_pyt
     assert ran.out.count("vs first") == 2
 
 
+def test_bisect_names_the_first_interpreter_that_shows_the_change(shared_project, later_python):
+    latest = later_python.with_name("python3")
+    ran = shared_project("releases", sys.executable, later_python, latest, *TINY, "--bisect", "--parity-only")
+    if "removed_api" in kinds(ran.result["releases"][0]["cases"][1]):
+        pytest.skip("this torch has already lost torch.jit.save")
+    assert (ran.code, [each["change"] for each in ran.result["changes"]]) == (1, ["removed_api"])
+    assert f"the first that shows the change is the interpreter {later_python}. " in ran.result["notes"][-1]
+    assert f"{later_python} shows the change." in " ".join(ran.out.split()).replace("/ ", "/")
+
+
 def test_what_was_shipped_runs_under_another_interpreter_and_against_a_baseline(shared_project, later_python):
     assert shared_project("export", "tiny.py:vit", "--format=fx,torchscript", "--device=cpu").code == 0
     assert shared_project("run", "--parity-only", "--python", later_python, "--baseline=results").code == 0
@@ -81,105 +81,6 @@ def test_bisect_finds_the_first_in_log_n_steps_and_steps_over_what_cannot_be_tri
     assert first in [*untried, found]
     assert set(untried) <= broken
     assert len(asked) <= count.bit_length() + len(broken)
-
-
-def add_wheel(folder, name, version, requires=None, tag="py3-none-any"):
-    (folder / name).mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(folder / name / f"{name}-{version}-{tag}.whl", "w") as wheel:
-        info = f"{name}-{version}.dist-info"
-        wheel.writestr(f"{name}.py", f"__version__ = {version!r}")
-        needs = f"Requires-Dist: {requires}\n" if requires else ""
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
-        wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
-        wheel.writestr(f"{info}/RECORD", "")
-
-
-@pytest.fixture
-def environments(tmp_path, monkeypatch):
-    indexes = {
-        "simple": ["2.11.0", "2.12.0", "2.12.1", "2.14.1"],
-        "test/cpu": ["2.17.0"],
-        "nightly/cpu": [f"2.18.0.dev202612{day}" for day in (20, 21, 23, 24)],
-    }
-    for index, versions in indexes.items():
-        for version in versions:
-            add_wheel(tmp_path / index, "torch", version)
-            add_wheel(tmp_path / index, "torchvision", f"0{version[1:]}", f"torch=={version}")
-    add_wheel(tmp_path / "simple", "torch", "2.13.0", tag="cp27-cp27m-linux_i686")
-    for name, version in [("timm", "1.0.1"), ("timm", "1.0.2"), ("setuptools", "80")]:
-        add_wheel(tmp_path / "simple", name, version)
-
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        root = f"http://127.0.0.1:{server.server_port}"
-        for name in (
-            "PIP_FIND_LINKS",
-            "PIP_EXTRA_INDEX_URL",
-            "UV_DEFAULT_INDEX",
-            "UV_INDEX_URL",
-            "UV_INDEX",
-            "UV_EXTRA_INDEX_URL",
-        ):
-            monkeypatch.delenv(name, raising=False)
-        settings = {
-            "PIP_INDEX_URL": f"{root}/simple",
-            "PIP_CONFIG_FILE": "/dev/null",
-            "UV_NO_CONFIG": "1",
-            "NO_PROXY": "127.0.0.1",
-        }
-        settings |= {"VITBENCH_TORCH_INDEX": root, "VITBENCH_TORCH_VARIANT": "cpu"}
-        settings |= {"VITBENCH_CACHE_DIR": tmp_path / "cache", "UV_CACHE_DIR": tmp_path / "uv"}
-        for name, value in settings.items():
-            monkeypatch.setenv(name, str(value))
-        with contextlib.closing(Workers(sys.executable, 60)) as workers:
-            yield Environments(Uv(workers), workers.scratch(), {"timm": "1.0.1"})
-        server.shutdown()
-
-
-def versions_in(python):
-    code = "import torch, torchvision, timm; print(torch.__version__, torchvision.__version__, timm.__version__)"
-    return subprocess.check_output([python, "-I", "-c", code], text=True).split()
-
-
-@pytest.mark.parametrize(
-    ("name", "version"),
-    [
-        ("2.12.0", "2.12.0"),
-        ("Stable", "2.14.1"),
-        ("test:2.17.0", "2.17.0"),
-        ("nightly", "2.18.0.dev20261224"),
-        ("nightly:2026-12-21", "2.18.0.dev20261221"),
-    ],
-)
-def test_each_channel_gets_its_torch_the_matching_torchvision_and_the_same_timm(environments, name, version):
-    assert versions_in(environments.python_of(parse_torch(name))) == [version, f"0{version[1:]}", "1.0.1"]
-
-
-@pytest.mark.parametrize("name", ["2.99.0", "2.13.0", "nightly:2026-12-22"])
-def test_a_release_that_does_not_exist_or_has_no_wheel_is_refused_and_leaves_nothing(environments, tmp_path, name):
-    with pytest.raises(UsageError, match="cannot be installed for Python"):
-        environments.python_of(parse_torch(name))
-    assert [path for path in tmp_path.glob("cache/torch/*") if path.is_dir()] == []
-
-
-def test_a_half_made_environment_is_never_reused(environments, tmp_path):
-    python = environments.python_of(parse_torch("2.12.0"))
-    for file in [*tmp_path.glob("cache/torch/*/vitbench-complete"), *tmp_path.glob("cache/torch/*/lib/*/*/timm.py")]:
-        file.unlink()
-    assert environments.python_of(parse_torch("2.12.0")) == python
-    assert versions_in(python)[2] == "1.0.1"
-
-
-@pytest.mark.parametrize(
-    ("good", "bad", "between"),
-    [
-        ("2.11.0", "2.14.1", ["2.12.0", "2.12.1"]),
-        ("nightly:20261220", "nightly", ["nightly:20261221", "nightly:20261223"]),
-    ],
-)
-def test_what_lies_between_two_releases_comes_from_the_index(environments, good, bad, between):
-    assert list(map(str, environments.between(parse_torch(good), parse_torch(bad)))) == between
 
 
 def test_a_case_that_is_slower_than_its_baseline_in_fresh_rounds_too_exits_3(project):

@@ -57,7 +57,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def _address(text: str) -> str:
     if not text.strip():
-        raise argparse.ArgumentTypeError("it is empty. Give HOST:PORT, auto or local")
+        raise argparse.ArgumentTypeError("it is empty. Give ray://HOST:PORT, HOST:PORT, auto or local")
     return text.strip().lower()
 
 

@@ -62,7 +62,9 @@ def bisect_releases(comparer: ReleaseComparer, torches: Sequence[Torch], gate: G
     shown, last_good = search.tried[first], first - len(untried) - 1
     after = judge.version_of(search.tried[last_good].releases[1] if last_good else whole.releases[0])
     since = judge.version_of(shown.releases[1])
-    is_certain = is_listed and not untried and not judge.leaves_a_gap(after, since)
+    # An interpreter may differ from the others in any package, and its nightly may be older than any that is listed.
+    is_alike = all(torches[index].channel is not Channel.LOCAL for index in (last_good, first))
+    is_certain = is_listed and is_alike and not untried and not judge.leaves_a_gap(after, since)
     changes = _dated(worse, shown, sought, None if is_certain or after == since else after)
     if changes.keys() - {(each.id, each.change) for each in shown.changes or ()}:
         notes.append(f"Changes that are dated {torches[-1]} were seen there, and may have come earlier.")
@@ -111,7 +113,7 @@ def _conclusion(span: Sequence[Torch], version: str, is_certain: bool) -> str:
         return f"The first release that shows the change is {first}."
     return (
         f"Of those tried, the first release that shows the change is {first}{doubt}. "
-        f"It came after {good}, and no release between the two was judged."
+        f"{good} does not show it, and no release between the two was judged."
     )
 
 

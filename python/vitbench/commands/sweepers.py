@@ -27,6 +27,8 @@ from vitbench.system.toolchain import Toolchain, open_toolchain
 from vitbench.trends import results
 from vitbench.trends.journal import Swept
 
+_SLOTS_OF_A_COMING_NODE = 8
+
 
 class Sweeper(Protocol):
     def resolve(self, device: str) -> str:
@@ -81,7 +83,7 @@ class RaySweeper:
 
     def at_once(self, cases: Sequence[Case]) -> int:
         """One more than fit, so that a cluster which can grow sees a reason to."""
-        return self.cluster.slots(on_gpu=_on_gpu(cases)) + 1
+        return (self.cluster.slots(on_gpu=_on_gpu(cases)) or _SLOTS_OF_A_COMING_NODE) + 1
 
     def sweep(self, cases: Sequence[Case], options: MeasureOptions) -> Swept:
         try:

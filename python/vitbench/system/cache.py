@@ -35,7 +35,9 @@ def entries() -> list[CacheEntry]:
     for content, (place, name, marks) in _LAYOUT.items():
         for folder in sorted((files.cache_folder() / place).glob("*")):
             marked = any(os.path.exists(mark.format(folder)) for mark in marks) or _lock_of(folder).exists()
-            is_ours = re.fullmatch(name + ("" if marked else re.escape(_BEING_REMOVED)), folder.name)
+            is_ours = re.fullmatch(name + re.escape(_BEING_REMOVED), folder.name) or (
+                marked and re.fullmatch(name, folder.name)
+            )
             if is_ours and folder.is_dir() and not folder.is_symlink():
                 with contextlib.suppress(FileNotFoundError):
                     found.append(_entry(content, folder))
@@ -99,15 +101,8 @@ def _alone(entry: CacheEntry, *, create: bool) -> Iterator[None]:
 
 
 def _has_a_process(environment: Path) -> bool:
-    """An activated environment's Python may be called by its bare name."""
-    for process in psutil.process_iter(["cmdline", "environ", "cwd"]):
-        program, variables = (process.info["cmdline"] or [""])[0], process.info["environ"] or {}
-        if program.startswith("python"):
-            program = shutil.which(program, path=variables.get("PATH", "")) or ""
-        place = os.path.realpath(os.path.join(process.info["cwd"] or "/", os.path.dirname(program)))
-        if program and Path(place) == environment.resolve() / "bin":
-            return True
-    return False
+    programs = ((process.info["cmdline"] or [""])[0] for process in psutil.process_iter(["cmdline"]))
+    return str(environment / "bin") in map(os.path.dirname, programs)
 
 
 def _lock_of(folder: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import itertools
 import logging
 import os
 import site
@@ -11,8 +12,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
-
-import psutil
 
 from vitbench.formats import FORMATS
 from vitbench.records.errors import UsageError
@@ -24,7 +23,12 @@ T = TypeVar("T")
 _MOST_CPUS, _RETRIES = 4, 3
 _OBJECT_STORE_BYTES = 100 << 20
 _POLL_SECONDS = 0.5
-_PASSED_ON = ("TORCH", "HF_", "TIMM_", "CXX", *(prefix for format in FORMATS.values() for prefix in format.settings))
+_POLLS_A_LOOK_AT_THE_NODES = 10
+_PASSED_ON = (
+    *("TORCH", "PYTORCH_", "HF_", "TIMM_", "CXX"),
+    *(prefix for format in FORMATS.values() for prefix in format.settings),
+)
+_UNIX_SOCKETS = Path("/proc/net/unix")
 _ADDRESSES = "Give ray://HOST:10001 from outside the cluster, HOST:6379 or auto on one of its nodes, or local."
 
 
@@ -96,11 +100,13 @@ class Cluster:
     def _finished_task(self, function: Callable[[], T], on_gpu: bool, starved: bool) -> Any:
         """Ray would keep a task that fits no node for ever. Its being there is what makes a cluster grow."""
         needs, homeless_since = self._needs(on_gpu, starved), None
-        task = self._submit(function, needs, starved)
+        task, polls = self._submit(function, needs, starved), itertools.count()
         while not self.ray.wait([task], timeout=_POLL_SECONDS)[0]:
             if self._stopped.is_set():
                 self.ray.cancel(task, force=True)
                 raise StoppedError
+            if next(polls) % _POLLS_A_LOOK_AT_THE_NODES:
+                continue
             if any(map(needs.count_on, self._nodes())):
                 homeless_since = None
             elif (fitting := self._needs(on_gpu, starved)) != needs:  # The node that it was sized for has gone.
@@ -207,9 +213,11 @@ def _require_way_to(address: str) -> None:
     if ":" in address and "://" not in address and not _is_a_node():
         raise UsageError(
             f"--ray {address} works only on a node of that cluster, and no Ray node runs on this machine. "
-            f"Give ray://{address.rpartition(':')[0]}:10001, or join it with `ray start --address {address} --num-cpus 0`."
+            f"Give ray://{address.rpartition(':')[0]}:10001, "
+            f"or join the cluster with `ray start --address {address} --num-cpus 0`."
         )
 
 
 def _is_a_node() -> bool:
-    return any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"]))
+    """By the socket that a driver needs. The process behind it may be another user's, or in a pod's other container."""
+    return b"/raylet" in _UNIX_SOCKETS.read_bytes()

@@ -17,7 +17,7 @@ from packaging.version import Version
 from vitbench.records.case import digest
 from vitbench.records.errors import UsageError
 from vitbench.system import cache, files, locks
-from vitbench.system.indexes import TORCHVISION, Channel, Chosen, Indexes, date_of, index_flags
+from vitbench.system.indexes import FRESH_TORCH, TORCHVISION, Channel, Chosen, Indexes, date_of, index_flags
 from vitbench.system.uv import Uv, UvError
 
 _SAME_AS_HERE = ("timm", "transformers", "vit-pytorch", "einops", "numpy", "pillow", "safetensors")
@@ -79,7 +79,7 @@ class Environments:
         if torch.channel is Channel.LOCAL:
             return str(torch.name)
         try:
-            return self._make(torch.channel, self._version_of(torch))
+            return self._make(torch.channel, self._choose(torch))
         except UvError as error:
             raise UsageError(
                 f"torch {torch} cannot be installed for Python {sys.version_info[0]}.{sys.version_info[1]}. "
@@ -94,7 +94,7 @@ class Environments:
     def between(self, good: Torch, bad: Torch) -> list[Torch]:
         """Oldest first: the stable releases between two, and up to a nightly, the nightlies since the last of those."""
         try:
-            oldest, newest = Version(self._version_of(good)).public, self._version_of(bad)
+            oldest, newest = Version(self._choose(good).version).public, self._choose(bad).version
             to_nightly = Version(newest).is_devrelease
             only_nightlies = to_nightly and Version(oldest).is_devrelease
             stable = [] if only_nightlies else self._indexes.between(Channel.STABLE, oldest, newest)
@@ -110,13 +110,13 @@ class Environments:
     def close(self) -> None:
         self._in_use.close()
 
-    def _version_of(self, torch: Torch) -> str:
+    def _choose(self, torch: Torch) -> Chosen:
         if torch not in self._chosen:
             self._chosen[torch] = self._indexes.choose(torch.channel, torch.name)
-        return self._chosen[torch].version
+        return self._chosen[torch]
 
-    def _make(self, channel: Channel, version: str) -> str:
-        origins = self._uv.settings.origins()
+    def _make(self, channel: Channel, chosen: Chosen) -> str:
+        version, origins = chosen.version, [*self._uv.settings.origins(), *chosen.wheels]
         key = digest(index_flags(channel), self._pins, os.path.realpath(sys.executable), *origins)[:12]
         folder, wanted = files.cache_folder() / "torch" / f"{version}-{key}", [f"torch=={version}", TORCHVISION]
         python, whole = str(folder / "bin" / "python"), folder / cache.WHOLE_ENVIRONMENT
@@ -142,7 +142,9 @@ class Environments:
         install = ["pip", "install", "--quiet", "--compile-bytecode", "--only-binary", "torch,torchvision"]
         install += ["--python", str(folder / "bin" / "python")]
         self._uv(["venv", "--quiet", "--no-project", "--python", sys.executable, str(folder)], settings)
-        self._uv([*install, *index_flags(channel), *wanted], settings)
+        self._uv(
+            [*install, *index_flags(channel), *(FRESH_TORCH if channel is Channel.TEST else ()), *wanted], settings
+        )
         if self._pins:  # Apart, because PyTorch's own indexes hold other versions of some of these.
             self._uv([*install, wanted[0], "setuptools", *self._pins], self._uv.settings)
 

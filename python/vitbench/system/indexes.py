@@ -20,6 +20,7 @@ from vitbench.system.uv_settings import UvSettings
 _TORCH_INDEXES = "https://download.pytorch.org/whl"
 # Earlier ones ask for no version of torch, so uv would take one where the matching torchvision is missing.
 TORCHVISION = "torchvision>=0.3"
+FRESH_TORCH = ("--refresh-package", "torch", "--refresh-package", "torchvision")
 _MOST_NIGHTS_BACK = 7
 _USUAL_AGE_DAYS, _RETIRED_AGE_DAYS = 2, 14
 _ANOTHER_VARIANT = "Set VITBENCH_TORCH_VARIANT to a variant that PyTorch still builds, such as cpu or a later CUDA's"
@@ -37,6 +38,8 @@ class Chosen:
     version: str
     notes: tuple[str, ...] = ()
     """Why it is not the one that the user may expect."""
+    wheels: tuple[str, ...] = ()
+    """A release candidate's checksums. Each candidate takes the place of the one before, under the same version."""
 
 
 def variant_here() -> str:
@@ -82,14 +85,18 @@ class Indexes:
             return Chosen(name or self._newest(channel, "torch"))
         if channel is Channel.NIGHTLY:
             return self._newest_nightly() if name is None else self._nightly_of(name)
-        return self._newest_candidate() if name is None else Chosen(self._newest(channel, f"torch=={name}"))
+        return self._candidate(name or self._newest_candidate())
 
     def between(self, channel: Channel, oldest: str, newest: str) -> list[str]:
         """Oldest first, and without either end."""
         versions = self._below(channel, newest)
         return list(takewhile(lambda each: Version(Version(each).public) > Version(oldest), versions))[::-1]
 
-    def _newest_candidate(self) -> Chosen:
+    def _candidate(self, version: str) -> Chosen:
+        pinned = self._pinned(Channel.TEST, f"torch=={version}", "--generate-hashes", *FRESH_TORCH)
+        return Chosen(_version_in(pinned), wheels=tuple(re.findall(r"--hash=(\S+)", pinned)))
+
+    def _newest_candidate(self) -> str:
         """The index keeps each candidate after its release."""
         candidate, stable = (Version(self._newest(each, "torch")) for each in (Channel.TEST, Channel.STABLE))
         if candidate.release <= stable.release:
@@ -98,7 +105,7 @@ class Indexes:
                 f"{candidate.public}, and {stable.public} is released. Ask for nightly, or for test:{candidate.public} "
                 f"by name.{f' {_ANOTHER_VARIANT}.' if candidate.release < stable.release else ''}"
             )
-        return Chosen(str(candidate))
+        return str(candidate)
 
     def _newest_nightly(self) -> Chosen:
         """That has a torchvision, which is often built a day later."""
@@ -158,21 +165,30 @@ class Indexes:
         return True
 
     def _newest(self, channel: Channel, requirement: str) -> str:
-        """In PyTorch's index alone, where it is a channel of that. Another would answer with a stable release."""
-        flags = ["--no-deps", "--only-binary", ":all:", "--prerelease"]
+        return _version_in(self._pinned(channel, requirement))
+
+    def _pinned(self, channel: Channel, requirement: str, *more: str) -> str:
+        """From PyTorch's index alone, where it is a channel of that. Another would answer with a stable release."""
+        flags = [*more, "--no-deps", "--only-binary", ":all:", "--prerelease"]
         if channel is Channel.STABLE:
             return self._resolve([requirement], [*flags, "disallow"], self.uv.settings)
         flags += ["allow", "--default-index", _index_of(channel)]
         return self._resolve([requirement], flags, self.uv.settings.without())
 
     def _resolve(self, requirements: Sequence[str], flags: Sequence[str], settings: UvSettings) -> str:
-        """The version of torch that uv picks."""
-        (file := self.scratch / "requirements.in").write_text("\n".join(requirements))
-        command = ["pip", "compile", "--no-header", "--no-annotate", "--python", sys.executable]
-        said = self.uv([*command, *flags, str(file)], settings)
-        if not (match := re.search(r"^torch==(\S+)", said, re.MULTILINE)):
-            raise UvError(said)
-        return match[1]
+        """What uv picks, as the text of a requirements file."""
+        asked, picked = self.scratch / "requirements.in", self.scratch / "requirements.txt"
+        asked.write_text("\n".join(requirements))
+        picked.unlink(missing_ok=True)  # uv would prefer the versions in it.
+        command = ["pip", "compile", "--quiet", "--no-header", "--no-annotate", "--python", sys.executable]
+        self.uv([*command, *flags, "--output-file", str(picked), str(asked)], settings)
+        return picked.read_text()
+
+
+def _version_in(pinned: str) -> str:
+    if not (match := re.search(r"^torch==(\S+)", pinned, re.MULTILINE)):
+        raise UvError(f"uv picked no torch: {pinned}")
+    return match[1]
 
 
 def _index_of(channel: Channel) -> str:

@@ -29,8 +29,7 @@ class Uv:
     def settings(self) -> UvSettings:
         return UvSettings.of_user(self._workers.workdir)
 
-    def __call__(self, arguments: Sequence[str], settings: UvSettings) -> str:
-        """The end of its output."""
+    def __call__(self, arguments: Sequence[str], settings: UvSettings) -> None:
         import uv
 
         (file := self._workers.scratch() / "uv.toml").write_text(settings.toml(), encoding="utf-8")
@@ -43,7 +42,7 @@ class Uv:
             except TimeoutError:
                 raise UvError("uv gave no answer within an hour.") from None
             if code == 0:
-                return process.output()
+                return
             said = " ".join(process.output().split())
         kind = NoSolutionError if "No solution found" in said or "are unsatisfiable" in said else UvError
         raise kind(said if len(said) <= 2 * _SHOWN_LETTERS else f"{said[:_SHOWN_LETTERS]} … {said[-_SHOWN_LETTERS:]}")

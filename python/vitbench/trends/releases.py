@@ -18,7 +18,7 @@ def changes_across(releases: Sequence[Release], speeds: Sequence[Mapping[str, Sp
     seen = [{case.id: CaseSummary.of(case) for case in release.cases} for release in releases]
     found: dict[tuple[str, str], Change] = {}
     for index, (before, after) in enumerate(pairwise(seen), start=1):
-        earlier, since = version_of(releases[index - 1]), version_of(releases[index])
+        since = version_of(releases[index])
         for id in {**before, **after}:
             own = list(changes.between(id, before.get(id), after.get(id), since))
             if id in seen[0] and id in after:
@@ -32,6 +32,8 @@ def changes_across(releases: Sequence[Release], speeds: Sequence[Mapping[str, Sp
                             id, speed.log_ratio, since, f" of {releases[0].label} ({low:.3f} to {high:.3f})"
                         )
                     )
+            judged = [at for at in range(index) if id not in seen[at] or seen[at][id].verdict is not None]
+            earlier = version_of(releases[judged[-1]]) if judged else since
             for change in own:
                 found.setdefault((id, change.change), replace(change, after=None if earlier == since else earlier))
     return list(found.values())
