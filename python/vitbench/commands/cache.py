@@ -11,7 +11,7 @@ from vitbench.records.errors import UsageError
 from vitbench.system import cache
 from vitbench.system.toolchain import open_toolchain
 
-_RESUMABLE_DAYS = 7
+_RESUMABLE_DAYS = 1
 _IMPORT_SECONDS = 300
 
 
