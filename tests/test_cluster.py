@@ -48,6 +48,7 @@ def port():
 @pytest.fixture
 def two_nodes(short_folder, port, monkeypatch):
     monkeypatch.setenv("VITBENCH_CACHE_DIR", str(files.cache_folder()))
+    monkeypatch.setenv("RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S", "600")  # A busy machine needs over 30.
     for name, value in local_settings(short_folder).items():
         monkeypatch.setenv(name, value)
     from ray.cluster_utils import Cluster as RayCluster
