@@ -62,7 +62,7 @@ def test_a_large_value_that_comes_out_small_may_keep_its_error_only_where_eager_
 def test_a_rare_answer_may_lie_a_little_further_off_in_a_band(probes_off, times, wrong):
     def answer(times):
         return (
-            Output("float16", (1, 100), Distance(1e-3, 1e-3, 1e-3, None, None, 0, bands=(band(-3, times * 1e-5),))),
+            Output("float16", (1, 100), Distance(1e-3, 1e-3, 1e-3, None, None, 0, bands=(band(-1, times * 1e-3),))),
         )
 
     facts = SimpleNamespace(
