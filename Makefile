@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 JOBS ?= 2
+# Many containers set this. Every one of the tests' processes would then compile torch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-gpu qualify-gpu lint benchmark
 

@@ -27,8 +27,8 @@ from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain, open_toolchain
 from vitbench.system.uv import Uv
 from vitbench.system.workers import Workers
-from vitbench.trends.releases import changes_across, unlike_builds
 from vitbench.trends import incomplete, results
+from vitbench.trends.releases import changes_across, unlike_builds
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,9 @@ def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, 
         return Location("", "The model calls no modules, so the fault lies in its own forward.")
     model = StoredModel(loadable.reference, exposure.facts, str(folder), exposure.taps)
     exposed = replace(loadable, model=model, file=str(folder / route.file))
-    saved = artifacts.save(launcher.toolchains[0], exposed, route.name, machine.cores_for_jobs(), evidence.case.file_from)
+    saved = artifacts.save(
+        launcher.toolchains[0], exposed, route.name, machine.cores_for_jobs(), evidence.case.file_from
+    )
     if isinstance(saved, Failure):
         return _failed(saved, _NOT_EXPOSED)
     launch = launcher.run(exposed, Mode.CHECK)
