@@ -24,7 +24,7 @@ def put_under_load(
     if options.callers is None and options.soak_seconds is None:
         return list(groups)
     # Eager comes last, because what the files did decides how long it must run.
-    todo = [[each for each in reversed(group.cases.values()) if _answers_rightly(group, each)] for group in groups]
+    todo = [[each for each in [*group.cases.values()][::-1] if _answers_rightly(group, each)] for group in groups]
     if any(todo):
         progress.phase("Calling under load", sum(map(len, todo)))
     loaded = []
