@@ -62,6 +62,11 @@ def test_a_bad_name_or_weights_file_is_refused_before_another_models_work(projec
     assert "Running eager" not in ran.err
 
 
+def test_releases_refuses_a_bad_name_before_it_installs_anything(project):
+    ran = project("releases", "0.0.1", "0.0.2", "--model=timm:tset_vit", UV_OFFLINE="1")
+    assert (ran.code, "tset_vit" in ran.err, "Installing" in ran.err) == (2, True, False)
+
+
 @pytest.mark.parametrize("report", ["terminal", "markdown", "html", "junit"])
 def test_every_report_tells_the_worst_first(tmp_path, capsys, report):
     cases = [

@@ -16,7 +16,7 @@ def command(flags: argparse.Namespace) -> Exit:
     outputs, options = Outputs.of(flags), measure_options(flags)
     if flags.bisect and len(torches) < 2:
         raise UsageError("--bisect needs a good release and then a bad one.")
-    with progress_display() as progress, open_comparer(request, options, flags.timeout, progress) as comparer:
+    with progress_display() as progress, open_comparer(torches, request, options, flags.timeout, progress) as comparer:
         result = (
             bisect_releases(comparer, torches, outputs.gate) if flags.bisect else compare_releases(comparer, torches)
         )

@@ -16,6 +16,7 @@ from vitbench.judging.groups import across_releases, speeds_of
 from vitbench.judging.rows import rows_of
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
+from vitbench.planning import catalogue
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.case import Case
 from vitbench.records.evidence import Evidence, Group
@@ -93,7 +94,7 @@ class ReleaseComparer:
 
     def _install(self, torches: Sequence[Torch]) -> list[str]:
         """All of them first, so that a release which does not exist is refused before any export."""
-        self.progress.phase("environments", len(torches))
+        self.progress.phase("Installing each torch, or finding it in the cache", len(torches))
         pythons = []
         for torch in torches:
             with self.progress.step(f"torch {torch}"):
@@ -117,13 +118,16 @@ class ReleaseComparer:
 
 @contextlib.contextmanager
 def open_comparer(
-    request: Request, options: MeasureOptions, timeout_seconds: float, progress: Progress
+    torches: Sequence[Torch], request: Request, options: MeasureOptions, timeout_seconds: float, progress: Progress
 ) -> Iterator[ReleaseComparer]:
-    machine.compiler()  # Its lack is better told before gigabytes are downloaded.
+    """A missing compiler or a mistyped model is told before gigabytes are downloaded."""
+    machine.compiler()
     with (
         contextlib.closing(Workers(sys.executable, timeout_seconds)) as workers,
         contextlib.closing(Environments(Uv(workers), workers.scratch(), libraries_here())) as environments,
     ):
+        if any(torch.channel is not Channel.LOCAL for torch in torches):  # Those get the libraries that are here.
+            catalogue.expand(request, workers)
         yield ReleaseComparer(environments, request, options, timeout_seconds, progress)
 
 

@@ -38,7 +38,8 @@ def _narrow_dtype(node: Any) -> torch.dtype | None:
     """Of a region under autocast, or of a matrix product."""
     name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
     if name in ("wrap_with_autocast", "_enter_autocast"):
-        _, dtype, enabled, *_ = [*node.args, None, True]
+        padded: list[Any] = [*node.args, None, True]
+        _, dtype, enabled, *_ = padded
         return dtype if enabled and dtype in _HALVES else None
     dtype = getattr(node.meta.get("val"), "dtype", None)
     return dtype if dtype in _HALVES and lossy.MATRIX_PRODUCT.fullmatch(name) else None
