@@ -1,12 +1,23 @@
+import os
+import tempfile
+
 import pytest
 from hypothesis import settings
 
 import stub_indexes
+import warm_start
 from driving import Project
 from simulated_gpu import SimulatedGpu, UnsupportedError, libraries
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    if warm_start.FOLDER not in os.environ and not os.environ.get("VITBENCH_TESTS_COLD"):
+        folder = tempfile.TemporaryDirectory(prefix="vitbench-tests-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ.update({warm_start.FOLDER: folder.name, warm_start.OWNER: str(os.getpid())})
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+import warm_start
+
 MODELS = Path(__file__).parent / "models"
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -47,7 +49,8 @@ class Project:
     def __call__(self, *arguments, **environment):
         """`--json out.json` is read into `result`."""
         (self.folder / "out.json").unlink(missing_ok=True)
-        command = [sys.executable, "-m", "vitbench", *map(str, arguments)]
+        is_warm = warm_start.FOLDER in os.environ and not environment
+        command = [sys.executable, *([warm_start.__file__] if is_warm else ["-m", "vitbench"]), *map(str, arguments)]
         done = subprocess.run(
             command, cwd=self.folder, env={**os.environ, **environment}, capture_output=True, text=True
         )

@@ -89,7 +89,7 @@ def test_a_model_with_state_is_held_against_eagers_first_calls(ran, format):
         ("RaisesLater/torchscript", "call_failed", "the cache is full"),
         ("Widens/torchscript", "wrong_output", "is float32, where eager's is float16"),
         ("FewBadValues/torchscript", "wrong_output", "single values"),
-        ("Branches/torchscript", "wrong_output", "of 16 probes"),
+        ("Branches/torchscript", "wrong_output", "of 20 probes"),
         ("needs_operator/torchscript", "load_failed", "torchvision::roi_align"),
     ],
 )

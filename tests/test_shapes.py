@@ -60,7 +60,9 @@ def test_outside_the_promise_the_same_trace_is_a_hazard_and_no_fault(ran):
 
 
 def test_aoti_takes_another_layout_silently(ran):
-    assert "channels_last" in message(ran.case("AnySize/aoti"), "hazard").partition(". It")[0]
+    assert (
+        "channels_last" in message(ran.case("AnySize/aoti"), "hazard").partition("with no error, for")[2].split(". ")[0]
+    )
 
 
 def test_a_fallback_points_at_the_models_call_and_not_into_einops(ran):

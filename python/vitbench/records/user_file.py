@@ -82,7 +82,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class Calling:
-    """How to load a file and hand it the model's inputs. The defaults suit what vitbench exports."""
+    """How to load a file and hand it the model's inputs. The defaults suit the built-in routes."""
 
     move_from: str | None = None
     """The device that it was saved on, where it is to run on another."""

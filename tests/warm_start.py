@@ -1,0 +1,110 @@
+"""Spares the tests most of their imports of torch, which would take longer than all else that they do.
+
+`python warm_start.py ARGUMENTS…` is `vitbench ARGUMENTS…`, with one difference: each job server is forked from a
+keeper that has made the same imports in the same environment, and that stays until pytest ends.
+"""
+
+import contextlib
+import gc
+import hashlib
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+FOLDER, OWNER = "VITBENCH_TESTS_KEEPERS", "VITBENCH_TESTS_OWNER"
+"""The variables that name the folder for the keepers' sockets, and pytest's process."""
+
+
+class ForkedServer:
+    """As much of `Popen` as vitbench uses of a job server."""
+
+    def __init__(self, command, env, log, requests):
+        _, _, boot, _, *modules = command
+        self._link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._link.connect(_keeper(modules, env))
+        socket.send_fds(self._link, [json.dumps([boot, env]).encode()], [log, requests])
+
+    def wait(self, timeout=None):
+        if not select.select([self._link], [], [], timeout)[0]:
+            raise subprocess.TimeoutExpired("a job server", timeout)
+
+    def kill(self):
+        """It ends by itself, once its requests are closed."""
+        self._link.shutdown(socket.SHUT_RD)
+
+
+def _start_server(command, **options):
+    if command[0] != sys.executable or "torch" not in command:
+        return subprocess.Popen(command, **options)
+    return ForkedServer(command, options["env"], options["stdout"].fileno(), *options["pass_fds"])
+
+
+def _keeper(modules, env):
+    """The address of its socket."""
+    from filelock import FileLock
+
+    lasting = {name: value for name, value in env.items() if name != "TMPDIR" and not name.startswith("PYTEST_")}
+    name = hashlib.sha256(json.dumps([modules, lasting], sort_keys=True).encode()).hexdigest()[:16]
+    address = Path(os.environ[FOLDER], name)
+    with FileLock(f"{address}.lock"), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        if not address.exists():
+            listener.bind(str(address))
+            listener.listen()
+            subprocess.Popen(
+                [sys.executable, "-I", __file__, "--keep", str(listener.fileno()), *modules],
+                env={**lasting, "TMPDIR": str(address.parent)},
+                cwd=address.parent,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+                **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
+            )
+    return str(address)
+
+
+def _keep(listener, modules):
+    sys.path[:0] = json.loads(os.environ["VITBENCH_IMPORT_PATH"])
+    gc.disable()
+    for module in modules:
+        importlib.import_module(module)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while os.path.exists(f"/proc/{os.environ[OWNER]}"):
+        if select.select([listener], [], [], 1)[0]:
+            with listener.accept()[0] as link:
+                if os.fork() == 0:
+                    listener.close()
+                    with contextlib.suppress(BaseException):
+                        _serve(link, modules)
+                    os._exit(1)
+
+
+def _serve(link, modules):
+    message, (log, requests), _, _ = socket.recv_fds(link, 1 << 18, 2)
+    boot, env = json.loads(message)
+    os.setsid()
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.update(env)
+    sys.argv = [boot, str(requests), *modules]
+    runpy.run_path(boot, run_name="__main__")
+
+
+def _vitbench():
+    from vitbench.cli.main import main
+    from vitbench.system import processes
+
+    processes.subprocess = types.SimpleNamespace(**{**vars(subprocess), "Popen": _start_server})
+    return main()
+
+
+if __name__ == "__main__":
+    sys.exit(
+        _keep(socket.socket(fileno=int(sys.argv[2])), sys.argv[3:]) if sys.argv[1:2] == ["--keep"] else _vitbench()
+    )
