@@ -67,6 +67,7 @@ def test_a_rare_answer_may_lie_a_little_further_off_in_a_band(probes_off, times,
 
     facts = SimpleNamespace(
         copy_error=0,
+        fixed_allowed=None,
         probes=[ProbeInfo(f"probe {index}", True, (1, (8, 8))) for index in range(12)],
         outputs=[OutputInfo("", True, 100, 1.0)],
     )

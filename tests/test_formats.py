@@ -1,5 +1,6 @@
 """A format is one folder, and the runner does without any of them."""
 
+import ast
 import json
 import re
 import shutil
@@ -42,15 +43,23 @@ def test_no_code_outside_the_formats_names_one_but_eager():
     assert [(file.name, found[0]) for file in outside if (found := pattern.search(file.read_text()))] == []
 
 
+def without_annotations(code):
+    """A script never evaluates them."""
+    tree = ast.parse(code)
+    for node in ast.walk(tree):
+        for field in ("annotation", "returns"):
+            if getattr(node, field, None) is not None:
+                setattr(node, field, ast.Constant(None))
+    return ast.unparse(tree)
+
+
 def test_each_route_and_loader_stands_alone_in_a_script(tmp_path):
     for format in FORMATS.values():
         for route in format.routes:
             source = source_of(
                 *(f"vitbench.formats.{format.name}.worker.{name}" for name in (f"by_{route.name}", "load"))
             )
-            text = "\n".join(
-                [*source.imports, re.sub(r"(: |-> )(Exportable|Calling|Inputs)\b", r"\1object", source.definitions)]
-            )
+            text = "\n".join([*source.imports, without_annotations(source.definitions)])
             assert "import vitbench" not in text and "from vitbench" not in text
             (tmp_path / f"{format.name}_{route.name}.py").write_text(text)
     linted = subprocess.run(

@@ -61,7 +61,7 @@ def plain(vitbench):
 
 
 @pytest.fixture(scope="module")
-def retaken(vitbench):
+def replayed(vitbench):
     return vitbench("run", "--device", "cuda", "--cuda-graphs", "--parity-only", "--json=out.json")
 
 
@@ -90,33 +90,33 @@ def test_a_case_has_the_figures_of_events_the_allocator_and_nvml(plain):
         assert (reading["power_w"], reading["slowdowns"], reading["other_processes"]) == (100, [], 0)
 
 
-def test_a_right_replay_is_ok(retaken):
-    ran, _ = retaken
+def test_a_right_replay_is_ok(replayed):
+    ran, _ = replayed
     for format in ("eager", "torchscript", "fx"):
         case = ran.case(f"vit/{format}/")
         assert (case["verdict"], "not_captured" in kinds(case)) == ("ok", False)
 
 
-def test_a_file_whose_replay_is_wrong_is_broken(retaken):
-    case = retaken[0].case("Remembers/torchscript")
+def test_a_file_whose_replay_is_wrong_is_broken(replayed):
+    case = replayed[0].case("Remembers/torchscript")
     assert case["verdict"] == "broken"
-    assert "Right when it is called, and wrong when it is retaken" in message(case, "wrong_output")
+    assert "Right when it is called, and wrong when it is replayed" in message(case, "wrong_output")
 
 
-def test_a_call_that_waits_for_the_gpu_is_not_captured_and_still_judged(retaken):
-    case = retaken[0].case("Branches/torchscript")
+def test_a_call_that_waits_for_the_gpu_is_not_captured_and_still_judged(replayed):
+    case = replayed[0].case("Branches/torchscript")
     assert (case["verdict"], case["device"]) == ("ok", "cuda:1")
     assert "capturing" in message(case, "not_captured")
 
 
-def test_a_case_on_the_second_card_leaves_the_first_alone(retaken):
-    contexts = retaken[1].events("context")
+def test_a_case_on_the_second_card_leaves_the_first_alone(replayed):
+    contexts = replayed[1].events("context")
     assert {event.card for event in contexts} == {0, 1}
     assert len({event.pid for event in contexts}) == len(contexts)
 
 
-def test_aoti_compiles_from_wheels_alone_and_is_loaded_and_captured(retaken):
-    ran, gpu = retaken
+def test_aoti_compiles_from_wheels_alone_and_is_loaded_and_captured(replayed):
+    ran, gpu = replayed
     with_kernels = {event.pid for event in gpu.events("kernel_loaded")}
     assert with_kernels & {event.pid for event in gpu.events("captured")}
     # Its kernels do nothing here, and that must be noticed. Nothing else may be wrong.

@@ -7,6 +7,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from driving import kinds, message
+from vitbench.formats.torchscript.functions import jit
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +45,12 @@ def test_pretrained_weights_come_from_the_hubs_cache_into_the_file(project):
     save_file(model.state_dict(), repository / "snapshots/0/model.safetensors")
     offline = {"HF_HUB_CACHE": str(repository.parent), "HF_HUB_OFFLINE": "1"}
 
-    flags = ("--pretrained", "--model-kwargs=depth=1", "--format=fx", "--device=cpu")
+    flags = ("--pretrained", "--model-kwargs=depth=1", "--format=torchscript", "--device=cpu")
     assert project("export", "test_vit", *flags, **offline).code == 0
     ran = project("run", "--parity-only", "--json=out.json", **offline)
     assert [(case["verdict"], case["weights"]) for case in ran.result["cases"]] == [("ok", "pretrained")] * 2
-    saved = torch.load(project.folder / "artifacts" / ran.case("/fx/")["artifact"], weights_only=False)
-    assert torch.equal(saved.state_dict()["head.weight"], model.head.weight)
+    saved = jit("load")(project.folder / "artifacts" / ran.case("/torchscript/")["artifact"])
+    assert any(torch.equal(each, model.head.weight) for each in saved.state_dict().values())
 
 
 def test_max_autotune_reaches_the_compiler_and_its_package_is_right(project):

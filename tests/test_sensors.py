@@ -87,9 +87,9 @@ def test_tails_and_throughput():
 
 
 def test_a_graph_is_held_against_eagers_graph_and_else_plain_against_plain():
-    retaken = latency_of(replays=[[500.0]], eager=Observation(turns=[[5000.0]], replays=[[600.0]]))
-    assert (retaken.median_us, retaken.plain_median_us, retaken.graph_gain) == (500, 1000, 2)
-    assert retaken.launches[0].speedup == 1.2
+    replayed = latency_of(replays=[[500.0]], eager=Observation(turns=[[5000.0]], replays=[[600.0]]))
+    assert (replayed.median_us, replayed.plain_median_us, replayed.graph_gain) == (500, 1000, 2)
+    assert replayed.launches[0].speedup == 1.2
     assert latency_of(replays=[[500.0]], eager=Observation(turns=[[5000.0]])).launches[0].speedup == 5
 
 

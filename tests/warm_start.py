@@ -71,6 +71,7 @@ def _keeper(modules, env):
 
 def _keep(listener, modules):
     sys.path[:0] = json.loads(os.environ["VITBENCH_IMPORT_PATH"])
+    del globals()["__file__"]  # Or vitbench would count this file among the user's own code.
     gc.disable()
     for module in modules:
         importlib.import_module(module)

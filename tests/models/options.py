@@ -1,5 +1,6 @@
 """Models that show whether an option, or a second try, has reached them."""
 
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import torch
 
 from tiny import ViT, exported
+
+_CALLS = itertools.count(1)
 
 
 class WrongOnFlatImages(ViT):
@@ -19,10 +22,10 @@ class WrongOnFlatImages(ViT):
 
 
 class Starved(ViT):
-    """While the file `starve` is there, its next call ends as the kernel ends a process for memory."""
+    """While the file `starve` is there, a process's fifth call ends it, as the kernel would for memory."""
 
     def forward(self, x):
-        if os.path.exists("starve"):
+        if next(_CALLS) == 5 and os.path.exists("starve"):
             os.remove("starve")
             os.kill(os.getpid(), signal.SIGKILL)
         return super().forward(x)

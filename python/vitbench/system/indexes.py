@@ -3,6 +3,7 @@
 import datetime
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -180,7 +181,7 @@ class Indexes:
         asked, picked = self.scratch / "requirements.in", self.scratch / "requirements.txt"
         asked.write_text("\n".join(requirements))
         picked.unlink(missing_ok=True)  # uv would prefer the versions in it.
-        command = ["pip", "compile", "--quiet", "--no-header", "--no-annotate", "--python", sys.executable]
+        command = [*shlex.split("pip compile --quiet --no-header --no-annotate"), "--python", sys.executable]
         self.uv([*command, *flags, "--output-file", str(picked), str(asked)], settings)
         return picked.read_text()
 

@@ -31,7 +31,7 @@ def by_int8(model: Exportable, file: str) -> None:
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
-    """A file takes a flat list of tensors. Those that vitbench exports take the model's, in order."""
+    """A file takes a flat list of tensors. Those of the built-in routes take the model's, in order."""
     session = open_session(file, torch.device(device))
     run, sources = session_caller(session, torch.device(device)), calling.inputs
     names = [each.name for each in session.get_outputs()]
