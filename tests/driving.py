@@ -49,7 +49,7 @@ class Project:
     def __call__(self, *arguments, **environment):
         """`--json out.json` is read into `result`."""
         (self.folder / "out.json").unlink(missing_ok=True)
-        is_warm = warm_start.FOLDER in os.environ and not environment
+        is_warm = warm_start.FOLDER in os.environ
         command = [sys.executable, *([warm_start.__file__] if is_warm else ["-m", "vitbench"]), *map(str, arguments)]
         done = subprocess.run(
             command, cwd=self.folder, env={**os.environ, **environment}, capture_output=True, text=True

@@ -10,7 +10,7 @@ def test_nothing_heavy_is_loaded_for_other_tests():
     assert [name for name in sys.modules if name.startswith("vitbench.")] == ["vitbench._pytest_plugin"]
 
 def test_right(vitbench):
-    outcome = vitbench(tiny.vit, format="torchscript", device="cpu", rounds=2, margin=10000)
+    outcome = vitbench(tiny.vit, format="torchscript", device="cpu", rounds=2, patience=0, margin=10000)
     assert outcome.case("torchscript")["route"] == "script"
 
 def test_wrong(vitbench):

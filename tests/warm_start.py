@@ -1,10 +1,12 @@
 """Spares the tests most of their imports of torch, which would take longer than all else that they do.
 
 `python warm_start.py ARGUMENTS…` is `vitbench ARGUMENTS…`, with one difference: each job server is forked from a
-keeper that has made the same imports in the same environment, and that stays until pytest ends.
+keeper that has made its imports in the same environment, and that stays for the next command. Every keeper has also
+imported torch's exporter. `VITBENCH_TESTS_COLD=1` turns all this off, and the tests of the docs never use it.
 """
 
 import contextlib
+import fcntl
 import gc
 import hashlib
 import importlib
@@ -16,20 +18,22 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import types
 from pathlib import Path
 
 FOLDER, OWNER = "VITBENCH_TESTS_KEEPERS", "VITBENCH_TESTS_OWNER"
 """The variables that name the folder for the keepers' sockets, and pytest's process."""
+_IDLE_SECONDS = 150
 
 
 class ForkedServer:
     """As much of `Popen` as vitbench uses of a job server."""
 
     def __init__(self, command, env, log, requests):
-        _, _, boot, _, *modules = command
+        python, _, boot, _, *modules = command
         self._link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._link.connect(_keeper(modules, env))
+        _connect(self._link, python, sorted({*modules, "torch._dynamo", "torch._export.serde.serialize"}), env)
         socket.send_fds(self._link, [json.dumps([boot, env]).encode()], [log, requests])
 
     def wait(self, timeout=None):
@@ -42,31 +46,35 @@ class ForkedServer:
 
 
 def _start_server(command, **options):
-    if command[0] != sys.executable or "torch" not in command:
+    if "torch" not in command:
         return subprocess.Popen(command, **options)
     return ForkedServer(command, options["env"], options["stdout"].fileno(), *options["pass_fds"])
 
 
-def _keeper(modules, env):
-    """The address of its socket."""
-    from filelock import FileLock
+@contextlib.contextmanager
+def _locked(address):
+    with open(f"{address}.lock", "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
+
+def _connect(link, python, modules, env):
     lasting = {name: value for name, value in env.items() if name != "TMPDIR" and not name.startswith("PYTEST_")}
-    name = hashlib.sha256(json.dumps([modules, lasting], sort_keys=True).encode()).hexdigest()[:16]
+    name = hashlib.sha256(json.dumps([python, modules, lasting], sort_keys=True).encode()).hexdigest()[:16]
     address = Path(os.environ[FOLDER], name)
-    with FileLock(f"{address}.lock"), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+    with _locked(address), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         if not address.exists():
             listener.bind(str(address))
             listener.listen()
             subprocess.Popen(
-                [sys.executable, "-I", __file__, "--keep", str(listener.fileno()), *modules],
+                [python, "-I", __file__, "--keep", str(listener.fileno()), *modules],
                 env={**lasting, "TMPDIR": str(address.parent)},
                 cwd=address.parent,
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
                 **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
             )
-    return str(address)
+        link.connect(str(address))
 
 
 def _keep(listener, modules):
@@ -74,16 +82,28 @@ def _keep(listener, modules):
     del globals()["__file__"]  # Or vitbench would count this file among the user's own code.
     gc.disable()
     for module in modules:
-        importlib.import_module(module)
+        with contextlib.suppress(Exception):
+            importlib.import_module(module)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while os.path.exists(f"/proc/{os.environ[OWNER]}"):
+    while _is_wanted(listener):
+        with listener.accept()[0] as link:
+            if os.fork() == 0:
+                listener.close()
+                with contextlib.suppress(BaseException):
+                    _serve(link, modules)
+                os._exit(1)
+
+
+def _is_wanted(listener):
+    """Waits for the next command, unless pytest ends or none comes for long."""
+    deadline = time.monotonic() + _IDLE_SECONDS
+    while os.path.exists(f"/proc/{os.environ[OWNER]}") and time.monotonic() < deadline:
         if select.select([listener], [], [], 1)[0]:
-            with listener.accept()[0] as link:
-                if os.fork() == 0:
-                    listener.close()
-                    with contextlib.suppress(BaseException):
-                        _serve(link, modules)
-                    os._exit(1)
+            return True
+    with _locked(address := listener.getsockname()):
+        if not (came := bool(select.select([listener], [], [], 0)[0])):
+            os.unlink(address)
+    return came
 
 
 def _serve(link, modules):

@@ -2,13 +2,13 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from vitbench.commands.observing import Observer
-from vitbench.exporting import destination, stored_cases
+from vitbench.exporting import destination, exporters, stored_cases
 from vitbench.exporting.staleness import with_staleness
 from vitbench.exporting.store import ArtifactStore
 from vitbench.formats import FORMATS
@@ -94,9 +94,15 @@ def _of_one_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[E
     return with_files
 
 
+def _shipped_names(evidence: Evidence) -> dict[str, str]:
+    """By their names in the store, where an exporter's files have a folder of their own."""
+    stored = evidence.export.stamps if evidence.export else {}
+    return {name: name.removeprefix(f"{exporters.FOLDER}/") for name in stored}
+
+
 def _names(evidence: Evidence) -> list[str]:
     """Of the files that will be written, as far as they are known before the check."""
-    own = list(evidence.export.stamps) if evidence.export else []
+    own = list(_shipped_names(evidence).values())
     added = [PAIRS, EVIDENCE, *shipped_code.names_for(evidence.file_format)]
     if clash := next((name for name in own if name in (*added, GIVEN_WEIGHTS)), None):
         raise UsageError(f"The artifact has a file {clash}, and ship writes one too. Have its exporter rename that.")
@@ -113,11 +119,11 @@ def _packed(toolchain: Toolchain, store: ArtifactStore, group: Group, result: Re
     eager, evidence = group.cases.values()
     export, loadable, rule = evidence.export, evidence.loadable, rule_of(evidence)
     assert export is not None and export.file is not None and loadable is not None and rule is not None
-    _copy(store.case_folder(evidence.case), list(export.stamps), staged)
+    _copy(store.case_folder(evidence.case), names := _shipped_names(evidence), staged)
     if loadable.calling.weights is not None:
         shutil.copyfile(loadable.calling.weights, staged / GIVEN_WEIGHTS)
     stamps = files.stamps_below(staged)
-    if other := next((name for name, known in export.stamps.items() if stamps[name].sha256 != known.sha256), None):
+    if other := next((new for old, new in names.items() if stamps[new].sha256 != export.stamps[old].sha256), None):
         raise UsageError(f"{other} changed while it was being checked. Run `vitbench export` again.")
     cases = tuple(row for row in result.cases if row.artifact is not None)
     notes = {
@@ -132,13 +138,13 @@ def _packed(toolchain: Toolchain, store: ArtifactStore, group: Group, result: Re
     job = PackJob(loadable.model, str(staged / PAIRS), cases[0].precision.dtype, notes)
     promise = _done(toolchain.workers.call(job, Promise), f"{PAIRS} could not be written")
     hardware = export.hardware if FORMATS[loadable.format].compiles else None
-    return Shipment(result, cases, loadable, export.file, stamps, export.torch, hardware, promise)
+    return Shipment(result, cases, loadable, names[export.file], stamps, export.torch, hardware, promise)
 
 
-def _copy(source: Path, names: Sequence[str], staged: Path) -> None:
-    for name in names:
-        (staged / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / name, staged / name)
+def _copy(source: Path, names: Mapping[str, str], staged: Path) -> None:
+    for old, new in names.items():
+        (staged / new).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / old, staged / new)
 
 
 def _tried(toolchain: Toolchain, shipment: Shipment, staged: Path) -> Shipment:

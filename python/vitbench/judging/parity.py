@@ -220,11 +220,12 @@ class Rule:
                 "Look for a buffer that is written in place."
             )
             return Finding(Kind.WRONG_OUTPUT, f"Right on its first call, and wrong {when}: {fault}.", remedy)
-        return Finding(
-            Kind.WRONG_OUTPUT,
-            f"Wrong on {len(wrong)} of {len(wrong) + len(right)} probes: {self._worst(faults)}.",
-            _EXPLAIN,
-        )
+        message = f"Wrong on {len(wrong)} of {len(wrong) + len(right)} probes: {self._worst(faults)}."
+        images = [name for probe in sorted(wrong) for name in self.facts.probes[probe].user_images if name]
+        if images and right:
+            more = f" and {len(images) - _MOST_NAMED} more" if len(images) > _MOST_NAMED else ""
+            message += f"\nOf your images, those probes hold {', '.join(images[:_MOST_NAMED])}{more}."
+        return Finding(Kind.WRONG_OUTPUT, message, _EXPLAIN)
 
     def _worst(self, faults: Sequence[tuple[Check, str]]) -> str:
         def excess(check: Check) -> float:
@@ -240,6 +241,7 @@ def _column(answers: Mapping[int, tuple[Output, ...]], index: int) -> dict[int, 
     return {probe: outputs[index] for probe, outputs in answers.items()}
 
 
+_MOST_NAMED = 4
 _EXPLAIN = "Do not ship this file. `vitbench explain` names the first layer that differs."
 
 

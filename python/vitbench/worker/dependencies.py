@@ -1,6 +1,7 @@
 """Notes the files and libraries that a model is made from, so that a change to any of them is noticed."""
 
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -38,9 +39,10 @@ class Dependencies:
         return tuple(sorted({portable(file) for file in kept}))
 
     def libraries(self) -> dict[str, str]:
-        owners = metadata.packages_distributions()
-        found = [metadata.distribution(owner) for name in _imported() for owner in owners.get(name, ()) if owner]
-        return {library.name: library.version for library in found}
+        """Of two of one name, the first on the path is the one that was imported."""
+        imported = _imported().keys()
+        found = [each.metadata for each in metadata.distributions() if not imported.isdisjoint(_modules_of(each))]
+        return {each["Name"]: each["Version"] for each in reversed(found) if each["Name"]}
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | os.PathLike):
@@ -66,6 +68,12 @@ class Dependencies:
         for module in _imported().values():
             if vars(module).get("safe_open") is original:
                 vars(module)["safe_open"] = safe_open
+
+
+def _modules_of(library: metadata.Distribution) -> list[str]:
+    """`packages_distributions` tells the same, and takes over a second to make a path of every installed file."""
+    declared = (library.read_text("top_level.txt") or "").split()
+    return declared or re.findall(r"^(\w+)(?:/.*)?\.py,", library.read_text("RECORD") or "", re.MULTILINE)
 
 
 def _imported() -> dict[str, Any]:
