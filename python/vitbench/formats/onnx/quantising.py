@@ -14,4 +14,7 @@ def save_quantised(model: Any, file: str) -> None:
     if any(weight.data_type in narrow for weight in model.graph.initializer):
         raise UsageError("onnx:int8 starts from float32 weights. Give --precision float32.")
     del model.graph.value_info[:]  # The quantiser transposes weights, and then trips over their stated shapes.
-    quantize_dynamic(model, file, ["MatMul", "Gemm"], per_channel=True, use_external_data_format=True)
+    # Weights of seven bits: with eight, the sums overflow on a CPU that lacks VNNI, which the server's may.
+    quantize_dynamic(
+        model, file, ["MatMul", "Gemm"], per_channel=True, reduce_range=True, use_external_data_format=True
+    )
