@@ -5,7 +5,7 @@ JOBS ?= 2
 # Many containers set this. Every one of the tests' processes would then compile torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-gpu qualify-gpu lint benchmark
+.PHONY: run test test-quick test-gpu qualify-gpu lint benchmark
 
 run: $(VENV)/installed
 	$(BIN)/vitbench export
@@ -17,6 +17,9 @@ test: $(VENV)/installed-dev
 	$(BIN)/cmake --build build -j $(JOBS)
 	$(BIN)/ctest --test-dir build --output-on-failure
 	$(BIN)/pytest -n $(JOBS) --dist loadfile
+
+test-quick: $(VENV)/installed-dev
+	$(BIN)/pytest -n $(JOBS) -m "not end_to_end"
 
 test-gpu: $(VENV)/installed-dev
 	$(BIN)/pytest -m gpu

@@ -20,6 +20,11 @@ def pytest_configure(config):
         os.environ.update({warm_start.FOLDER: folder.name, warm_start.OWNER: str(os.getpid())})
 
 
+def pytest_itemcollected(item):
+    if {"project", "shared_project", "new_gpu", "indexes", "native"} & {*item.fixturenames}:
+        item.add_marker("end_to_end")
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)

@@ -2,7 +2,7 @@
 
 `python warm_start.py ARGUMENTS…` is `vitbench ARGUMENTS…`, with one difference: each job server is forked from a
 keeper that has made its imports in the same environment, and that stays for the next command. Every keeper has also
-imported torch's exporter. `VITBENCH_TESTS_COLD=1` turns all this off, and the tests of the docs never use it.
+imported torch's exporter. `VITBENCH_TESTS_COLD=1` turns all this off, and the README's commands never use it.
 """
 
 import contextlib
