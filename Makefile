@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 JOBS ?= 2
-# Many containers set this. Every one of the tests' processes would then compile torch's sources again.
+# Many containers set this. Each script that a test starts would then compile torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-quick test-gpu qualify-gpu lint benchmark

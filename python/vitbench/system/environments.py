@@ -139,7 +139,7 @@ class Environments:
 
     def _install(self, channel: Channel, folder: Path, wanted: list[str]) -> None:
         settings = self._indexes.settings_for(channel)
-        install = ["pip", "install", "--quiet", "--compile-bytecode", "--only-binary", "torch,torchvision"]
+        install = ["pip", "install", "--quiet", "--only-binary", "torch,torchvision"]
         install += ["--python", str(folder / "bin" / "python")]
         self._uv(["venv", "--quiet", "--no-project", "--python", sys.executable, str(folder)], settings)
         self._uv(
