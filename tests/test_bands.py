@@ -76,3 +76,16 @@ def test_a_rare_answer_may_lie_a_little_further_off_in_a_band(probes_off, times,
         Check(Stage.LATER_CALLS, probe, outputs=answer(times if probe < probes_off else 1)) for probe in range(12)
     ]
     assert (rule.wrong_output(checks) is not None) == wrong
+
+
+@pytest.mark.parametrize(("probes_off", "error", "wrong"), [(1, 1.8, False), (2, 1.8, True), (1, 4.0, True)])
+def test_one_value_of_one_answer_may_have_the_error_of_the_large_ones(probes_off, error, wrong):
+    def answer(small):
+        return (Output("float16", (1, 127), Distance(1e-3, 1e-3, 1e-3, None, None, 0, bands=(small, band(2, 1.0)))),)
+
+    probes = [ProbeInfo(f"probe {index}", True, (1, (8, 8))) for index in range(12)]
+    facts = SimpleNamespace(copy_error=0, fixed_allowed=None, probes=probes, outputs=[OutputInfo("", True, 127, 1.0)])
+    usual, stray = answer(band(0, 0.001)), answer(with_one_value_off_by(error))
+    rule = Rule.of(facts, Precision.FLOAT16, dict.fromkeys(range(12), usual))
+    checks = [Check(Stage.LATER_CALLS, probe, outputs=stray if probe < probes_off else usual) for probe in range(12)]
+    assert (rule.wrong_output(checks) is not None) == wrong

@@ -93,8 +93,8 @@ def test_a_file_that_is_rebuilt_under_one_path_is_one_series(files, monkeypatch)
         ({"model": "old.pt", "pairs": "pairs.pt"}, "either --model"),
         ({"model": "gone.pt"}, "no file gone.pt"),
         ({"model": "./new.pt2"}, "against itself"),
-        ({"model": "old.pt", "output": "logits"}, "--output needs the model's code"),
-        ({"pairs": "pairs.pt", "dynamic": "batch"}, "--dynamic needs the model's code"),
+        ({"model": "old.pt", "output": "logits"}, "--output cannot be used"),
+        ({"pairs": "pairs.pt", "dynamic": "batch"}, "--dynamic cannot be used"),
     ],
 )
 def test_what_cannot_be_checked_is_refused(files, monkeypatch, options, words):
@@ -135,3 +135,20 @@ def test_pairs_that_one_constant_answer_would_meet_show_no_variation(tmp_path):
 
     assert variation([IMAGE], [SCORES]) == variation([IMAGE, -IMAGE], [SCORES, SCORES]) == 0
     assert variation([torch.cat([IMAGE, -IMAGE])], [torch.cat([SCORES, -SCORES])]) > 1
+
+
+def test_a_budget_is_held_on_the_pairs_of_every_shape(files):
+    content = torch.load(files.folder / "pairs.pt")
+    short = (content["inputs"][0][0][:1],), -content["outputs"][0][:1]
+    longer = {key: [*content[key], last] for key, last in zip(("inputs", "outputs"), short, strict=True)}
+    torch.save(longer, files.folder / "longer.pt")
+    ran = files("check", "old.pt", "--pairs=longer.pt", "--min-cosine=0.999", "--parity-only", *QUICK)
+    assert (ran.code, "pair 4" in message(ran.case("old.pt"), "over_budget")) == (1, True)
+
+
+def test_a_file_that_has_gone_fails_the_gate_until_that_is_accepted(files):
+    def night(*more):
+        flags = ("--pairs=pairs.pt", "--parity-only", "--device=cpu", "--baseline=gate", "--results=gate")
+        return files("check", "old.pt", *more, *flags).code
+
+    assert [night("new.pt2"), night(), night("--accept"), night()] == [0, 1, 0, 0]

@@ -16,7 +16,7 @@ FORMATS = ("eager", "torchscript", "fx", "aoti")
 def ran(shared_project):
     exported = shared_project("export", "vit_tiny_patch16_224", "--device=cpu", "--size=32", "--model-kwargs=depth=1")
     assert (exported.code, exported.out.count("saved")) == (0, 4), exported.err
-    return shared_project("run", "--rounds=2", "--margin=10000", "--json=out.json")
+    return shared_project("run", "--rounds=2", "--patience=0", "--margin=10000", "--json=out.json")
 
 
 def test_every_format_is_right_and_timed(ran):
@@ -46,6 +46,16 @@ def test_an_fx_file_pays_for_no_wrapper_that_eager_lacks(ran, shared_project):
     code = "import sys, torch; print(*torch.load(sys.argv[1], weights_only=False).state_dict())"
     names = shared_project.python("-c", code, f"artifacts/{ran.case('/fx/')['artifact']}").stdout.split()
     assert {"cls_token", "blocks.0.attn.qkv.weight", "head.bias"} <= set(names)
+
+
+def test_a_shipped_package_is_right_for_channels_last_and_refuses_another_batch(ran, shared_project):
+    assert shared_project("ship", "aoti", "--to=shipped", "--parity-only").code == 0
+    code = (
+        "import sys, torch; sys.path.append('shipped'); from load import load; x = torch.randn(2, 3, 32, 32)\n"
+        "model = load(); print(model(x[:1]).equal(model(x[:1].to(memory_format=torch.channels_last)))); model(x)"
+    )
+    done = shared_project.python("-c", code)
+    assert (done.stdout, done.stderr.splitlines()[-1].partition(":")[0]) == ("True\n", "ValueError")
 
 
 def test_the_result_says_where_it_was_measured(ran):

@@ -21,7 +21,7 @@ from vitbench.worker.probes import Probe
 ODD_NAME = '<b>a|`b`\'""".npy'
 SUITE = "".join(
     [
-        table("shapes.py:mixed", format="fx:export", dynamic="batch=1:4"),
+        table("shapes.py:mixed", format="fx:export", dynamic="batch=1:4", batch=[1, 2]),
         table("tiny.py:vit", format="torchscript:script", inputs=[ODD_NAME]),
         table("faults.py:slightly_off", format="torchscript:script"),
         table("tiny.py:ViT", format="lossy.py:half_weights", inputs=[ODD_NAME], min_cosine=0.9999),
@@ -116,6 +116,11 @@ def test_pairs_that_were_edited_fail_the_script_and_lose_what_ship_noted(shipped
     assert pairs.read(str(shipped / "tiny/pairs.pt")).notes is not None
 
 
+def test_every_row_of_a_file_is_checked_whichever_is_named(exported):
+    ran = exported("ship", "mixed/fx:export/cpu/float32/b2", "--to=second", "--parity-only", "--json=out.json")
+    assert [case["batch"] for case in ran.result["cases"] if case["artifact"]] == [2, 1]
+
+
 def test_a_wrong_case_exits_as_run_does_and_writes_nothing(exported):
     ran = exported("ship", "slightly_off", "--to=wrong", "--parity-only")
     assert (ran.code, "wrong_output" in ran.out, (exported.folder / "wrong").exists()) == (1, True, False)
@@ -123,7 +128,11 @@ def test_a_wrong_case_exits_as_run_does_and_writes_nothing(exported):
 
 @pytest.mark.parametrize(
     ("text", "to", "words"),
-    [("torchscript", "new", "Several files"), ("eager", "new", "no file to ship"), ("mixed", "tiny.py", "no folder")],
+    [
+        ("torchscript", "new", "Several files"),
+        ("eager", "new", "no file to ship"),
+        ("mixed", "tiny.py", "not a folder"),
+    ],
 )
 def test_what_cannot_be_shipped_is_refused_before_any_check(exported, text, to, words):
     ran = exported("ship", text, "--to", to)

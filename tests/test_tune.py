@@ -54,6 +54,7 @@ def test_lower_precisions_need_a_budget_and_the_hardware_unless_they_are_named()
         return {each.split()[1] for each in planned(format="fx", **keys)[0]}
 
     assert precisions() == {"float32"} and precisions(**BUDGET) == {"float32", "bfloat16"}
+    assert "exact" in planned(format="onnx:int8", precision="fp32,bf16", **BUDGET)[1]["bfloat16"]
     assert "no instructions" in planned(**BUDGET)[1]["float16"]
     assert precisions(precision="fp16,fp32", **BUDGET) == {"float32", "float16"}
     assert precisions(device="cuda", **BUDGET) == {"float16"}

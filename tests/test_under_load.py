@@ -81,6 +81,11 @@ def outcome(row):
     return row.verdict, [finding.kind for finding in row.findings if "callers share" not in finding.message]
 
 
+def test_with_saved_pairs_and_so_no_eager_a_race_or_a_leak_is_still_broken():
+    for behaviour, kind in [(Behaviour(error=lambda callers, _: callers - 1), "race"), (leaking(4096), "leak")]:
+        assert outcome(rows(cases=ready("aoti")[1:], aoti=behaviour)["aoti"]) == ("broken", [kind])
+
+
 def leaking(bytes_per_call):
     return Behaviour(kept_bytes=lambda _, calls: bytes_per_call * calls)
 

@@ -106,6 +106,7 @@ def check(
     model: _Path | Callable[..., Any] | None = None,
     pairs: _Path | None = None,
     baseline: _Path | None = None,
+    accept: bool = False,
     results: _Path | None = None,
     python: _Path | None = None,
     parity_only: bool = False,
@@ -122,7 +123,7 @@ def check(
     """Checks and times files that vitbench did not make, as `vitbench check` does.
 
     They are held against `model`, which is as in `measure` or an older file, or else against `pairs`. The result is
-    stored only where `results` names a folder.
+    stored only where `results` names a folder, and with `accept` in `baseline`.
     """
     paths = [os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
@@ -135,13 +136,16 @@ def check(
     options = MeasureOptions(
         parity_only, rounds, threads, None, cuda_graphs, callers=callers, soak_seconds=soak, patience_seconds=patience
     )
-    nights = None if baseline is None else StoredNights.read(Path(baseline))
-    if results is not None:
-        require_writable(Path(results), folder=True)
+    if accept and baseline is None:
+        raise UsageError("accept needs baseline, the folder whose baseline tonight becomes.")
+    nights = None if baseline is None else StoredNights.read(Path(baseline), accept=accept)
+    folders = {Path(each).resolve() for each in (results, baseline if accept else None) if each is not None}
+    for folder in folders:
+        require_writable(folder, folder=True)
     with open_toolchain(sys.executable if python is None else interpreter(os.fspath(python)), timeout) as toolchain:
         result = check_files(toolchain, known, request, options, Silent(), nights)
-    if results is not None:
-        write_new(Path(results), result)
+    for folder in folders:
+        write_new(folder, result)
     return _outcome(result, gate)
 
 

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from vitbench.cli.options import measure_options, progress_display, request_of
+from vitbench.cli.options import baseline_of, measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.check import check
 from vitbench.formats.recognition import recognise
@@ -13,7 +13,6 @@ from vitbench.planning.specs import parse_held_against
 from vitbench.records.gate import Exit
 from vitbench.system.environments import interpreter
 from vitbench.system.toolchain import open_toolchain
-from vitbench.trends.baseline import StoredNights
 
 
 def command(flags: argparse.Namespace) -> Exit:
@@ -21,7 +20,7 @@ def command(flags: argparse.Namespace) -> Exit:
     model = parse_held_against(flags.model, flags.pairs)
     request, outputs = replace(request_of(flags, []), models=(model,)), Outputs.of(flags)
     outputs.refuse_to_overwrite(map(Path, [*flags.files, *([] if model.has_code else [model.spec])]))
-    options, baseline = measure_options(flags), None if flags.baseline is None else StoredNights.read(flags.baseline)
+    options, baseline = measure_options(flags), baseline_of(flags)
     python = sys.executable if flags.python is None else interpreter(flags.python)
     with progress_display() as progress, open_toolchain(python, flags.timeout) as toolchain:
         result = check(toolchain, files, request, options, progress, baseline)

@@ -99,8 +99,8 @@ def _select(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="for the model's constructor; never split at commas",
     )
-    add("--min-cosine", metavar="X", help="a budget for lossy files: the cosine with eager on the worst of --inputs")
-    add("--min-top1", metavar="X", help="a budget for lossy files: the share of --inputs that keep eager's top class")
+    add("--min-cosine", metavar="X", help="allow a lossy file whose cosine with eager is X or more on all --inputs")
+    add("--min-top1", metavar="X", help="allow a lossy file that keeps eager's top class on this share of --inputs")
 
 
 def _measure(parser: argparse.ArgumentParser) -> None:
@@ -112,8 +112,8 @@ def _measure(parser: argparse.ArgumentParser) -> None:
         type=functools.partial(_seconds, may_be_zero=True),
         default=PATIENCE_SECONDS,
         metavar="SECONDS",
-        help=f"how long a reference may go on while a speed is not settled (default: {PATIENCE_SECONDS:g}). "
-        "With 0, only a case that looks slow gets more rounds: ten",
+        help="how long to keep timing each model, batch and size while a speed is too close to its limit to call "
+        f"(default: {PATIENCE_SECONDS:g}). With 0, only a case that looks slow gets ten more rounds",
     )
     _launch(add)
     add(
@@ -205,9 +205,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help=kinds)
     parser.add_argument("--model", help=f"what it was exported from: {_MODEL}. Or an older file, to stand in for it")
     parser.add_argument("--pairs", metavar="FILE", help="in place of --model: a .pt of inputs and their outputs")
-    parser.add_argument(
-        "--baseline", type=Path, metavar="DIR", help="also hold tonight against the results in this folder"
-    )
+    _baseline(parser)
     parser.add_argument("--python", metavar="PATH", help="check under this interpreter's torch")
 
 

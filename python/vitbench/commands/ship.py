@@ -83,15 +83,19 @@ def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> t
 
 
 def _of_one_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[Evidence]]:
-    """Eager and the case, for each reference that the text picks. There are several where one file serves a range."""
+    """Eager and the case, for every row of the file that the text picks. The rows that it names come first."""
     wanted = text.strip()
-    pairs = [[cases[0], each] for cases in stored_cases.select(store, plan, text=text) for each in cases]
-    pairs = [pair for pair in pairs if pair[1].id == wanted] or [p for p in pairs if wanted.lower() in p[1].id.lower()]
-    if not (with_files := [pair for pair in pairs if FORMATS[pair[1].case.target.format].has_file]):
-        raise UsageError(f"{pairs[0][1].id} has no file to ship. Name a case in a format that is saved.")
-    if len({store.case_folder(each.case) for _, each in with_files}) > 1:
-        raise UsageError("Several files match. Name one:" + "".join(f"\n  {each.id}" for _, each in with_files))
-    return with_files
+    matching = [each for cases in stored_cases.select(store, plan, text=text) for each in cases]
+    named = [each for each in matching if each.id == wanted] or [
+        each for each in matching if wanted.lower() in each.id.lower()
+    ]
+    if not (with_files := [each for each in named if FORMATS[each.case.target.format].has_file]):
+        raise UsageError(f"{named[0].id} has no file to ship. Name a case in a format that is saved.")
+    if len(folders := {store.case_folder(each.case) for each in with_files}) > 1:
+        raise UsageError("Several files match. Name one:" + "".join(f"\n  {each.id}" for each in with_files))
+    rows = [[cases[0], each] for cases in stored_cases.select(store, plan) for each in cases[1:]]
+    own = [row for row in rows if store.case_folder(row[1].case) in folders]
+    return sorted(own, key=lambda row: row[1].id != with_files[0].id)
 
 
 def _shipped_names(evidence: Evidence) -> dict[str, str]:
@@ -153,7 +157,9 @@ def _tried(toolchain: Toolchain, shipment: Shipment, staged: Path) -> Shipment:
         (staged / name).write_text(text, "utf-8")
     job = LoadScriptJob(shipment.loadable.model, str(staged))
     answer = toolchain.workers.call(job, LoadScriptAnswer, Imported.TORCH, environment=toolchain.loader_settings)
-    return replace(shipment, needs=_done(answer, f"The file is right, and fails through {LOAD_SCRIPT}").needs)
+    return replace(
+        shipment, needs=_done(answer, f"The file is right, but fails when {LOAD_SCRIPT} loads or calls it").needs
+    )
 
 
 def _done(answer: T | Failure, what: str) -> T:

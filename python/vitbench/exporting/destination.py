@@ -18,7 +18,7 @@ _Checksums = dict[str, list[str]]
 def require_free(folder: Path, names: Iterable[str]) -> None:
     above = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
     if not above.is_dir() or not os.access(above, os.W_OK):
-        raise UsageError(f"{above} is no folder that you may write to. Give --to another.")
+        raise UsageError(f"{above} is not a folder that you can write to. Give --to another folder.")
     written = _written(folder)
     for name in names:
         blocking = (folder / each for each in Path(name).parents[:-1] if _is_no_plain_folder(folder / each))

@@ -25,7 +25,7 @@ _OF_MODEL_CODE = ("pretrained", "weights", "weights_key", "submodule", "output",
 def against_old_file(context: ExportContext, files: Sequence[UserFile], request: Request) -> list[list[Evidence]]:
     """By reference, with the old file first, as eager."""
     model = request.models[0]
-    _refuse(request, _OF_MODEL_CODE, f"{model.spec} is a file")
+    _refuse(request, _OF_MODEL_CODE, f"{model.spec} is a file and not the model's code")
     if same := next((file for file in files if Path(file.path).samefile(model.spec)), None):
         raise UsageError(f"{same.path} would be held against itself, which cannot fail. Give --model the older file.")
     old, *files = user_files.inspect_files(context, [recognise(model.spec), *files], model)
@@ -160,4 +160,4 @@ def _refuse(request: Request, keys: Sequence[str], why: str) -> None:
         own = (table for model, table in request.suite.models if model.spec == request.models[0].spec)
         said += [request.suite.top, *own]
     if key := next((key for key in keys for each in said if getattr(each, key)), None):
-        raise UsageError(f"--{key.replace('_', '-')} needs the model's code, and {why}. Leave it out.")
+        raise UsageError(f"--{key.replace('_', '-')} cannot be used here, because {why}. Leave it out.")

@@ -80,12 +80,14 @@ class BandBounds:
             max(_SMALLEST_NORMAL.get(precision, _SMALLEST_NORMAL_FLOAT32), 2 * _FLOAT32_EPSILON * min(1.0, largest)),
         )
 
-    def beyond(self, bands: Sequence[Band], probe: int | None, leeway: float) -> tuple[Band, float, float] | None:
+    def beyond(
+        self, bands: Sequence[Band], probe: int | None, leeway: float, may_stray: bool = False
+    ) -> tuple[Band, float, float] | None:
         """The band that goes furthest past its bound, with its error and what is allowed."""
         found = []
         for band in bands:
             level, error = self._level(band.exponent, probe), band.error
-            if (loud_error := self._error_of_a_stray(band.exponent, probe)) > level.peak_error:
+            if (loud_error := self._error_of_a_stray(band, probe, may_stray)) > level.peak_error:
                 level, error = replace(level, peak_error=loud_error), _without_its_worst(band)
             factor = max(self.headroom, FEW_VALUES_FACTOR if band.values < FEW_VALUES else FACTOR)
             allowed = max(factor * level.error, self.floor * band.size, self.negligible)
@@ -98,12 +100,16 @@ class BandBounds:
         worst = max(found, key=lambda each: each[1] / each[2], default=None)
         return worst if worst and worst[1] > leeway * worst[2] else None
 
-    def _error_of_a_stray(self, exponent: int, probe: int | None) -> float:
-        """One of the large values may come out small by chance, with a large value's error. Eager's own shows that."""
-        own = self.own.get(probe, {}) if probe is not None else {}
-        if exponent not in own or own[exponent].peak_error <= STRAY * self.usual_peaks.get(exponent, math.inf):
-            return 0.0
-        return max((band.peak_error for band in own.values() if band.exponent > exponent), default=0.0)
+    def _error_of_a_stray(self, band: Band, probe: int | None, may_stray: bool) -> float:
+        """One of the large values may come out small by chance, with a large value's error.
+
+        Eager's own mostly shows that. `may_stray` allows for the one answer in which eager hit that value by luck.
+        """
+        own, exponent = self.own.get(probe, {}) if probe is not None else {}, band.exponent
+        loud = max((each.peak_error for each in own.values() if each.exponent > exponent), default=0.0)
+        is_shown = exponent in own and own[exponent].peak_error > STRAY * self.usual_peaks.get(exponent, math.inf)
+        is_possible = may_stray and band.values >= ENOUGH_INEXACT_VALUES and band.peak_error <= loud
+        return loud if is_shown or is_possible else 0.0
 
     def _level(self, exponent: int, probe: int | None) -> _Level:
         if exponent not in self._nearby:

@@ -71,7 +71,12 @@ def fixed(bound: Bound, allowed: float) -> Bound:
 
 
 def beyond(
-    bound: Bound, distance: Distance, leeway: float = 1, probe: int | None = None, band_leeway: float = 1
+    bound: Bound,
+    distance: Distance,
+    leeway: float = 1,
+    probe: int | None = None,
+    band_leeway: float = 1,
+    may_stray: bool = False,
 ) -> str | None:
     """How a floating output exceeds its bound."""
     if not bound.output.floating:
@@ -87,7 +92,7 @@ def beyond(
         return f"single values{where} are off by {distance.peak_error:.2g}, allowed {bound.peak_allowed:.2g}"
     if (
         bound.bands is not None
-        and (found := bound.bands.beyond(distance.bands, probe, leeway * band_leeway)) is not None
+        and (found := bound.bands.beyond(distance.bands, probe, leeway * band_leeway, may_stray)) is not None
     ):
         band, error, allowed = found
         values = f"values of about {band.size:.2g}" if band.size else "values that should be zero"

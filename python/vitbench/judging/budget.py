@@ -21,6 +21,8 @@ _MOST_NAMED = 3
 # An exact float32 file meets a cosine of 1.
 _ROUNDING = 1e-9
 _NOTABLE_SIZE_RATIO = 1.1
+_WHERE = "(as --inputs of `export` or `check`, or in the pairs)"
+_MORE_IMAGES = f"Use more real images that differ {_WHERE}, or a tighter budget."
 
 
 def why_lossy(evidence: Evidence) -> str | None:
@@ -55,7 +57,7 @@ def judged(evidence: Evidence, rule: Rule, checks: Sequence[Check], parity: Pari
         return Correctness(None, [_lacks_a_budget(str(why), losses)], parity)
     if losses.are_drawn or not losses.images:
         message = "None of your images could be checked, so there is nothing to judge the budget on."
-        remedy = "Give --inputs images to which eager has a finite answer."
+        remedy = f"Use images to which eager has a finite answer {_WHERE}."
         return Correctness(Verdict.UNVERIFIABLE, [Finding(Kind.BLIND_OUTPUT, message, remedy)], parity)
     if not _meets(budget, _cosines(losses), [each.top1 for each in losses.with_classes]):
         message = f"It is beyond its budget. {_figures(losses, budget)}"
@@ -113,14 +115,16 @@ def _cannot_fail(losses: Losses, budget: Budget) -> Finding | None:
         f"On {_images(losses)} one constant answer reaches {' and '.join(reached)}, "
         f"so a file that ignored its input would meet this budget.\n{_figures(losses, budget)}"
     )
-    return Finding(Kind.BLIND_OUTPUT, message, "Give --inputs more real images that differ, or a tighter budget.")
+    return Finding(Kind.BLIND_OUTPUT, message, _MORE_IMAGES)
 
 
 def _lacks_a_budget(why: str, losses: Losses) -> Finding:
     message = f"It differs from eager on purpose ({why}), and there is no budget. {_figures(losses, Budget())}"
     flags = "--min-cosine X or --min-top1 X" if losses.with_classes else "--min-cosine X"
     images = ", and --inputs with real images: figures on drawn ones mean little" if losses.are_drawn else ""
-    return Finding(Kind.NOT_JUDGED, message, f"Say how far it may lie. Add {flags}{images}.")
+    return Finding(
+        Kind.NOT_JUDGED, message, f"Say how far it may lie from eager: give `export` or `check` {flags}{images}."
+    )
 
 
 def _within(why: str | None, losses: Losses, budget: Budget, dtypes: Sequence[str]) -> Finding:
@@ -146,18 +150,19 @@ def _not_covered(rule: Rule, checks: Sequence[Check], losses: Losses, budget: Bu
             continue
         if budget.min_cosine is None:
             message = (
-                f"--min-top1 does not hold {_title(each)}, whose worst cosine is {cosine_text(each.by_cosine[0][0])}."
+                f"--min-top1 does not cover {_title(each)}, whose worst cosine is {cosine_text(each.by_cosine[0][0])}."
             )
             yield Finding(Kind.UNCHECKED, message, "Add --min-cosine.")
         elif _constant_cosine(each) >= budget.min_cosine:
             message = (
                 f"In {_title(each)}, one constant answer reaches a cosine of {cosine_text(_constant_cosine(each))}."
             )
-            yield Finding(Kind.BLIND_OUTPUT, message, "Give --inputs more images that differ, or a tighter budget.")
+            yield Finding(Kind.BLIND_OUTPUT, message, _MORE_IMAGES)
     if (unequal := rule.unequal(checks)) is not None:
-        message = f"A budget does not hold integer outputs. Under the parity rule, {unequal}."
+        message = f"A budget does not cover integer outputs. Under the parity rule, {unequal}."
         yield Finding(Kind.UNCHECKED, message, "Return the scores that they are made from as well.")
-    if others := [index for index, probe in enumerate(rule.facts.probes) if not probe.timed_shape]:
+    probes = enumerate(rule.facts.probes)
+    if others := [index for index, probe in probes if not probe.timed_shape and not probe.user_images]:
         yield _at_other_shapes(LossyRule.around(rule, checks, may_change_dtype=True), others)
 
 
@@ -175,12 +180,12 @@ def _at_other_shapes(rule: LossyRule, probes: Sequence[int]) -> Finding:
 def _figures(losses: Losses, budget: Budget) -> str:
     lines = [f"On {_images(losses)}:"]
     for each in losses.with_cosine[:1]:
-        least = "" if budget.min_cosine is None else f", and must be {budget.min_cosine}"
+        least = "" if budget.min_cosine is None else f", and must be at least {budget.min_cosine}"
         named = ", ".join(f"{name} ({cosine_text(cosine)})" for cosine, name in each.by_cosine[:_MOST_NAMED])
         worst = "" if losses.are_drawn else f" Worst: {named}."
         lines.append(f"The lowest cosine{_place(each)} is {cosine_text(each.by_cosine[0][0])}{least}.{worst}")
     for each in losses.with_classes[:1]:
-        least = "" if budget.min_top1 is None else f", and a share of {budget.min_top1} must"
+        least = "" if budget.min_top1 is None else f", and the budget needs a share of {budget.min_top1}"
         said = f"In top-1{_place(each)}, {each.kept} of {len(each.images)} agree with eager{least}."
         if not losses.are_drawn:
             changed = [image.name for image in each.images if not image.keeps_class]

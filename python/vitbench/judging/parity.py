@@ -25,6 +25,7 @@ class Rule:
     bounds: tuple[Bound, ...]
     swapped: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)
     band_leeway: float = 1
+    may_stray: bool = False
 
     @classmethod
     def of(
@@ -149,7 +150,7 @@ class Rule:
         return output.dtype == wanted.dtype
 
     def _excess(self, bound: Bound, distance: Distance, check: Check) -> str | None:
-        return beyond(bound, distance, self.leeway(check), check.probe, self.band_leeway)
+        return beyond(bound, distance, self.leeway(check), check.probe, self.band_leeway, self.may_stray)
 
     def unequal(self, checks: Sequence[Check]) -> str | None:
         """Near-ties are counted over all probes, for one call may hold one label. Plain images are all ties."""
@@ -172,8 +173,10 @@ class Rule:
 
     def _are_flukes(self, faulty: Sequence[Check], checks: Sequence[Check]) -> bool:
         """A band's values may all move together, as a softmax's do. So rounding can take a rare answer further."""
-        rare = len({check.probe for check in faulty}) <= FLUKE_SHARE * len({check.probe for check in checks})
-        return rare and not any(map(replace(self, band_leeway=FLUKE_LEEWAY).fault, faulty))
+        probes = {check.probe for check in faulty}
+        rare = len(probes) <= FLUKE_SHARE * len({check.probe for check in checks})
+        is_one_drawn = len(probes) == 1 and not self.facts.probes[min(probes)].plain
+        return rare and not any(map(replace(self, band_leeway=FLUKE_LEEWAY, may_stray=is_one_drawn).fault, faulty))
 
     def wrong_output(self, checks: Sequence[Check]) -> Finding | None:
         """Says what was wrong and when, and what was right."""

@@ -30,17 +30,16 @@ def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence, fault:
     """Nobody ships eager, so what goes wrong in it under load is a hazard, and fails nothing."""
     load = evidence.under_load
     assert load is not None
+    is_eager, has_eager = evidence.case.is_eager, eager.case.is_eager  # Saved pairs have none.
     faults, notes = list(_faults(load, fault)), list(_limits(load, evidence))
     if (leak := _leak(load.together) if load.soaked or load.together.filled_memory else None) is not None:
-        if evidence is eager or _is_also_in(eager, leak):
-            message = (
-                f"{_grows(leak)}.{'' if evidence is eager else ' So does that of eager: the fault is in the model.'}"
-            )
+        if is_eager or (has_eager and _is_also_in(eager, leak)):
+            message = f"{_grows(leak)}.{'' if is_eager else ' So does that of eager: the fault is in the model.'}"
             notes.append(Finding(Kind.HAZARD, message, _LEAK))
         else:
-            faults.append(Finding(Kind.LEAK, f"{_grows(leak)}. That was not seen in eager.", _LEAK))
+            faults.append(Finding(Kind.LEAK, f"{_grows(leak)}.{' That was not seen in eager.' * has_eager}", _LEAK))
     excuses = [failures.not_judged(excuse)] if leak is None and (excuse := _excuse(load)) else []
-    if evidence is eager:
+    if is_eager:
         notes += [Finding(Kind.HAZARD, f"Eager itself: {each.message}", each.remedy) for each in faults]
         notes += [replace(each, kind=Kind.UNCHECKED) for each in excuses]
     elif faults:
@@ -143,7 +142,11 @@ def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
         yield Finding(Kind.UNCHECKED, message, f"In a server, {_ONE_AT_A_TIME}")
     elif together.callers > inputs:
         message = f"{together.callers} callers share {inputs} inputs, so not every mix-up would show."
-        yield Finding(Kind.UNCHECKED, message, "Give more images with --inputs, or fewer --callers.")
+        yield Finding(
+            Kind.UNCHECKED,
+            message,
+            "Give fewer --callers, or more images (--inputs of `export` or `check`, or more pairs).",
+        )
     loadable = evidence.loadable
     if load.soaked and loadable and loadable.reference.device != "cpu" and FORMATS[loadable.format].has_own_runtime:
         message = "Its runtime has an allocator of its own, so a leak of GPU memory would not show."

@@ -242,7 +242,7 @@ def headline(result: Result, gate: Gate) -> str:
     more = " The findings name what else was left out." if len(set(gaps)) > 1 else ""
     if (code := gate.of_result(result)) is not Exit.OK:
         answer = f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {_failures(result, gate)}."
-        return f"{answer} The comparison is incomplete: {gaps[0]}{more}" if gaps else answer
+        return f"{answer} It is also incomplete: {gaps[0]}{more}" if gaps else answer
     passes = f"Passes{' (--fail-on none)' if gate.lenient else ''}"
     if gaps:
         return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"

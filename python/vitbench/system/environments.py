@@ -14,13 +14,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from vitbench.formats import NEEDS
 from vitbench.records.case import digest
 from vitbench.records.errors import UsageError
 from vitbench.system import cache, files, locks
 from vitbench.system.indexes import FRESH_TORCH, TORCHVISION, Channel, Chosen, Indexes, date_of, index_flags
 from vitbench.system.uv import Uv, UvError
 
-_SAME_AS_HERE = ("timm", "transformers", "vit-pytorch", "einops", "numpy", "pillow", "safetensors")
+_SAME_AS_HERE = ("timm", "transformers", "vit-pytorch", "einops", "numpy", "pillow", "safetensors", *NEEDS)
 _VERSION = r"\d+\.\d+(?:\.\d+)?(?:\+\w+)?"
 
 

@@ -92,7 +92,7 @@ def _as_saved(read: Pairs, precision: Precision) -> list[Probe]:
         due = [each.to(dtype) if each.dtype == torch.float64 and each.dim() else each for each in answer]
         label = f"pair {number}" + ("" if is_timed else f" ({shapes.label(shape, _shape_of(read.inputs[0]))})")
         images = tuple(f"{label}[{row}]" if shape[0] > 1 else label for row in range(shape[0]))
-        found.append(Probe(label, inputs, shape[0], shape, is_timed, due, answer, user_images=images * is_timed))
+        found.append(Probe(label, inputs, shape[0], shape, is_timed, due, answer, user_images=images))
     return sorted(found, key=lambda probe: not probe.timed_shape)
 
 
