@@ -13,20 +13,26 @@ from vitbench.cli.parser import parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# No test may depend on a clock.
+BRIEFLY = ["--rounds=1", "--patience=0", "--margin=10000"]
 
 
 def lines_of_shell(text):
     return [line for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) for line in block.splitlines()]
 
 
-def test_the_tour_in_the_readme_runs(project):
-    tour = PAGES[0].read_text().partition("## A tour")[2].partition("need a network")[0]
+@pytest.mark.parametrize("path", ["Try it", "Check your own model or file", "Gate a night", "Tune and ship"])
+def test_each_path_in_the_readme_runs(shared_project, path):
+    text, folder = PAGES[0].read_text().partition(f"\n## {path}\n")[2].partition("\n## ")[0], shared_project.folder
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    lines = lines_of_shell(tour)
-    assert len(lines) > 5
-    for line in lines:
-        done = subprocess.run(line, shell=True, cwd=project.folder, env=environment, capture_output=True, text=True)
-        assert done.returncode in (0, 3), (line, done.stdout, done.stderr)  # A busy machine can make it slow.
+    for name, script in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
+        (folder / name).write_text(script)
+    commands = [shlex.split(line, comments=True) for line in lines_of_shell(text)]
+    assert len(commands) >= 3
+    for words in commands:
+        words += BRIEFLY if words[1] in ("run", "tune", "ship") else []
+        done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, (words, done.stdout, done.stderr)
 
 
 def test_every_command_in_the_docs_is_one_that_vitbench_takes():
