@@ -9,6 +9,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import IdentityAnswer, IdentityJob
 from vitbench.records.manifest import ReferenceManifest, Stamp
+from vitbench.records.words import listed
 from vitbench.system import files, machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.workers import Workers
@@ -62,8 +63,7 @@ def _changed(workers: Workers, read_files: Mapping[str, Stamp]) -> str | None:
         for path, stamp in read_files.items()
         if (workers.workdir / path).exists() and not files.unchanged(workers.workdir / path, stamp)
     ]
-    more = f" and {len(changed) - _MOST_NAMED} more" if len(changed) > _MOST_NAMED else ""
-    return f"{', '.join(changed[:_MOST_NAMED])}{more} changed after this was exported." if changed else None
+    return f"{listed(changed, _MOST_NAMED)} changed after this was exported." if changed else None
 
 
 def _stale(what: str, subject: str = "model") -> Finding:

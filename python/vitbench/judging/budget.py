@@ -15,7 +15,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check
 from vitbench.records.result import Loss, Parity
-from vitbench.records.words import Verdict, cosine_text
+from vitbench.records.words import Verdict, cosine_text, listed
 
 _MOST_NAMED = 3
 # An exact float32 file meets a cosine of 1.
@@ -189,8 +189,7 @@ def _figures(losses: Losses, budget: Budget) -> str:
         said = f"In top-1{_place(each)}, {each.kept} of {len(each.images)} agree with eager{least}."
         if not losses.are_drawn:
             changed = [image.name for image in each.images if not image.keeps_class]
-            more = f" and {len(changed) - _MOST_NAMED} more" if len(changed) > _MOST_NAMED else ""
-            said += f" Changed: {', '.join(changed[:_MOST_NAMED])}{more}." if changed else ""
+            said += f" Changed: {listed(changed, _MOST_NAMED)}." if changed else ""
             said += (
                 f" On other such images the share may be as low as {math.floor(100 * each.top1_at_least)}% "
                 f"({CONFIDENCE:.0%} confidence)."

@@ -9,7 +9,7 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Distance, Output, Stage
 from vitbench.records.manifest import ModelFacts
 from vitbench.records.result import Parity
-from vitbench.records.words import Precision
+from vitbench.records.words import Precision, listed
 
 PLAIN_LEEWAY, SCATTER_LEEWAY = 2, 2
 FLUKE_LEEWAY, FLUKE_SHARE = 2, 1 / 6
@@ -175,8 +175,8 @@ class Rule:
         """A band's values may all move together, as a softmax's do. So rounding can take a rare answer further."""
         probes = {check.probe for check in faulty}
         rare = len(probes) <= FLUKE_SHARE * len({check.probe for check in checks})
-        is_one_drawn = len(probes) == 1 and not self.facts.probes[min(probes)].plain
-        return rare and not any(map(replace(self, band_leeway=FLUKE_LEEWAY, may_stray=is_one_drawn).fault, faulty))
+        is_one_usual = len(probes) == 1 and not self.facts.probes[min(probes)].plain
+        return rare and not any(map(replace(self, band_leeway=FLUKE_LEEWAY, may_stray=is_one_usual).fault, faulty))
 
     def wrong_output(self, checks: Sequence[Check]) -> Finding | None:
         """Says what was wrong and when, and what was right."""
@@ -226,8 +226,7 @@ class Rule:
         message = f"Wrong on {len(wrong)} of {len(wrong) + len(right)} probes: {self._worst(faults)}."
         images = [name for probe in sorted(wrong) for name in self.facts.probes[probe].user_images if name]
         if images and right:
-            more = f" and {len(images) - _MOST_NAMED} more" if len(images) > _MOST_NAMED else ""
-            message += f"\nOf your images, those probes hold {', '.join(images[:_MOST_NAMED])}{more}."
+            message += f"\nOf your images, those probes hold {listed(images, _MOST_NAMED)}."
         return Finding(Kind.WRONG_OUTPUT, message, _EXPLAIN)
 
     def _worst(self, faults: Sequence[tuple[Check, str]]) -> str:

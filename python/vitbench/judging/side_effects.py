@@ -14,8 +14,10 @@ def effects_of(checks: Sequence[Check]) -> dict[str, tuple[int, ...]]:
 
 
 def side_effects(checks: Sequence[Check], eager: Sequence[Check], facts: ModelFacts) -> list[Finding]:
+    own, eagers = effects_of(checks), effects_of(eager)
+
     def unlike_eager(effect: str) -> list[int]:
-        return sorted({*effects_of(checks)[effect]} - {*effects_of(eager)[effect], *facts.side_effects.get(effect, ())})
+        return sorted({*own[effect]} - {*eagers[effect], *facts.side_effects.get(effect, ())})
 
     def outputs(indexes: Sequence[int]) -> str:
         names = [output.name for index, output in enumerate(facts.outputs) if index in indexes and output.name]

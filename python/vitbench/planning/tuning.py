@@ -58,14 +58,9 @@ def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
             left_out[str(each)] = f"this CPU has no instructions for it. --precision {precision},{each} tries it"
         elif not has_budget:
             left_out[str(each)] = _NO_BUDGET
-    if not _to_lower(cases, named):
+    if not (to_lower := _to_lower(cases, named)):
         left_out |= dict.fromkeys(map(str, lower), "only an exact, built-in route is tried in a lower precision")
-    lowered = [
-        replace(case, lowered_to=each)
-        for each in lower
-        if str(each) not in left_out
-        for case in _to_lower(cases, named)
-    ]
+    lowered = [replace(case, lowered_to=each) for each in lower if str(each) not in left_out for case in to_lower]
     return TuningPlan([*cases, *lowered], left_out)
 
 

@@ -1,6 +1,7 @@
-"""The closed sets that flags, suites and results spell as words, and how a cosine is spelt."""
+"""The closed sets that flags, suites and results spell as words, and how a cosine or a long list is spelt."""
 
 import math
+from collections.abc import Sequence
 from enum import Enum
 
 
@@ -46,3 +47,8 @@ def cosine_text(cosine: float) -> str:
         return "1"
     places = max(3, math.ceil(-math.log10(1 - cosine)) + 1)
     return f"{math.floor(cosine * 10**places) / 10**places:.{places}f}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """The first few, and a count of the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from vitbench.records.finding import Finding
+from vitbench.records.words import listed
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _STYLES = {
@@ -71,9 +72,8 @@ def print_paragraph(console: Console, text: str, style: str = "") -> None:
 
 def print_finding(console: Console, finding: Finding, ids: Sequence[str], *, fails: bool) -> None:
     mark, style = ("✗", "bold red") if fails else ("!", "yellow")
-    more = f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
     console.print()
-    console.print(plain(f"{mark} {finding.kind}", style) + plain(f"  {', '.join(ids[:_IDS_SHOWN])}{more}"))
+    console.print(plain(f"{mark} {finding.kind}", style) + plain(f"  {listed(ids, _IDS_SHOWN)}"))
     print_paragraph(console, finding.message)
     if finding.remedy:
         print_paragraph(console, f"→ {finding.remedy}", "cyan")

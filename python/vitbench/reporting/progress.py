@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from vitbench.records.words import listed
 from vitbench.reporting.console import plain
 
 _BAR_WIDTH, _LABELS_SHOWN = 24, 3
@@ -62,8 +63,7 @@ class ProgressDisplay:
     def _at_work(self) -> str:
         if not self._running:
             return "still working" if self._steps else f"{self._title}: still working"
-        more = len(self._running) - _LABELS_SHOWN
-        return f"still working on {', '.join(self._running[:_LABELS_SHOWN])}{f' and {more} more' if more > 0 else ''}"
+        return f"still working on {listed(self._running, _LABELS_SHOWN)}"
 
     def _show(self, line_for_a_log: str | None) -> None:
         is_live = self._console.is_terminal and not self._console.is_dumb_terminal

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import CaseResult, Result
+from vitbench.records.words import listed
 from vitbench.trends.nights import CaseSummary
 
 _SHARDS_NAMED = 8
@@ -23,9 +24,8 @@ def incomparable(why: str, remedy: str) -> Finding:
 
 
 def lacking_shards(whole: str, missing: Sequence[str]) -> Finding:
-    more = f" and {len(missing) - _SHARDS_NAMED} more" if len(missing) > _SHARDS_NAMED else ""
     return finding(
-        f"{whole} lacks shard{'s' * (len(missing) > 1)} {', '.join(missing[:_SHARDS_NAMED])}{more}.",
+        f"{whole} lacks shard{'s' * (len(missing) > 1)} {listed(missing, _SHARDS_NAMED)}.",
         "Run the missing shards. `vitbench report` merges all of them into one result.",
     )
 

@@ -166,12 +166,17 @@ def incomparable(old: Environment, new: Environment) -> str | None:
     before, after = old.allocator, new.allocator
     if before is None or after is None or before == after:
         return None
-    changed = [
-        f"{name}: {before.get(name, 'unset')} → {after.get(name, 'unset')}"
+    return f"the allocator's settings changed ({'; '.join(_changed(before, after, between=': ', lacking='unset'))})"
+
+
+def _changed(
+    before: Mapping[str, str | None], after: Mapping[str, str | None], between: str = " ", lacking: str | None = None
+) -> list[str]:
+    return [
+        f"{name}{between}{before.get(name, lacking)} → {after.get(name, lacking)}"
         for name in {**before, **after}
         if before.get(name) != after.get(name)
     ]
-    return f"the allocator's settings changed ({'; '.join(changed)})"
 
 
 def differences(old: Environment, new: Environment) -> list[str]:
@@ -179,12 +184,7 @@ def differences(old: Environment, new: Environment) -> list[str]:
         own = {name: getattr(environment, name) for name in ("torch", "cuda", "driver", "python", "vitbench")}
         return {**own, **environment.libraries, "commit": environment.commit and environment.commit[:10]}
 
-    before, after = versions(old), versions(new)
-    return [
-        f"{name} {before.get(name)} → {after.get(name)}"
-        for name in {**before, **after}
-        if before.get(name) != after.get(name)
-    ]
+    return _changed(versions(old), versions(new))
 
 
 def unlikeness(one: Environment, other: Environment) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from vitbench.records.case import Size
-from vitbench.records.manifest import PROBES_FILE, OutputInfo
+from vitbench.records.manifest import PROBES_FILE, OutputInfo, ProbeInfo
 from vitbench.worker import compat
 from vitbench.worker.constant_answer import best_cosine
 from vitbench.worker.structure import Inputs, flatten, placed
@@ -83,6 +83,13 @@ def difference(one: Answer, other: Answer, units: Sequence[float]) -> float:
         if a.is_floating_point() and a.numel()
     ]
     return min(max(errors, default=0.0), 1e30)
+
+
+def describe(probes: Sequence[Probe]) -> tuple[ProbeInfo, ...]:
+    return tuple(
+        ProbeInfo(each.label, each.timed_shape, each.shape, each.plain, each.sensitivity, each.user_images)
+        for each in probes
+    )
 
 
 def describe_outputs(names: Sequence[str], timed: Sequence[Probe], units: Sequence[float]) -> tuple[OutputInfo, ...]:

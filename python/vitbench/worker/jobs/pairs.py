@@ -10,7 +10,7 @@ import torch
 from vitbench.records.case import DEFAULT_SIZE, Budget
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, WEIGHTS_FILE, HazardInfo, ModelFacts, ProbeInfo
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, WEIGHTS_FILE, HazardInfo, ModelFacts
 from vitbench.records.shipment import GIVEN_WEIGHTS
 from vitbench.records.stand_in import PairsJob, StandInAnswer
 from vitbench.records.words import Precision, Weights
@@ -44,10 +44,7 @@ def run(job: PairsJob) -> StandInAnswer:
         images=first.images,
         outputs=probes.describe_outputs(read.names, timed if len(timed) > 1 else _to_compare(checked), units),
         as_tuples=None,
-        probes=tuple(
-            ProbeInfo(each.label, each.timed_shape, each.shape, each.plain, each.sensitivity, each.user_images)
-            for each in checked
-        ),
+        probes=probes.describe(checked),
         hazards=tuple(HazardInfo(probe.label, eager_answers=True) for probe in hazards),
         copy_error=0.0,
         stateful=stateful,

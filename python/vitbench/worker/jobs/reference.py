@@ -12,7 +12,7 @@ import torch
 from vitbench.records.case import Range, Reference
 from vitbench.records.finding import Finding
 from vitbench.records.job import ReferenceAnswer, ReferenceJob
-from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, RAW_PIXELS, HazardInfo, Identity, ModelFacts, ProbeInfo
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, RAW_PIXELS, HazardInfo, Identity, ModelFacts
 from vitbench.records.words import Precision, Weights
 from vitbench.worker import flops, identity, models, probes, shapes, user_inputs
 from vitbench.worker.dependencies import Dependencies, portable
@@ -103,10 +103,7 @@ class ReferenceMaker:
             images=timed[0].images,
             outputs=probes.describe_outputs(names, timed, units),
             as_tuples=as_tuples_expression(result),
-            probes=tuple(
-                ProbeInfo(each.label, each.timed_shape, each.shape, each.plain, each.sensitivity, each.user_images)
-                for each in checked
-            ),
+            probes=probes.describe(checked),
             hazards=tuple(HazardInfo(probe.label, bool(probe.truth), probe.sensitivity) for probe in hazards),
             copy_error=copy_error,
             stateful=stateful,
