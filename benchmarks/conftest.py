@@ -20,9 +20,12 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["quiet"] if DEVICE == "cuda" else ["quiet", "busy"])
 def machine(request):
-    """`-k quiet` or `-k busy` picks one."""
+    """`-k quiet` or `-k busy` picks one. VITBENCH_NEIGHBOUR names running work that stands in for ours."""
     if request.param == "quiet":
         yield "quiet"
+        return
+    if own := os.environ.get("VITBENCH_NEIGHBOUR"):
+        yield f"beside {own}"
         return
     command = [sys.executable, Path(__file__).with_name("neighbour.py")]
     with subprocess.Popen(command, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}) as neighbour:

@@ -22,6 +22,13 @@ def test_it_finds_a_fast_file_by_itself(project, row):
     print(f"\n{ran.err}{ran.out}")
     assert ran.code == 0
     shutil.copyfile(project.folder / "out.json", RESULT)
+    for lossy, exact in {"onnx:int8": "onnx", "aoti:int8": "aoti"}.items():
+        own, other = ran.case(f"/{lossy}/"), ran.case(f"/{exact}/")
+        measured = (
+            f"{own['latency']['speedup'] / other['latency']['speedup']:.2f}× its speed, "
+            f"{own['artifact_bytes'] / other['artifact_bytes']:.2f}× its size, cosine {own['parity']['cosine']:.4f}"
+        )
+        row(f"{lossy} beside {exact}", "faster or smaller", measured)
     speedup = ran.case(ran.result["best"])["latency"]["speedup"]
     row(f"the speed of {ran.result['best']}", f"{LEAST_SPEEDUP}× eager", f"{speedup:.2f}×")
     row("`tune`'s duration", f"under {MOST_SECONDS} s on 2 cores", f"{seconds:.0f} s")

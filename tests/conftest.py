@@ -14,6 +14,7 @@ settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")  # No test needs a package to be fast.
     if warm_start.FOLDER not in os.environ and not os.environ.get("VITBENCH_TESTS_COLD"):
         folder = tempfile.TemporaryDirectory(prefix="vitbench-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)

@@ -19,8 +19,15 @@ from vitbench.system.cluster import local_settings
 
 DRIVER = """
 import os, sys, ray
+from ray.util.client.worker import Worker
 from vitbench.system import machine
 from vitbench.system.cluster import open_cluster
+
+def abort_once(*_, usual=Worker._server_init):
+    Worker._server_init = usual
+    raise ConnectionAbortedError("Initialization failure from server")
+
+Worker._server_init = abort_once
 
 def look(names=sys.argv[2:]):
     held = ray.get_runtime_context().get_assigned_resources()
@@ -48,6 +55,8 @@ def port():
 @pytest.fixture
 def two_nodes(short_folder, port, monkeypatch):
     monkeypatch.setenv("VITBENCH_CACHE_DIR", str(files.cache_folder()))
+    # gRPC's fork handlers now and then abort the server that Ray starts for a client (ray-project/ray#63202).
+    monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "0")
     monkeypatch.setenv("RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S", "600")  # A busy machine needs over 30.
     for name, value in local_settings(short_folder).items():
         monkeypatch.setenv(name, value)
@@ -64,7 +73,7 @@ def verdicts(project):
     return [case["verdict"] for case in json.loads((project.folder / "out.json").read_text())["cases"]]
 
 
-def test_a_task_from_outside_gets_the_drivers_settings_and_its_share_of_the_node(project, two_nodes, port):
+def test_a_driver_outside_connects_again_and_its_task_gets_its_settings_and_a_share(project, two_nodes, port):
     address = f"ray://127.0.0.1:{port}"
     settings = {"TORCH_HOME": "/torch", "HF_HUB_OFFLINE": "1", "CXX": "g++", "UNRELATED": "1"}
     (project.folder / "driver.py").write_text(DRIVER)

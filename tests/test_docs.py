@@ -1,10 +1,7 @@
 """The docs' commands and links."""
 
-import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -24,15 +21,18 @@ def lines_of_shell(text):
 @pytest.mark.parametrize("path", ["Try it", "Check your own model or file", "Gate a night", "Tune and ship"])
 def test_each_path_in_the_readme_runs(shared_project, path):
     text, folder = PAGES[0].read_text().partition(f"\n## {path}\n")[2].partition("\n## ")[0], shared_project.folder
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for name, script in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
         (folder / name).write_text(script)
     commands = [shlex.split(line, comments=True) for line in lines_of_shell(text)]
     assert len(commands) >= 3
     for words in commands:
         words += BRIEFLY if words[1] in ("run", "tune", "ship") else []
-        done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, (words, done.stdout, done.stderr)
+        if words[0] == "vitbench":
+            ran = shared_project(*words[1:])
+            assert ran.code == 0, (words, ran.out, ran.err)
+        else:
+            done = shared_project.python(*words[1:])
+            assert (words[0], done.returncode) == ("python", 0), (words, done.stdout, done.stderr)
 
 
 def test_every_command_in_the_docs_is_one_that_vitbench_takes():

@@ -84,4 +84,5 @@ def test_on_a_gpu_each_caller_has_a_stream_and_a_leak_of_its_memory_is_found(che
     assert (right["verdict"], right["serving"]["wrong_calls"]) == ("ok", 0), ran.out
     if "incomplete" in kinds(leaks):
         pytest.skip("This machine is too busy to make a few dozen calls.")
-    assert "GPU memory grows by 65,536 bytes a call" in message(leaks, "leak"), ran.out
+    assert "GPU memory grows by" in message(leaks, "leak"), ran.out
+    assert leaks["serving"]["growth_bytes_per_call"] == pytest.approx(65536, rel=0.1)

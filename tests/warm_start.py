@@ -2,7 +2,7 @@
 
 `python warm_start.py ARGUMENTS…` is `vitbench ARGUMENTS…`, with one difference: each job server is forked from a
 keeper that has made its imports in the same environment, and that stays for the next command. Every keeper has also
-imported torch's exporter. `VITBENCH_TESTS_COLD=1` turns all this off, and the README's commands never use it.
+imported torch's exporter. `VITBENCH_TESTS_COLD=1` turns all this off, and the installed wheel never uses it.
 """
 
 import contextlib
@@ -24,7 +24,8 @@ from pathlib import Path
 
 FOLDER, OWNER = "VITBENCH_TESTS_KEEPERS", "VITBENCH_TESTS_OWNER"
 """The variables that name the folder for the keepers' sockets, and pytest's process."""
-_IDLE_SECONDS = 150
+_IDLE_SECONDS = 400
+_NOT_READ_BY_IMPORTS = ("TMPDIR", "PYTEST_", "SIMULATED_GPU_FOLDER", "SIMULATED_GPU_BYTES", "SIMULATED_GPU_EXCLUSIVE")
 
 
 class ForkedServer:
@@ -59,7 +60,7 @@ def _locked(address):
 
 
 def _connect(link, python, modules, env):
-    lasting = {name: value for name, value in env.items() if name != "TMPDIR" and not name.startswith("PYTEST_")}
+    lasting = {name: value for name, value in env.items() if not name.startswith(_NOT_READ_BY_IMPORTS)}
     name = hashlib.sha256(json.dumps([python, modules, lasting], sort_keys=True).encode()).hexdigest()[:16]
     address = Path(os.environ[FOLDER], name)
     with _locked(address), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:

@@ -89,19 +89,23 @@ class Hangs(Planted):
 
 
 class Keeps(Planted):
-    """Keeps that many bytes of each call, up to a number of calls. With none, it leaks."""
+    """Keeps that many bytes of each call, up to a number of calls. With none, it leaks.
 
-    kept: list[torch.Tensor]
+    Its list has its full length from the start, because callers that appended to one at once would also race.
+    """
 
-    def __init__(self, kept_bytes=4096, most_calls=0, every=1):
+    kept: list[torch.Tensor | None]
+
+    def __init__(self, kept_bytes=4096, most_calls=0, every=1, places=50_000):
         super().__init__()
-        self.kept, self.values, self.most_calls, self.every = [], every * kept_bytes // 4, most_calls, every
-        self.calls = 0
+        self.kept, self.calls = [None] * places, 0
+        self.values, self.most_calls, self.every = every * kept_bytes // 4, most_calls, every
 
     def scripted(self, x):
-        self.calls += 1
-        if self.calls % self.every == 0 and (self.most_calls == 0 or self.calls <= self.most_calls):
-            self.kept.append(torch.ones(self.values, device=x.device))
+        calls = self.calls + 1
+        self.calls = calls
+        if calls % self.every == 0 and (self.most_calls == 0 or calls <= self.most_calls):
+            self.kept[calls // self.every % len(self.kept)] = torch.ones(self.values, device=x.device)
         return self.vit(x)
 
 

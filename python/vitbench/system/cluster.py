@@ -196,7 +196,7 @@ def open_cluster(address: str, timeout_seconds: float, threads: int) -> Iterator
             import ray
 
             stack.callback(ray.shutdown)
-            ray.init(**options)
+            _connect(ray, options)
         except ImportError as error:
             raise UsageError(f"--ray needs Ray: {error}. Run `pip install 'vitbench[ray]'`.") from None
         except (ConnectionError, RuntimeError, ValueError) as error:
@@ -204,6 +204,16 @@ def open_cluster(address: str, timeout_seconds: float, threads: int) -> Iterator
         finally:
             os.environ.update(own_home)
         yield Cluster(ray, {**passed_on, **own_home}, 0 if address == "local" else timeout_seconds, threads)
+
+
+def _connect(ray: Any, options: Mapping[str, Any]) -> None:
+    """The server that Ray starts for each ray:// client now and then dies at once (ray-project/ray#63202)."""
+    for _ in range(_RETRIES):
+        with contextlib.suppress(ConnectionAbortedError):
+            ray.init(**options)
+            return
+        ray.shutdown()
+    ray.init(**options)
 
 
 def _require_way_to(address: str) -> None:

@@ -71,7 +71,6 @@ FORMAT = Format(
         Route("draft_export", "model.pt2", last_resort=True),
         Route("freezing", "model.pt2", only_when_pinned=True),
         Route("max_autotune", "model.pt2", only_when_pinned=True),
-        # CUDA's int8 product refuses fewer than 17 rows, which a classifier's head has at a small batch.
         Route("int8", "model.pt2", only_when_pinned=True, lossy=True, needs=("torchao",), devices=("cpu",)),
     ),
     by_default=True,

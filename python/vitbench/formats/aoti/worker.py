@@ -57,11 +57,11 @@ def by_max_autotune(model: Exportable, file: str) -> None:
 
 
 def by_int8(model: Exportable, file: str) -> None:
-    """Each linear layer's weights by channel, and its input by token in each call."""
-    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+    """Each linear layer's weights, by channel. Without VNNI, torch multiplies int8 inputs far slower than floats."""
+    from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
-    quantize_(model.module, Int8DynamicActivationInt8WeightConfig(set_inductor_config=False))
-    _compile(exported_program(model), file, freezing=True)
+    quantize_(model.module, Int8WeightOnlyConfig(set_inductor_config=False))
+    _compile(exported_program(model), file)
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
