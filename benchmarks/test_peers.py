@@ -3,6 +3,7 @@
 A peer gets what a launch gets: the quietest core, the allocator's settings, and as long to measure.
 """
 
+import json
 import math
 import os
 import statistics
@@ -37,10 +38,12 @@ TARGET_OVER_TEN_PERCENT = 0.5
 
 @pytest.fixture(scope="session")
 def drawn(request):
-    """Leaves the picture in .benchmarks."""
-    yield (settings := {})
+    """Leaves the picture in .benchmarks, with the newest ratios of each setting that was run there."""
     (folder := request.config.rootpath / ".benchmarks").mkdir(exist_ok=True)
+    kept = folder / "peers.json"
+    yield (settings := json.loads(kept.read_text()) if kept.exists() else {})
     if settings and not REHEARSAL_MODEL:
+        kept.write_text(json.dumps(settings))
         (folder / "peers.svg").write_text(picture.draw(settings))
 
 
