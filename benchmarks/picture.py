@@ -17,7 +17,7 @@ def text(x, y, words, anchor="start", weight="normal", colour=GREY):
 def draw(settings):
     """`settings` holds each timer's log ratios, by a title."""
     worst = max(abs(ratio) for timers in settings.values() for ratios in timers.values() for ratio in ratios)
-    step = 5 * math.ceil(100 * worst / 15)
+    step = math.ceil(100 * worst / 3)
 
     def x_of(percent):
         return round((LEFT + RIGHT) / 2 + percent / (3 * step) * (RIGHT - LEFT) / 2, 1)

@@ -1,17 +1,19 @@
 """What vitbench's own loop, and taking turns, do to a latency."""
 
+import contextlib
 import math
 import os
 import statistics
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 import torch
 
-from launching import DEVICE, MODEL, a_round, arguments_of, launcher_of, repeats, starter
+from launching import DEVICE, MODEL, WHOLE_MODEL, a_round, arguments_of, launcher_of, repeats, starter
 from vitbench.judging import speed
-from vitbench.records.launch import Observation, Samples
+from vitbench.records.launch import Observation, Samples, Turn
 from vitbench.system.workers import ALLOCATOR
 
 ROUNDS = repeats(7)
@@ -94,6 +96,19 @@ def test_the_loop_adds_under_2_us_to_an_empty_model(project, bare_loop, row):
     ours_us, bare_us = (statistics.median(map(median_us, side)) for side in zip(*taken, strict=True))
     row("what the loop adds to an empty model", "under 2 µs", f"{ours_us:.3f} µs, and {bare_us:.3f} in the bare loop")
     assert ours_us - bare_us < 2
+
+
+def test_checking_every_answer_costs_under_1_percent(project, row):
+    """All of a turn that lies outside its samples is counted, so this is an upper bound."""
+    with launcher_of(project, WHOLE_MODEL, 1) as launcher, contextlib.closing(starter(launcher)()) as launch:
+        launch.wait_until_warm()
+        shares = []
+        for _ in range(ROUNDS):
+            start = time.perf_counter()
+            samples = launch.take(Turn(dropped_calls=0, least_calls=2, least_us=1_000_000))
+            shares.append(1e6 * (time.perf_counter() - start) / sum(samples.wall_us) - 1)
+    row("checking every timed answer", "under 1% of the latency", f"{statistics.median(shares):.2%}")
+    assert statistics.median(shares) < 0.01
 
 
 def test_taking_turns_is_within_2_percent_of_a_launch_alone(project, row):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from driving import SAMPLES
+from vitbench.commands.doctor import _needing
 from vitbench.formats import FORMATS
 from vitbench.formats.standalone import source_of
 from vitbench.system.toolchain import open_toolchain
@@ -41,6 +42,10 @@ def test_no_code_outside_the_formats_names_one_but_eager():
     outside = [file for file in code if "formats" not in file.relative_to(ROOT).parts]
     assert len(outside) > 100
     assert [(file.name, found[0]) for file in outside if (found := pattern.search(file.read_text()))] == []
+
+
+def test_doctor_names_only_the_route_where_the_format_works_without_a_package():
+    assert (list(_needing("torchao")), list(_needing("onnxscript"))) == (["aoti:int8"], ["onnx"])
 
 
 def without_annotations(code):

@@ -63,9 +63,17 @@ def _torch(installation: Installation) -> Iterator[Diagnosis]:
             yield Diagnosis(name, health, f"`{prefix}` models need it. Run `pip install {name}`.")
     for name in NEEDS:
         version = installation.version_of(name)
-        users = ", ".join(each.name for each in FORMATS.values() if name in each.all_needs)
-        lack = f"Routes of {users} need it. Run `pip install {name}`."
+        lack = f"It is needed for {', '.join(_needing(name))}. Run `pip install {name}`."
         yield Diagnosis(name, Health.FINE if version else Health.OPTIONAL, version or lack)
+
+
+def _needing(distribution: str) -> Iterator[str]:
+    """Each format that needs it, or just the routes where the format's usual ones do not."""
+    for each in FORMATS.values():
+        if distribution in each.needs_for(None):
+            yield each.name
+        else:
+            yield from (f"{each.name}:{route.name}" for route in each.routes if distribution in route.needs)
 
 
 def _devices(toolchain: Toolchain) -> Iterator[Diagnosis]:
