@@ -95,6 +95,12 @@ def test_the_int8_route_is_near_eager_and_has_smaller_weights(exported, shared_p
     assert weights_bytes(lossy) < 0.8 * weights_bytes(exact)
 
 
+def test_whoever_can_read_an_exported_graph_can_read_its_weights(exported, shared_project):
+    for route in ("/onnx/", "/onnx:int8/"):
+        file = shared_project.folder / "artifacts" / exported.case(route)["artifact"]
+        assert file.with_name(f"{file.name}.data").stat().st_mode == file.stat().st_mode
+
+
 def test_a_file_is_known_by_its_content_and_gets_its_inputs_by_name(checked):
     case = checked.case("right/model.json")
     assert (case["verdict"], case["format"], case["batch"]) == ("ok", "onnx", 2), case["findings"]

@@ -1,5 +1,6 @@
 """ONNX Runtime's dynamic quantisation: int8 weights, and activations that are scaled anew in each call."""
 
+import shutil
 from typing import Any
 
 from vitbench.records.errors import UsageError
@@ -18,3 +19,4 @@ def save_quantised(model: Any, file: str) -> None:
     quantize_dynamic(
         model, file, ["MatMul", "Gemm"], per_channel=True, reduce_range=True, use_external_data_format=True
     )
+    shutil.copymode(file, f"{file}.data")  # onnx lets only their owner read the weights.
