@@ -149,6 +149,19 @@ def test_a_newest_night_that_was_not_compared_is_incomplete(history, capsys, ton
     assert (words in said, "nothing got worse" in said) == (True, False)
 
 
+@pytest.mark.parametrize(("remedy", "code"), [("Raise --soak.", 1), ("Check its name.", 0)])
+def test_a_short_soak_stays_incomplete_and_an_old_comparison_does_not(history, tmp_path, remedy, code):
+    findings = [{"kind": "incomplete", "message": "said", "remedy": remedy}]
+    assert history([*nights_of([1]), result([case("a", findings=findings)], 1)], "--fail-on=incomplete")[0] == code
+    assert command(tmp_path, "compare", tmp_path / "001.json", tmp_path / "000.json", "--fail-on=incomplete")[0] == code
+
+
+@pytest.mark.parametrize("verdict", ["slow", "broken"])
+def test_a_pass_names_a_case_that_has_always_failed(history, capsys, verdict):
+    assert history([result([case("a", verdict=verdict)], night) for night in range(3)])[0] == 0
+    assert f"but a run fails on 1 {verdict}" in capsys.readouterr().out
+
+
 @given(st.lists(st.floats(-1, 1), max_size=60), st.floats(-5, 5))
 def test_steps_are_beyond_the_least_size_and_apart(values, level):
     steps = find_steps([level + value for value in values], 0.03, 2.5)

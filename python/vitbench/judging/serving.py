@@ -10,7 +10,7 @@ from vitbench.judging.failures import Correctness
 from vitbench.judging.growth import Growth
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import LONGER_SOAK, Finding, Kind
 from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.result import Serving
 from vitbench.records.serving import Served, UnderLoad
@@ -154,7 +154,7 @@ def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
     is_whole = together.failure is None and not together.filled_memory
     if load.soaked and is_whole and not growth.would_show_a_leak(together.stretches) and _leak(together) is None:
         message = f"The soak made only {together.calls:,} calls, which is too few to show a leak."
-        yield Finding(Kind.INCOMPLETE, message, "Raise --soak.")
+        yield Finding(Kind.INCOMPLETE, message, LONGER_SOAK)
 
 
 def _seconds(served: Served) -> float:

@@ -64,9 +64,17 @@ ABOUT_THE_MEASUREMENT = (
 )
 
 
+LONGER_SOAK = "Raise --soak."
+"""Stored results hold these words, and they tell a short soak's `incomplete` from a comparison's."""
+
+
 @dataclass(frozen=True)
 class Finding:
     kind: str
     """A `Kind`, or one that a later vitbench has added."""
     message: str = ""
     remedy: str = ""
+
+    @property
+    def is_gap_in_a_comparison(self) -> bool:
+        return self.kind == Kind.INCOMPLETE and self.remedy != LONGER_SOAK

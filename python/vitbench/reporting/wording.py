@@ -72,6 +72,7 @@ def sections(result: Result) -> list[list[CaseResult]]:
 def heading(case: CaseResult, environment: Environment) -> str:
     device = environment.device_name if case.device == "cuda" and environment.device_name else case.device
     weights = _WEIGHTS.get(case.weights, f"{case.weights} weights") if case.weights else None
+    weights = None if case.weights == Weights.FILE and case.options else weights  # The options name the file.
     parts = [case.model, device, case.precision, f"batch {case.batch}", size_text(case.size), weights, case.options]
     return " · ".join(str(part) for part in parts if part)
 
@@ -248,7 +249,7 @@ def headline(result: Result, gate: Gate) -> str:
         return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"
     if gate.lenient or result.command.is_a_night:
         return f"{passes}: {tally(result.cases)}."
-    failing = [case for case in result.cases if Gate().of_case(case) is Exit.BROKEN]
+    failing = [case for case in result.cases if Gate().of_case(case) is not Exit.OK]
     untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
     return f"{passes}: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}.{untimed}"
 

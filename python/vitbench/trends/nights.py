@@ -105,7 +105,7 @@ class Night:
             shards,
             result.accepted,
             failed_on,
-            any(finding.kind == Kind.INCOMPLETE for case in result.cases for finding in case.findings),
+            any(finding.is_gap_in_a_comparison for case in result.cases for finding in case.findings),
         )
 
     @property
