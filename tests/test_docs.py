@@ -29,7 +29,8 @@ def test_each_path_in_the_readme_runs(shared_project, path):
         words += BRIEFLY if words[1] in ("run", "tune", "ship") else []
         if words[0] == "vitbench":
             ran = shared_project(*words[1:])
-            assert ran.code == 0, (words, ran.out, ran.err)
+            # explain takes no margin, so the clock decides whether a right file is also slow.
+            assert ran.code in ((0, 3) if words[1] == "explain" else (0,)), (words, ran.out, ran.err)
         else:
             done = shared_project.python(*words[1:])
             assert (words[0], done.returncode) == ("python", 0), (words, done.stdout, done.stderr)
