@@ -12,6 +12,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # No test may depend on a clock.
 BRIEFLY = ["--rounds=1", "--patience=0", "--margin=10000"]
+# explain takes no margin, so a suite sets its limit.
+NO_CLOCK = {"run": BRIEFLY, "tune": BRIEFLY, "ship": BRIEFLY, "explain": ["--suite=any-speed.toml"]}
 
 
 def lines_of_shell(text):
@@ -23,14 +25,14 @@ def test_each_path_in_the_readme_runs(shared_project, path):
     text, folder = PAGES[0].read_text().partition(f"\n## {path}\n")[2].partition("\n## ")[0], shared_project.folder
     for name, script in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
         (folder / name).write_text(script)
+    (folder / "any-speed.toml").write_text("min_speedup = 1e-6\n")
     commands = [shlex.split(line, comments=True) for line in lines_of_shell(text)]
     assert len(commands) >= 3
     for words in commands:
-        words += BRIEFLY if words[1] in ("run", "tune", "ship") else []
+        words += NO_CLOCK.get(words[1], [])
         if words[0] == "vitbench":
             ran = shared_project(*words[1:])
-            # explain takes no margin, so the clock decides whether a right file is also slow.
-            assert ran.code in ((0, 3) if words[1] == "explain" else (0,)), (words, ran.out, ran.err)
+            assert ran.code == 0, (words, ran.out, ran.err)
         else:
             done = shared_project.python(*words[1:])
             assert (words[0], done.returncode) == ("python", 0), (words, done.stdout, done.stderr)
