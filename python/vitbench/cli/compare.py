@@ -11,7 +11,6 @@ from vitbench.trends.comparison import compare
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    outputs, margin = Outputs.of(flags, measures=False), margin_of(flags)
-    outputs.refuse_to_overwrite([flags.old, flags.new])
+    outputs, margin = Outputs.of(flags, [flags.old, flags.new], measures=False), margin_of(flags)
     old, new = results.read(flags.old), results.read(flags.new)
     return outputs.deliver(compare(old, new, DEFAULT_MARGIN_PERCENT if margin is None else margin))

@@ -9,5 +9,5 @@ from vitbench.records.gate import Exit
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    outputs = Outputs.of(flags, measures=False)
+    outputs = Outputs.of(flags, [], measures=False)
     return outputs.deliver(follow_history(flags.folder, margin_of(flags)))

@@ -8,7 +8,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from vitbench.cli.parser import exported_into, parse
+from vitbench.cli.parser import exported_into, parse, typed_kwargs
+from vitbench.records import secrets
 from vitbench.records.errors import UsageError
 
 _USAGE, _INTERRUPTED = 2, 130
@@ -35,19 +36,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return _command(sys.argv[1:] if arguments is None else arguments)
+        return _command(arguments)
     except UsageError as error:
-        _say(f"vitbench: {error}")
+        said = f"vitbench: {error}"
     except OSError as error:
         remedy = _REMEDIES.get(error.errno or 0, "Check that the place exists, and that you may read and write there.")
-        _say(f"vitbench: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {remedy}")
+        said = f"vitbench: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {remedy}"
     except KeyboardInterrupt:
         _say("vitbench: Interrupted. Finished work is kept.")
         return _INTERRUPTED
     except Exception:
         # Python would exit with 1, which a gate reads as a broken artifact.
-        _say(f"{traceback.format_exc()}vitbench: This is a fault in vitbench. Please report it.")
+        said = f"{traceback.format_exc()}vitbench: This is a fault in vitbench. Please report it."
+    _say(secrets.concealed(said, typed_kwargs(arguments)))
     return _USAGE
 
 

@@ -6,8 +6,11 @@ import importlib
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+from vitbench.cli import read_files
+from vitbench.cli.overwriting import refuse_to_overwrite
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate, parse_gate
 from vitbench.records.result import Result
@@ -29,15 +32,18 @@ class Outputs:
     accepted_into: Path | None = None
 
     @classmethod
-    def of(cls, flags: argparse.Namespace, *, measures: bool = True) -> "Outputs":
-        """Refuses at once what would fail after the measuring. Only what measures keeps its result unasked."""
+    def of(cls, flags: argparse.Namespace, inputs: Iterable[Path], *, measures: bool = True) -> "Outputs":
+        """Refuses at once what would fail after the measuring, or would overwrite one of the `inputs`.
+
+        Only what measures keeps its result unasked.
+        """
         folder = None if flags.json else flags.results or (Path("results") if measures else None)
         reports = {module: file for flag, module in REPORTS.items() if (file := getattr(flags, flag))}
         named = [file for file in [flags.json, *reports.values()] if file]
-        for index, file in enumerate(named):
+        for file in named:
             results.require_writable(file)
-            if file.resolve() in [other.resolve() for other in named[:index]] and not file.is_symlink():
-                raise UsageError(f"{file} is named for two outputs. Give each its own.")
+        nights = getattr(flags, "baseline", None) or getattr(flags, "folder", None)
+        refuse_to_overwrite(named, chain(inputs, read_files.of_nights(nights, named)))
         if folder is not None:
             results.require_writable(folder, folder=True)
         baseline = flags.baseline if getattr(flags, "accept", False) else None
@@ -47,10 +53,10 @@ class Outputs:
             raise UsageError("--accept needs --baseline DIR, the folder whose baseline tonight becomes.")
         return cls(parse_gate(flags.fail_on or []), flags.json, folder, reports, baseline)
 
-    def refuse_to_overwrite(self, inputs: Iterable[Path]) -> None:
-        written = {file.resolve() for file in [self.json, *self.reports.values()] if file}
-        if clash := next((file for file in inputs if file.resolve() in written), None):
-            raise UsageError(f"{clash} is an input, and would be overwritten. Name another file.")
+    @property
+    def named(self) -> list[Path]:
+        """The files that flags name."""
+        return [file for file in [self.json, *self.reports.values()] if file]
 
     def deliver(self, result: Result, to_store: Result | None = None) -> Exit:
         """`to_store` takes its place in the JSON."""
@@ -70,8 +76,8 @@ class Outputs:
     def _store(self, result: Result) -> list[Path]:
         try:
             stored = [] if self.results is None else [results.write_new(self.results, result)]
-            # A --json file does not do as the accepted night, wherever it lies: the next run writes over it.
-            baseline = self.accepted_into
+            # A --json file does not do as the accepted night, wherever it lies: a later run may write over it.
+            baseline = self.accepted_into if result.accepted else None
             if baseline and not any(results.is_read_from(baseline.resolve(), file.resolve()) for file in stored):
                 stored.append(results.write_new(baseline, result))
             if self.json is not None:

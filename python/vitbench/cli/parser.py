@@ -5,6 +5,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,10 +16,13 @@ from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError, suggestion
 
 Flags = Callable[[argparse.ArgumentParser], None]
-_EXIT_CODES = "Exit codes: 1 something is broken or unverifiable; 2 usage or environment; 3 something is slow; else 0."
+_EXIT_CODES = (
+    "Exit codes: 1 something is broken or unverifiable; 2 usage or environment, or something is stale or incomplete; "
+    "3 something is slow; else 0."
+)
 _EXIT_CODES_OF_CHANGE = (
-    "Exit codes: "
-    "1 a case broke, vanished, or gained fallback or removed_api; 2 usage or environment; 3 one got slower; else 0."
+    "Exit codes: 1 a case broke, vanished, or gained fallback or removed_api; "
+    "2 usage or environment, or something was not compared; 3 one got slower; else 0."
 )
 _USUAL_FORMATS = [format.name for format in FORMATS.values() if format.by_default and format.has_file]
 _MODEL = "timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, file.py:factory or package.module:factory"
@@ -189,7 +193,9 @@ def _baseline(parser: argparse.ArgumentParser) -> None:
         "--baseline", type=Path, metavar="DIR", help="also hold tonight against the results in this folder"
     )
     parser.add_argument(
-        "--accept", action="store_true", help="store tonight there as the new baseline; no change fails it"
+        "--accept",
+        action="store_true",
+        help="store tonight there as the new baseline, as the first night must; no change fails it",
     )
 
 
@@ -227,6 +233,12 @@ def _explain(parser: argparse.ArgumentParser) -> None:
 def _ship(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", help="a case's id, or a part that only one file's cases have")
     parser.add_argument("--to", type=Path, required=True, metavar="DIR", help="written only if the case is right")
+    parser.add_argument(
+        "--with-inputs", action="store_true", help="also put your own images, and their names, into the folder"
+    )
+    parser.epilog = (
+        "Exit codes: 0 written; 3 written, and slow; 2 usage or environment, stale or incomplete; 1 not right."
+    )
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
@@ -323,6 +335,16 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         )
     parser.parse_args(arguments)
     raise UsageError(f"Name a command.\n{parser.format_help().rstrip()}")
+
+
+def typed_kwargs(arguments: Sequence[str]) -> list[tuple[str, str]]:
+    """All that may be meant for --model-kwargs, even where the flag is mistyped or left out."""
+    found = (
+        re.fullmatch(r"(?:--(?:model|kw)[\w-]*=)?\s*(\w[\w-]*)\s*=\s*(.*)", argument, re.DOTALL)
+        for before, argument in pairwise(arguments)
+        if not re.fullmatch(r"--(dynamic|inputs|weights|artifacts|json|results|baseline|suite|to)|-k", before)
+    )
+    return [(each[1], each[2]) for each in found if each]
 
 
 def exported_into(arguments: Sequence[str]) -> Path | None:

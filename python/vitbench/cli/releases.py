@@ -2,6 +2,7 @@
 
 import argparse
 
+from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.bisect import bisect_releases
@@ -13,7 +14,7 @@ from vitbench.system.environments import parse_torch
 
 def command(flags: argparse.Namespace) -> Exit:
     torches, request = [parse_torch(text) for text in flags.torches], request_of(flags, flags.model)
-    outputs, options = Outputs.of(flags), measure_options(flags)
+    outputs, options = Outputs.of(flags, read_files.of_request(request)), measure_options(flags)
     if flags.bisect and len(torches) < 2:
         raise UsageError("--bisect needs a good release and then a bad one.")
     with progress_display() as progress, open_comparer(torches, request, options, flags.timeout, progress) as comparer:

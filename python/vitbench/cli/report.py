@@ -9,8 +9,7 @@ from vitbench.trends.merge import merge, shown
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    outputs = Outputs.of(flags, measures=False)
-    outputs.refuse_to_overwrite(flags.files)
+    outputs = Outputs.of(flags, flags.files, measures=False)
     if flags.margin is not None:
         raise UsageError(
             "A stored verdict keeps its margin, for a new one would need new rounds. Give --margin to `vitbench run`."

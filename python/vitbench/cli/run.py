@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from vitbench.cli import read_files
 from vitbench.cli.options import baseline_of, measure_options, progress_display
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.run import RunRequest, run
@@ -13,9 +14,10 @@ from vitbench.system.environments import interpreter
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    device, outputs, options = parse_device(flags.device), Outputs.of(flags), measure_options(flags)
+    device, store = parse_device(flags.device), ArtifactStore(flags.artifacts)
+    outputs, options = Outputs.of(flags, read_files.of_store(store)), measure_options(flags)
     request = RunRequest(
-        ArtifactStore(flags.artifacts),
+        store,
         python=sys.executable if flags.python is None else interpreter(flags.python),
         timeout_seconds=flags.timeout,
         device="cuda:0" if device == "cuda" and ":" in flags.device else device,

@@ -1,21 +1,36 @@
 """`vitbench ship`."""
 
 import argparse
+from dataclasses import replace
 
+from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display
 from vitbench.cli.outputs import Outputs
+from vitbench.cli.overwriting import refuse_inputs
 from vitbench.commands.ship import ShipRequest, ship
+from vitbench.exporting import destination
 from vitbench.exporting.store import ArtifactStore
 from vitbench.records.gate import Exit
 from vitbench.reporting.console import open_console, plain
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    outputs = Outputs.of(flags, measures=False)
-    request = ShipRequest(ArtifactStore(flags.artifacts), flags.text, flags.to, outputs.gate, flags.timeout)
+    store = ArtifactStore(flags.artifacts)
+    inputs = list(read_files.of_store(store))
+    outputs = Outputs.of(flags, inputs, measures=False)
+    refuse_inputs(destination.shipped_files(flags.to), inputs)
+    request = ShipRequest(
+        store,
+        flags.text,
+        flags.to,
+        outputs.gate,
+        flags.timeout,
+        with_inputs=flags.with_inputs,
+        reports=tuple(outputs.named),
+    )
     with progress_display() as progress:
-        result, told = ship(request, measure_options(flags), progress)
-    code = outputs.deliver(result)
-    for line in told:
+        shipped = ship(request, measure_options(flags), progress)
+    code = replace(outputs, gate=shipped.gate).deliver(shipped.result)
+    for line in shipped.told:
         open_console().print(plain(line))
     return code

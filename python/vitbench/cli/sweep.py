@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 
+from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.sweep import sweep
@@ -14,7 +15,8 @@ from vitbench.system.toolchain import open_toolchain
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    request, outputs, options = request_of(flags, flags.models), Outputs.of(flags), measure_options(flags)
+    request = request_of(flags, flags.models)
+    outputs, options = Outputs.of(flags, read_files.of_request(request)), measure_options(flags)
     with (
         progress_display() as progress,
         open_toolchain(sys.executable, flags.timeout) as toolchain,

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.tune import tune
@@ -14,9 +15,11 @@ from vitbench.system.toolchain import open_toolchain
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    request, outputs, options = request_of(flags, [flags.model]), Outputs.of(flags), measure_options(flags)
+    request, store = request_of(flags, [flags.model]), ArtifactStore(flags.artifacts)
+    outputs = Outputs.of(flags, [*read_files.of_request(request), *read_files.of_store(store)])
+    options = measure_options(flags)
     with progress_display() as progress, open_toolchain(sys.executable, flags.timeout) as toolchain:
         jobs = flags.jobs or machine.default_jobs(spare=1)
-        context = ExportContext(toolchain, ArtifactStore(flags.artifacts), progress, jobs, flags.force)
+        context = ExportContext(toolchain, store, progress, jobs, flags.force)
         result = tune(context, request, options, outputs.gate)
     return outputs.deliver(result)

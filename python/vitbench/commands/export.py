@@ -7,6 +7,7 @@ from vitbench.exporting.context import ExportContext
 from vitbench.exporting.references import ensure_references, sharing_files, unified
 from vitbench.formats import FORMATS
 from vitbench.judging import failures
+from vitbench.records import secrets
 from vitbench.records.case import Case
 from vitbench.records.export import Exported
 from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
@@ -44,4 +45,5 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
 
 def _outcome(case: Case, reference: ReferenceManifest, manifest: ArtifactManifest | None, reused: bool) -> Exported:
     found = failures.export_outcome(manifest, case.target.format) if manifest else failures.reference_outcome(reference)
-    return Exported(case.id(reference.size), case, found.verdict, tuple(found.findings), manifest, reused)
+    findings = secrets.concealed(tuple(found.findings), case.reference.model.kwargs)
+    return Exported(case.id(reference.size), case, found.verdict, findings, manifest, reused)

@@ -80,6 +80,8 @@ def judge_night(
     if stored is None:
         return screened
 
+    if stored.accept and any(each.kind == Kind.STALE for case in screened.cases for each in case.findings):
+        return replace(screened, notes=("Tonight is not accepted, because it is stale.",))
     baseline = Baseline.of(stored, screened.environment, DEFAULT_MARGIN_PERCENT if margin is None else margin)
     if stored.accept:
         return _accepted(screened, baseline)
@@ -96,7 +98,7 @@ def _accepted(result: Result, baseline: Baseline) -> Result:
     tonight = Night.of(result)
     slower = (baseline.slowdown(id, case, tonight.created) for id, case in tonight.cases.items())
     found = [*baseline.other_changes(tonight), *filter(None, slower)]
-    listed = (replace(each, current=False, message=each.message.removesuffix(f" {TO_ACCEPT}")) for each in found)
+    listed = (replace(each, current=False) for each in found)
     return replace(result, accepted=True, changes=tuple(listed), notes=tuple(baseline.notes()))
 
 

@@ -19,6 +19,7 @@ from vitbench.judging.side_effects import effects_of
 from vitbench.judging.verdicts import rule_of
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
+from vitbench.records import secrets
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.gate import Exit, Gate
@@ -53,14 +54,26 @@ class ShipRequest:
     folder: Path
     gate: Gate
     timeout_seconds: float
+    with_inputs: bool = False
+    reports: tuple[Path, ...] = ()
+    """The files that the command writes afterwards."""
 
 
-def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> tuple[Result, list[str]]:
-    """With what to tell of the folder."""
+@dataclass(frozen=True)
+class Shipped:
+    result: Result
+    gate: Gate
+    """It passes the result, or calls it slow, only if the folder was written."""
+    told: list[str]
+    """Of the folder."""
+
+
+def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> Shipped:
     store = request.store
     with store.reading() as plan:
         selected = _of_one_artifact(store, plan, request.text)
-        destination.require_free(request.folder, _names(selected[0][1]))
+        destination.require_free(request.folder, names := _names(selected[0][1]))
+        destination.require_apart(request.folder, [*names, GIVEN_WEIGHTS], request.reports)
         options.require_fit(cases[0].case for cases in selected)
         with open_toolchain(sys.executable, request.timeout_seconds, store.workdir(plan)) as toolchain:
             stored_cases.start_importing(toolchain, selected)
@@ -70,16 +83,23 @@ def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> t
             groups = observer.observe([against_eager(cases, options.margin_percent) for cases in ready])
             result = replace(observer.result(groups, Command.RUN), partial=True)
             if not _is_right(result, request.gate):
-                return result, [f"Nothing was written to {request.folder}."]
+                return _refused(result, request)
 
             progress.phase("Writing the pairs, and trying load.py on them", 1)
-            with progress.step(str(request.folder)):
+            with progress.step(str(request.folder)), secrets.concealing(selected[0][0].case.reference.model.kwargs):
                 staged = toolchain.workers.scratch()
                 shipment = _tried(toolchain, _packed(toolchain, store, groups[0], result, staged), staged)
                 (staged / EVIDENCE).write_text(evidence_page.render(shipment), "utf-8", "replace")
                 written = destination.put(request.folder, staged)
     needs = [evidence_page.needs_in_words(shipment)] if shipment.needs else []
-    return result, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs]
+    return Shipped(result, request.gate, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs])
+
+
+def _refused(result: Result, request: ShipRequest) -> Shipped:
+    """Neither a suite's `expect` nor `--fail-on none` excuses a file that was to be shipped."""
+    cases = tuple(replace(case, expected=None, asked_by_name=True) for case in result.cases)
+    told = [f"Nothing was written to {request.folder}."]
+    return Shipped(replace(result, cases=cases), replace(request.gate, lenient=False), told)
 
 
 def _of_one_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[Evidence]]:

@@ -40,7 +40,9 @@ def sweep(
     cases = [case for own in models.values() for case in own]
     options.require_fit(cases)
     with open_journal(_key(toolchain, sweeper, cases, options)) as journal:
-        swept = {spec: found for spec in models if (found := journal.find(spec))}
+        # An exporter always runs, as in `export`.
+        resumable = [spec for spec, own in models.items() if not any(case.target.exporter for case in own)]
+        swept = {spec: found for spec in resumable if (found := journal.find(spec))}
         resumed, todo = len(swept), [spec for spec in models if spec not in swept]
 
         def take(spec: str) -> None:

@@ -65,8 +65,6 @@ class LocalSweeper:
         shutil.rmtree(store.folder)
         rows = tuple(dataclasses.replace(row, artifact=None) for row in result.cases)
         read_files = {path: stamp for own in selected for path, stamp in own[0].reference.read_files.items()}
-        for manifest in (each.export for own in selected for each in own):
-            read_files |= manifest.exporter.read_files if manifest and manifest.exporter else {}
         return Swept(dataclasses.replace(result, cases=rows), read_files)
 
     def stop(self) -> None:

@@ -21,13 +21,14 @@ from vitbench.system.toolchain import Toolchain
 
 
 def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -> ArtifactManifest | None:
-    """A failed export is always tried again, for what stopped it may have passed. So is a route that hung or died."""
+    """A failed export is always tried again, for what stopped it may have passed. So is a route that hung or died.
+
+    An exporter always runs, because nobody can tell all that a script depends on.
+    """
     manifest = context.store.artifact(case)
-    if context.force or manifest is None or manifest.file is None or manifest.stamp is None:
+    if context.force or case.target.exporter or manifest is None or manifest.file is None or manifest.stamp is None:
         return None
     if any(each.failure and each.failure.cause in (Cause.TIMED_OUT, Cause.CRASHED) for each in manifest.attempts):
-        return None
-    if manifest.exporter and not exporters.is_current(context.toolchain, case.reference, manifest.exporter):
         return None
     current = (manifest.key, manifest.reference_fingerprint) == (_key(context, case), reference.fingerprint)
     folder = context.store.case_folder(case)
@@ -125,7 +126,6 @@ def _key(context: ExportContext, case: Case) -> str:
         [item for item in settings if "CACHE_DIR" not in item[0]],
         [toolchain.installation.version_of(name) for name in format.needs_for(case.target.route)],
         format.compiles and (toolchain.hardware(case.reference.device), toolchain.native.compiler),
-        case.target.exporter,
     )
 
 

@@ -29,6 +29,18 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
             raise UsageError(f"{taken} {why}. Move it away, or give --to another folder.")
 
 
+def shipped_files(folder: Path) -> list[Path]:
+    """Those of an earlier shipment, which the next one replaces."""
+    return [folder / name for name in _written(folder)]
+
+
+def require_apart(folder: Path, names: Iterable[str], reports: Iterable[Path]) -> None:
+    """A report may go into the folder, under a name of its own."""
+    taken = {(folder / name).resolve() for name in [".", _RECORD, *names]}
+    if clash := next((report for report in reports if report.resolve() in taken), None):
+        raise UsageError(f"{clash} is part of the shipment, and would be overwritten. Name another file.")
+
+
 def put(folder: Path, staged: Path) -> list[str]:
     """Copies a folder's files in, and takes out what is left of an earlier shipment. Returns their names."""
     new = {name: [stamp.sha256] for name, stamp in files.stamps_below(staged).items()}

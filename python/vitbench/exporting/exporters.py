@@ -1,17 +1,13 @@
 """Runs a user's exporter, and learns what it saved. From then on its file is treated as `check` treats one."""
 
-import os
-import re
 import time
 from dataclasses import replace
 from pathlib import Path
 
 from vitbench.exporting import user_files
 from vitbench.exporting.context import ExportContext
-from vitbench.formats import FORMATS
 from vitbench.formats.recognition import recognise
 from vitbench.judging import calling, fit
-from vitbench.records.case import Reference, digest
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import ExporterAnswer, ExporterJob, Loadable, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ExporterFacts, Step
@@ -44,14 +40,13 @@ def save(
     if isinstance(answer, Failure):
         return failed(diagnosis.unless_disk_is_full(answer, staged), ExporterFacts(own_file))
     read_files = {path: files.stamp(Path(path)) for path in answer.read_files} | own_file
-    known, path = ExporterFacts(read_files, answer.libraries), folder / answer.file
+    known, path = ExporterFacts(read_files), folder / answer.file
     try:
         file = user_files.inspected(toolchain, recognise(str(path)), model.reference.model)
     except UsageError as error:
         reason = f"What it saved cannot be used: {str(error).replace(str(path), answer.file)}"
         return failed(Failure(Cause.RAISED, reason, remedy="Return the path of the exported model."), known)
     known = replace(known, file_format=file.format, file_facts=file.facts)
-    known = replace(known, settings=_settings(toolchain, model.reference, known))
     if isinstance(loadable := loadable_of(toolchain, path, known, model), Failure):
         return failed(loadable, known)
     attempts, findings = (Attempt(route, answer.seconds),), tuple(calling.caveats(file.facts))
@@ -76,25 +71,3 @@ def with_likely_cause(failure: Failure, known: ExporterFacts, model: StoredModel
     if (other := fit.other_inputs(known.file_facts, model.reference, model.facts.size)) is not None:
         return replace(failure, remedy=f"{other.reason} It must take inputs like `example`, and all of --dynamic.")
     return failure
-
-
-def is_current(toolchain: Toolchain, reference: Reference, known: ExporterFacts) -> bool:
-    """Whether nothing has changed that the exporter is known to depend on."""
-    installed = toolchain.installation.libraries
-    return (
-        all(files.unchanged(Path(path), stamp) for path, stamp in known.read_files.items())
-        and all(installed.get(name, version) == version for name, version in known.libraries.items())
-        and known.settings == _settings(toolchain, reference, known)
-    )
-
-
-def _settings(toolchain: Toolchain, reference: Reference, known: ExporterFacts) -> str:
-    sources = b"".join(Path(path).read_bytes() for path in known.read_files if path.endswith(".py"))
-    named = {os.fsdecode(word) for word in re.findall(rb"""["'](\w+)["']""", sources)}
-    format = FORMATS.get(str(known.file_format))
-    prefixes = format.settings if format else ()
-    return digest(
-        sorted(item for item in os.environ.items() if item[0] in named),
-        sorted(item for item in os.environ.items() if item[0].startswith(prefixes) and "CACHE_DIR" not in item[0]),
-        bool(format and format.compiles) and (toolchain.hardware(reference.device), toolchain.native.compiler),
-    )

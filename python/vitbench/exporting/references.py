@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vitbench.exporting.context import ExportContext
 from vitbench.formats import FORMATS
+from vitbench.records import secrets
 from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import BuildJob, Done, IdentityAnswer, IdentityJob, ReferenceAnswer, ReferenceJob
@@ -45,7 +46,7 @@ def _refuse_bad_models(context: ExportContext, missing: Sequence[Reference]) -> 
     def try_building(reference: Reference) -> None:
         answer = context.toolchain.workers.call(BuildJob(reference), Done)
         if isinstance(answer, Failure) and answer.cause is Cause.USAGE:
-            raise UsageError(f"{reference.model.spec}: {answer.reason}")
+            raise UsageError(f"{reference.model.spec}: {secrets.concealed(answer.reason, reference.model.kwargs)}")
 
     if not context.unattended:
         in_parallel(try_building, waiting.values(), context.jobs, context.toolchain.workers.stop)
@@ -129,6 +130,7 @@ def _make(context: ExportContext, reference: Reference, key: str, threads: int) 
         if isinstance(answer, Failure):
             failed.set()
     if isinstance(answer, Failure):
+        answer = secrets.concealed(answer, model.kwargs)
         if answer.cause is Cause.USAGE and not context.unattended:
             raise UsageError(f"{model.spec}: {answer.reason}")
         failure = diagnosis.unless_disk_is_full(answer, staged)

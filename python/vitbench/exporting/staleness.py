@@ -1,20 +1,23 @@
 """Whether the sources of a stored reference have changed since it was exported."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vitbench.exporting.store import ArtifactStore
 from vitbench.records.case import Reference
+from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import IdentityAnswer, IdentityJob
-from vitbench.records.manifest import ReferenceManifest, Stamp
+from vitbench.records.manifest import Identity, ReferenceManifest, Stamp
 from vitbench.records.words import listed
 from vitbench.system import files, machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.workers import Workers
 
 _MOST_NAMED = 3
+_CUT_SHORT = (Cause.MEMORY, Cause.TIMED_OUT, Cause.CRASHED)
 
 
 def with_staleness(
@@ -40,14 +43,32 @@ def _staleness(
         return _stale(changed)
     if (then := manifest.identity) is None or not reference.model.is_a_factory:
         return None
-    now = workers.call(IdentityJob(reference, str(store.reference_folder(reference))), IdentityAnswer)
-    if not isinstance(now, IdentityAnswer) or (now.identity.weights, now.identity.inputs) == (
-        then.weights,
-        then.inputs,
-    ):
+    job = IdentityJob(reference, str(store.reference_folder(reference)))
+    now = workers.call(job, IdentityAnswer)
+    if isinstance(now, Failure):
+        if (
+            now.cause not in _CUT_SHORT
+        ):  # Its inputs need not be here, and eager's launch tells of a factory that raises.
+            return None
+        message = f"It is not known whether {reference.model.spec} still returns what was exported. {now.reason}"
+        return Finding(Kind.STALE, message, now.remedy or "Run again.")
+    changed_parts = _differing(now.identity, then)
+    # Another torch may round seeded numbers in another way.
+    if not changed_parts or (workers.python != sys.executable and now.same_answer):
         return None
-    what = "inputs" if now.identity.weights == then.weights else "weights"
-    return _stale(f"{reference.model.spec} now returns other {what} than when this was exported.")
+    # What a factory draws anew each time has not changed since the export, and another export would not mend it.
+    again = workers.call(job, IdentityAnswer)
+    drawn = _differing(now.identity, again.identity) if isinstance(again, IdentityAnswer) else []
+    what = next((part for part in changed_parts if part not in drawn), None)
+    return (
+        None
+        if what is None
+        else _stale(f"{reference.model.spec} now returns other {what} than when this was exported.")
+    )
+
+
+def _differing(one: Identity, other: Identity) -> list[str]:
+    return [part for part in ("weights", "inputs") if getattr(one, part) != getattr(other, part)]
 
 
 def _of_its_exporter(workers: Workers, evidence: Evidence) -> Finding | None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vitbench.records import secrets
 from vitbench.records.case import Case, Model, Reference, digest, size_text
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import StoredModel
@@ -58,6 +59,25 @@ class ArtifactStore:
         manifest = files.read_record(self.case_folder(case) / _MANIFEST, ArtifactManifest)
         return manifest if manifest and all(map(_stays_inside, _files_of(manifest))) else None
 
+    @property
+    def plan_file(self) -> Path:
+        return self.folder / _PLAN
+
+    def plan(self) -> Plan | None:
+        """As it is now, whether or not an export is under way."""
+        return files.read_record(self.plan_file, Plan)
+
+    def files_of(self, case: Case) -> list[Path]:
+        """With those of its reference."""
+        reference, artifact = self.reference(case.reference), self.artifact(case)
+        return [
+            *(
+                self.reference_folder(case.reference) / name
+                for name in [_REFERENCE, *(reference.files if reference else ())]
+            ),
+            *(self.case_folder(case) / name for name in [_MANIFEST, *(_files_of(artifact) if artifact else ())]),
+        ]
+
     def workdir(self, plan: Plan) -> Path:
         """Where the export ran, if the models' files are still there. Otherwise the current folder."""
         then = Path(os.path.normpath(self.folder.resolve() / plan.workdir))
@@ -85,6 +105,10 @@ class ArtifactStore:
     def writing(self) -> Iterator[None]:
         if self.folder.exists() and not self.folder.is_dir():
             raise UsageError(f"{self.shown} is a file. Give --artifacts a folder.")
+        if self._has_a_foreign_plan():
+            raise UsageError(
+                f"{self.shown / _PLAN} would be overwritten, and vitbench did not write it. Give another --artifacts."
+            )
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._locked():
             self._refuse_newer()
@@ -93,7 +117,7 @@ class ArtifactStore:
 
     def mark_unfinished(self) -> None:
         """Until the next plan is put, the one that is there is that of an earlier export. No file is touched."""
-        if (self.folder / _PLAN).is_file():
+        if self.plan_file.is_file() and not self._has_a_foreign_plan():
             with contextlib.suppress(OSError):  # A folder that cannot be written is not being exported into.
                 (self.folder / _UNFINISHED).mkdir(exist_ok=True)
 
@@ -126,6 +150,7 @@ class ArtifactStore:
 
     def put_artifact(self, case: Case, manifest: ArtifactManifest, staged: Path) -> None:
         folder, old = self.case_folder(case), self.artifact(case)
+        manifest = secrets.concealed(manifest, case.reference.model.kwargs)
         for name in _files_of(old) if old else ():
             _remove(folder / Path(name).parts[0])
         _move_in(staged, folder, _MANIFEST)
@@ -135,6 +160,11 @@ class ArtifactStore:
 
     def _locked(self) -> contextlib.AbstractContextManager[None]:
         return locks.holding(self.folder / ".lock", self.shown)
+
+    def _has_a_foreign_plan(self) -> bool:
+        """One that is only damaged is written anew."""
+        content = files.read_record(self.plan_file, object)
+        return bool(content) and not (isinstance(content, dict) and "schema" in content)
 
     def _refuse_newer(self) -> None:
         stored = files.read_record(self.folder / _PLAN, _Versioned)

@@ -1,5 +1,6 @@
 """Gets the cases of an artifacts folder ready to be launched, or says what stands in the way."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -127,8 +128,9 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
         return replace(evidence, obstacle=other)
     file, findings = store.folder / evidence.artifact, list(evidence.findings)
     sha256, folder = files.sha256(file), store.case_folder(evidence.case)
+    companions = {name: files.sha256(folder / name) for name in export.companions}
     altered = ["The file"] if sha256 != export.stamp.sha256 else []
-    altered += [name for name, stamp in export.companions.items() if files.sha256(folder / name) != stamp.sha256]
+    altered += [name for name, stamp in export.companions.items() if companions[name] != stamp.sha256]
     if altered:
         message = f"{altered[0]} does not match its checksum: it is not the one that was exported."
         findings.append(Finding(Kind.ALTERED, message, _EXPORT_AGAIN))
@@ -141,9 +143,10 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
     )
     if isinstance(loadable, Failure):
         return replace(evidence, obstacle=loadable)
+    beside_it = {os.path.relpath(folder / name, file.parent): checksum for name, checksum in companions.items()}
     return replace(
         evidence,
-        sha256=sha256,
+        sha256=files.artifact_sha256(sha256, beside_it),
         file_facts=known.file_facts if known else None,
         findings=tuple(findings),
         loadable=loadable,

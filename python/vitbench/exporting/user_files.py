@@ -1,5 +1,6 @@
 """Gets files that vitbench did not make ready to be launched: what each is, its reference, and how to call it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
 from vitbench.records.target import EAGER, Target
 from vitbench.records.user_file import FileFacts, Signature, UserFile, WeightsPlace
 from vitbench.system import machine
-from vitbench.system.files import sha256
+from vitbench.system.files import artifact_sha256, sha256
 from vitbench.system.parallel import in_parallel
 from vitbench.system.toolchain import Toolchain
 from vitbench.system.workers import Imported
@@ -95,9 +96,12 @@ def _eager(context: ExportContext, reference: Reference, manifest: ReferenceMani
 def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case) -> Evidence:
     folder = str(context.store.reference_folder(case.reference))
     evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, folder, artifact=file.path)
-    parts = [Path(file.path), *(Path(file.path).parent / name for name in file.facts.companions)]
-    size = sum(each.stat().st_size for each in parts if each.is_file())
-    evidence = replace(evidence, sha256=sha256(parts[0]), file_bytes=size)
+    own = Path(file.path)
+    companions = {os.path.normpath(name): own.parent / name for name in file.facts.companions}
+    companions = {name: path for name, path in companions.items() if path.is_file()}
+    checksum = artifact_sha256(sha256(own), {name: sha256(path) for name, path in companions.items()})
+    size = sum(each.stat().st_size for each in [own, *companions.values()])
+    evidence = replace(evidence, sha256=checksum, file_bytes=size)
     if manifest.facts is None:
         return evidence
     loadable = loadable_of(context.toolchain, file, context.store.stored_model(case.reference, manifest.facts))

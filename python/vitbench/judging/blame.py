@@ -1,8 +1,8 @@
-"""Tells a failure that is torch's own from one that the model's code caused."""
+"""Tells a failure that is torch's or vitbench's own from one that the model's code caused."""
 
 import re
 
-from vitbench.records.errors import Failure
+from vitbench.records.errors import Cause, Failure
 
 TORCHS_FAULT = (
     "The fault is torch's, and the model need not change. Use another torch release or another format, "
@@ -18,7 +18,17 @@ _OF_AN_IMPORT = re.compile(
 )
 _OF_A_BUG = re.compile(r"(Assertion|Import|ModuleNotFound|Name|UnboundLocal)Error")
 _FRAME = re.compile(r'File "([^"<]+)", line \d+, in (\S+)')
+_OUR_FRAME = re.compile(r'File "(?:[^"]*/)?vitbench/(\w+)/[^"]*", line \d+, in \S+\n(.*)')
 _COMPILERS = ("torch/_inductor/", "torch/_dynamo/", "torch/_functorch/", "torch/_export/serde/", "torch/_subclasses/")
+
+
+def is_vitbenchs(failure: Failure) -> bool:
+    """Whether a worker tripped by itself: not in the model's code, nor in a call of it, nor to refuse it."""
+    frames = list(_OUR_FRAME.finditer(failure.detail))
+    if failure.cause is not Cause.RAISED or failure.where is not None or not frames or is_torchs(failure):
+        return False
+    (folder, line), below = frames[-1].groups(), failure.detail[frames[-1].end() :]
+    return folder == "worker" and not line.strip().startswith("raise ") and "torch/nn/modules/" not in below
 
 
 def is_torchs(failure: Failure) -> bool:

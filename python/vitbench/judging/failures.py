@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vitbench.formats import FORMATS
-from vitbench.judging.blame import TORCHS_FAULT, is_torchs
+from vitbench.judging.blame import TORCHS_FAULT, is_torchs, is_vitbenchs
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Observation, Stage
@@ -30,8 +30,9 @@ _STAGES = {
 }
 _MEND_EAGER = (
     "Exports are checked against eager, so none can be judged. If the model takes another input, give its --size, "
-    "or an example with --inputs. Otherwise the error is in the model's own code."
+    "or an example with --inputs."
 )
+_OUR_FAULT = "The error leads to none of the model's lines, so it is a fault in vitbench. Please report it."
 _CPP_ONLY = "The fault lies with torch's Python loader. Load it from C++ only, or use another torch release."
 
 
@@ -57,10 +58,13 @@ def not_judged(failure: Failure) -> Finding:
 
 def eager_finding(failure: Failure, when: str = "") -> Finding:
     message = f"The model fails in eager{f' {when}' if when else ''}: {failure}"
+    whose = (
+        "Otherwise the error is in the model's own code."
+        if failure.where
+        else "The error points to none of the model's lines."
+    )
     return Finding(
-        _KINDS.get(failure.cause, Kind.EAGER_FAILED),
-        message,
-        _own_remedy(failure) or _MEND_EAGER,
+        _KINDS.get(failure.cause, Kind.EAGER_FAILED), message, _own_remedy(failure) or f"{_MEND_EAGER} {whose}"
     )
 
 
@@ -96,6 +100,9 @@ def reference_outcome(manifest: ReferenceManifest) -> Correctness:
         return Correctness(Verdict.OK)
     if manifest.failure.cause.blameless:
         return Correctness(None, [not_judged(manifest.failure)])
+    if is_vitbenchs(manifest.failure):
+        message = f"vitbench failed while it prepared the answers: {manifest.failure}"
+        return Correctness(None, [Finding(Kind.NOT_JUDGED, message, _OUR_FAULT)])
     return Correctness(Verdict.UNVERIFIABLE, [eager_finding(manifest.failure)])
 
 

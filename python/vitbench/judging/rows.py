@@ -6,6 +6,7 @@ from vitbench.judging import compiles, gpu, latency, serving
 from vitbench.judging.groups import speeds_of
 from vitbench.judging.speed import Speed
 from vitbench.judging.verdicts import correctness_of
+from vitbench.records import secrets
 from vitbench.records.case import Reference
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind
@@ -81,8 +82,8 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         calls_until_steady=first.calls_until_steady,
         flops=facts.flops if facts else None,
         expected=case.expected,
-        findings=tuple(findings),
-        attempts=export.attempts if export else (),
+        findings=secrets.concealed(tuple(findings), reference.model.kwargs),
+        attempts=secrets.concealed(export.attempts, reference.model.kwargs) if export else (),
         parity=correctness.parity,
         latency=timing,
         sha256=evidence.sha256,
@@ -95,7 +96,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
 def _options(reference: Reference) -> str:
     """What the digest in the id stands for."""
     model, dynamic = reference.model, reference.dynamic
-    said = [f"{key}={value}" for key, value in model.kwargs]
+    said = [secrets.shown(key, value) for key, value in model.kwargs]
     said += [f"weights {model.weights}"] if model.weights else []
     said += [f"weights key {model.weights_key}"] if model.weights_key else []
     said += [f"submodule {model.submodule}"] if model.submodule else []

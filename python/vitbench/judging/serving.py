@@ -10,7 +10,7 @@ from vitbench.judging.failures import Correctness
 from vitbench.judging.growth import Growth
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
-from vitbench.records.finding import LONGER_SOAK, Finding, Kind
+from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.result import Serving
 from vitbench.records.serving import Served, UnderLoad
@@ -20,27 +20,30 @@ Fault = Callable[[Check], str | None]
 
 _ONE_AT_A_TIME = "give each thread a copy of its own, or call it under a lock."
 _RACE = f"Look for a buffer, attribute or global that forward writes to. Until that is mended, {_ONE_AT_A_TIME}"
-_LEAK = (
-    "Look for a list, dict or cache that forward adds to. If that has a limit, raise --soak until it fills. "
-    "If the model has none, try another format or torch release."
-)
+_LEAK = "Look for a list, dict or cache that forward adds to. If that has a limit, raise --soak until it fills."
 
 
 def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence, fault: Fault) -> Correctness:
-    """Nobody ships eager, so what goes wrong in it under load is a hazard, and fails nothing."""
+    """Nobody ships eager, so what goes wrong in it under load fails nothing. It is no excuse for a file."""
     load = evidence.under_load
     assert load is not None
-    is_eager, has_eager = evidence.case.is_eager, eager.case.is_eager  # Saved pairs have none.
+    is_eager = evidence.case.is_eager
+    eagers = eager.under_load if eager.case.is_eager and not is_eager else None  # Saved pairs have no eager.
     faults, notes = list(_faults(load, fault)), list(_limits(load, evidence))
+    if eagers is not None and _races(eagers):
+        faults = [_the_models(each) if each.kind in (Kind.RACE, Kind.TIMED_OUT) else each for each in faults]
     if (leak := _leak(load.together) if load.soaked or load.together.filled_memory else None) is not None:
-        if is_eager or (has_eager and _is_also_in(eager, leak)):
-            message = f"{_grows(leak)}.{'' if is_eager else ' So does that of eager: the fault is in the model.'}"
-            notes.append(Finding(Kind.HAZARD, message, _LEAK))
+        if eagers is not None and _is_also_in(eagers, leak):
+            faults.append(_the_models(Finding(Kind.LEAK, f"{_grows(leak)}.", _LEAK)))
         else:
-            faults.append(Finding(Kind.LEAK, f"{_grows(leak)}.{' That was not seen in eager.' * has_eager}", _LEAK))
-    excuses = [failures.not_judged(excuse)] if leak is None and (excuse := _excuse(load)) else []
+            message = f"{_grows(leak)}.{' That was not seen in eager.' if eagers else ''}"
+            faults.append(
+                Finding(Kind.LEAK, message, f"{_LEAK} If the model has none, try another format or torch release.")
+            )
+    excuse = _excuse(load) or (None if is_eager else _uncheckable(load, evidence))
+    excuses = [failures.not_judged(excuse)] if leak is None and excuse else []
     if is_eager:
-        notes += [Finding(Kind.HAZARD, f"Eager itself: {each.message}", each.remedy) for each in faults]
+        notes += [Finding(Kind.EAGER_UNDER_LOAD, f"Eager itself: {each.message}", each.remedy) for each in faults]
         notes += [replace(each, kind=Kind.UNCHECKED) for each in excuses]
     elif faults:
         return Correctness(Verdict.BROKEN, [*faults, *found.findings, *notes], found.parity)
@@ -106,10 +109,23 @@ def _leak(served: Served) -> Growth | None:
     return next(iter(growth.leaks(served.stretches)), None)
 
 
-def _is_also_in(eager: Evidence, leak: Growth) -> bool:
-    """A small leak of eager's does not excuse a large one."""
-    launches = (eager.under_load.together, eager.under_load.alone) if eager.under_load else ()
-    eagers = (each for served in launches for each in growth.leaks(served.stretches))
+def _the_models(fault: Finding) -> Finding:
+    return replace(
+        fault, message=f"{fault.message} Eager does the same: the cause is in the model, and not in the export."
+    )
+
+
+def _races(load: UnderLoad) -> bool:
+    def goes_wrong(served: Served) -> bool:
+        fails = served.failure is not None and not served.failure.cause.blameless
+        return fails or served.first_wrong is not None or served.overwritten_calls > 0
+
+    return goes_wrong(load.together) and not goes_wrong(load.alone)
+
+
+def _is_also_in(eager: UnderLoad, leak: Growth) -> bool:
+    """A small leak of eager's does not explain a large one."""
+    eagers = (each for served in (eager.together, eager.alone) for each in growth.leaks(served.stretches))
     return any(each.place == leak.place and 2 * each.bytes_per_call >= leak.bytes_per_call for each in eagers)
 
 
@@ -131,6 +147,14 @@ def _excuse(load: UnderLoad) -> Failure | None:
     return None
 
 
+def _uncheckable(load: UnderLoad, evidence: Evidence) -> Failure | None:
+    facts = evidence.reference.facts
+    if facts is None or not facts.stateful or load.together.callers == 1:
+        return None
+    reason = "The model has state, so its answers to several callers cannot be checked, and a race would not show."
+    return Failure(Cause.USAGE, reason, remedy=f"Leave out --callers. In a server, {_ONE_AT_A_TIME}")
+
+
 def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
     """What the load could not show."""
     together, facts = load.together, evidence.reference.facts
@@ -138,7 +162,7 @@ def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
         return
     inputs = sum(probe.timed_shape for probe in facts.probes)
     if facts.stateful:
-        message = "The model has state, so its answers under load are not checked, and a race would not show."
+        message = "The model has state, so its answers under load are not checked."
         yield Finding(Kind.UNCHECKED, message, f"In a server, {_ONE_AT_A_TIME}")
     elif together.callers > inputs:
         message = f"{together.callers} callers share {inputs} inputs, so not every mix-up would show."
@@ -154,7 +178,7 @@ def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
     is_whole = together.failure is None and not together.filled_memory
     if load.soaked and is_whole and not growth.would_show_a_leak(together.stretches) and _leak(together) is None:
         message = f"The soak made only {together.calls:,} calls, which is too few to show a leak."
-        yield Finding(Kind.INCOMPLETE, message, LONGER_SOAK)
+        yield Finding(Kind.SHORT_SOAK, message, "Raise --soak.")
 
 
 def _seconds(served: Served) -> float:

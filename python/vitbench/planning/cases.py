@@ -27,6 +27,12 @@ class Request:
     suite: Suite | None = None
     flags: Selection = dataclasses.field(default_factory=Selection)
 
+    @property
+    def kwargs(self) -> list[tuple[str, str]]:
+        """All that are given, for whichever model."""
+        tables = [self.suite.top, *(table for _, table in self.suite.models)] if self.suite else []
+        return [kwarg for each in [self.flags, *tables] for kwarg in (each.model_kwargs or {}).items()]
+
 
 def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[Case]:
     """Eager's case comes first in each reference. Where a case is asked for twice, the later word counts."""

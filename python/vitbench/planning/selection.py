@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from vitbench.formats import CUSTOM, FORMATS, NAMED
 from vitbench.planning.exporters import parse_exporter
 from vitbench.planning.specs import existing, located
+from vitbench.records import secrets
 from vitbench.records.case import Dynamic, Range, Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.target import EAGER, Target
@@ -226,7 +227,7 @@ def _kwargs(value: Any) -> dict[str, str]:
     for item in value if isinstance(value, list) else [value]:
         key, equals, text = (part.strip() for part in str(item).partition("="))
         if not equals or not key.isidentifier():
-            raise UsageError(f"{item!r} is not KEY=VALUE.")
+            raise UsageError(f"{secrets.HIDDEN if secrets.is_secret('', item) else repr(item)} is not KEY=VALUE.")
         kwargs[key] = _literal(text)
     return kwargs
 

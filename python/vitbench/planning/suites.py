@@ -24,6 +24,7 @@ MOST_BYTES = 1 << 20
 class Suite:
     top: Selection
     models: tuple[tuple[Model, Selection], ...]
+    file: Path | None = None
 
 
 def load_suite(name_or_file: str) -> Suite:
@@ -37,7 +38,7 @@ def load_suite(name_or_file: str) -> Suite:
     if file.stat().st_size > MOST_BYTES:
         raise UsageError(f"{file} is larger than a suite may be (1 MiB). Split it.")
     try:
-        return _suite(tomllib.loads(file.read_text(encoding="utf-8-sig")), file.parent)
+        return _suite(tomllib.loads(file.read_text(encoding="utf-8-sig")), file)
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -48,8 +49,8 @@ def load_suite(name_or_file: str) -> Suite:
         raise UsageError(f"{file}: {error}") from None
 
 
-def _suite(document: Mapping[str, Any], folder: Path) -> Suite:
-    top = _with_plain_keys(document)
+def _suite(document: Mapping[str, Any], file: Path) -> Suite:
+    top, folder = _with_plain_keys(document), file.parent
     if "model" in top:
         raise UsageError("Unknown key 'model' at the top level. Put each model under a [[models]] line.")
     tables = top.pop("models", [])
@@ -64,7 +65,7 @@ def _suite(document: Mapping[str, Any], folder: Path) -> Suite:
             models.append((parse_model(spec, folder), selection))
         except UsageError as error:
             raise UsageError(f"[[models]] number {number}: {error}") from None
-    return Suite(parse_selection(top, folder), tuple(models))
+    return Suite(parse_selection(top, folder), tuple(models), file)
 
 
 def _with_plain_keys(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,9 @@ class Kind(Word):
     LOSSY = "lossy"
     RACE = "race"
     LEAK = "leak"
+    EAGER_UNDER_LOAD = "eager_under_load"
     INCOMPLETE = "incomplete"
+    SHORT_SOAK = "short_soak"
     NEEDS_IMPORT = "needs_import"
     STALE = "stale"
     WEIGHTS_CHOSEN = "weights_chosen"
@@ -48,14 +50,18 @@ class Kind(Word):
     EXPORT_TIME = "export_time"
     ARTIFACT_SIZE = "artifact_size"
     ERROR_GREW = "error_grew"
+    FLOPS = "flops"
     RECOMPILES = "recompiles"
     HOST_BOUND = "host_bound"
     THROTTLED = "throttled"
     SHARED_GPU = "shared_gpu"
 
 
+GAPS = (Kind.STALE, Kind.INCOMPLETE, Kind.SHORT_SOAK)
+"""The verdict does not answer what was asked, so the command exits 2."""
+
 ABOUT_THE_MEASUREMENT = (
-    Kind.INCOMPLETE,
+    *GAPS,
     Kind.INCONCLUSIVE,
     Kind.SPLIT_ROUND,
     Kind.HOST_BOUND,
@@ -64,17 +70,9 @@ ABOUT_THE_MEASUREMENT = (
 )
 
 
-LONGER_SOAK = "Raise --soak."
-"""Stored results hold these words, and they tell a short soak's `incomplete` from a comparison's."""
-
-
 @dataclass(frozen=True)
 class Finding:
     kind: str
     """A `Kind`, or one that a later vitbench has added."""
     message: str = ""
     remedy: str = ""
-
-    @property
-    def is_gap_in_a_comparison(self) -> bool:
-        return self.kind == Kind.INCOMPLETE and self.remedy != LONGER_SOAK

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from vitbench.records.errors import UsageError, suggestion
-from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, GAPS, Kind
 from vitbench.records.result import CaseResult, Change, Command, Result, Shift
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
@@ -30,6 +30,10 @@ class Gate:
     """`--fail-on none`."""
 
     def of_case(self, case: CaseResult) -> Exit:
+        return first_that_applies([self.of_verdict(case), _of_gaps(case)])
+
+    def of_verdict(self, case: CaseResult) -> Exit:
+        """With the findings that `--fail-on` names, and without what was left undone."""
         if case.verdict is None:
             return Exit.USAGE
         if self.fail_on & {str(case.verdict), *(str(finding.kind) for finding in case.findings)}:
@@ -58,16 +62,20 @@ class Gate:
         if result.command.is_a_night or case.verdict is None:
             return self.of_case(case)
         noted = {finding.kind for finding in case.findings if finding.kind in ABOUT_THE_MEASUREMENT}
-        return Exit.BROKEN if self.fail_on & {*noted, case.verdict} else Exit.OK
+        if self.fail_on & {*noted, case.verdict}:
+            return Exit.BROKEN
+        return _of_gaps(case, excused=Kind.INCOMPLETE if result.single_night else None)
 
     def lets_win(self, case: CaseResult) -> bool:
         """In `tune`."""
-        return case.format != EAGER and self.of_case(case) in (Exit.OK, Exit.SLOW)
+        return case.format != EAGER and self.of_verdict(case) in (Exit.OK, Exit.SLOW)
 
     def _of_tuned(self, case: CaseResult, result: Result) -> Exit:
         """Where there is a winner, the others fail nothing."""
         if result.best is not None:
-            return Exit.BROKEN if case.id == result.best and not self.lets_win(case) else Exit.OK
+            if case.id != result.best:
+                return Exit.OK
+            return _of_gaps(case) if self.lets_win(case) else Exit.BROKEN
         if case.format == EAGER and case.verdict is None:
             return Exit.USAGE
         return Exit.OK if self.lenient or (case.format == EAGER and len(result.cases) > 1) else Exit.BROKEN
@@ -77,6 +85,10 @@ class Gate:
         cases = [*result.cases, *(case for release in result.releases for case in release.cases)]
         rows = [self.of_row(case, result) for case in cases] or [Exit.USAGE]
         return first_that_applies([*rows, *map(self.of_change, result.changes or ())])
+
+
+def _of_gaps(case: CaseResult, excused: Kind | None = None) -> Exit:
+    return Exit.USAGE if any(each.kind in GAPS and each.kind != excused for each in case.findings) else Exit.OK
 
 
 def parse_gate(lists: Iterable[str]) -> Gate:
@@ -89,4 +101,5 @@ def parse_gate(lists: Iterable[str]) -> Gate:
             f"--fail-on does not know {word!r}.{suggestion(word, known)} It takes none, or any of {', '.join(known)}."
         )
     words |= {str(Kind.DEVICE_MEMORY)} if Kind.MEMORY in words else set()
+    words |= {str(Kind.SHORT_SOAK)} if Kind.INCOMPLETE in words else set()
     return Gate(frozenset(words - {"none"}), lenient="none" in words)

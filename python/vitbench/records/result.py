@@ -251,3 +251,5 @@ class Result:
     """From `tune`: why a route or a precision was not tried."""
     accepted: bool = False
     """`--accept` made it the baseline."""
+    single_night: bool = False
+    """From `history`: there is one whole night and no other, so its being `incomplete` fails nothing."""

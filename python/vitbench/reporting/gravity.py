@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import GAPS, Finding, Kind
 
 # A file that is silently wrong does more harm than one that fails loudly, and that more than one that is slow.
 _WORST_FIRST: tuple[str, ...] = (
     *(Kind.WRONG_OUTPUT, Kind.RACE, Kind.OVER_BUDGET, Kind.REUSES_OUTPUT, Kind.CHANGES_INPUT, Kind.LEAK),
     *(Kind.CRASHED, Kind.CALL_FAILED, Kind.TIMED_OUT, Kind.LOAD_FAILED, Kind.EXPORT_FAILED, Kind.ALTERED),
     *(Kind.EAGER_FAILED, Kind.EAGER_NONFINITE, Kind.UNREPEATABLE, Kind.BLIND_OUTPUT, Kind.NOT_JUDGED),
-    *(Kind.SLOWER, Kind.HAZARD, Kind.UNSOUND_DRAFT, Kind.STALE, Kind.INCOMPLETE, Kind.UNCHECKED),
+    *GAPS,
+    *(Kind.SLOWER, Kind.HAZARD, Kind.EAGER_UNDER_LOAD, Kind.UNSOUND_DRAFT, Kind.UNCHECKED),
     *(Kind.REMOVED_API, Kind.INCONCLUSIVE, Kind.LOSSY),
 )
 

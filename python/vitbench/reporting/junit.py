@@ -3,6 +3,7 @@
 import re
 from xml.etree import ElementTree
 
+from vitbench.records.finding import GAPS
 from vitbench.records.gate import Exit, Gate, first_that_applies
 from vitbench.records.result import CaseResult, Change, Result
 from vitbench.records.words import Verdict
@@ -33,7 +34,7 @@ def render(result: Result, gate: Gate) -> str:
 
 
 def _reason(case: CaseResult, gate: Gate) -> str:
-    named = sorted(gate.fail_on & {finding.kind for finding in case.findings})
+    named = sorted({*gate.fail_on, *GAPS} & {finding.kind for finding in case.findings})
     return ", ".join(named) if named and case.verdict is Verdict.OK else wording.verdict(case)
 
 

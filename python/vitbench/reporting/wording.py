@@ -8,7 +8,7 @@ from dataclasses import replace
 from vitbench.formats import CUSTOM
 from vitbench.judging import ranking
 from vitbench.records.case import size_text
-from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Finding, Kind
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, GAPS, Finding, Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Environment, Release, Result, Shift
 from vitbench.records.target import EAGER
@@ -21,17 +21,21 @@ _ASIDES = (
     Kind.LOSSY,
     Kind.OTHER_TORCH,
     Kind.NEEDS_IMPORT,
-    Kind.STALE,
     Kind.WEIGHTS_CHOSEN,
     Kind.INPUTS_READ,
     Kind.UNCHECKED,
     Kind.NO_TRUTH,
     Kind.UNSOUND_DRAFT,
     Kind.HAZARD,
+    Kind.EAGER_UNDER_LOAD,
     Kind.STATEFUL,
     Kind.UNEXPECTED_PASS,
     Kind.NOT_CAPTURED,
     *ABOUT_THE_MEASUREMENT,
+)
+_WORSE = (
+    *(Kind.HAZARD, Kind.EAGER_UNDER_LOAD, Kind.UNSOUND_DRAFT, Kind.UNCHECKED, Kind.RECOMPILES, Kind.ERROR_GREW),
+    *(Kind.MEMORY, Kind.DEVICE_MEMORY, Kind.EXPORT_TIME, Kind.ARTIFACT_SIZE, Kind.FLOPS),
 )
 _WEIGHTS = {Weights.OWN: "its own weights", Weights.FILE: "weights from a file"}
 
@@ -140,7 +144,7 @@ def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], lis
     shown = {
         each: cases
         for each, cases in found.items()
-        if each.kind == Kind.INCOMPLETE or any(case.verdict not in quiet or case.id == result.best for case in cases)
+        if each.kind in GAPS or any(case.verdict not in quiet or case.id == result.best for case in cases)
     }
     asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
     counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
@@ -151,7 +155,9 @@ def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], lis
 
 
 def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:
-    """Whether it is why one of its cases is not ok, and not an aside."""
+    """Whether it is why one of its cases does not pass, and not an aside."""
+    if finding.kind in GAPS:
+        return True
     return finding.kind not in _ASIDES and any(
         case.verdict not in (Verdict.OK, case.expected or Verdict.OK) for case in cases
     )
@@ -237,13 +243,15 @@ def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], li
 
 def headline(result: Result, gate: Gate) -> str:
     """The answer in one sentence, and in another what was left out."""
-    if result.command is Command.TUNE:
-        return _winner(result, gate)
-    gaps = [each.message for case in result.cases for each in case.findings if each.kind == Kind.INCOMPLETE]
+    gaps = [each.message for case in result.cases for each in case.findings if each.kind in GAPS]
     more = " The findings name what else was left out." if len(set(gaps)) > 1 else ""
-    if (code := gate.of_result(result)) is not Exit.OK:
-        answer = f"{'Incomplete' if code is Exit.USAGE else 'Fails'}: {_failures(result, gate)}."
-        return f"{answer} It is also incomplete: {gaps[0]}{more}" if gaps else answer
+    code = gate.of_result(result)
+    if result.command is Command.TUNE:
+        return _winner(result, gate) + (f" It is incomplete: {gaps[0]}{more}" if gaps and code is Exit.USAGE else "")
+    if code is Exit.USAGE:
+        return f"Incomplete: {_failures(result, gate)}." + (f" {gaps[0]}{more}" if gaps else "")
+    if code is not Exit.OK:
+        return f"Fails: {_failures(result, gate)}." + (f" It is also incomplete: {gaps[0]}{more}" if gaps else "")
     passes = f"Passes{' (--fail-on none)' if gate.lenient else ''}"
     if gaps:
         return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"
@@ -251,7 +259,21 @@ def headline(result: Result, gate: Gate) -> str:
         return f"{passes}: {tally(result.cases)}."
     failing = [case for case in result.cases if Gate().of_case(case) is not Exit.OK]
     untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
+    if doubts := _doubts(result):
+        return f"{passes}, but {doubts}.{f' A run fails on {tally(failing)}.' if failing else ''}{untimed}"
     return f"{passes}: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}.{untimed}"
+
+
+def _doubts(result: Result) -> str:
+    """Why a comparison that passes may not say that nothing got worse."""
+    unsettled = {case.id for case in every_case(result) for each in case.findings if each.kind == Kind.INCONCLUSIVE}
+    said = [f"the speed of {len(unsettled)} case{'s' * (len(unsettled) > 1)} is not settled"] if unsettled else []
+    worse = Counter(
+        change.change
+        for change in result.changes or ()
+        if change.current and change.change in _WORSE and (change.ratio or 1) >= 1
+    )
+    return "; ".join([*said, *(f"{count} gained {word}" for word, count in worse.items())])
 
 
 def _failures(result: Result, gate: Gate) -> str:
@@ -259,19 +281,24 @@ def _failures(result: Result, gate: Gate) -> str:
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
     spelled = {**{str(shift): shift for shift in Shift}, Kind.NOT_JUDGED: "not judged"}
     parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
-    parts += _why_they_fail(rows, gate)
+    parts += _why_they_fail(rows, result, gate)
     return "; ".join(parts) or "a case could not be judged"
 
 
-def _why_they_fail(rows: Sequence[CaseResult], gate: Gate) -> list[str]:
-    """A case that fails only because a finding was named in --fail-on is counted by that finding."""
+def _why_they_fail(rows: Sequence[CaseResult], result: Result, gate: Gate) -> list[str]:
+    """A case that fails only because of a finding, and not of its verdict, is counted by that finding."""
     unasked = replace(gate, fail_on=frozenset())
-    named = [case for case in rows if unasked.of_case(case) is Exit.OK and case.verdict not in gate.fail_on]
-    kinds = Counter(kind for case in named for kind in sorted({each.kind for each in case.findings} & gate.fail_on))
-    others = [case for case in rows if case not in named]
+
+    def is_by_a_finding(case: CaseResult) -> bool:
+        verdict_counts = case.verdict is None or result.command.is_a_night
+        return case.verdict not in gate.fail_on and not (verdict_counts and unasked.of_verdict(case))
+
+    named, failing = list(filter(is_by_a_finding, rows)), {*gate.fail_on, *GAPS}
+    kinds = Counter(kind for case in named for kind in sorted({each.kind for each in case.findings} & failing))
+    others = [case for case in rows if not is_by_a_finding(case)]
     return [
         *([tally(others)] if others else []),
-        *(f"{count} {kind} (--fail-on {kind})" for kind, count in kinds.items()),
+        *(f"{count} {kind}{f' (--fail-on {kind})' * (kind in gate.fail_on)}" for kind, count in kinds.items()),
     ]
 
 

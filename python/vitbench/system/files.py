@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -56,6 +57,12 @@ def sha256(path: Path) -> str:
         while block := stream.read(1 << 20):
             checksum.update(block)
     return checksum.hexdigest()
+
+
+def artifact_sha256(own: str, companions: Mapping[str, str]) -> str:
+    """From the checksum of a file, and those of the files that belong to it, by their paths from its folder."""
+    lines = [own, *(f"{checksum}  {name}" for name, checksum in sorted(companions.items()))]
+    return hashlib.sha256(os.fsencode("".join(f"{line}\n" for line in lines))).hexdigest() if companions else own
 
 
 def stamp(path: Path) -> Stamp:

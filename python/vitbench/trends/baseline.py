@@ -29,7 +29,7 @@ class StoredNights:
 
     @classmethod
     def read(cls, folder: Path, *, accept: bool = False) -> "StoredNights":
-        """A folder that is not there yet is the first night's."""
+        """A folder that is not there holds no night. Only `accept` makes that pass."""
         if folder.is_file():
             raise UsageError(f"{folder} is a file. Give --baseline a folder of results, or use `vitbench compare`.")
         skipped: list[results.Skipped] = []
@@ -156,7 +156,9 @@ class Baseline:
         now = tonight.cases.get(id)
         if now is None and not (due and tonight.misses(id, holders[-1].command)):
             return
-        yield from _dated(id, best, now, tonight.created, since)
+        for change in _dated(id, best, now, tonight.created, since):
+            lasts = change.change in _LASTING and change.current and not self.stored.accept
+            yield replace(change, message=f"{change.message} {TO_ACCEPT}") if lasts else change
         if now and best and last and now.is_right and best.is_right and not last.is_right:
             yield from changes.between(id, last, now, tonight.created)
 
@@ -211,9 +213,7 @@ def _dated(
     id: str, best: CaseSummary | None, now: CaseSummary | None, created: str, since: Mapping[str, str | None]
 ) -> list[Change]:
     return [
-        replace(each, since=since.get(each.change, created), message=f"{each.message} {TO_ACCEPT}")
-        if each.change in _LASTING and each.current
-        else each
+        replace(each, since=since.get(each.change, created)) if each.change in _LASTING and each.current else each
         for each in changes.between(id, best, now, created)
     ]
 

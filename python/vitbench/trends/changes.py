@@ -16,6 +16,8 @@ class Cost:
     """The growth that is shown where it has lasted some nights."""
     least_jump: float
     """The same between two results, each of which may be a stray."""
+    is_exact: bool = False
+    """It has no noise, so between two results a fall is shown too."""
 
 
 COSTS = {
@@ -24,6 +26,7 @@ COSTS = {
     Kind.EXPORT_TIME: Cost("export time", 1.15, 2.0),
     Kind.ARTIFACT_SIZE: Cost("file's size", 1.03, 1.05),
     Kind.ERROR_GREW: Cost("error", 10.0, 10.0),
+    Kind.FLOPS: Cost("count of FLOPs", 1.001, 1.001, is_exact=True),
 }
 _GAINED: dict[str, str] = {
     Kind.REMOVED_API: "torch has removed the public functions that export it, so your own script would fail.",
@@ -64,12 +67,14 @@ def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: st
 
 def costlier(id: str, old: CaseSummary, new: CaseSummary, since: str | None) -> Iterator[Change]:
     for kind in [kind for kind in old.costs if kind in new.costs]:
-        if (ratio := new.costs[kind] / old.costs[kind]) >= COSTS[kind].least_jump:
+        ratio = new.costs[kind] / old.costs[kind]
+        if ratio != 1 if COSTS[kind].is_exact else ratio >= COSTS[kind].least_jump:
             yield in_cost(id, kind, ratio, since)
 
 
 def in_cost(id: str, kind: Kind, ratio: float, since: str | None) -> Change:
-    return Change(id, kind, f"Its {COSTS[kind].name} grew {ratio:.2f}×.", round(ratio, 4), since)
+    how = f"{'grew' if ratio > 1 else 'fell to'} {ratio:.{4 if abs(ratio - 1) < 0.01 else 2}f}×"
+    return Change(id, kind, f"Its {COSTS[kind].name} {how}.", round(ratio, 4), since)
 
 
 def in_speed(id: str, log_ratio: float, since: str | None, how: str) -> Change:

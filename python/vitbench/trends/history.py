@@ -46,7 +46,9 @@ def follow(
         history=tuple(track for series in every for track in series.tracks()),
     )
     own = next(series for series in every if series.machine == nights.machine_of(newest.environment))
-    return incomplete.marked(followed, *own.gaps(skipped, folder))
+    is_alone = len(every) == len(own.nights) == 1 and not unreadable_since(skipped, None)
+    followed = dataclasses.replace(followed, single_night=is_alone and not own.nights[0].missing_shards)
+    return incomplete.marked(followed, *own.gaps(skipped, folder, is_alone))
 
 
 class _Series:
@@ -63,13 +65,17 @@ class _Series:
                 self.stretches.append([])
             self.stretches[-1].append(index)
 
-    def gaps(self, skipped: Sequence[Skipped], folder: Path) -> tuple[list[Finding], dict[str, Finding]]:
+    def gaps(
+        self, skipped: Sequence[Skipped], folder: Path, is_alone: bool
+    ) -> tuple[list[Finding], dict[str, Finding]]:
         """What the newest night was not compared in, by the rules of `--baseline`."""
         *earlier, tonight = self.nights
         lost, lacking = unreadable_since(skipped, tonight.created), tonight.missing_shards
         of_all = [incomplete.unreadable(lost)] if lost else []
         of_all += [incomplete.lacking_shards("The newest night", lacking)] if lacking else []
         if not earlier:
+            if tonight.accepted and not is_alone:  # It starts a series on purpose.
+                return of_all, {}
             message = f"{folder} holds only one night of {self.machine}, so nothing was compared."
             return [*of_all, incomplete.finding(message, "Check that this is the folder which keeps the nights.")], {}
         baseline = Baseline(StoredNights(earlier, folder=folder), tonight.environment, earlier, self.least)

@@ -50,7 +50,7 @@ def marked(result: Result, of_all: Iterable[Finding] = (), by_id: Mapping[str, F
 
 def unmarked(case: CaseResult) -> CaseResult:
     """What a night's own `--baseline` left out says nothing of a later comparison."""
-    return replace(case, findings=tuple(each for each in case.findings if not each.is_gap_in_a_comparison))
+    return replace(case, findings=tuple(each for each in case.findings if each.kind != Kind.INCOMPLETE))
 
 
 def across_releases(result: Result) -> Result:

@@ -42,6 +42,7 @@ class CaseSummary:
             Kind.DEVICE_MEMORY: case.peak_device_bytes,
             Kind.EXPORT_TIME: case.export_seconds,
             Kind.ARTIFACT_SIZE: case.artifact_bytes,
+            Kind.FLOPS: case.flops,
             Kind.ERROR_GREW: case.parity.error if case.parity else None,
         }
         right = case.verdict in (Verdict.OK, Verdict.SLOW)
@@ -105,7 +106,7 @@ class Night:
             shards,
             result.accepted,
             failed_on,
-            any(finding.is_gap_in_a_comparison for case in result.cases for finding in case.findings),
+            any(finding.kind == Kind.INCOMPLETE for case in result.cases for finding in case.findings),
         )
 
     @property

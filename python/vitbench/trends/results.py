@@ -17,6 +17,7 @@ import msgspec
 from vitbench.records.errors import UsageError
 from vitbench.records.result import RESULT_SCHEMA, Result
 from vitbench.system import files
+from vitbench.trends.upgrades import upgraded
 
 MOST_BYTES = 256 << 20
 _NAME_OF_A_NIGHT = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)(\d\d)(\d\d)Z(-\d+)?")
@@ -106,7 +107,7 @@ def read(file: Path) -> Result:
             _refuse_newer(file, msgspec.json.decode(content, type=_Versioned).schema)
             raise
         _refuse_newer(file, result.schema)
-        return dataclasses.replace(result, created=_in_utc(result.created))
+        return upgraded(dataclasses.replace(result, created=_in_utc(result.created)))
     except (ValueError, OverflowError, msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{file} is not a vitbench result, or is damaged: {error}.") from None
 

@@ -1,5 +1,6 @@
 """Notes the files and libraries that a model is made from, so that a change to any of them is noticed."""
 
+import functools
 import os
 import re
 import site
@@ -14,9 +15,21 @@ _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 
 
 def library_folders() -> tuple[str, ...]:
-    """Where files change only with the version of Python, a library or vitbench."""
+    """How the paths start of files that change only with the version of Python, a library or vitbench."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.join(folder, "") for folder in [*folders, str(Path(__file__).parents[1])])
+    own = [os.path.join(folder, "") for folder in [*folders, str(Path(__file__).parents[1])]]
+    others = (os.path.abspath(folder) for folder in sys.path)
+    return (*own, *(start for folder in others if os.path.join(folder, "") not in own for start in _installed(folder)))
+
+
+@functools.cache
+def _installed(folder: str) -> tuple[str, ...]:
+    """In a folder that a .pth file or PYTHONPATH adds. It may hold libraries, the user's own code, or both."""
+    if os.path.basename(folder) in ("site-packages", "dist-packages"):
+        return (os.path.join(folder, ""),)
+    records = (library.read_text("RECORD") or "" for library in metadata.distributions(path=[folder]))
+    names = {name for record in records for name in re.findall(r"^\w[\w.-]*(?:/|\.py(?=,))", record, re.MULTILINE)}
+    return tuple(os.path.join(folder, name) for name in sorted(names))
 
 
 class Dependencies:

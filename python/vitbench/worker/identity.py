@@ -62,8 +62,19 @@ def _own_code(own_package: str | None) -> Iterator[tuple[str, str]]:
 
 def _digest(value: Any, depth: int = 0, around: tuple[int, ...] = ()) -> str:
     """The same for equal values in every process. `around` are the values that this one lies in."""
+    try:
+        return _digest_by_kind(value, depth, around)
+    except MemoryError:
+        raise
+    except Exception:  # A global may be a proxy that raises at any question. The source that makes it still counts.
+        return digest(type(value).__qualname__)
+
+
+def _digest_by_kind(value: Any, depth: int, around: tuple[int, ...]) -> str:
     if isinstance(value, torch.Tensor):
         return _tensor_digest(value)
+    if isinstance(value, np.ma.MaskedArray):
+        return _digest([np.asarray(value), np.asarray(np.ma.getmaskarray(value))], depth, around)
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return digest(value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest())
     if isinstance(value, _PLAIN):

@@ -7,23 +7,31 @@ from typing import Any
 import numpy as np
 
 from vitbench.records.errors import UsageError
-from vitbench.worker.models.built import library
+from vitbench.worker.models.built import library, some_of
 
 TENSOR_SUFFIXES = (".npy", ".pt", ".pth")
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".mpo", ".jp2", ".j2k"),
     *(".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".tga"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
+    *(".heic", ".heif", ".hif"),
 )
+_UNREADABLE_SUFFIXES = (
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".raf", ".orf", ".rw2", ".pef", ".srw", ".raw"),
+    *(".jxl", ".jxr", ".exr", ".hdr", ".psd", ".dcm", ".dicom", ".nii", ".nii.gz", ".nrrd", ".mha", ".svs", ".fits"),
+)
+_KNOWN_BY_CONTENT = ("JPEG", "JPEG2000", "PNG", "GIF", "TIFF", "WEBP", "BMP", "PPM", "QOI", "PCX", "SGI")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 # Floating values that all lie below this, and not all below 1, are no pixels of 0 to 255.
 _LEAST_BRIGHT = 16
 
 
 def find(path: Path) -> tuple[list[Path], list[str]]:
-    """The files to read, and the names of what is skipped: other files, and all that is hidden."""
+    """The files to read, and the names of what is skipped: all that is hidden, and what is no image."""
     if not path.is_dir():
         return [path], []
     suffixes, files, skipped, seen = _IMAGE_SUFFIXES + TENSOR_SUFFIXES, [], [], set()
+    unreadable: list[str] = []
 
     def refuse(error: OSError) -> None:
         raise UsageError(f"{error.filename} cannot be read: {error.strerror}. Check --inputs.")
@@ -36,18 +44,68 @@ def find(path: Path) -> tuple[list[Path], list[str]]:
         skipped += [f"{Path(folder, name).relative_to(path)}/" for name in folders if name.startswith(".")]
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for file in (Path(folder, name) for name in names):
-            if file.suffix.lower() in suffixes and file.is_file() and not file.name.startswith("."):
+            if file.name.startswith("."):
+                skipped.append(str(file.relative_to(path)))
+            elif _is_unreadable(file):
+                unreadable.append(str(file.relative_to(path)))
+            elif file.suffix.lower() in suffixes or _looks_like_an_image(file):
                 files.append(file)
             else:
                 skipped.append(str(file.relative_to(path)))
+    if unreadable:
+        raise UsageError(
+            f"{path} holds {len(unreadable)} image{'s' * (len(unreadable) > 1)} that cannot be read: "
+            f"{some_of(sorted(unreadable))}. Convert each to PNG or JPEG, mend its link, or move it out of the folder."
+        )
     if not files:
         raise UsageError(f"{path} holds no images. --inputs reads {', '.join(suffixes)}.")
     return sorted(files), sorted(skipped)
 
 
+def _is_unreadable(file: Path) -> bool:
+    """An image of a kind that Pillow does not read, or of which it reads only a preview, or a link to nothing."""
+    if not file.is_file():
+        return file.suffix.lower() in _IMAGE_SUFFIXES + TENSOR_SUFFIXES + _UNREADABLE_SUFFIXES
+    if file.suffix.lower() in _IMAGE_SUFFIXES + TENSOR_SUFFIXES:
+        return False
+    return file.name.lower().endswith(_UNREADABLE_SUFFIXES) or _head(file)[128:132] == b"DICM"
+
+
+def _looks_like_an_image(file: Path) -> bool:
+    """Of a file whose suffix does not say so."""
+    if not file.is_file():
+        return False
+    if _brand(file) in (*_HEIF_BRANDS, b"avif"):
+        return True
+    pillow = library("PIL.Image", "pillow")
+    pillow.init()
+    try:
+        pillow.open(file, formats=[name for name in _KNOWN_BY_CONTENT if name in pillow.OPEN]).close()
+    except pillow.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _head(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(132)
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read: {error.strerror}. Check --inputs.") from error
+
+
+def _brand(file: Path) -> bytes | None:
+    head = _head(file)
+    return head[8:12] if head[4:8] == b"ftyp" else None
+
+
 def open_image(file: Path) -> Any:
     """Upright, in RGBA where it has an alpha channel and else in RGB."""
     pillow = library("PIL.Image", "pillow")
+    if _brand(file) in _HEIF_BRANDS:  # Phones save it under other suffixes too.
+        library("pillow_heif", "pillow-heif").register_heif_opener()
     with pillow.open(file) as opened:
         sixteen_bits = opened.mode.startswith("I;16") or (opened.mode == "I" and opened.format in ("PPM", "PNG"))
         image = library("PIL.ImageOps", "pillow").exif_transpose(opened)

@@ -1,0 +1,90 @@
+"""Refuses an output that would take the place of something that the command reads.
+
+What a user's code reads is known only once it has run. So besides the inputs that can be named, every file is kept
+that is plainly no earlier output.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from vitbench.records.errors import UsageError
+
+_HEAD_BYTES = 4096
+_PAGES = (".md", ".markdown", ".html", ".htm")
+_STARTS_OF_OUTPUTS = re.compile(
+    rb'\{\s*"schema":\s*\d+,\s*"(created|id|environment|cases)"|'  # A result, or an explanation.
+    rb'\{\s*"machine_info"|\{\s*"(schemaVersion|traceEvents)"|'
+    rb"## \S+ vitbench: |<\?xml [^>]*>\s*<testsuites|(?i:<!doctype html>)|"
+    rb'"""(Loads a file|Exports a model)'  # A script of --repro.
+)
+
+
+def refuse_to_overwrite(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
+    """`inputs` are files, and folders of which every file is read. Links and other spellings make no difference."""
+    outputs = [output for output in outputs if not _is_a_stream(output)]
+    for index, output in enumerate(outputs):
+        if any(_place(output) == _place(other) for other in outputs[:index]):
+            raise UsageError(f"{output} is named for two outputs. Give each its own.")
+    refuse_inputs(outputs, inputs)
+    for output in outputs:
+        if output.is_file() and not _may_be_an_output(output):
+            raise UsageError(
+                f"{output} would be overwritten. vitbench did not write it, and your code may read it. "
+                "Name another file, or remove that one."
+            )
+
+
+def refuse_inputs(written: Sequence[Path], inputs: Iterable[Path]) -> None:
+    places = {_place(file): file for file in written}
+    for given in inputs if places else ():
+        for file in _files_below(given) if given.is_dir() else [given]:
+            if (output := places.get(_place(file))) is not None:
+                alias = "" if output == file else f", as {output}"
+                raise UsageError(f"{file} is an input, and would be overwritten{alias}. Write to another place.")
+
+
+def _place(file: Path) -> object:
+    try:
+        status = file.stat()
+    except OSError:
+        return os.path.realpath(file)
+    return status.st_dev, status.st_ino
+
+
+def _is_a_stream(file: Path) -> bool:
+    """/dev/stdout is one even where the shell sends it to a file."""
+    return bool(re.fullmatch(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+", str(file))) or (
+        file.exists() and not file.is_file()
+    )
+
+
+def _files_below(top: Path) -> Iterable[Path]:
+    seen = set()
+    for folder, folders, names in os.walk(top, followlinks=True):
+        if (place := _place(Path(folder))) in seen:
+            folders.clear()
+        else:
+            seen.add(place)
+            yield from (Path(folder, name) for name in names)
+
+
+def _may_be_an_output(file: Path) -> bool:
+    with file.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES)
+    if not head.strip() or _STARTS_OF_OUTPUTS.match(head.lstrip()):
+        return True
+    suffix = file.resolve().suffix.lower()
+    if b"\0" in head or file.stat().st_nlink > 1:
+        return False
+    return suffix in _PAGES or (suffix == ".json" and not _holds_data(file, head))
+
+
+def _holds_data(file: Path, head: bytes) -> bool:
+    """Unlike `{}`, or a placeholder that is no JSON."""
+    try:
+        return bool(json.loads(head))
+    except ValueError:
+        return head.lstrip()[:1] in (b"{", b"[") and (file.stat().st_size > len(head) or b"\n{" in head)
