@@ -61,11 +61,16 @@ def test_a_planted_leak_is_found_in_30_seconds(project, row, request, kwargs, ca
     assert "leak" in kinds(case)
 
 
-@pytest.mark.parametrize(("factory", "kwargs"), [("Keeps", ["most_calls=2000"]), ("AlwaysKeeps", [])])
-def test_a_planted_cache_or_a_leak_that_eager_shares_is_no_leak(project, row, factory, kwargs):
-    case = planted(project, factory, f"--soak={LEAK_SOAK}", kwargs=[*kwargs, PLACES])
-    row(f"{factory} {kwargs}", "no leak", f"{case['verdict']} {sorted(kinds(case))} {case['serving']}")
+def test_a_planted_cache_is_no_leak(project, row):
+    case = planted(project, "Keeps", f"--soak={LEAK_SOAK}", kwargs=["most_calls=2000", PLACES])
+    row("a cache that fills", "no leak", f"{case['verdict']} {sorted(kinds(case))} {case['serving']}")
     assert case["verdict"] == "ok"
+
+
+def test_a_leak_that_eager_shares_is_the_models(project, row):
+    case = planted(project, "AlwaysKeeps", f"--soak={LEAK_SOAK}", kwargs=[PLACES])
+    row("a leak that eager shares", "broken", f"{case['verdict']}: {message(case, 'leak')}")
+    assert "the cause is in the model" in message(case, "leak")
 
 
 def exported(family):
@@ -90,6 +95,6 @@ def test_a_family_holds_for_30_seconds(row, name):
         said = "{calls} calls, {wrong_calls} wrong, {growth_bytes_per_call} bytes a call"
         measured = said.format(**case["serving"]) if case["serving"] else "not loaded"
         row(f"{name} {case['format']}", "no false race or leak", f"{case['verdict']}: {measured}")
-    found = [(case["verdict"], kinds(case) & {"race", "leak", "incomplete"}) for case in cases]
+    found = [(case["verdict"], kinds(case) & {"race", "leak", "short_soak"}) for case in cases]
     assert found == [("ok", set())] * len(FORMATS), ran.out
-    assert "hazard" not in kinds(eager), eager["findings"]
+    assert "eager_under_load" not in kinds(eager), eager["findings"]

@@ -43,7 +43,7 @@ class Nightly:
 
         place = [] if any(flag.startswith("--json") for flag in flags) else [f"--results={self.folder}"]
         parsed = parse(["run", f"--baseline={self.folder}", *place, *flags])
-        outputs, options = Outputs.of(parsed), measure_options(parsed)
+        outputs, options = Outputs.of(parsed, []), measure_options(parsed)
         calls_us = {"eager": noisy(1000), "fx": noisy(900), "aoti": noisy(500 * slowdown)}
         observer = Observer(_Machine(calls_us, {"aoti": error}, settings=settings), options, Silent())
         result = judge_night(observer, [ready(*formats)], Command.RUN, baseline_of(parsed), partial)

@@ -12,6 +12,7 @@ from vitbench.system import allocator
 from vitbench.trends.baseline import Baseline, StoredNights
 
 STRICT = "--fail-on=incomplete"
+CLOSING = ("Passes", "Fails", "Incomplete")
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def night(tmp_path):
 
 @pytest.fixture
 def closing_line(capsys):
-    return lambda: [line for line in capsys.readouterr().out.splitlines() if line.startswith(("Passes", "Fails"))][-1]
+    return lambda: [line for line in capsys.readouterr().out.splitlines() if line.startswith(CLOSING)][-1]
 
 
 @pytest.mark.parametrize(("change", "code"), [({"slowdown": 1.1}, 3), ({"pace": 1.2}, 3), ({"formats": ("fx",)}, 1)])
@@ -43,12 +44,12 @@ def test_an_accepted_change_fails_neither_the_baseline_nor_history(night, change
 
 
 def test_a_slowdown_is_dated_by_its_first_night(night):
-    assert [night(slowdown=each) for each in (1, 1, 1.1, 1.1)] == [0, 0, 3, 3]
+    assert [night(slowdown=each) for each in (1, 1, 1.1, 1.1)] == [2, 0, 3, 3]
     assert night.changes["aoti", "slower"]["since"] == created(2)
 
 
 def test_accept_exits_as_a_plain_run_and_needs_a_baseline(night, capsys):
-    assert (night(), night("--accept", error=0.1), night("--accept", slowdown=3)) == (0, 1, 3)
+    assert (night(), night("--accept", error=0.1), night("--accept", slowdown=3)) == (2, 1, 3)
     assert main(["run", "--accept"]) == 2
     assert "--accept needs --baseline" in capsys.readouterr().err
 
@@ -96,16 +97,17 @@ def test_a_fallback_fails_again_though_last_night_had_it_too(night):
 
 def test_creep_fails_once_it_adds_up_to_the_margin(night):
     codes = [night(slowdown=1.004**number) for number in range(16)]
-    assert codes == [0] * 13 + [3] * 3
+    assert codes == [2] + [0] * 12 + [3] * 3
     assert "the accepted night, 2026-01-01" in night.changes["aoti", "slower"]["message"]
 
 
 def test_a_gain_that_has_lasted_cannot_be_lost_again(night):
-    assert [night(slowdown=each) for each in (1, 0.8, 0.8, 0.8, 1)] == [0, 0, 0, 0, 3]
+    assert [night(slowdown=each) for each in (1, 0.8, 0.8, 0.8, 1)] == [2, 0, 0, 0, 3]
 
 
 def test_a_case_near_its_limit_does_not_pass_on_a_lucky_retry(night):
-    for slowdown in [1.0, 1.03, 0.99, 1.04, 1.0, 0.97, 1.02, 1.03, 0.98, 1.0]:
+    night("--accept")
+    for slowdown in [1.03, 0.99, 1.04, 1.0, 0.97, 1.02, 1.03, 0.98, 1.0]:
         assert night(slowdown=slowdown) == 0
     assert (night(slowdown=1.1), night(slowdown=1.2), night(slowdown=1.1), night()) == (0, 3, 3, 0)
 
@@ -168,7 +170,7 @@ def another_allocator(night):
     return {"allocator": {"MALLOC_ARENA_MAX": "1"}, "slowdown": 1.2}
 
 
-@pytest.mark.parametrize(("flags", "code"), [([], 0), ([STRICT], 1)])
+@pytest.mark.parametrize(("flags", "code"), [([], 2), ([STRICT], 1)])
 @pytest.mark.parametrize(
     ("gap", "words"),
     [
@@ -187,7 +189,9 @@ def another_allocator(night):
 def test_what_was_not_compared_is_incomplete(night, closing_line, gap, words, flags, code):
     assert night(*flags, **gap(night)) == code
     line = closing_line()
-    assert ("incomplete" in line, words in line, night.changes.get(("aoti", "slower"))) == (True, True, None), line
+    assert ("incomplete" in line.lower(), words in line, night.changes.get(("aoti", "slower"))) == (True, True, None), (
+        line
+    )
 
 
 @pytest.mark.parametrize("gap", [another_driver, another_allocator, only_failed_nights, a_cut_only_night])
@@ -198,7 +202,7 @@ def test_a_gap_that_could_hide_a_slowdown_stays_until_it_is_accepted(night, gap)
 
 def test_an_untimed_night_is_incomplete_only_beside_timed_ones(night):
     assert [night("--parity-only", "--accept"), night("--parity-only", STRICT)] == [0, 0]
-    assert [night(), night("--parity-only", STRICT)] == [0, 1]
+    assert [night(), night("--parity-only", STRICT)] == [2, 1]
 
 
 def test_a_new_case_an_old_damaged_night_and_a_foreign_file_leave_nothing_out(night):

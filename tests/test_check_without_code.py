@@ -151,4 +151,4 @@ def test_a_file_that_has_gone_fails_the_gate_until_that_is_accepted(files):
         flags = ("--pairs=pairs.pt", "--parity-only", "--device=cpu", "--baseline=gate", "--results=gate")
         return files("check", "old.pt", *more, *flags).code
 
-    assert [night("new.pt2"), night(), night("--accept"), night()] == [0, 1, 0, 0]
+    assert [night("new.pt2", "--accept"), night(), night("--accept"), night()] == [0, 1, 0, 0]

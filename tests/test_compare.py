@@ -63,7 +63,7 @@ def test_what_is_beyond_only_the_margin_is_inconclusive_even_if_its_own_launches
 
 @pytest.mark.parametrize("environment", [{"device_name": "A100"}, {"driver": "590"}, {"threads": 4}])
 def test_there_is_no_speed_verdict_across_a_change_of_machine(compare, capsys, environment):
-    assert compare([case("a")], [case("a", 2)], **environment) == (0, {})
+    assert compare([case("a")], [case("a", 2)], **environment) == (2, {})
     assert "Speed is not compared" in capsys.readouterr().out
 
 
@@ -81,10 +81,40 @@ def test_there_is_no_speed_verdict_across_a_change_of_machine(compare, capsys, e
 )
 def test_what_was_not_compared_is_incomplete(tmp_path, capsys, old, new):
     files = write(tmp_path / "old.json", old), write(tmp_path / "new.json", new)
-    assert command(tmp_path, "compare", *files)[0] == 0
-    assert "Passes, but is incomplete" in capsys.readouterr().out
+    assert command(tmp_path, "compare", *files)[0] == 2
+    assert "Incomplete: 1 not fully compared." in capsys.readouterr().out
     assert command(tmp_path, "compare", *files, "--fail-on=incomplete")[0] == 1
     assert "Fails: 1 incomplete (--fail-on incomplete)." in capsys.readouterr().out
+
+
+def test_a_doubled_latency_that_is_not_settled_is_not_called_no_worse(compare, capsys):
+    assert compare([case("a", noise=0.4)], [case("a", 2, noise=0.4)]) == (0, {})
+    assert "Passes, but the speed of 1 case is not settled." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flops", "said", "closing"),
+    [(2000, "grew 2.00×", "Passes, but 1 gained flops."), (999, "fell to 0.9990×", "Passes: nothing got worse.")],
+)
+def test_any_change_in_flops_is_shown(compare, capsys, flops, said, closing):
+    code, changes = compare([case("a", flops=1000)], [case("a", flops=flops)])
+    assert code == 0
+    assert said in changes["a", "flops"]["message"]
+    assert closing in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("unknown", [1000, None])
+def test_the_same_flops_or_none_are_no_change(compare, unknown):
+    assert compare([case("a", flops=unknown)], [case("a", flops=1000)]) == (0, {})
+
+
+def test_a_stale_result_does_not_pass_a_comparison(compare):
+    assert compare([case("a")], [case("a", kinds=["stale"])]) == (2, {})
+
+
+def test_a_hazard_that_was_stored_of_eager_is_its_fault_under_load(compare):
+    old, new = (case("a", format="eager", kinds=[kind]) for kind in ("hazard", "eager_under_load"))
+    assert compare([old], [new]) == (0, {})
 
 
 def test_a_first_night_is_not_incomplete_in_a_later_comparison(compare):

@@ -142,29 +142,31 @@ def save(model, example, folder):
 """
 
 
-def test_a_change_to_anything_that_it_used_rebuilds(project, monkeypatch):
+def test_it_runs_on_every_export_and_is_stale_once_what_it_used_has_changed(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     Path("ship").mkdir()
     Path("ship/main.py").write_text(HELPED)
-    Path("ship/step.sh").touch()
+    Path("ship/step.sh").write_text("echo ran >> runs.log\n")
     os.rename("exporters.py", "ship/helper.py")
     request = Request((parse_model("tiny.py:vit"),), None, parse_selection({"format": "ship/main.py:save"}))
     store, cases = ArtifactStore(Path("artifacts")), plan_cases(request, lambda _: "cpu")
     with open_toolchain(sys.executable, 900) as toolchain:
 
-        def is_reused():
+        def run_it():
             exported = export(ExportContext(toolchain, store, Silent(), 1), cases)[-1]
-            assert exported.verdict == "ok", exported.findings
-            return exported.reused
+            assert (exported.verdict, exported.reused) == ("ok", False), exported.findings
 
-        assert (is_reused(), is_reused()) == (False, True)
-        for file in map(Path, ("ship/main.py", "ship/helper.py", "ship/step.sh")):
-            file.write_text(file.read_text() + "# Edited.\n")
+        def findings():
             ((eager, custom),) = with_staleness(store, toolchain.workers, stored_evidence(store, cases))
-            assert (eager.findings, [each.kind for each in custom.findings]) == ((), ["stale"])
-            assert not is_reused()
-        monkeypatch.setenv("SERVING_TAG", "2")
-        assert not is_reused()
+            return [each.kind for each in (*eager.findings, *custom.findings)]
+
+        run_it(), run_it()
+        assert Path("runs.log").read_text().split() == ["ran", "ran"]
+        for file in map(Path, ("ship/main.py", "ship/helper.py", "ship/step.sh")):
+            file.write_text((before := file.read_text()) + "# Edited.\n")
+            assert findings() == ["stale"]
+            file.write_text(before)
+        assert findings() == []
 
 
 def test_the_example_in_the_docs_leads_to_a_gate_that_closes(project):
@@ -173,7 +175,7 @@ def test_the_example_in_the_docs_leads_to_a_gate_that_closes(project):
         (project.folder / name).write_text(text)
     lines = [line for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) for line in block.splitlines()]
     commands = [shlex.split(line)[1:] for line in lines]
-    assert [command[0] for command in commands] == ["export", "run", "export", "run", "history"]
+    assert [command[0] for command in commands] == [*["export", "run"] * 3, "history"]
 
     def run(command):
         return project(*command, *(["--parity-only"] if command[0] == "run" else []))  # No test waits on a clock.
@@ -182,7 +184,7 @@ def test_the_example_in_the_docs_leads_to_a_gate_that_closes(project):
         assert (done := run(command)).code == 0, (command, done.out, done.err)
     script = project.folder / "export.py"
     script.write_text(script.read_text().replace("torch.export.Dim", "torch.export.Dimension"))
-    run(commands[2])
-    tonight = run(commands[3])
+    run(commands[4])
+    tonight = run(commands[5])
     assert tonight.code == 1
     assert "export.py:6: batch = " in tonight.out

@@ -42,7 +42,7 @@ def test_a_sweep_that_was_cut_short_is_resumed_only_from_its_recent_models(tmp_p
 
 def test_a_night_is_stored_without_the_cache(unwritable_cache, tmp_path):
     night = Nightly(tmp_path / "nights")
-    assert (night(), len(night.files)) == (0, 1)
+    assert (night("--accept"), len(night.files)) == (0, 1)
 
 
 def test_a_sweep_goes_on_without_the_cache(unwritable_cache, caplog):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from vitbench.records.finding import Finding, Kind
-from vitbench.records.gate import Gate
-from vitbench.records.result import CaseResult, Environment, Result
+from vitbench.records.finding import GAPS, Finding, Kind
+from vitbench.records.gate import Gate, parse_gate
+from vitbench.records.result import CaseResult, Command, Environment, Result
 from vitbench.records.words import Precision, Verdict
 
 
@@ -12,7 +12,11 @@ def case(verdict, **more):
     return CaseResult("id", "model", "aoti", "cpu", Precision.FLOAT32, 1, (8, 8), verdict and Verdict(verdict), **more)
 
 
-HAZARDOUS = case("ok", findings=(Finding(Kind.HAZARD, "", ""),))
+def having(kind, verdict="ok", **more):
+    return case(verdict, findings=(Finding(kind),), **more)
+
+
+HAZARDOUS = having(Kind.HAZARD)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,21 @@ HAZARDOUS = case("ok", findings=(Finding(Kind.HAZARD, "", ""),))
         ([case("broken", expected=Verdict.BROKEN)], Gate(frozenset({"hazard"})), 0),
         ([case("broken"), case("slow")], Gate(lenient=True), 0),
         ([case("broken"), case(None)], Gate(lenient=True), 2),
+        *(([having(kind)], Gate(), 2) for kind in GAPS),
+        *(([having(kind)], Gate(lenient=True), 2) for kind in GAPS),
+        *(([having(kind)], parse_gate([kind]), 1) for kind in GAPS),
+        ([having(Kind.SHORT_SOAK)], parse_gate(["incomplete"]), 1),
+        ([having(Kind.STALE, "slow")], Gate(), 2),
+        ([having(Kind.STALE, "broken")], Gate(), 1),
+        ([having(Kind.STALE, "broken", expected=Verdict.BROKEN)], Gate(), 2),
+        ([having(Kind.EAGER_UNDER_LOAD)], parse_gate(["hazard"]), 0),
     ],
 )
 def test_the_first_code_that_applies(cases, gate, code):
     assert gate.of_result(Result(1, "", Environment(), tuple(cases))) == code
+
+
+def test_a_winner_whose_soak_was_too_short_still_wins_and_exits_2():
+    winner = having(Kind.SHORT_SOAK)
+    assert Gate().lets_win(winner)
+    assert Gate().of_result(Result(1, "", Environment(), (winner,), Command.TUNE, best=winner.id)) == 2

@@ -65,7 +65,7 @@ def test_a_run_of_some_cases_makes_no_others_vanish(history):
 
 def test_a_check_makes_no_case_of_a_run_vanish(history):
     nights = [result([case("a")], 0), {**result([case("file")], 1), "command": "check"}]
-    assert history(nights)[0] == 0
+    assert ("a", "vanished") not in history(nights)[1]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_each_machine_is_a_series_of_its_own(history):
 
 
 def test_there_is_no_step_across_a_change_of_driver(history, capsys):
-    assert history(nights_of([1] * 8, driver="580") + nights_of([2] * 14, driver="590")[8:]) == (0, {})
+    assert history(nights_of([1] * 8, driver="580") + nights_of([2] * 14, driver="590")[8:]) == (2, {})
     assert "driver changed from 580 to 590" in capsys.readouterr().out
 
 
@@ -129,7 +129,7 @@ def test_a_step_that_noise_hid_at_first_is_dated_where_it_began(history):
 
 def test_there_is_no_step_across_a_change_of_allocator(history):
     nights = nights_of([1] * 8, allocator={}) + nights_of([2] * 14, allocator={"MALLOC_CONF": "thp:never"})[8:]
-    assert (history(nights), history(nights, "--fail-on=incomplete")[0]) == ((0, {}), 1)
+    assert (history(nights), history(nights, "--fail-on=incomplete")[0]) == ((2, {}), 1)
 
 
 @pytest.mark.parametrize(
@@ -144,13 +144,25 @@ def test_there_is_no_step_across_a_change_of_allocator(history):
 def test_a_newest_night_that_was_not_compared_is_incomplete(history, capsys, tonight, words):
     assert history(nights_of([1, 1]), "--fail-on=incomplete")[0] == 0
     capsys.readouterr()
-    assert [history([*nights_of([1, 1]), tonight], *flags)[0] for flags in ([], ["--fail-on=incomplete"])] == [0, 1]
+    assert [history([*nights_of([1, 1]), tonight], *flags)[0] for flags in ([], ["--fail-on=incomplete"])] == [2, 1]
     said = capsys.readouterr().out
     assert (words in said, "nothing got worse" in said) == (True, False)
 
 
+def test_only_one_whole_night_is_excused(history):
+    (night,) = nights_of([1])
+    assert [history([night], *flags)[0] for flags in ([], ["--fail-on=incomplete"])] == [0, 1]
+    assert history([{**night, "shard": [1, 2], "partial": True}])[0] == 2
+    assert history([result([case("a", kinds=["stale"])])])[0] == 2
+    assert history([{**night, "cases": 0}, result([case("a")], 1)])[0] == 2
+
+
+def test_an_accepted_night_starts_the_series_of_a_new_machine(history):
+    assert history([*nights_of([1, 1]), {**result([case("a")], 2, device_name="A100"), "accepted": True}])[0] == 0
+
+
 @pytest.mark.parametrize(("remedy", "code"), [("Raise --soak.", 1), ("Check its name.", 0)])
-def test_a_short_soak_stays_incomplete_and_an_old_comparison_does_not(history, tmp_path, remedy, code):
+def test_a_stored_short_soak_stays_a_gap_and_an_old_comparison_does_not(history, tmp_path, remedy, code):
     findings = [{"kind": "incomplete", "message": "said", "remedy": remedy}]
     assert history([*nights_of([1]), result([case("a", findings=findings)], 1)], "--fail-on=incomplete")[0] == code
     assert command(tmp_path, "compare", tmp_path / "001.json", tmp_path / "000.json", "--fail-on=incomplete")[0] == code

@@ -13,6 +13,7 @@ from vitbench.judging.calling import calling_of
 from vitbench.records.environment import Installation
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.user_file import FileFacts, Input, Signature
+from vitbench.system.files import artifact_sha256, sha256
 
 SCRIPT = """
 import os, shutil, onnx, torch, paired
@@ -82,6 +83,8 @@ def test_nested_inputs_and_outputs_are_right_over_a_range_with_the_weights_in_a_
     assert case["verdict"] == "ok", case["findings"]
     file = shared_project.folder / "artifacts" / case["artifact"]
     assert case["artifact_bytes"] == file.stat().st_size + file.with_name("model.onnx.data").stat().st_size
+    weights = {"model.onnx.data": sha256(file.with_name("model.onnx.data"))}
+    assert case["sha256"] == artifact_sha256(sha256(file), weights)
     assert "onnxruntime" in exported.result["environment"]["libraries"]
 
 
@@ -106,8 +109,9 @@ def test_a_file_is_known_by_its_content_and_gets_its_inputs_by_name(checked):
     assert (case["verdict"], case["format"], case["batch"]) == ("ok", "onnx", 2), case["findings"]
 
 
-def test_a_wrong_weight_in_the_second_file_is_broken(checked):
+def test_a_wrong_weight_in_the_second_file_is_broken(checked, files):
     case = checked.case("wrong.onnx")
+    assert case["sha256"] == artifact_sha256(sha256(files / "wrong.onnx"), {"wrong.bin": sha256(files / "wrong.bin")})
     assert case["verdict"] == "broken" and "wrong_output" in kinds(case)
 
 

@@ -62,7 +62,7 @@ def test_bisect_names_the_first_interpreter_that_shows_the_change(shared_project
 
 def test_what_was_shipped_runs_under_another_interpreter_and_against_a_baseline(shared_project, later_python):
     assert shared_project("export", "tiny.py:vit", "--format=fx,torchscript", "--device=cpu").code == 0
-    assert shared_project("run", "--parity-only", "--python", later_python, "--baseline=results").code == 0
+    assert shared_project("run", "--parity-only", "--python", later_python, "--baseline=results", "--accept").code == 0
     assert shared_project("export", "tiny.py:vit", "--format=fx", "--device=cpu").code == 0
     ran = shared_project.check_parity("--baseline=results")
     assert (ran.code, [each["change"] for each in ran.result["changes"]]) == (1, ["vanished"])

@@ -94,7 +94,7 @@ def test_one_shard_of_several_is_incomplete(tmp_path, capsys):
         content = {**result([case(str(number))]), "command": "sweep", "shard": [number, 2], "partial": True}
         return str(write(tmp_path / f"{number}.json", content))
 
-    assert (main(["report", shard(1)]), "lacks shard 2/2" in capsys.readouterr().out) == (0, True)
+    assert (main(["report", shard(1)]), "lacks shard 2/2" in capsys.readouterr().out) == (2, True)
     assert [main(["report", *map(shard, numbers), "--fail-on=incomplete"]) for numbers in ([1], [1, 2])] == [1, 0]
 
 
@@ -153,8 +153,9 @@ def test_a_merge_hides_no_verdict_behind_that_of_another_torch(tmp_path):
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("result-*.json")), ids=lambda file: file.stem)
 def test_a_stored_result_opens_whole_in_every_report(sample, tmp_path):
     flags = [f"--{name}={tmp_path / name}" for name in ("json", "html", "markdown", "junit", "benchmark-json")]
-    assert main(["report", str(sample), "--fail-on=none", *flags]) == 0
-    stored, reread = json.loads(sample.read_text()), json.loads((tmp_path / "json").read_text())
+    stored = json.loads(sample.read_text())
+    assert main(["report", str(sample), "--fail-on=none", *flags]) == (2 if stored.get("shard") else 0)
+    reread = json.loads((tmp_path / "json").read_text())
     assert holds(reread, stored)
     assert all(each["model"] in (tmp_path / "html").read_text() for each in stored["cases"])
 

@@ -33,6 +33,12 @@ def by_inputs():
     scale = float(os.environ.get("SC" + "ALE", 1))
     return tiny.ViT(1), lambda batch, size: (scale * torch.randn(batch, 3, *size),)
 """
+UNSEEDED = """
+import os, torch, tiny
+
+def make():
+    return tiny.ViT(1), lambda batch, size: (torch.randn(batch, 3, *size) + os.getpid() % 9973 / 1e4,)
+"""
 CHANGED = ["native", "globbed", "linked", "optional", "by_setting", "by_inputs"]
 LATER = {"EPSILON": "1.1e-5", "SCALE": "2"}
 EXPORT = ("export", "--suite=suite.toml", "--device=cpu", "--format=torchscript")
@@ -60,14 +66,21 @@ def changed(shared_project):
     return ran, shared_project(*EXPORT, **LATER)
 
 
-def test_run_says_which_sources_have_changed_and_fails_nothing(changed):
+def test_run_says_which_sources_have_changed_and_does_not_pass(changed):
     ran, _ = changed
     stale = {case["model"].partition(":")[2] for case in ran.result["cases"] if "stale" in kinds(case)}
-    assert (ran.code, stale) == (0, set(CHANGED) - {"by_setting"})
+    assert (ran.code, stale) == (2, set(CHANGED) - {"by_setting"})
 
 
 def test_export_makes_again_what_has_changed_and_nothing_else(changed):
     assert outcomes(changed[1]) == ["reused"] + ["saved"] * len(CHANGED)
+
+
+def test_a_factory_that_draws_anew_each_time_is_not_stale(project):
+    (project.folder / "unseeded.py").write_text(UNSEEDED)
+    assert project("export", "unseeded.py:make", "--format=eager", "--device=cpu").code == 0
+    ran = project.check_parity()
+    assert ran.code == 0, ran.out
 
 
 def test_after_a_failed_export_the_one_before_is_not_judged(project):

@@ -129,8 +129,11 @@ def test_a_launch_that_fails_under_load_is_never_ok(cause, least_callers, expect
 
 def test_a_race_in_eager_neither_fails_a_right_file_nor_excuses_a_wrong_one():
     racing = Behaviour(error=lambda callers, _: 1.0 if callers > 1 else 1e-7)
-    assert list(map(outcome, rows(eager=racing).values())) == [("ok", ["hazard"]), ("ok", [])]
-    assert outcome(rows(eager=racing, aoti=racing)["aoti"]) == ("broken", ["race"])
+    assert list(map(outcome, rows(eager=racing).values())) == [("ok", ["eager_under_load"]), ("ok", [])]
+    shared, own = rows(eager=racing, aoti=racing)["aoti"], rows(aoti=racing)["aoti"]
+    assert outcome(shared) == outcome(own) == ("broken", ["race"])
+    assert "the cause is in the model" in shared.findings[0].message
+    assert "the cause is in the model" not in own.findings[0].message
 
 
 def test_a_lossy_file_is_held_to_its_own_error_with_one_caller():
@@ -142,11 +145,13 @@ def test_a_lossy_file_is_held_to_its_own_error_with_one_caller():
     assert close.fault(Check(Stage.UNDER_LOAD, 0, another)) and not rule.fault(Check(Stage.UNDER_LOAD, 0, another))
 
 
-def test_a_leak_is_the_files_fault_unless_eager_leaks_about_as_much():
+def test_a_leak_breaks_the_file_and_is_the_models_where_eager_leaks_about_as_much():
     alone = rows(aoti=leaking(4096))["aoti"]
     assert outcome(alone) == ("broken", ["leak"]) and alone.serving.growth_bytes_per_call == 4096
-    assert outcome(rows(aoti=leaking(4096), eager=leaking(4096))["aoti"]) == ("ok", ["hazard"])
-    assert outcome(rows(aoti=leaking(4096), eager=leaking(256))["aoti"]) == ("broken", ["leak"])
+    shared, own = (rows(aoti=leaking(4096), eager=leaking(each))["aoti"] for each in (4096, 256))
+    assert outcome(shared) == outcome(own) == ("broken", ["leak"])
+    assert "the cause is in the model" in shared.findings[0].message
+    assert "the cause is in the model" not in own.findings[0].message
 
 
 @pytest.mark.parametrize("soak_seconds", [None, 3600])
@@ -161,12 +166,13 @@ def test_a_cache_that_is_still_filling_at_the_end_gets_as_long_again():
 
 
 def test_what_could_not_be_checked_is_said():
-    assert outcome(rows(aoti=Behaviour(calls_a_second=0.2))["aoti"]) == ("ok", ["incomplete"])
+    assert outcome(rows(aoti=Behaviour(calls_a_second=0.2))["aoti"]) == ("ok", ["short_soak"])
     assert "4 callers share 1 inputs" in rows()["aoti"].findings[0].message
     manifest = (cases := ready("aoti"))[0].reference
     stateful = type(manifest)("", (8, 8), replace(manifest.facts, stateful=True))
     row = rows(cases=[replace(each, reference=stateful) for each in cases])["aoti"]
-    assert row.serving.wrong_calls is None and "unchecked" in outcome(row)[1]
+    assert row.serving.wrong_calls is None
+    assert outcome(row) == (None, ["not_judged", "unchecked"])
 
 
 def soak(kept_bytes, seed, field="heap_bytes", calls=500):

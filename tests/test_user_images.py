@@ -1,6 +1,7 @@
 """`--inputs` on images and folders as people have them, inside a worker's own code."""
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 import transformers
@@ -107,3 +108,30 @@ def test_cvt_gets_images_from_its_own_processor(tmp_path, size):
     ((_, (pixels,)),) = user_inputs.read((str(tmp_path / "image.png"),), Drawer(built), 1, size).probes
     top = (max(size) - size[0]) // 2
     assert torch.equal(pixels, processor(image, return_tensors="pt")["pixel_values"][..., top : top + size[0], :])
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "exported.jpg", "no_suffix"])
+def test_a_heic_photograph_is_read(tmp_path, name):
+    flat = np.full((*SIZE, 3), (200, 40, 90), dtype=np.uint8)
+    pillow_heif.from_pillow(Image.fromarray(flat)).save(tmp_path / name, quality=95)
+    ((_, (pixels,)),) = read(tmp_path).probes
+    assert np.abs(pixels[0].numpy().astype(int) - flat).max() < 8
+
+
+def test_an_image_is_known_by_its_content_and_other_files_are_skipped(tmp_path):
+    Image.fromarray(COLOURS).save(tmp_path / "frame.0001", format="PNG")
+    (tmp_path / "labels.csv").write_text("BMW,Paris\n")
+    (tmp_path / "clip.mov").write_bytes(b"\0\0\0\x14ftypqt  ")
+    assert [label for label, _ in read(tmp_path).probes] == ["frame.0001"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("cut.heic", b"\0\0\0\x18ftypheic"), ("a.NEF", b"II*\0"), ("scan", bytes(128) + b"DICM"), ("gone.jpg", None)],
+)
+def test_a_folder_with_an_image_that_cannot_be_read_is_refused(tmp_path, name, content):
+    Image.fromarray(COLOURS).save(tmp_path / "fine.png")
+    (tmp_path / name).write_bytes(content) if content else (tmp_path / name).symlink_to("nowhere")
+    with pytest.raises(UsageError, match="cannot be read") as refusal:
+        read(tmp_path)
+    assert name in str(refusal.value)

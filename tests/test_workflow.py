@@ -41,10 +41,10 @@ def night(tmp_path):
     return run
 
 
-def test_it_accepts_the_first_night_and_fails_on_incomplete_after_it(night, tmp_path):
+def test_it_accepts_the_first_night_and_no_later_one_unasked(night, tmp_path):
     assert night("none", FETCH, KEEP) == ([0, 0], None, False)
     assert night("1", FETCH, RUN, KEEP) == ([0, 0, 0], (True, None), True)
-    assert night("2", FETCH, RUN, KEEP) == ([0, 0, 0], (False, ["incomplete"]), True)
+    assert night("2", FETCH, RUN, KEEP) == ([0, 0, 0], (False, None), True)
     assert night("none again", FETCH, KEEP) == ([0, 0], None, False)
     assert night("3", FETCH, RUN, KEEP, ACCEPT="true") == ([0, 0, 0], (True, None), True)
     kept = subprocess.check_output(["git", "ls-tree", "--name-only", "vitbench-results"], cwd=tmp_path / "origin")

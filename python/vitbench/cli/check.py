@@ -3,6 +3,7 @@
 import argparse
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from vitbench.cli import read_files
 from vitbench.cli.options import baseline_of, measure_options, progress_display, request_of
@@ -19,7 +20,7 @@ def command(flags: argparse.Namespace) -> Exit:
     files = [recognise(path) for path in dict.fromkeys(flags.files)]
     model = parse_held_against(flags.model, flags.pairs)
     request = replace(request_of(flags, []), models=(model,))
-    outputs = Outputs.of(flags, [*read_files.of_user_files(files), *read_files.of_request(request)])
+    outputs = Outputs.of(flags, [*map(Path, flags.files), *read_files.of_request(request)])
     options, baseline = measure_options(flags), baseline_of(flags)
     python = sys.executable if flags.python is None else interpreter(flags.python)
     with progress_display() as progress, open_toolchain(python, flags.timeout) as toolchain:

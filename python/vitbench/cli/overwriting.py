@@ -1,7 +1,7 @@
 """Refuses an output that would take the place of something that the command reads.
 
-What a user's code reads is known only once it has run. So besides the inputs that can be named, every file is kept
-that is plainly no earlier output.
+What a user's code reads, or which weights lie beside an ONNX file, is known only once a job has run. So besides the
+inputs that can be named, every file is kept that is plainly no earlier output.
 """
 
 import json

@@ -195,7 +195,7 @@ def _baseline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--accept",
         action="store_true",
-        help="store tonight there as the new baseline, as the first night must; no change fails it",
+        help="store tonight there as the first or the new baseline; no change fails it",
     )
 
 

@@ -8,7 +8,6 @@ from vitbench.planning.cases import Request
 from vitbench.records.case import Model, Source
 from vitbench.records.errors import UsageError
 from vitbench.records.target import Target
-from vitbench.records.user_file import UserFile
 from vitbench.trends import results
 
 
@@ -23,12 +22,6 @@ def of_request(request: Request) -> Iterator[Path]:
     for each in selections:
         yield from map(Path, filter(None, [each.weights, *(each.inputs or ())]))
         yield from _of_exporters(each.format or ())
-
-
-def of_user_files(files: Iterable[UserFile]) -> Iterator[Path]:
-    for file in files:
-        yield Path(file.path)
-        yield from (Path(file.path).parent / name for name in file.facts.companions)
 
 
 def of_store(store: ArtifactStore) -> Iterator[Path]:

@@ -136,7 +136,8 @@ def _pattern(text: str) -> str:
 
 
 def _without(text: str, fragments: set[str]) -> str:
-    kept, end = [], 0
+    kept: list[str] = []
+    end = 0
     for at in (at for at in range(len(text)) if text[at : at + _LEAST_FRAGMENT] in fragments):
         kept += [text[end:at], HIDDEN] if at > end or not kept else []
         end = at + _LEAST_FRAGMENT

@@ -37,6 +37,7 @@ _WORSE = (
     *(Kind.HAZARD, Kind.EAGER_UNDER_LOAD, Kind.UNSOUND_DRAFT, Kind.UNCHECKED, Kind.RECOMPILES, Kind.ERROR_GREW),
     *(Kind.MEMORY, Kind.DEVICE_MEMORY, Kind.EXPORT_TIME, Kind.ARTIFACT_SIZE, Kind.FLOPS),
 )
+_GAPS_IN_WORDS: dict[str, str] = {Kind.INCOMPLETE: "not fully compared", Kind.SHORT_SOAK: "soaked too briefly"}
 _WEIGHTS = {Weights.OWN: "its own weights", Weights.FILE: "weights from a file"}
 
 
@@ -298,7 +299,12 @@ def _why_they_fail(rows: Sequence[CaseResult], result: Result, gate: Gate) -> li
     others = [case for case in rows if not is_by_a_finding(case)]
     return [
         *([tally(others)] if others else []),
-        *(f"{count} {kind}{f' (--fail-on {kind})' * (kind in gate.fail_on)}" for kind, count in kinds.items()),
+        *(
+            f"{count} {kind} (--fail-on {kind})"
+            if kind in gate.fail_on
+            else f"{count} {_GAPS_IN_WORDS.get(kind, kind)}"
+            for kind, count in kinds.items()
+        ),
     ]
 
 

@@ -73,9 +73,7 @@ def _what_was_read(files: int, skipped: list[str]) -> Finding:
     read = f"Read {files} file{'s' * (files != 1)} of --inputs, and skipped"
     if not skipped:
         return Finding(Kind.INPUTS_READ, f"{read} none.")
-    remedy = (
-        "In a folder, hidden files and those that are no images are skipped. A file that --inputs names is always read."
-    )
+    remedy = "What is hidden, or is no image, is skipped in a folder. A file that --inputs names is always read."
     return Finding(Kind.INPUTS_READ, f"{read} {len(skipped)}: {some_of(skipped)}.", remedy)
 
 
