@@ -172,7 +172,7 @@ def test_what_could_not_be_checked_is_said():
     stateful = type(manifest)("", (8, 8), replace(manifest.facts, stateful=True))
     row = rows(cases=[replace(each, reference=stateful) for each in cases])["aoti"]
     assert row.serving.wrong_calls is None
-    assert outcome(row) == (None, ["not_judged", "unchecked"])
+    assert outcome(row) == (None, ["not_judged", "stateful", "unchecked"])
 
 
 def soak(kept_bytes, seed, field="heap_bytes", calls=500):

@@ -33,13 +33,15 @@ def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence, fault:
     if eagers is not None and _races(eagers):
         faults = [_the_models(each) if each.kind in (Kind.RACE, Kind.TIMED_OUT) else each for each in faults]
     if (leak := _leak(load.together) if load.soaked or load.together.filled_memory else None) is not None:
+        grows = Finding(Kind.LEAK, f"{_grows(leak)}.", _LEAK)
         if eagers is not None and _is_also_in(eagers, leak):
-            faults.append(_the_models(Finding(Kind.LEAK, f"{_grows(leak)}.", _LEAK)))
+            faults.append(_the_models(grows))
+        elif is_eager:
+            faults.append(grows)
         else:
-            message = f"{_grows(leak)}.{' That was not seen in eager.' if eagers else ''}"
-            faults.append(
-                Finding(Kind.LEAK, message, f"{_LEAK} If the model has none, try another format or torch release.")
-            )
+            message = f"{grows.message}{' That was not seen in eager.' if eagers else ''}"
+            remedy = f"{_LEAK} If the model has none, try another format or torch release."
+            faults.append(Finding(Kind.LEAK, message, remedy))
     excuse = _excuse(load) or (None if is_eager else _uncheckable(load, evidence))
     excuses = [failures.not_judged(excuse)] if leak is None and excuse else []
     if is_eager:
