@@ -18,6 +18,8 @@ def parse_model(spec: str, folder: Path = Path()) -> Model:
     spec = spec.strip()
     if spec.lower().endswith(".toml"):
         raise UsageError(f"{spec} is no model. Give a suite with --suite.")
+    if (kwarg := re.match(r"(\w+)\s*=", spec)) and not located(spec.rpartition(":")[0], folder):
+        raise UsageError(f"{kwarg[1]}=… names no model. Put --model-kwargs before each KEY=VALUE.")
     head, colon, name = (part.strip() for part in spec.partition(":"))
     if not colon and not re.search(r"\.py$|/", spec, re.IGNORECASE):
         head, name = "timm", head
