@@ -1,6 +1,6 @@
 """Refuses an output that would take the place of something that the command reads.
 
-What a user's code reads, or which weights lie beside an ONNX file, is known only once a job has run. So besides the
+What a user's code reads, or which weights lie beside an export, is known only once a job has run. So besides the
 inputs that can be named, every file is kept that is plainly no earlier output.
 """
 
