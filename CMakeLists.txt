@@ -49,11 +49,11 @@ target_link_options(libtorch INTERFACE "LINKER:--disable-new-dtags")
 add_library(core STATIC
   cpp/core/comparison.cpp cpp/core/cuda.cpp cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp
   cpp/core/libraries.cpp cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/saved.cpp
-  cpp/core/side_effects.cpp cpp/core/timing.cpp cpp/core/watched.cpp
+  cpp/core/input_room.cpp cpp/core/side_effects.cpp cpp/core/timing.cpp cpp/core/watched.cpp
   cpp/core/caller.cpp cpp/core/host_memory.cpp cpp/core/serving.cpp)
 target_include_directories(core PUBLIC cpp)
 find_package(Threads REQUIRED)
-target_link_libraries(core PUBLIC libtorch Threads::Threads)
+target_link_libraries(core PUBLIC libtorch Threads::Threads ${CMAKE_DL_LIBS})
 # Most of each file's time would go to reading the same headers.
 set_target_properties(core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
@@ -70,7 +70,7 @@ if(EXISTS "${TORCH_PACKAGE}/lib/libtorch_cuda.so" AND CUDA_API_HEADERS AND CUDA_
 endif()
 
 add_executable(vitbench-runner cpp/runner/main.cpp)
-target_link_libraries(vitbench-runner PRIVATE core ${CMAKE_DL_LIBS})
+target_link_libraries(vitbench-runner PRIVATE core)
 
 # A library for each format, unless this torch lacks one of the headers that its file names.
 file(GLOB formats CONFIGURE_DEPENDS cpp/formats/*.cpp)

@@ -3,6 +3,7 @@
 #include <c10/core/Device.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "core/answers.h"
 #include "core/timing.h"
 
 namespace vitbench {
@@ -21,6 +22,10 @@ class TorchDevice final : public Device {
   std::optional<std::int64_t> allocated_bytes() const;
   std::optional<std::int64_t> peak_bytes() const;
   void forget_peak() const;
+
+  // For after a failure: the `error` with which a GPU now fails every call, or else its `free_bytes` and
+  // `total_bytes`. Null for the CPU.
+  Json condition();
 
  private:
   c10::Device id_;

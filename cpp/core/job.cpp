@@ -51,6 +51,10 @@ Job read_job(const std::filesystem::path& file) {
     else if (key == "weights") job.weights = path(value);
     else if (key == "mode") job.mode = parse_mode(value);
     else if (key == "first_probe") job.first_probe = value;
+    else if (key == "promised_probes") job.promised_probes = path(value);
+    else if (key == "trusts_inputs") job.trusts_inputs = value;
+    else if (key == "compiles") job.compiles = value;
+    else if (key == "waits_to_load") job.waits_to_load = value;
     else if (key == "callers") job.callers = count_of(key, value, 1);
     else if (key == "calls_alone") job.calls_alone = count_of(key, value, 0);
     else if (key == "answers") job.answers = path(value);

@@ -34,6 +34,10 @@ struct Job {
   std::filesystem::path weights;         // Empty: a package loads its own.
   Mode mode = Mode::kTime;
   std::size_t first_probe = 0;
+  std::filesystem::path promised_probes;  // For hazards. Empty: their inputs get no more room than they fill.
+  bool trusts_inputs = false;             // It checks no input's shape before its kernels run.
+  bool compiles = false;                  // In its first calls.
+  bool waits_to_load = false;
   std::size_t callers = 1;
   std::size_t calls_alone = 0;  // Before the callers start.
   std::filesystem::path answers = "/dev/stdout";

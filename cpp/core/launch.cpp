@@ -34,7 +34,7 @@ class Stages {
   void run() {
     const std::size_t all = probes_.probes.size();
     if (job_.mode == Mode::kHazards) {
-      for (std::size_t i = job_.first_probe; i < all; ++i) check_or_refuse("hazards", i);
+      for (std::size_t i = job_.first_probe; i < all; ++i) try_hazard(i);
     } else if (job_.mode == Mode::kLoad) {
       for (std::size_t i = 0; i < kCallsToOptimise; ++i) check(subject_, "first_calls", i % timed_);
     } else {
@@ -70,6 +70,7 @@ class Stages {
     enter(stage, probe);
     const auto& original = probes_.probes.at(probe).inputs;
     const auto inputs = copy_to(original, setup_.device_id);
+    if (setup_.room) setup_.room->give_to(inputs);
     subject.bind(inputs);
     setup_.device.synchronize();
     const double wall_us = timer(subject).sample().wall_us;
@@ -121,8 +122,20 @@ class Stages {
       // An illegal access ruins a CUDA context for good. This throws then, so that it is not taken for a
       // refusal.
       setup_.device.synchronize();
-      say({{"event", "refusal"}, {"stage", stage}, {"probe", probe}, {"message", error.what()}});
+      say({{"event", "refusal"},
+           {"stage", stage},
+           {"probe", probe},
+           {"message", error.what()},
+           {"gpu", setup_.condition()}});
     }
+  }
+
+  // On a CPU a stray read ends this process alone. On a GPU that is shared under MPS, it ends other people's.
+  void try_hazard(std::size_t probe) {
+    const bool may_fault_the_gpu = job_.device != "cpu" && job_.trusts_inputs && setup_.room &&
+                                   setup_.room->fall_short(probes_.probes[probe].inputs);
+    if (!may_fault_the_gpu) return check_or_refuse("hazards", probe);
+    say({{"event", "withheld"}, {"stage", "hazards"}, {"probe", probe}});
   }
 
   // A model with state can be held only against eager's first calls, in their order.
@@ -130,6 +143,8 @@ class Stages {
     keeps_answers_ = job_.stateful;
     std::vector<double> wall_us;
     for (std::size_t i = 0; i < (job_.stateful ? probes_.probes.size() : kCallsToOptimise); ++i) {
+      // A compiler times its kernels in a buffer of its own, which is no part of a call's memory.
+      if (job_.compiles && i + 1 == kCallsToOptimise) setup_.forget_peak();
       wall_us.push_back(check(subject_, "first_calls", job_.stateful ? i : i % timed_));
     }
     return wall_us;
@@ -138,7 +153,9 @@ class Stages {
   void warm_up(std::vector<double> wall_us) {
     enter("warm_up", 0);
     Watched calls = watch(subject_);
-    const auto warming_us = timer(calls).warm_up({});
+    // Where no turns follow, the warm-up is all that shows a fault of repeated calls, and is not cut short.
+    const auto warming_us =
+        timer(calls).warm_up({}, job_.mode == Mode::kTime ? wall_us : std::vector<double>());
     wall_us.insert(wall_us.end(), warming_us.begin(), warming_us.end());
     say({{"event", "warm"},
          {"calls", warming_us.size()},
@@ -185,6 +202,11 @@ class Stages {
       const auto count = turn.dropped_calls + timer(judged).take(turn).size();
       return say({{"event", "energy"}, {"call_us", (setup_.clock.now_us() - start) / count}});
     }
+    if (purpose == "unchecked") {  // To measure what the checking does to the samples.
+      const auto wall_us = each(timer(subject_).take(turn), &Sample::wall_us);
+      calls.after_call();
+      return say({{"event", "turn"}, {"wall_us", wall_us}});
+    }
     auto samples = timer(calls).take(turn);
     Json line = {{"event", "turn"}, {"wall_us", each(samples, &Sample::wall_us)}};
     if (replays) line["replay_us"] = each(samples = timer(*replays).take(turn), &Sample::wall_us);
@@ -213,6 +235,22 @@ class Stages {
   std::vector<KeptAnswer> kept_;
 };
 
+// The GPU is asked at once, while the subject still holds its memory.
+template <typename Step>
+auto with_condition_on_failure(TorchDevice& device, std::ostream& answers, const Step& step) {
+  try {
+    return step();
+  } catch (...) {
+    if (const Json gpu = device.condition(); !gpu.is_null()) write(answers, {{"event", "gpu"}, {"gpu", gpu}});
+    throw;
+  }
+}
+
+std::optional<InputRoom> room_for_hazards(const Job& job) {
+  if (job.mode != Mode::kHazards || job.promised_probes.empty()) return std::nullopt;
+  return InputRoom(read_probes(job.promised_probes, job.input_dtype));
+}
+
 }  // namespace
 
 void run_stages(const Job& job, const Probes& probes, Subject& subject, const LaunchSetup& setup) {
@@ -229,12 +267,20 @@ void launch(const Job& job, const Loader& load) {
   if (job.cuda_graphs) cuda::require_graphs();
   SteadyClock clock;
   const Probes probes = read_probes(job.probes, job.input_dtype);
+  const auto room = room_for_hazards(job);
   device.synchronize();  // This makes the CUDA context, which is no part of loading.
+  if (std::string go_on; job.waits_to_load) {
+    write(answers, {{"event", "started"}});
+    std::getline(control, go_on);
+  }
 
   write(answers, {{"event", "enter"}, {"stage", "load"}, {"probe", nullptr}});
   const double start = clock.now_us();
-  const auto subject = load(device.id());
-  device.synchronize();
+  const auto subject = with_condition_on_failure(device, answers, [&] {
+    auto loaded = load(device.id());
+    device.synchronize();
+    return loaded;
+  });
   const double load_us = clock.now_us() - start;
   const auto own_bytes = subject->self_allocated_bytes(device.id()), seen_bytes = device.allocated_bytes();
   write(answers, {{"event", "loaded"}, {"wall_us", load_us}, {"self_allocated_bytes", or_null(own_bytes)}});
@@ -247,13 +293,15 @@ void launch(const Job& job, const Loader& load) {
     return *device.peak_bytes() + std::max<std::int64_t>(0, *own_bytes - *seen_bytes);
   };
   std::istream* const turns = job.control.empty() ? nullptr : &control;
-  if (job.mode == Mode::kServe) {
-    serve(job, probes, *subject, device, answers, turns);
-  } else {
-    run_stages(job, probes, *subject,
-               {device.id(), device, clock, answers, turns, cuda::capture, peak_bytes,
-                [&] { device.forget_peak(); }});
-  }
+  with_condition_on_failure(device, answers, [&] {
+    if (job.mode == Mode::kServe) {
+      serve(job, probes, *subject, device, answers, turns);
+    } else {
+      run_stages(job, probes, *subject,
+                 {device.id(), device, clock, answers, turns, cuda::capture, peak_bytes,
+                  [&] { device.forget_peak(); }, [&] { return device.condition(); }, room});
+    }
+  });
   write(answers, {{"event", "done"}});
 }
 

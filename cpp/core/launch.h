@@ -4,6 +4,8 @@
 #include <iosfwd>
 #include <memory>
 
+#include "core/answers.h"
+#include "core/input_room.h"
 #include "core/job.h"
 #include "core/replay.h"
 
@@ -19,6 +21,8 @@ struct LaunchSetup {
   Capture capture;
   std::function<std::optional<std::int64_t>()> peak_bytes;  // On the device, since the subject was loaded.
   std::function<void()> forget_peak = [] {};
+  std::function<Json()> condition = [] { return Json(); };  // Of a GPU, after a failure.
+  std::optional<InputRoom> room = std::nullopt;             // For the inputs of hazards.
 };
 
 // Goes through the stages of a launch, with a JSON line to `setup.answers` for each step.

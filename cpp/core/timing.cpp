@@ -57,15 +57,16 @@ std::vector<double> Timer::device_times_us(const Turn& turn) {
   return device_us;
 }
 
-std::vector<double> Timer::warm_up(const WarmUpLimits& limits) {
+std::vector<double> Timer::warm_up(const WarmUpLimits& limits, std::span<const double> earlier_us) {
   const Turn window{0, std::max<std::size_t>(1, limits.least_calls / 3), limits.least_us / 3};
-  const double start = clock_.now_us();
+  const std::size_t counted = earlier_us.empty() ? 0 : earlier_us.size() - 1;
+  const double start = clock_.now_us() - (counted ? counted * std::ranges::min(earlier_us) : 0);
   std::vector<double> all_us;
-  for (double previous_us = std::numeric_limits<double>::infinity();;) {
+  for (double previous_us = counted ? earlier_us.back() : std::numeric_limits<double>::infinity();;) {
     const auto wall_us = each(take(window), &Sample::wall_us);
     all_us.insert(all_us.end(), wall_us.begin(), wall_us.end());
     const double latest_us = median(wall_us), spent_us = clock_.now_us() - start;
-    const bool long_enough = all_us.size() >= limits.least_calls && spent_us >= limits.least_us;
+    const bool long_enough = counted + all_us.size() >= limits.least_calls && spent_us >= limits.least_us;
     const bool settled = latest_us >= kSettledRatio * previous_us;
     if (long_enough && (settled || spent_us >= limits.most_us)) return all_us;
     previous_us = latest_us;

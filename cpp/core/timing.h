@@ -64,7 +64,8 @@ class Timer {
   // Calls of their own, because the device's events would lengthen a sample.
   std::vector<double> device_times_us(const Turn& turn);
   // Calls until the latency has stopped falling, within the limits. Returns each call's wall time.
-  std::vector<double> warm_up(const WarmUpLimits& limits);
+  // Calls that came `earlier` count towards the least, at the pace of the fastest and without the first.
+  std::vector<double> warm_up(const WarmUpLimits& limits, std::span<const double> earlier_us = {});
 
  private:
   Callable& subject_;

@@ -43,6 +43,8 @@ struct Capture {
   bool is_ruined = false;
 } capture;
 
+bool has_asserted = false;
+
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 
@@ -59,7 +61,10 @@ cudaError_t take_from(int device, std::int64_t bytes) {
 
 cudaError_t need_context() { return take_from(current_device, 0); }
 
-cudaError_t wait() { return wait_for_device() ? need_context() : fail(cudaErrorStreamCaptureUnsupported); }
+cudaError_t wait() {
+  if (has_asserted) return fail(cudaErrorAssert);
+  return wait_for_device() ? need_context() : fail(cudaErrorStreamCaptureUnsupported);
+}
 
 cudaError_t enqueue(std::function<void()> work) {
   work();
@@ -111,13 +116,13 @@ cudaError_t cudaSetDevice(int device) {
   return error;
 }
 
-// Those of an sm_90 card, which is what triton and NVRTC then compile for.
+// Those of an sm_90 card by default, which is what triton and NVRTC then compile for.
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (!exists(device)) return fail(cudaErrorInvalidDevice);
   cudaDeviceProp& card = *properties = {};
   std::strcpy(card.name, card_name());
   card.uuid.bytes[15] = cards_of_devices()[device];
-  card.major = 9;
+  card.major = std::atoi(std::getenv("SIMULATED_GPU_MAJOR"));
   card.totalGlobalMem = total_bytes();
   card.multiProcessorCount = 132;
   card.warpSize = 32;
@@ -336,6 +341,9 @@ cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
 
 extern "C" {
+// For a test's model: as when a kernel's assertion fails, every later wait in this process fails.
+void simulate_device_assert() { has_asserted = true; }
+
 int __cudaPushCallConfiguration() { return 0; }
 int __cudaPopCallConfiguration() { return 0; }
 int __cudaGetKernel() { return 0; }

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from vitbench.commands.under_load import put_under_load
 from vitbench.judging import likeness, speed, verdicts
-from vitbench.judging.groups import is_right, speeds_of, suspects, unsettled
+from vitbench.judging.groups import is_right, speeds_of, unsettled
 from vitbench.judging.rows import rows_of
 from vitbench.judging.speed import Speed
 from vitbench.measuring.hazards import probe_hazards
@@ -17,7 +17,7 @@ from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.likeness import likeness_of
 from vitbench.measuring.options import MeasureOptions
 from vitbench.records.errors import Cause
-from vitbench.records.evidence import Evidence, Group
+from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
 from vitbench.records.finding import Finding
 from vitbench.records.job import Loadable, Mode
 from vitbench.records.launch import Comparison, Observation
@@ -39,11 +39,7 @@ class Observer:
     def observe(self, groups: Sequence[Group]) -> list[Group]:
         if self.options.parity_only:
             return self.check(groups)
-        groups = self._try_hazards(self._screen(groups))
-        if self.options.patience_seconds:
-            groups = self._settle(groups)
-        else:
-            groups = self.confirm(groups, [suspects(group) for group in groups])
+        groups = self._settle(self._try_hazards(self._screen(groups)))
         return self._under_load(self._look_again(groups))
 
     def check(self, groups: Sequence[Group]) -> list[Group]:
@@ -85,7 +81,7 @@ class Observer:
 
     def _settle(self, screened: Sequence[Group]) -> list[Group]:
         """One more round for the cases whose speed is still open, and so on until none is, or patience ends."""
-        groups = [replace(group, first_look=max(2, self.options.rounds)) for group in screened]
+        groups = [replace(group, first_look=max(FIRST_LOOK, self.options.rounds)) for group in screened]
         for number in itertools.count():
             speeds = speeds_of(groups)
             todo = {index: own for index, group in enumerate(groups) if (own := self._worth_a_round(group, speeds))}
@@ -99,7 +95,7 @@ class Observer:
         return groups
 
     def _worth_a_round(self, group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
-        """A large model's rounds are long, and that must not let a slowdown pass that --patience 0 would find."""
+        """A case that looks slow gets its rounds whatever the patience, so that none passes for want of time."""
         further, still_open = group.rounds[self.options.rounds :], self.open_comparisons(group, speeds)
         if sum(taken.seconds for taken in further) < self.options.patience_seconds:
             return still_open

@@ -100,7 +100,7 @@ class Format:
 
     @property
     def compiles_in_launch(self) -> bool:
-        """Its worker has `prepare` and `after_each_compile`."""
+        """Its worker has `prepare`, `after_each_compile` and `refusing_eager`."""
         return self.compiles and not self.has_file
 
     @property

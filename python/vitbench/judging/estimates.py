@@ -17,25 +17,28 @@ class Estimate:
     mean: float
     error: float
     freedom: int
+    shared: float = 0.0
+    """How far all the values may be off together. It widens every interval and test, as an independent error does."""
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Estimate":
+    def of(cls, values: Sequence[float], shared: float = 0.0) -> "Estimate":
         count, cut = len(values), int(TRIM * len(values))
         kept = sorted(values)[cut : count - cut]
         winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
         error = statistics.stdev(winsorised) * math.sqrt((count - 1) / (len(kept) * (len(kept) - 1)))
-        return cls(statistics.fmean(kept), max(error, 1e-12), len(kept) - 1)
+        return cls(statistics.fmean(kept), max(error, 1e-12), len(kept) - 1, shared)
 
     def p_beyond(self, limit: float) -> float:
         from scipy.special import stdtr
 
-        return float(stdtr(self.freedom, (limit - self.mean) / self.error))
+        gap = limit - self.mean
+        return float(stdtr(self.freedom, math.copysign(math.sqrt(max(0, gap**2 - self.shared**2)), gap) / self.error))
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Each end is a one-sided test at `alpha`."""
         from scipy.special import stdtrit
 
-        reach = float(stdtrit(self.freedom, 1 - alpha)) * self.error
+        reach = math.hypot(float(stdtrit(self.freedom, 1 - alpha)) * self.error, self.shared)
         return self.mean - reach, self.mean + reach
 
 

@@ -15,9 +15,8 @@ _MOST_SHARE_OF_OTHER_WEIGHTS = 0.05
 
 def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
     """Where a file is silent and the others agree, it is taken to be like them."""
-    said = {
-        name: {getattr(facts, name) for facts in every} - {None} for name in ("precision", "batch", "size", "device")
-    }
+    names = ("precision", "batch", "size", *(["device"] if own.saved_on is None else []))
+    said = {name: {getattr(facts, name) for facts in every} - {None} for name in names}
     return dataclasses.replace(own, **{name: min(values) for name, values in said.items() if len(values) == 1})
 
 
@@ -28,9 +27,10 @@ def with_the_old_file(own: FileFacts, old: FileFacts) -> FileFacts:
 
 
 def devices_for(facts: FileFacts) -> list[str]:
-    """Where to check a file that no flag places, best first. Weights that were saved off a GPU suit any device."""
+    """Where to check a file that no flag places, best first: where it was saved, unless its code names another."""
+    saved_on_cpu = "cpu" if facts.saved_on == "cpu" else None
     is_from_a_gpu = facts.device in (None, "cuda") and (facts.saved_on or "").startswith("cuda")
-    devices = (facts.saved_on, "cuda") if is_from_a_gpu else (facts.device,)
+    devices = (facts.saved_on, "cuda") if is_from_a_gpu else (facts.device or saved_on_cpu,)
     return [device.removesuffix(":0") for device in devices if device is not None]
 
 

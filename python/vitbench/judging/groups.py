@@ -1,13 +1,15 @@
 """Which cases are held against each other, and what their rounds say so far."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from vitbench.judging import speed
+from vitbench.judging import latency, speed
 from vitbench.judging.speed import Speed
 from vitbench.judging.verdicts import correctness_of
 from vitbench.records.case import DEFAULT_MARGIN_PERCENT
-from vitbench.records.evidence import Evidence, Group
-from vitbench.records.launch import Comparison
+from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
+from vitbench.records.launch import Comparison, Round
 from vitbench.records.words import Verdict
 
 CUDA_RELEASE_MARGIN_PERCENT = 2.0
@@ -38,25 +40,28 @@ def is_right(group: Group, key: str) -> bool:
     return correctness_of(group.cases[key], group.eager_of(group.cases[key])).verdict is Verdict.OK
 
 
-def suspects(group: Group) -> tuple[Comparison, ...]:
-    beyond = [each for each in group.comparisons if speed.is_suspect(_screening(group, each), each.limit)]
-    return tuple(each for each in beyond if is_right(group, each.key) and is_right(group, each.baseline))
-
-
 def unsettled(group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
     """Those that more rounds may settle."""
-    still_open = [each for each in group.comparisons if each in speeds and not speeds[each].is_settled]
+    measured = {each: speeds[each] for each in group.comparisons if each in speeds}
+    still_open = [each for each, own in measured.items() if not own.is_settled and not own.is_at_its_limit]
     return [each for each in still_open if is_right(group, each.key) and is_right(group, each.baseline)]
 
 
 def speeds_of(groups: Sequence[Group]) -> dict[Comparison, Speed]:
-    pairs = [(group, each) for group in groups for each in group.comparisons]
-    screening = {each: _screening(group, each) for group, each in pairs}
-    if first_look := next((group.first_look for group in groups if group.first_look), None):
-        return speed.decide_sequentially(screening, first_look)
-    confirming = {each: [taken for taken in group.rounds if each in (taken.confirms or ())] for group, each in pairs}
-    return speed.decide(screening, {each: speed.log_ratios(rounds, each) for each, rounds in confirming.items()})
+    group_of = {each: group for group in groups for each in group.comparisons}
+    ratios = {each: speed.log_ratios(_ordinary_rounds(group), each) for each, group in group_of.items()}
+    speeds = speed.decide_sequentially(ratios, max((group.first_look for group in groups), default=FIRST_LOOK))
+    return {each: replace(own, cause=_cause(group_of[each], each, own)) for each, own in speeds.items()}
 
 
-def _screening(group: Group, comparison: Comparison) -> list[float]:
-    return speed.log_ratios((taken for taken in group.rounds if taken.confirms is None), comparison)
+def _ordinary_rounds(group: Group) -> list[Round]:
+    return [taken for taken in group.rounds if taken.confirms is None]
+
+
+def _cause(group: Group, comparison: Comparison, measured: Speed) -> str | None:
+    """A cost that the file is known to have, where that is large enough to be the cause."""
+    facts = group.cases[comparison.key].file_facts
+    if not measured.slow or facts is None or facts.overhead is None:
+        return None
+    baseline_us = latency.paced_us(group, comparison.baseline, {}) or 0
+    return facts.overhead.advice if facts.overhead.most_us >= baseline_us * math.expm1(measured.log_ratio) else None

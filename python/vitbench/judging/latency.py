@@ -129,14 +129,17 @@ def speed_findings(measured: Speed | None, rounds: Sequence[Round], min_speedup:
     )
     if measured.slow:
         remedy = "`vitbench explain` shows where the time goes. To accept it, give --margin or a suite's min_speedup."
-        found.append(Finding(Kind.SLOWER, f"It runs at {told}, and needs {needed}.", remedy))
+        found.append(Finding(Kind.SLOWER, f"It runs at {told}, and needs {needed}.", measured.cause or remedy))
     elif not measured.cleared:
         message = f"It runs at {told}, which does not settle whether it reaches {needed}."
-        found.append(_unsettled(message, rounds))
+        found.append(_unsettled(message, measured, rounds))
     return found
 
 
-def _unsettled(message: str, rounds: Sequence[Round]) -> Finding:
+def _unsettled(message: str, measured: Speed, rounds: Sequence[Round]) -> Finding:
+    if measured.is_at_its_limit:
+        why = f"It lies within {speed.BETWEEN_RUNS:.0%} of its limit, and a ratio moves that much from run to run."
+        return Finding(Kind.INCONCLUSIVE, f"{message}\n{why}", "More rounds cannot settle it. Give another --margin.")
     launches = [launch for taken in rounds for together in taken.groups for launch in together.values()]
     share = sum(each.disturbed_turns for each in launches) / max(1, sum(len(each.turns) for each in launches))
     if share < TOO_BUSY_SHARE:
@@ -149,7 +152,7 @@ def against_first_release(measured: Speed | None, rounds: Sequence[Round]) -> li
     if measured is None or measured.is_settled:
         return []
     taken = f"{measured.ratio.value:.3f}× the first release's time{measured.ratio.interval_text}"
-    return [_unsettled(f"It takes {taken}, which does not settle if it is slower.", rounds)]
+    return [_unsettled(f"It takes {taken}, which does not settle if it is slower.", measured, rounds)]
 
 
 def _thinned(samples: Sequence[float]) -> tuple[float, ...]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from vitbench.judging.estimates import Estimate
+from vitbench.judging.speed import BETWEEN_RUNS
 from vitbench.records.result import CaseResult
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
@@ -35,5 +36,5 @@ def _interval(case: CaseResult) -> tuple[float, float]:
     logs = [math.log(launch.speedup) for launch in case.latency.launches if launch.speedup]
     if len(logs) < 2:
         return 0.0, math.inf
-    low, high = Estimate.of(logs).interval()
+    low, high = Estimate.of(logs, BETWEEN_RUNS).interval()
     return math.exp(low), math.exp(high)

@@ -10,6 +10,9 @@ from vitbench.records.launch import Comparison, Grouping, Observation, Round
 from vitbench.records.result import Ratio
 
 CONFIRMING_ROUNDS = 10
+# Two programs do not slow down alike when the machine does. Whatever pace it keeps during one run therefore moves
+# all that run's ratios, and no number of rounds averages it out. This is how far, in nine runs of ten.
+BETWEEN_RUNS = 0.01
 
 Turns = Sequence[Sequence[float]]
 
@@ -24,10 +27,20 @@ class Speed:
     slow: bool = False
     cleared: bool = False
     """It is shown to be within its limit."""
+    cause: str | None = None
+    """What in its file explains the time that it loses, and how to mend that."""
 
     @property
     def is_settled(self) -> bool:
         return self.slow or self.cleared
+
+    @property
+    def is_at_its_limit(self) -> bool:
+        """It is known to lie nearer to its limit than one run does to another, so more rounds would settle nothing."""
+        if self.interval is None or self.is_settled:
+            return False
+        within_the_run = math.sqrt(max(0, (self.interval[1] - self.log_ratio) ** 2 - BETWEEN_RUNS**2))
+        return abs(self.log_ratio - self.limit) + within_the_run < BETWEEN_RUNS
 
     @property
     def ratio(self) -> Ratio:
@@ -70,32 +83,6 @@ def log_ratios(rounds: Iterable[Round], comparison: Comparison) -> list[float]:
     return [ratio for ratio in ratios if ratio is not None]
 
 
-def is_suspect(screening: Sequence[float], limit: float) -> bool:
-    return bool(screening) and statistics.median(screening) > limit
-
-
-def decide(
-    screening: Mapping[Comparison, Sequence[float]], confirmation: Mapping[Comparison, Sequence[float]]
-) -> dict[Comparison, Speed]:
-    """Screen, then confirm. Only fresh rounds can make a suspect slow, for picking it biased the others."""
-    tested = {comparison: Estimate.of(ratios) for comparison, ratios in confirmation.items() if len(ratios) > 1}
-    slow = benjamini_hochberg(
-        {comparison: estimate.p_beyond(comparison.limit) for comparison, estimate in tested.items()}
-    )
-    speeds = {}
-    for comparison, ratios in screening.items():
-        if comparison in tested:
-            own, centre = confirmation[comparison], tested[comparison].mean
-        elif own := ratios:
-            centre = statistics.median(ratios)
-        else:
-            continue
-        interval = Estimate.of(own).interval() if len(own) > 1 else None
-        cleared = interval is not None and interval[1] <= comparison.limit
-        speeds[comparison] = Speed(centre, interval, comparison.limit, len(own), comparison in slow, cleared)
-    return speeds
-
-
 def decide_sequentially(ratios: Mapping[Comparison, Sequence[float]], first_look: int) -> dict[Comparison, Speed]:
     """Looks after every round from `first_look` on. However many looks there are, each side errs in 5% at most."""
     looks = {comparison: _looks(own, comparison.limit, first_look) for comparison, own in ratios.items() if own}
@@ -106,7 +93,7 @@ def decide_sequentially(ratios: Mapping[Comparison, Sequence[float]], first_look
         if len(own) < 2:
             speeds[comparison] = Speed(own[0], None, limit, 1)
             continue
-        estimate, share = Estimate.of(own), share_of_alpha(max(len(own), first_look), first_look)
+        estimate, share = Estimate.of(own, BETWEEN_RUNS), share_of_alpha(max(len(own), first_look), first_look)
         speeds[comparison] = Speed(
             estimate.mean, estimate.interval(ALPHA * share), limit, len(own), comparison in slow, cleared
         )
@@ -117,7 +104,7 @@ def _looks(ratios: Sequence[float], limit: float, first_look: int) -> tuple[floa
     """The p-value of its being slow, and whether it was shown to be within the limit first."""
     p_slow = 1.0
     for rounds in range(first_look, len(ratios) + 1):
-        p_beyond, share = Estimate.of(ratios[:rounds]).p_beyond(limit), share_of_alpha(rounds, first_look)
+        p_beyond, share = Estimate.of(ratios[:rounds], BETWEEN_RUNS).p_beyond(limit), share_of_alpha(rounds, first_look)
         if 1 - p_beyond <= ALPHA * share and p_slow > ALPHA:
             return 1.0, True
         p_slow = min(p_slow, p_beyond / share)

@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
     reference, calling, precision = loadable.reference, loadable.calling, loadable.model.precision
+    format = FORMATS[loadable.format]
     return CoreJob(
         format=loadable.format,
         artifact=loadable.file,
@@ -40,6 +41,9 @@ def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
         input_dtype=None if precision.dtype == reference.precision.dtype else precision.dtype,
         stateful=loadable.model.facts.stateful,
         mode=mode,
+        promised_probes=os.path.join(loadable.model.folder, PROBES_FILE) if mode is Mode.HAZARDS else None,
+        trusts_inputs=format.input_check is not None,
+        compiles=format.compiles_in_launch,
         move_to_device=calling.move_from is not None,
         model_name=calling.model_name,
         input_order=tuple(index for index in calling.inputs or () if index is not None) or None,
@@ -64,6 +68,7 @@ class Launcher:
         cuda_graphs: bool = False,
         first_probe: int = 0,
         callers: int = 1,
+        waits_to_load: bool = False,
         from_python: bool = False,
         environment: Mapping[str, str] | None = None,
     ) -> Launch:
@@ -77,6 +82,7 @@ class Launcher:
             cuda_graphs=cuda_graphs,
             first_probe=first_probe,
             callers=callers,
+            waits_to_load=waits_to_load,
             # A file meets its callers cold, as after a server's start. A model may have to be compiled first.
             calls_alone=0 if loadable.file else serving.WARM_UP_CALLS,
             answers=f"/dev/fd/{ANSWERS_FD}",
@@ -90,8 +96,8 @@ class Launcher:
             imported = Imported.MODELS if proven else Imported.TORCH
             launch = LaunchJob(job, loadable, str(native.folder), str(toolchain.compiler_cache))
             process = workers.start(launch, imported, self._settings(loadable))
-        model_files, sees_memory = loadable.model.facts.model_files, not FORMATS[loadable.format].has_own_runtime
-        return Launch(process, workers, model_files, toolchain.installation.torch_folder, sees_memory)
+        model_files, on_libtorch = loadable.model.facts.model_files, not FORMATS[loadable.format].has_own_runtime
+        return Launch(process, workers, model_files, toolchain.installation.torch_folder, on_libtorch)
 
     def run(self, loadable: Loadable, mode: Mode, **options: Any) -> Observation:
         """A launch that takes no turns, to its end."""
@@ -116,10 +122,6 @@ class Launcher:
         earlier: Sequence[Round],
     ) -> Round:
         """`pairs` are the keys to be compared. A case's first round checks every probe, and measures energy."""
-        starters = {
-            key: functools.partial(self.start, each, Mode.TIME, brief=bool(earlier), cuda_graphs=key in as_graphs)
-            for key, each in loadables.items()
-        }
         gpus = (self.toolchains[each.release].workers.gpu_lock(each.reference.device) for each in loadables.values())
         gpu = next(filter(None, gpus), None)
         with (
@@ -128,6 +130,11 @@ class Launcher:
         ):
             one_process = gpu is not None and gpu.one_process
             setup = rounds.RoundSetup(self.threads, machine.cores(), locks.turns, card, len(earlier), one_process)
+            options: dict[str, Any] = {"brief": not setup.is_first, "waits_to_load": setup.loads_one_by_one}
+            starters = {
+                key: functools.partial(self.start, each, Mode.TIME, cuda_graphs=key in as_graphs, **options)
+                for key, each in loadables.items()
+            }
             grouping, start = earlier[-1].grouping if earlier else Grouping.TOGETHER, time.monotonic()
             return replace(rounds.take_round(starters, pairs, setup, grouping), seconds=time.monotonic() - start)
 

@@ -20,6 +20,11 @@ from vitbench.system.workers import Workers
 
 _ANSWERS = {"outputs", "swapped"}
 _MOST_COMPILING_TURNS = 16  # In a row. Twice torch's own limit on recompiles.
+_WITHHELD = Failure(
+    Cause.MACHINE,
+    "It does not check its inputs, and would read beyond a smaller one. That can end other jobs on a GPU.",
+    remedy="Never give it a smaller input than it was exported for.",
+)
 
 
 def with_line(seen: Observation, line: Mapping[str, Any]) -> Observation:
@@ -34,6 +39,8 @@ def with_line(seen: Observation, line: Mapping[str, Any]) -> Observation:
             )
         case "check":
             return replace(seen, checks=(*seen.checks, msgspec.convert(line, Check)))
+        case "withheld":
+            return replace(seen, checks=(*seen.checks, Check(Stage(line["stage"]), line["probe"], failure=_WITHHELD)))
         case "loaded":
             return replace(seen, load_us=line["wall_us"])
         case "warm":
@@ -65,16 +72,24 @@ class Launch:
         workers: Workers,
         model_files: Sequence[str],
         torch_folder: str,
-        sees_memory: bool = True,
+        on_libtorch: bool = True,
     ) -> None:
-        """`sees_memory` is whether the device's memory goes through torch's allocator, which the core reads."""
-        self._sees_memory = sees_memory
+        """Another runtime has its own allocator and stream, which the core cannot read, and waits for each call."""
+        self._on_libtorch = on_libtorch
+        self._waits_to_load = False
+        self._gpu_at_failure: Mapping[str, Any] | None = None
         self.seen = Observation()
         """So far."""
         self._process, self._workers, self._model_files = process, workers, model_files
         self._torch_folder, self._ended = torch_folder, False
 
+    def wait_until_started(self) -> None:
+        """Of one that was told to wait before it loads its case."""
+        self._waits_to_load = self._follow(until=lambda line: line["event"] == "started") is not None
+
     def wait_until_warm(self) -> None:
+        if self._waits_to_load:
+            self._process.tell("load")
         self._follow(until=lambda _: self.seen.stage is Stage.TIMING)
 
     def pin(self, cores: Sequence[int]) -> None:
@@ -101,9 +116,10 @@ class Launch:
         if (line := self._follow(until=lambda line: line["event"] != COMPILED)) is None:
             return None
         lost_share = (scheduler.waited_seconds(pid) - waited) / (time.monotonic() - start)
-        return replace(
-            msgspec.convert(line, Samples), lost_share=1.0 if throttled_periods() > throttled else lost_share
-        )
+        samples = msgspec.convert(line, Samples)
+        if not self._on_libtorch:
+            samples = replace(samples, enqueue_us=(), device_us=())
+        return replace(samples, lost_share=1.0 if throttled_periods() > throttled else lost_share)
 
     def ask(self, request: str, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None:
         """The line that ends its reply, or None once it has failed."""
@@ -117,7 +133,7 @@ class Launch:
             self.seen = replace(self.seen, peak_host_bytes=machine.peak_resident_bytes(self._process.pid))
         self._process.say_no_more()
         self._follow(until=lambda _: False)
-        return self.seen if self._sees_memory else replace(self.seen, peak_device_bytes=None)
+        return self.seen if self._on_libtorch else replace(self.seen, peak_device_bytes=None)
 
     def close(self) -> None:
         self._process.close()
@@ -136,8 +152,10 @@ class Launch:
                 elif line["event"] == "libtorch":
                     if (failure := other_libtorch(line["files"], self._torch_folder)) is not None:
                         self._end(failure)
+                elif line["event"] == "gpu":
+                    self._gpu_at_failure = line["gpu"]
                 elif line["event"] == "raised":
-                    self._end(self._raised(line))
+                    self._end(self._raised({**line, "gpu": self._gpu_at_failure or line.get("gpu")}))
                 elif line["event"] == "refusal":
                     refusal = Check(Stage(line["stage"]), line["probe"], failure=self._raised(line))
                     self.seen = replace(self.seen, checks=(*self.seen.checks, refusal))

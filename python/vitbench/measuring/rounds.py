@@ -14,11 +14,11 @@ from vitbench.records.launch import Grouping, Observation, Purpose, Round, Sampl
 from vitbench.system import scheduler
 from vitbench.system.parallel import in_parallel
 
-_TRIAL = Turn(dropped_calls=1, least_calls=1, least_us=2_000)
+_TRIAL = Turn(dropped_calls=0, least_calls=1, least_us=2_000)
 _SHORT_CALLS = Turn(dropped_calls=1, least_calls=2, least_us=10_000)
 _LONG_CALL = Turn(dropped_calls=0, least_calls=1, least_us=0)
 _DEVICE_TIME = Turn(dropped_calls=1, least_calls=5, least_us=0, purpose=Purpose.DEVICE)
-_ENERGY = Turn(dropped_calls=0, least_calls=1, least_us=1_000_000, purpose=Purpose.ENERGY)
+_ENERGY = Turn(dropped_calls=0, least_calls=1, least_us=600_000, purpose=Purpose.ENERGY)
 _LONG_CALL_US = 20_000
 _MOST_LOST_SHARE, _MOST_RETAKES = 0.02, 2
 _LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
@@ -27,6 +27,7 @@ _LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
 class TurnTaker(Protocol):
     seen: Observation
 
+    def wait_until_started(self) -> None: ...
     def wait_until_warm(self) -> None: ...
     def pin(self, cores: Sequence[int]) -> None: ...
     def take(self, turn: Turn) -> Samples | None: ...
@@ -56,6 +57,11 @@ class RoundSetup:
     def is_first(self) -> bool:
         """The first round of a case gives its start-up times and its energy."""
         return self.number == 0
+
+    @property
+    def loads_one_by_one(self) -> bool:
+        """Launches that shared a card would have each other's load and first-call times. So each waits to load."""
+        return self.card is not None and self.is_first
 
 
 def take_round(starters: Starters, pairs: Sequence[tuple[str, str]], setup: RoundSetup, grouping: Grouping) -> Round:
@@ -88,16 +94,26 @@ def _take_turns(starters: Starters, setup: RoundSetup) -> dict[str, Observation]
         return _launch_all(starters, setup)
 
 
-def _launch_all(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
-    def warm(start: Callable[[], TurnTaker]) -> TurnTaker:
-        (launch := start()).wait_until_warm()
+def _warmed(starters: Sequence[Callable[[], TurnTaker]], setup: RoundSetup) -> list[TurnTaker]:
+    def begin(start: Callable[[], TurnTaker]) -> TurnTaker:
+        launch = start()
+        if setup.loads_one_by_one:
+            launch.wait_until_started()
+        else:
+            launch.wait_until_warm()
         return launch
 
-    # Launches that shared a core or a card would have each other's load and first-call times.
-    at_once = 1 if setup.card and setup.is_first else max(1, len(setup.all_cores) // setup.threads)
+    # No two share a core, or they would have each other's load and first-call times.
+    launches = in_parallel(begin, starters, max(1, len(setup.all_cores) // setup.threads))
+    for launch in launches if setup.loads_one_by_one else ():
+        launch.wait_until_warm()
+    return launches
+
+
+def _launch_all(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
     # The launch that starts first gets the machine's most scattered memory, so it must not always be the same.
     keys = [list(starters)[index] for index in _order(setup.number, len(starters))]
-    started = dict(zip(keys, in_parallel(warm, [starters[key] for key in keys], at_once), strict=True))
+    started = dict(zip(keys, _warmed([starters[key] for key in keys], setup), strict=True))
     launches = {key: started[key] for key in starters}
     with contextlib.nullcontext() if setup.card else setup.exclusively():
         timed = _time_all(launches, setup)
@@ -115,7 +131,7 @@ def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str,
     for key, launch in _alive(launches).items():
         launch.pin(cores)
         if (trial := launch.take(_TRIAL)) is not None:
-            trials[key] = statistics.median(trial.wall_us)
+            trials[key] = trial
     before = setup.card and setup.card.read(own_processes=len(trials))
     taken, retaken = _rotate(launches, trials)
     timed: dict[str, dict[str, Any]] = {
@@ -136,17 +152,19 @@ def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str,
 
 
 def _rotate(
-    launches: Mapping[str, TurnTaker], trials_us: Mapping[str, float]
+    launches: Mapping[str, TurnTaker], trials: Mapping[str, Samples]
 ) -> tuple[dict[str, list[Samples]], Counter[str]]:
     """The turns that count, and how many were taken again. A trial turn has shown how long each launch's calls take.
 
     What decides on a second try is the scheduler's word, and never a sample. A machine that disturbs every turn
     would make the round several times as long for nothing, so a launch gets no more second tries than half its turns.
     """
-    keys, (turns, count) = list(trials_us), _schedule(list(trials_us.values()))
-    taken: dict[str, list[Samples]] = {key: [] for key in keys}
+    keys, (turns, count) = list(trials), _schedule([statistics.median(each.wall_us) for each in trials.values()])
+    # Where every turn is one call, the trials were just such turns.
+    trials_count = all(turn is _LONG_CALL for turn in turns) and not any(map(_is_disturbed, trials.values()))
+    taken = {key: [trial] if trials_count else [] for key, trial in trials.items()}
     retaken = Counter[str]()
-    for number in range(count):
+    for number in range(int(trials_count), count):
         for key, turn in ((keys[index], turns[index]) for index in _order(number, len(keys))):
             tries = [launches[key].take(turn)]
             while tries[-1] and _is_disturbed(tries[-1]) and len(tries) <= _MOST_RETAKES and retaken[key] < count // 2:

@@ -12,6 +12,8 @@ from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
 from vitbench.records.serving import UnderLoad
 from vitbench.records.user_file import FileFacts, Likeness
 
+FIRST_LOOK = 2  # At the earliest, for one round gives no interval.
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -80,8 +82,8 @@ class Group:
     """By key."""
     comparisons: tuple[Comparison, ...] = ()
     rounds: tuple[Round, ...] = ()
-    first_look: int | None = None
-    """From which round on the sequential test looks. None where suspects are confirmed in a fixed number."""
+    first_look: int = FIRST_LOOK
+    """From which round on the test of speed looks."""
 
     @property
     def label(self) -> str:

@@ -232,6 +232,10 @@ class CoreJob:
     weights: str | None = None
     input_dtype: str | None = None
     first_probe: int = 0
+    promised_probes: str | None = None
+    trusts_inputs: bool = False
+    compiles: bool = False
+    waits_to_load: bool = False
     callers: int = 1
     calls_alone: int = 0
     answers: str | None = None

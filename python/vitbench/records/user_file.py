@@ -25,6 +25,15 @@ class WeightsPlace(Word):
 
 
 @dataclass(frozen=True)
+class Overhead:
+    """Time that a file spends on the host in every call, and need not."""
+
+    most_us: float
+    """On a slow CPU."""
+    advice: str
+
+
+@dataclass(frozen=True)
 class FileFacts:
     """What a file tells of itself. A default stands for silence."""
 
@@ -61,6 +70,7 @@ class FileFacts:
     """What whoever loads it must know."""
     companions: tuple[str, ...] = ()
     """The other files that it reads when it is loaded, by their paths from its own folder."""
+    overhead: Overhead | None = None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _NOT_A_MODEL = re.compile(
 _INSTALLED = re.compile(r'(?<=File ")/[^"\n]*/lib/python[\d.]+/((site|dist)-packages/)?')
 _REASON_LENGTH, _DETAIL_LENGTH = 300, 4000
 _FULL_BYTES = 1 << 20
+_FULL_GPU_BYTES, _FULL_GPU_SHARE = 1 << 30, 0.05
 
 
 def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | None, output: str = "") -> Failure:
@@ -31,12 +32,18 @@ def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | 
         message = format.symptoms.whole_message(message, output)
     message = re.split(r"\n(?:Exception raised from|frame #0)", message)[0]
     detail = _INSTALLED.sub("", trace)[-_DETAIL_LENGTH // 2 :] + _INSTALLED.sub("", message)[: _DETAIL_LENGTH // 2]
-    if (fault := _machine_fault(message, detail)) is not None:
+    gpu = line.get("gpu") or {}
+    # A kernel that fails ruins the GPU for its process. Whichever call comes next then fails, in words of its own.
+    gpu_error = next(iter(str(gpu.get("error", "")).strip().splitlines()), "")
+    if (fault := _machine_fault(gpu_error or message, detail) or _full_gpu(gpu, message, detail)) is not None:
         return fault
     places = [line.get("exporters_line"), _model_line(message, trace, workdir, model_files)]
     where = "\nand in the model at ".join(dict.fromkeys(filter(None, places))) or None
     remedy = next((remedy for pattern, remedy in symptoms.REMEDIES if re.search(pattern, message)), None)
-    return Failure(Cause.RAISED, symptoms.in_plain_words(message) or _reason(message), where, remedy, detail)
+    reason = symptoms.in_plain_words(message) or _reason(message)
+    if gpu_error not in reason:
+        reason = f"{reason.rstrip('.')}. The GPU then said: {gpu_error[:_REASON_LENGTH]}"
+    return Failure(Cause.RAISED, reason, where, remedy, detail)
 
 
 def ended(exit_code: int | None, output: str) -> Failure:
@@ -79,6 +86,15 @@ def _machine_fault(message: str, detail: str) -> Failure | None:
         if line := next((line for line in said if re.search(pattern, line)), None):
             return Failure(cause, line.strip()[:_REASON_LENGTH], remedy=remedy, detail=detail)
     return None
+
+
+def _full_gpu(gpu: Mapping[str, Any], message: str, detail: str) -> Failure | None:
+    """A library that gets no workspace fails in too many ways to be known by its words."""
+    if "free_bytes" not in gpu or gpu["free_bytes"] > min(_FULL_GPU_BYTES, _FULL_GPU_SHARE * gpu["total_bytes"]):
+        return None
+    room = f"{gpu['free_bytes'] >> 20:,} MiB of {gpu['total_bytes'] >> 20:,} free"
+    reason = f"It failed on a GPU that was full, with {room}: {_reason(message)}"
+    return Failure(Cause.MEMORY, reason, remedy=symptoms.MORE_MEMORY, detail=detail)
 
 
 def _reason(message: str) -> str:

@@ -21,7 +21,18 @@ from vitbench.system import cache, files, locks
 from vitbench.system.indexes import FRESH_TORCH, TORCHVISION, Channel, Chosen, Indexes, date_of, index_flags
 from vitbench.system.uv import Uv, UvError
 
-_SAME_AS_HERE = ("timm", "transformers", "vit-pytorch", "einops", "numpy", "pillow", "safetensors", *NEEDS)
+_CUDA_HEADER = "nvidia-cuda-cccl"  # torch's compiler needs it for a GPU, and torch's own wheels lack it.
+_SAME_AS_HERE = (
+    "timm",
+    "transformers",
+    "vit-pytorch",
+    "einops",
+    "numpy",
+    "pillow",
+    "safetensors",
+    _CUDA_HEADER,
+    *NEEDS,
+)
 _VERSION = r"\d+\.\d+(?:\.\d+)?(?:\+\w+)?"
 
 
@@ -64,7 +75,9 @@ def libraries_here() -> dict[str, str]:
     installed = {
         found.name.lower().replace("_", "-"): found.version for found in metadata.distributions() if found.name
     }
-    return {name: installed[name] for name in _SAME_AS_HERE if name in installed}
+    # Some libraries publish their build for GPUs under a name of its own. The two would overwrite each other's files.
+    names = (f"{name}-gpu" if f"{name}-gpu" in installed else name for name in _SAME_AS_HERE)
+    return {name: installed[name] for name in names if name in installed}
 
 
 class Environments:

@@ -4,6 +4,11 @@ import torch
 
 
 def set_tf32(allowed: bool) -> None:
+    """The older flags set some of the newer, and leave the rest to inherit whatever a model's code has set."""
+    for backend in ("generic", "cuda", "mkldnn"):
+        torch._C._set_fp32_precision_setter(backend, "all", "none")
+    for operator in ("conv", "rnn"):
+        torch._C._set_fp32_precision_setter("mkldnn", operator, "none")
     torch.set_float32_matmul_precision("highest")  # A model's module may have lowered the CPU's too.
     torch.backends.cuda.matmul.allow_tf32 = allowed
     torch.backends.cudnn.allow_tf32 = allowed

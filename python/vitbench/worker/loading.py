@@ -5,7 +5,8 @@ from typing import Any
 
 from vitbench.formats import worker_of
 from vitbench.records.job import Loadable
-from vitbench.worker import models
+from vitbench.records.words import Precision
+from vitbench.worker import compat, models
 from vitbench.worker.inside.opened import Opened
 from vitbench.worker.models import from_factory
 
@@ -29,3 +30,4 @@ def _import_what_it_needs(loadable: Loadable) -> None:
     from_factory.make_importable(loadable.reference.model)
     for name in loadable.calling.imports:
         importlib.import_module(name)
+    compat.set_tf32(loadable.model.precision is Precision.TF32)  # An import may have set the flags.

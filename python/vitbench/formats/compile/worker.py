@@ -9,6 +9,7 @@ import torch
 import torch._dynamo
 import torch._inductor.config
 
+from vitbench.formats.compile.coverage import Covered
 from vitbench.formats.inductor.worker import prepare_compiler
 from vitbench.records.errors import UsageError
 from vitbench.records.job import StoredModel
@@ -28,6 +29,10 @@ def after_each_compile(report: Callable[[float], None]) -> None:
     starts: list[float] = []
     torch._dynamo.on_compile_start(lambda _: starts.append(time.perf_counter()))
     torch._dynamo.on_compile_end(lambda _: report(time.perf_counter() - starts.pop()))
+
+
+def refusing_eager(compiled: Any, model: StoredModel) -> Any:
+    return Covered(compiled, model)
 
 
 def from_model(module: torch.nn.Module, model: StoredModel) -> Any:

@@ -18,31 +18,35 @@ from vitbench.formats.program.worker import (
     load_program,
     plain_graph_module,
 )
-from vitbench.records.user_file import Calling, FileFacts
+from vitbench.records.user_file import Calling, FileFacts, Overhead
 from vitbench.worker import tensor_facts
 from vitbench.worker.exportable import Exportable
+from vitbench.worker.inside.names import dotted_name, flat_name
 
-
-def symbolically_traced(model: Exportable) -> Any:
-    """With the model at its root. Every layer would pay for a lookup in the wrapper, which eager does not."""
-    traced, parts = torch.fx.symbolic_trace(model.with_tuple_outputs()), {}
-    nodes = [node for node in traced.graph.nodes if node.op in ("call_module", "get_attr")]
-    inner = {node.target.split(".")[1] for node in nodes if node.target.startswith("model.")}
-    # One of its names is taken, or the whole model is one of torch's layers.
-    if any(hasattr(traced, name) for name in inner - {"model"}) or any(node.target == "model" for node in nodes):
-        return traced
-    for node in nodes:
-        part, node.target = operator.attrgetter(node.target)(traced), node.target.removeprefix("model.")
-        parts[node.target] = part
-    rooted = torch.fx.GraphModule(parts, traced.graph)
-    rooted.training = False
-    return rooted
+_MOST_US_A_LOOKUP = 3
 
 
 def by_symbolic_trace(model: Exportable, file: str) -> None:
-    traced = symbolically_traced(model)
+    traced = _flattened(torch.fx.symbolic_trace(model.with_tuple_outputs()))
     model.reset()
     torch.save(traced, file)
+
+
+def _flattened(traced: Any) -> Any:
+    """With every layer and weight at the root, as `blocks__0__attn__qkv`.
+
+    A GraphModule's code looks each up from the root, and each step is a call of `Module.__getattr__`.
+    """
+    parts: dict[str, Any] = {}
+    for node in traced.graph.nodes:
+        if node.op in ("call_module", "get_attr"):
+            part, name = operator.attrgetter(node.target)(traced), flat_name(node.target.removeprefix("model."))
+            while hasattr(torch.fx.GraphModule, name) or name in vars(traced) or parts.get(name, part) is not part:
+                name += "_"
+            parts[name], node.target = part, name
+    flat = torch.fx.GraphModule(parts, traced.graph)
+    flat.training = False
+    return flat
 
 
 def by_export(model: Exportable, file: str) -> None:
@@ -78,9 +82,22 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         precision=tensor_facts.main_precision(module.parameters()),
         device=None if gpu is None else ":".join(filter(None, ["cuda", gpu[1]])),
         arguments=(required, len(parameters)) if by_position else None,
-        weight_names=tuple(name for name, _ in module.named_parameters()),
+        weight_names=tuple(dotted_name(name) for name, _ in module.named_parameters()),
         lossy=lossy.of_graph(module, [*module.parameters(), *module.buffers()]),
+        overhead=_lookups_from_the_root(module.graph),
     )
+
+
+def _lookups_from_the_root(graph: Any) -> Overhead | None:
+    targets = [node.target for node in graph.nodes if node.op in ("call_module", "get_attr")]
+    if not (extra := sum(target.count(".") for target in targets)):
+        return None
+    advice = (
+        f"Its code looks up every layer from the root, as in `self.{max(targets, key=lambda each: each.count('.'))}`: "
+        f"{len(targets) + extra:,} lookups a call, where {len(targets):,} would do. "
+        "Put each layer directly under the GraphModule, as `vitbench export --format fx` does."
+    )
+    return Overhead(extra * _MOST_US_A_LOOKUP, advice)
 
 
 def load(file: str, device: str, calling: Calling) -> Any:

@@ -1,7 +1,8 @@
 """The private names of torch's compiler that vitbench uses."""
 
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
@@ -44,6 +45,29 @@ def start_triton() -> None:
 
     os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"]
     triton.compiler.make_backend(triton.runtime.driver.active.get_current_target()).hash()
+
+
+def watch_compiled_graphs(hear: Callable[[Any, Sequence[Any]], None]) -> None:
+    """`hear` is given the graph and its arguments, whenever code that `torch.compile` makes from now on is called."""
+    import torch
+
+    compile_graph = torch._TorchCompileInductorWrapper.__call__
+
+    def compile_watched(backend: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        compiled = compile_graph(backend, graph, *args, **kwargs)
+
+        @functools.wraps(compiled)
+        def watched(*arguments: Any) -> Any:
+            hear(graph, arguments)
+            return compiled(*arguments)
+
+        return watched
+
+    torch._TorchCompileInductorWrapper.__call__ = compile_watched
+
+
+def original_of(compiled_module: Any) -> Any:
+    return compiled_module._orig_mod
 
 
 def wrap_kernel_timing(decorator: Callable[[Any], Any]) -> None:

@@ -5,6 +5,11 @@ from vitbench.records.errors import Cause
 SETTINGS = ("TORCHINDUCTOR_", "ATEN_CPU_CAPABILITY")
 MACHINE_FAULTS = (
     (
+        r"BF16 is not supported",
+        Cause.MACHINE,
+        "torch's compiler does not compile bfloat16 for a GPU older than sm_80. Use --precision float16.",
+    ),
+    (
         r"nv/target(: No such file|' file not found)",
         Cause.MACHINE,
         "torch's compiler needs that header to compile for a GPU. Run `pip install nvidia-cuda-cccl`.",

@@ -1,13 +1,13 @@
 """TorchScript's routes. The runner loads its files, and Python only to look into them."""
 
 import dataclasses
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from vitbench.formats.fx.worker import symbolically_traced
 from vitbench.formats.program.worker import exported_program, plain_graph_module
 from vitbench.formats.torchscript import lossy
 from vitbench.formats.torchscript.functions import jit
@@ -72,9 +72,25 @@ def by_freeze(model: Exportable, file: str) -> None:
     jit("save")(jit("freeze")(module.eval()), file)
 
 
+def _symbolically_traced(model: Exportable) -> Any:
+    """With the model at its root. Every layer would pay for a lookup in the wrapper, which eager does not."""
+    traced, parts = torch.fx.symbolic_trace(model.with_tuple_outputs()), {}
+    nodes = [node for node in traced.graph.nodes if node.op in ("call_module", "get_attr")]
+    inner = {node.target.split(".")[1] for node in nodes if node.target.startswith("model.")}
+    # One of its names is taken, or the whole model is one of torch's layers.
+    if any(hasattr(traced, name) for name in inner - {"model"}) or any(node.target == "model" for node in nodes):
+        return traced
+    for node in nodes:
+        part, node.target = operator.attrgetter(node.target)(traced), node.target.removeprefix("model.")
+        parts[node.target] = part
+    rooted = torch.fx.GraphModule(parts, traced.graph)
+    rooted.training = False
+    return rooted
+
+
 def by_fx(model: Exportable, file: str) -> None:
     try:
-        scripted = jit("script")(symbolically_traced(model))
+        scripted = jit("script")(_symbolically_traced(model))
     except Exception:
         scripted = jit("script")(plain_graph_module(exported_program(model)))
     jit("save")(scripted, file)

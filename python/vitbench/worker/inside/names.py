@@ -1,11 +1,27 @@
-"""A file names its modules and weights as the model does, but for a wrapper around either."""
+"""A file names its modules and weights as the model does, but for a wrapper around either, or for flattening."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
 
 
+def flat_name(name: str) -> str:
+    """For a file that keeps every layer at its root."""
+    return name.replace(".", "__")
+
+
+def dotted_name(name: str) -> str:
+    """The same for a name and its flat one."""
+    return flat_name(name).replace("__", ".")
+
+
 def in_the_model(in_file: Collection[str], in_model: Collection[str]) -> dict[str, str]:
-    """The model's name for each of the file's that has one, under the pair of prefixes that matches the most."""
+    """The model's name for each of the file's that has one."""
+    of_file, of_model = ({dotted_name(name): name for name in names} for names in (in_file, in_model))
+    return {of_file[name]: of_model[other] for name, other in _by_prefix(of_file, of_model).items()}
+
+
+def _by_prefix(in_file: Collection[str], in_model: Collection[str]) -> dict[str, str]:
+    """Under the pair of prefixes that matches the most."""
     prefixes: dict[str, list[str]] = {}
     for name in in_model:
         for prefix, rest in _splits(name):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from vitbench.records.errors import Cause, ExporterError, UnavailableError, UsageError
 from vitbench.records.job import ANSWERS_FD
+from vitbench.worker.gpu_condition import gpu_condition
 from vitbench.worker.tracebacks import frames_of
 
 
@@ -30,7 +31,8 @@ def run(job_file: Path) -> None:
 
 
 def _write_raised(error: BaseException, **more: object) -> None:
-    _write(event="raised", message=f"{type(error).__name__}: {error}", trace=frames_of(error), **more)
+    message = f"{type(error).__name__}: {error}"
+    _write(event="raised", message=message, trace=frames_of(error), gpu=gpu_condition(), **more)
 
 
 def _write(**line: object) -> None:

@@ -6,8 +6,9 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from vitbench.formats import FORMATS, worker_of
+from vitbench.formats import worker_of
 from vitbench.records.job import ANSWERS_FD, COMPILED, LaunchJob
 from vitbench.worker import loading
 from vitbench.worker.structure import flatten
@@ -22,9 +23,14 @@ def run(job: LaunchJob) -> None:
     import _vitbench_core
 
     worker = worker_of(job.loadable.format)  # Its imports are no part of the time that loading takes.
-    if FORMATS[job.loadable.format].compiles_in_launch:
+    if job.core.compiles:
         worker.prepare(job.compiler_cache, job.loadable.reference.device)
         worker.after_each_compile(_say_compiled)
+
+    def load() -> Any:
+        subject = loading.load(job.loadable)
+        return worker.refusing_eager(subject, job.loadable.model) if job.core.compiles else subject
+
     job_file = Path(tempfile.gettempdir(), "job.json")
     job_file.write_text(json.dumps(dataclasses.asdict(job.core)))
-    _vitbench_core.launch(str(job_file), lambda: loading.load(job.loadable), flatten)
+    _vitbench_core.launch(str(job_file), load, flatten)

@@ -1,5 +1,6 @@
 """Builds a model from its spec. One module a source."""
 
+import contextlib
 import dataclasses
 import importlib
 from types import ModuleType
@@ -15,6 +16,7 @@ from vitbench.worker.models import checkpoint, heads, parts, stored
 from vitbench.worker.models.built import Built, Request, declared, seed_everything
 from vitbench.worker.models.stored import restore_weights as restore_weights
 from vitbench.worker.models.stored import store_weights as store_weights
+from vitbench.worker.models.undrawn import weights_undrawn
 from vitbench.worker.models.weight_sets import Tensors
 
 SOURCES = {
@@ -101,7 +103,9 @@ def rebuild(reference: Reference, folder: str) -> Built:
     Its weights come from the folder, so they outlast the checkpoint, the hub and any change to torch's generators.
     """
     state = stored.read_state(folder)
-    built = construct(reference, with_weights=False, loaded=state.loaded)
+    is_plain = reference.model.source in (Source.TIMM, Source.TORCHVISION)
+    with weights_undrawn() if is_plain else contextlib.nullcontext():
+        built = construct(reference, with_weights=False, loaded=state.loaded)
     if reference.model.weights is not None:
         heads.drop_absent(built.module, stored.read_weights(folder))
     restore_weights(place(built.module, reference), folder)

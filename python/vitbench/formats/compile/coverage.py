@@ -1,0 +1,71 @@
+"""Whether `torch.compile` compiled the model. Where it cannot, it runs eager and says nothing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from vitbench.formats.inductor import internals
+from vitbench.records.errors import UsageError
+from vitbench.records.job import StoredModel
+
+# A ViT's patch embedding and head together stay below this.
+_LEAST_SHARE_OF_WEIGHTS = 0.1
+
+
+class Covered:
+    """A compiled model whose first call raises unless compiled code did some of the real work."""
+
+    def __init__(self, compiled: Any, model: StoredModel) -> None:
+        self._compiled, self._model = compiled, model
+        self._graphs: list[set[int]] | None = []
+        """Until the first call has ended: the tensors that each compiled graph took, by their ids."""
+        internals.watch_compiled_graphs(self._note)
+
+    def __call__(self, *inputs: Any) -> Any:
+        result = self._compiled(*inputs)
+        if self._graphs is not None:
+            graphs, self._graphs = self._graphs, None
+            self._require_coverage(graphs, inputs)
+        return result
+
+    def _note(self, graph: Any, arguments: Iterable[Any]) -> None:
+        if self._graphs is not None:
+            self._graphs.append({*map(id, arguments), *map(id, graph.parameters())})
+
+    def _require_coverage(self, graphs: list[set[int]], inputs: tuple[Any, ...]) -> None:
+        if not graphs:
+            raise UsageError(f"torch.compile compiled nothing, so this would measure eager twice. {self._remedy()}")
+        module, taken = internals.original_of(self._compiled), set[int]().union(*graphs)
+        weights = {id(each): each.numel() for each in module.parameters()}
+        compiled = sum(size for key, size in weights.items() if key in taken)
+        if compiled >= _LEAST_SHARE_OF_WEIGHTS * sum(weights.values()):
+            return
+        # A call may use one part of a large model. One more call shows which, but would move a model's state.
+        if not self._model.facts.stateful:
+            with _Reads() as reads:
+                module(*inputs)
+            weights = {key: size for key, size in weights.items() if key in reads.tensors}
+        if compiled < _LEAST_SHARE_OF_WEIGHTS * sum(weights.values()):
+            raise UsageError(
+                f"torch.compile compiled only the code for {compiled / sum(weights.values()):.1%} of the weights, "
+                f"so this would measure eager twice. {self._remedy()}"
+            )
+
+    def _remedy(self) -> str:
+        device = self._model.reference.device
+        if device != "cpu" and self._model.precision.dtype == "bfloat16" and torch.cuda.get_device_capability()[0] < 8:
+            return "It does not compile bfloat16 for a GPU older than sm_80. Use --precision float16."
+        return "Look for torch.compiler.disable in the model, or run it with TORCH_LOGS=graph_breaks to see why."
+
+
+class _Reads(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: set[int] = set()
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.tensors.update(map(id, tree_leaves((args, kwargs))))
+        return operator(*args, **(kwargs or {}))
