@@ -17,6 +17,7 @@ from vitbench.records.launch import Observation, Samples, Turn
 from vitbench.system.workers import ALLOCATOR
 
 ROUNDS = repeats(7)
+SHORT_CALLS = MODEL if DEVICE == "cuda" else ["tiny.py:vit"]
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +84,9 @@ def spread(ratios):
     return f"{statistics.median(ratios):.4f}× ({min(ratios):.4f} to {max(ratios):.4f})"
 
 
-@pytest.mark.parametrize("batch", [64, 1] if DEVICE == "cuda" else [64])
+@pytest.mark.parametrize("batch", [64, 1])
 def test_the_loop_is_within_1_percent_of_a_bare_one(project, bare_loop, batch, row):
-    taken = beside_the_bare_loop(project, bare_loop, MODEL, batch)
+    taken = beside_the_bare_loop(project, bare_loop, MODEL if batch > 1 else SHORT_CALLS, batch)
     ratios = sorted(math.exp(speed.turn_against_turn(ours.turns, bare.turns)) for ours, bare in taken)
     row(f"the timed loop against a bare C++ loop, at batch {batch}", "within 1%", spread(ratios))
     assert statistics.median(ratios) == pytest.approx(1, abs=0.01)
@@ -109,6 +110,19 @@ def test_checking_every_answer_costs_under_1_percent(project, row):
             shares.append(1e6 * (time.perf_counter() - start) / sum(samples.wall_us) - 1)
     row("checking every timed answer", "under 1% of the latency", f"{statistics.median(shares):.2%}")
     assert statistics.median(shares) < 0.01
+
+
+def test_checking_every_answer_does_not_reach_the_samples(project, row):
+    """One launch takes turns with and without it, so nothing else differs."""
+    with launcher_of(project, SHORT_CALLS, 1) as launcher, contextlib.closing(starter(launcher)()) as launch:
+        launch.wait_until_warm()
+        turns = {"latency": [], "unchecked": []}
+        for number in range(40 * ROUNDS):
+            for purpose in sorted(turns, reverse=number % 2):
+                turns[purpose].append(launch.ask(f"1 2 10000 {purpose}", until=lambda _: True)["wall_us"])
+    ratio = math.exp(speed.turn_against_turn(turns["latency"], turns["unchecked"]))
+    row("samples whose answers are checked, against those whose are not", "within 1%", f"{ratio:.4f}×")
+    assert ratio == pytest.approx(1, abs=0.01)
 
 
 def test_taking_turns_is_within_2_percent_of_a_launch_alone(project, row):

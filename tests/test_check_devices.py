@@ -33,6 +33,7 @@ x = torch.randn(1, 3, 32, 32)
 jit("trace")(make().cuda(), x.cuda(), check_trace=False).save("traced_0.pt")
 jit("trace")(make(Counting).cuda(), x.cuda(), check_trace=False).save("tied_0.pt")
 torch.save(torch.fx.symbolic_trace(make().cuda()), "graph_0.pt")
+torch.save(torch.fx.symbolic_trace(make()), "graph_cpu.pt")
 for card in (0, 1):
     program = torch.export.export(make(Counting).cuda(card), (x.cuda(card),))
     torch.export.save(program, f"program_{card}.pt2")
@@ -51,8 +52,8 @@ def check(shared_project, new_gpu):
 
 
 def test_a_file_is_checked_where_it_was_saved_and_its_numbers_stay_on_the_cpu(check):
-    ran = check("traced_0.pt", "graph_0.pt", "program_1.pt2", "--cuda-graphs")
-    for file, device in [("traced_0", "cuda"), ("graph_0", "cuda"), ("program_1", "cuda:1")]:
+    ran = check("traced_0.pt", "graph_0.pt", "program_1.pt2", "graph_cpu.pt", "--cuda-graphs")
+    for file, device in [("traced_0", "cuda"), ("graph_0", "cuda"), ("program_1", "cuda:1"), ("graph_cpu", "cpu")]:
         case = ran.case(file)
         assert (case["device"], case["verdict"], "not_captured" in kinds(case)) == (device, "ok", False)
 

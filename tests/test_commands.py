@@ -18,13 +18,24 @@ def verdicts(result):
     return {case.id: case.verdict and str(case.verdict) for case in result.cases}
 
 
-def test_with_no_patience_only_a_right_suspect_gets_confirming_rounds_and_only_a_right_file_hazards():
-    launcher = FakeLauncher(calls_us={"fx": 1200, "aoti": 1200}, errors={"aoti": 0.1})
+def test_with_no_patience_only_a_right_case_that_looks_slow_gets_more_rounds_and_only_a_right_file_hazards():
+    calls_us = {"torchscript": wavering(1000, 50), "fx": wavering(1200, 80), "aoti": wavering(1200, 80)}
+    launcher = FakeLauncher(calls_us, errors={"aoti": 0.1})
     result = night(launcher, "torchscript", "fx", "aoti", patience_seconds=0)
     assert verdicts(result) == {"eager": "ok", "torchscript": "ok", "fx": "slow", "aoti": "broken"}
     assert launcher.log[:3] == [("round", "eager torchscript fx aoti")] * 3
     assert sorted(launcher.log[3:5]) == [("hazards", "fx"), ("hazards", "torchscript")]
-    assert launcher.log[5:] == [("renew", ""), *[("round", "eager fx")] * 10]
+    assert set(rounds_of(launcher)[3:]) == {"eager fx"}
+
+
+def test_with_no_patience_a_clear_slowdown_needs_no_more_rounds():
+    launcher = FakeLauncher({"fx": wavering(1200, 1)})
+    assert (verdicts(night(launcher, "fx", patience_seconds=0))["fx"], len(rounds_of(launcher))) == ("slow", 3)
+
+
+def test_no_patience_is_spent_on_a_case_that_is_known_to_lie_at_its_limit():
+    launcher = FakeLauncher({"fx": wavering(1048, 0.5)})
+    assert (night(launcher, "fx").cases[1].findings[0].kind, len(rounds_of(launcher))) == ("inconclusive", 3)
 
 
 def test_parity_only_takes_no_round_and_a_case_that_ran_out_of_memory_is_checked_again():

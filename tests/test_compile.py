@@ -25,6 +25,23 @@ class Changes(torch.nn.Module):
         self.mode = "early" if len(CALLS) < 5 else "late"
 
 CALLS = []
+
+class OptedOut(torch.nn.Module):
+    def __init__(self, scale=False):
+        super().__init__()
+        self.image_size, self.body, self.scale = 8, torch.nn.Linear(8, 4), scale
+        self.body.forward = torch.compiler.disable(self.body.forward)
+
+    def forward(self, x):
+        return self.body(x * 2 if self.scale else x)
+
+def nearly_opted_out():
+    return OptedOut(scale=True)
+
+def one_part_used():
+    model = Changes()
+    model.unused = torch.nn.Linear(64, 64)
+    return model
 """
 TURN = Turn(1, 2, 0)
 COMPILED = {"event": "compiled", "seconds": 2.0}
@@ -55,7 +72,7 @@ def test_a_launch_that_never_stops_compiling_fails():
 
 def test_it_is_checked_with_its_compile_time_and_its_recompiles(project):
     (project.folder / "changes.py").write_text(MODEL)
-    exported = project("export", "changes.py:Changes", "--format=compile", "--device=cpu", "--strict")
+    exported = project("export", "changes.py:one_part_used", "--format=compile", "--device=cpu", "--strict")
     assert exported.code == 0 and "left to run" in exported.out
     ran = project.check_parity()
     case = ran.case("/compile/")
@@ -65,3 +82,12 @@ def test_it_is_checked_with_its_compile_time_and_its_recompiles(project):
 
     ran = project("run", "--parity-only", "--json=out.json", TORCHDYNAMO_DISABLE="1")
     assert ran.code == 2 and "Unset it" in message(ran.case("/compile/"), "not_judged")
+
+
+def test_it_is_not_judged_where_nothing_or_next_to_nothing_was_compiled(project):
+    (project.folder / "changes.py").write_text(MODEL)
+    project("export", "changes.py:OptedOut", "changes.py:nearly_opted_out", "--format=compile", "--device=cpu")
+    ran = project.check_parity()
+    assert ran.code == 2
+    assert "compiled nothing" in message(ran.case("OptedOut/compile/"), "not_judged")
+    assert "0.0% of the weights" in message(ran.case("nearly_opted_out/compile/"), "not_judged")

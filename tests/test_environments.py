@@ -1,13 +1,15 @@
 """The torch that a name stands for, and its environment, from stub wheels."""
 
 import subprocess
+from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from stub_indexes import night, nightly
 from vitbench.records.errors import UsageError
-from vitbench.system.environments import parse_torch
+from vitbench.system.environments import libraries_here, parse_torch
 from vitbench.system.uv import Uv
 
 
@@ -22,6 +24,13 @@ def installed(indexes, name):
 
 def kept(indexes):
     return [path for path in indexes.folder.glob("cache/torch/*") if path.is_dir()]
+
+
+def test_an_environment_gets_what_aoti_and_onnx_need_on_a_gpu(monkeypatch):
+    here = {"onnxruntime": "1.0", "onnxruntime_gpu": "2.0", "nvidia-cuda-cccl": "13.0", "rich": "3.0"}
+    installed = [SimpleNamespace(name=name, version=version) for name, version in here.items()]
+    monkeypatch.setattr(metadata, "distributions", lambda: installed)
+    assert libraries_here() == {"onnxruntime-gpu": "2.0", "nvidia-cuda-cccl": "13.0"}
 
 
 @pytest.fixture

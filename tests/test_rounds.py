@@ -1,6 +1,7 @@
 """The order of a round, on a fake launcher."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import psutil
@@ -9,6 +10,7 @@ import pytest
 from vitbench.judging import latency
 from vitbench.judging.speed import Speed
 from vitbench.measuring import rounds
+from vitbench.measuring.sensors import Card
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.launch import Grouping, Observation, Samples, Turn
 from vitbench.system import scheduler
@@ -37,6 +39,9 @@ class FakeLaunch:
         machine.alive += 1
         if machine.alive > machine.room:
             self.seen = Observation(failure=Failure(Cause.MEMORY, "out of memory"))
+
+    def wait_until_started(self):
+        self.machine.log.append(("started", self.key, None))
 
     def wait_until_warm(self):
         self.machine.log.append(("warm", self.key, None))
@@ -95,10 +100,18 @@ def test_all_are_warm_before_any_turn_and_none_finishes_before_the_last():
         assert [(step, value) for step, own, value in machine.log if own == key][1] == ("pin", [2])
 
 
-def test_a_long_call_is_a_turn_of_its_own_and_there_are_at_least_twelve():
+def test_a_long_call_is_a_turn_of_its_own_and_there_are_at_least_twelve_with_the_trial():
     machine = FakeMachine({"a": 900_000, "b": 800_000})
-    machine.take_round()
-    assert Counter(machine.turns()) == {(key, Turn(0, 1, 0)): 12 for key in "ab"}
+    (group,) = machine.take_round().groups
+    assert Counter(machine.turns()) == {(key, Turn(0, 1, 0)): 11 for key in "ab"}
+    assert [len(record.turns) for record in group.values()] == [12, 12]
+
+
+def test_on_a_card_the_first_launches_start_side_by_side_and_none_loads_until_all_have():
+    machine = FakeMachine(dict.fromkeys("abc", 1000))
+    machine.take_round(replace(SETUP, card=Card(None)))
+    assert [step for step, _, _ in machine.log[:6]] == ["started"] * 3 + ["warm"] * 3
+    assert [key for _, key, _ in machine.log[3:6]] == ["a", "b", "c"]
 
 
 def test_launches_either_side_of_20_ms_get_the_same_kind_of_turn():

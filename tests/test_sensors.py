@@ -106,7 +106,7 @@ def test_the_card_is_read_and_the_device_timed_only_outside_the_turns_that_count
             return 300.0
 
     class Launch:
-        wait_until_warm = pin = close = lambda *_: None
+        wait_until_started = wait_until_warm = pin = close = lambda *_: None
         seen = Observation()
 
         def finish(self):

@@ -16,8 +16,8 @@ LIMIT = speed.limit_of(5)
 CASE = Comparison("case", "eager", LIMIT)
 
 
-def decided(screening, confirmation=None, case=CASE):
-    return speed.decide({case: screening}, {case: confirmation} if confirmation else {})[case]
+def decided(ratios, case=CASE):
+    return speed.decide_sequentially({case: ratios}, max(2, len(ratios)))[case]
 
 
 def kinds(measured):
@@ -29,60 +29,52 @@ def noisy(generator, slowdown, rounds, noise=0.01):
     return [math.log(slowdown) + generator.gauss(0, noise) + jump for jump in wild]
 
 
-def a_run(generator, slowdowns, limit):
-    cases = {Comparison(str(index), "eager", limit): slowdown for index, slowdown in enumerate(slowdowns)}
-    screening = {case: noisy(generator, slowdown, 3) for case, slowdown in cases.items()}
-    suspects = [case for case in cases if speed.is_suspect(screening[case], limit)]
-    speeds = speed.decide(screening, {case: noisy(generator, cases[case], 10) for case in suspects})
-    return [speeds[case].slow for case in cases]
-
-
-def test_a_confirmed_slowdown_is_slow():
-    measured = decided([0.1, 0.09, 0.11], [0.09, 0.1, 0.11, 0.1, 0.095] * 2)
+def test_a_steady_slowdown_is_slow():
+    measured = decided([0.09, 0.1, 0.11, 0.1, 0.095] * 2)
     assert (measured.slow, kinds(measured)) == (True, ["slower"])
 
 
-def test_the_rounds_that_picked_a_suspect_do_not_decide():
-    measured = decided([0.5, 0.5, 0.5], [0.001, -0.001] * 5)
-    assert (measured.slow, measured.cleared, round(measured.log_ratio, 6)) == (False, True, 0)
-
-
 def test_two_wild_rounds_neither_hide_nor_make_a_slowdown():
-    assert decided([0.1] * 3, [0.1, 0.101] * 4 + [-2, 3]).slow
-    assert decided([0.1] * 3, [0, 0.001] * 4 + [2, 3]).cleared
+    assert decided([0.1, 0.101] * 4 + [-2, 3]).slow
+    assert decided([0, 0.001] * 4 + [2, 3]).cleared
 
 
-@pytest.mark.parametrize(
-    ("screening", "confirmation"), [([-0.2, 0, 0.2], None), ([0.0], None), ([0.06] * 3, [0.0, 0.11] * 5)]
-)
-def test_what_is_too_noisy_to_clear_is_inconclusive(screening, confirmation):
-    measured = decided(screening, confirmation)
-    assert (measured.slow, kinds(measured)) == (False, ["inconclusive"])
+@pytest.mark.parametrize("ratios", [[-0.2, 0, 0.2], [0.0], [0.0, 0.11] * 5])
+def test_what_is_too_noisy_to_clear_is_inconclusive(ratios):
+    measured = decided(ratios)
+    assert (measured.slow, measured.is_at_its_limit, kinds(measured)) == (False, False, ["inconclusive"])
 
 
 def test_min_speedup_takes_the_margins_place():
-    ratios = [-0.1, -0.101] * 5
-    assert decided(ratios[:3], ratios, Comparison("case", "eager", speed.limit_of(5, min_speedup=1.2))).slow
-    assert not speed.is_suspect([0.2] * 3, speed.limit_of(5, min_speedup=0.5))
+    assert decided([-0.1, -0.101] * 5, Comparison("case", "eager", speed.limit_of(5, min_speedup=1.2))).slow
+    assert decided([0.2, 0.201] * 5, Comparison("case", "eager", speed.limit_of(5, min_speedup=0.5))).cleared
 
 
-def test_a_borderline_suspect_that_is_slow_alone_is_not_among_many():
-    borderline = [LIMIT + 0.015 + offset for offset in (-0.01, 0.01) * 5]
-    others = {Comparison(str(index), "eager", LIMIT): [0.0, 0.001] * 5 for index in range(9)}
-    assert decided([0.1], borderline).slow
-    assert not speed.decide(dict.fromkeys([CASE, *others], (0.1,)), {CASE: borderline, **others})[CASE].slow
+def test_a_borderline_case_that_is_slow_alone_is_not_among_many():
+    borderline = [LIMIT + 0.02 + offset for offset in (-0.01, 0.01) * 5]
+    others = {Comparison(str(index), "eager", LIMIT): [0.0, 0.1] * 5 for index in range(9)}
+    assert decided(borderline).slow
+    assert not speed.decide_sequentially({CASE: borderline, **others}, 10)[CASE].slow
 
 
-def test_simulated_runs_raise_no_false_alarm_and_find_small_slowdowns():
+@pytest.mark.parametrize("rounds", [3, 10, 30])
+def test_the_interval_holds_where_each_run_has_a_pace_of_its_own(rounds):
     generator = random.Random(0)
-    runs = [a_run(generator, [1.04] + [1.0] * 29, speed.limit_of(2)) for _ in range(200)]
-    assert not any(slow for run in runs for slow in run[1:])
-    assert sum(run[0] for run in runs) >= 190
+    runs = [decided(noisy(generator, math.exp(generator.gauss(0, 0.005)), rounds, 0.004)) for _ in range(200)]
+    assert sum(run.interval[0] <= 0 <= run.interval[1] for run in runs) >= 180
+
+
+@pytest.mark.parametrize("beyond", [-0.005, 0.005])
+def test_a_case_nearer_to_its_limit_than_runs_are_to_each_other_is_told_that_no_rounds_would_help(beyond):
+    measured = decided([LIMIT + beyond + offset for offset in (-0.001, 0, 0.001)])
+    (finding,) = latency.speed_findings(measured, [], None)
+    assert (measured.is_settled, measured.is_at_its_limit) == (False, True)
+    assert "More rounds cannot settle it" in finding.remedy
 
 
 @given(st.lists(st.floats(-1, 1), min_size=2, max_size=20))
 def test_the_estimate_is_the_trimmed_mean_and_lies_in_its_interval(ratios):
-    measured = decided([0.1], ratios)
+    measured = decided(ratios)
     assert measured.log_ratio == pytest.approx(stats.trim_mean(ratios, 0.2), abs=1e-9)
     assert measured.interval[0] <= measured.log_ratio <= measured.interval[1]
     assert not (measured.slow and measured.cleared)

@@ -1,5 +1,8 @@
 """Models for the simulated GPU."""
 
+import ctypes
+import os
+
 import torch
 
 from tiny import ViT
@@ -38,3 +41,27 @@ def torchvision_vit():
     model = VisionTransformer(32, 8, num_layers=1, num_heads=2, hidden_dim=32, mlp_dim=64, num_classes=10)
     torch.nn.init.normal_(model.heads.head.weight)
     return model
+
+
+class FillsTheCard(ViT):
+    """Under FAIL=1, it fails as cuDNN does when it gets no workspace."""
+
+    def __init__(self):
+        super().__init__(depth=0)
+
+    def forward(self, x):
+        if os.environ.get("FAIL"):
+            self.fail(x)
+        return self.head(self.tokens(x).mean(1))
+
+    def fail(self, x):
+        self.kept = x.new_empty(torch.cuda.mem_get_info()[0] - (4 << 20), dtype=torch.uint8)
+        raise RuntimeError("FIND was unable to find an engine to execute this computation")
+
+
+class Asserts(FillsTheCard):
+    """Under FAIL=1, a kernel's assertion fails, and cuBLAS is the first to notice."""
+
+    def fail(self, x):
+        ctypes.CDLL(None).simulate_device_assert()
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")

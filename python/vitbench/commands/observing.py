@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.commands.under_load import put_under_load
-from vitbench.judging import likeness, speed, verdicts
+from vitbench.judging import likeness, verdicts
+from vitbench.judging.estimates import CONFIRMING_ROUNDS
 from vitbench.judging.groups import is_right, speeds_of, unsettled
 from vitbench.judging.rows import rows_of
 from vitbench.judging.speed import Speed
@@ -56,7 +57,7 @@ class Observer:
 
     def confirm(self, groups: Sequence[Group], suspected: Sequence[tuple[Comparison, ...]]) -> list[Group]:
         """Fresh rounds for each group's suspects, each beside what it is held against and its eager."""
-        count = max(speed.CONFIRMING_ROUNDS, self.options.rounds)
+        count = max(CONFIRMING_ROUNDS, self.options.rounds)
         if any(suspected):
             self.progress.phase("Timing again what looks slow", count * sum(map(bool, suspected)))
             self.launcher.renew()
@@ -100,7 +101,7 @@ class Observer:
         if sum(taken.seconds for taken in further) < self.options.patience_seconds:
             return still_open
         looking_slow = [each for each in still_open if speeds[each].log_ratio > each.limit]
-        return looking_slow if len(further) < speed.CONFIRMING_ROUNDS else []
+        return looking_slow if len(further) < CONFIRMING_ROUNDS else []
 
     def _after_rounds(
         self, group: Group, keys: Collection[str], count: int, confirms: tuple[Comparison, ...] | None

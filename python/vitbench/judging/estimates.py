@@ -8,6 +8,8 @@ from typing import TypeVar
 
 K = TypeVar("K")
 ALPHA, TRIM = 0.05, 0.2
+CONFIRMING_ROUNDS = 10
+"""How many further rounds a case that looks slow gets, whatever the patience."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,13 @@ class Estimate:
 
 
 def share_of_alpha(rounds: int, first_look: int) -> float:
-    """How much of the rate of error a look after so many rounds may use. The shares of all looks add up to 1."""
-    return 0.5 if rounds == first_look else 0.5 * first_look / (rounds * (rounds - 1))
+    """How much of the rate of error a look after so many rounds may use. The shares of all looks add up to 1.
+
+    The look after the confirming rounds may be the last that a slow case gets, so a quarter is kept for it.
+    """
+    if rounds == first_look:
+        return 0.5
+    return 0.25 * first_look / (rounds * (rounds - 1)) + 0.25 * (rounds == first_look + CONFIRMING_ROUNDS)
 
 
 def benjamini_hochberg(p_values: Mapping[K, float]) -> set[K]:

@@ -9,7 +9,6 @@ from vitbench.judging.estimates import ALPHA, Estimate, benjamini_hochberg, shar
 from vitbench.records.launch import Comparison, Grouping, Observation, Round
 from vitbench.records.result import Ratio
 
-CONFIRMING_ROUNDS = 10
 # Two programs do not slow down alike when the machine does. Whatever pace it keeps during one run therefore moves
 # all that run's ratios, and no number of rounds averages it out. This is how far, in nine runs of ten.
 BETWEEN_RUNS = 0.01

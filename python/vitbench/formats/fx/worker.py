@@ -59,7 +59,7 @@ def by_draft_export(model: Exportable, file: str) -> None:
 
 def by_pickle(model: Exportable, file: str) -> None:
     """A GraphModule of torch's own operators, which loads without the model's library."""
-    torch.save(plain_graph_module(exported_program(model)), file)
+    torch.save(_flattened(plain_graph_module(exported_program(model))), file)
 
 
 def _is_program(file: str) -> bool:
