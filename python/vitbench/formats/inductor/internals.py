@@ -1,6 +1,5 @@
 """The private names of torch's compiler that vitbench uses."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -56,7 +55,7 @@ def watch_compiled_graphs(hear: Callable[[Any, Sequence[Any]], None]) -> None:
     def compile_watched(backend: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         compiled = compile_graph(backend, graph, *args, **kwargs)
 
-        @functools.wraps(compiled)
+        # It takes none of the attributes of `compiled`, by which torch would unwrap it.
         def watched(*arguments: Any) -> Any:
             hear(graph, arguments)
             return compiled(*arguments)
