@@ -66,3 +66,12 @@ def test_a_launch_asks_the_simulated_card(project, new_gpu):
     assert "a GPU that was full" in message(full, "not_judged")
     assert "not_judged" not in kinds(asserted)
     assert "device-side assert" in message(asserted, "eager_failed")
+
+
+def test_bfloat16_below_sm_80_is_not_judged_in_either_compiled_format(project, new_gpu):
+    gpu = new_gpu(capability=75).environment
+    project("export", "on_gpu.py:FillsTheCard", "--precision=bfloat16", "--format=aoti,compile", **gpu)
+    ran = project("run", "--parity-only", "--json=out.json", **gpu)
+    for case in (ran.case("/aoti/"), ran.case("/compile/")):
+        assert case["verdict"] is None
+        assert "older than sm_80" in str(case["findings"])

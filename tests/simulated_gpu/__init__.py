@@ -43,8 +43,8 @@ class SimulatedGpu:
     """The compute mode in which a card takes one process at a time."""
     fuser: bool = False
     """Lets TorchScript's fuser run, which reaches NVRTC and spoils the numbers."""
-    major: int = 9
-    """Of its compute capability."""
+    capability: int = 90
+    """As in sm_90."""
 
     @property
     def environment(self):
@@ -61,7 +61,7 @@ class SimulatedGpu:
             "SIMULATED_GPU_OPERATORS": str(operators),
             "SIMULATED_GPU_BYTES": str(self.memory_bytes),
             "SIMULATED_GPU_CONTEXT_BYTES": str(CONTEXT_BYTES),
-            "SIMULATED_GPU_MAJOR": str(self.major),
+            "SIMULATED_GPU_CAPABILITY": str(self.capability),
             "SIMULATED_GPU_EXCLUSIVE": str(int(self.exclusive)),
         }
 

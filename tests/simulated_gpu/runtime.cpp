@@ -122,7 +122,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   cudaDeviceProp& card = *properties = {};
   std::strcpy(card.name, card_name());
   card.uuid.bytes[15] = cards_of_devices()[device];
-  card.major = std::atoi(std::getenv("SIMULATED_GPU_MAJOR"));
+  const int capability = std::atoi(std::getenv("SIMULATED_GPU_CAPABILITY"));
+  card.major = capability / 10;
+  card.minor = capability % 10;
   card.totalGlobalMem = total_bytes();
   card.multiProcessorCount = 132;
   card.warpSize = 32;

@@ -61,7 +61,7 @@ class Covered:
         return "Look for torch.compiler.disable in the model, or run it with TORCH_LOGS=graph_breaks to see why."
 
 
-class _Reads(TorchDispatchMode):  # type: ignore[misc]
+class _Reads(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.tensors: set[int] = set()
