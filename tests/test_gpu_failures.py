@@ -55,7 +55,7 @@ def test_a_hazard_that_was_withheld_is_not_the_files_fault():
     assert [check.failure.cause.blameless for check in launch.seen.checks] == [True]
 
 
-def test_a_launch_asks_the_simulated_card(project, new_gpu):
+def test_a_launch_and_an_export_ask_the_simulated_card(project, new_gpu):
     suite = [table("on_gpu.py:FillsTheCard", format="fx"), table("on_gpu.py:Asserts", format="fx", device="cuda:1")]
     gpu = new_gpu(memory_bytes=4 * CONTEXT_BYTES).environment
     (project.folder / "suite.toml").write_text('precision = "float32"\n' + "".join(suite))
@@ -66,6 +66,11 @@ def test_a_launch_asks_the_simulated_card(project, new_gpu):
     assert "a GPU that was full" in message(full, "not_judged")
     assert "not_judged" not in kinds(asserted)
     assert "device-side assert" in message(asserted, "eager_failed")
+
+    exported = project("export", "--suite=suite.toml", "--force", FAIL="1", **gpu)
+    said = " ".join(exported.out.split())
+    assert "a GPU that was full" in said
+    assert "The GPU then said: CUDA error: device-side assert" in said
 
 
 def test_bfloat16_below_sm_80_is_not_judged_in_either_compiled_format(project, new_gpu):

@@ -55,7 +55,7 @@ class FillsTheCard(ViT):
         return self.head(self.tokens(x).mean(1))
 
     def fail(self, x):
-        self.kept = x.new_empty(torch.cuda.mem_get_info()[0] - (4 << 20), dtype=torch.uint8)
+        self.kept = x.new_empty(torch.cuda.mem_get_info(x.device)[0] - (4 << 20), dtype=torch.uint8)
         raise RuntimeError("FIND was unable to find an engine to execute this computation")
 
 

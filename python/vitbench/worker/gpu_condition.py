@@ -3,14 +3,14 @@
 import sys
 
 
-def gpu_condition() -> dict[str, object] | None:
+def gpu_condition(device: str) -> dict[str, object] | None:
     """The error with which it now fails every call, or else how full it is. None for a job that used no GPU."""
     torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
+    if device == "cpu" or torch is None or not torch.cuda.is_initialized():
         return None
     try:
-        torch.cuda.synchronize()
-        free_bytes, total_bytes = torch.cuda.mem_get_info()
+        torch.cuda.synchronize(device)
+        free_bytes, total_bytes = torch.cuda.mem_get_info(torch.device(device).index or 0)
     except RuntimeError as error:
         return {"error": str(error)}
     return {"free_bytes": free_bytes, "total_bytes": total_bytes}

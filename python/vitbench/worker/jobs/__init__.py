@@ -22,17 +22,17 @@ def run(job_file: Path) -> None:
     except UnavailableError as error:
         _write(event="raised", cause=Cause.UNAVAILABLE, message=str(error))
     except ExporterError as error:
-        _write_raised(error.__cause__ or error, exporters_line=str(error))
+        _write_raised(error.__cause__ or error, job.runs_on, exporters_line=str(error))
     except BaseException as error:  # A model may call sys.exit.
-        _write_raised(error)
+        _write_raised(error, job.runs_on)
     else:
         if answer is not None:
             _write(event="done", answer=dataclasses.asdict(answer))
 
 
-def _write_raised(error: BaseException, **more: object) -> None:
+def _write_raised(error: BaseException, device: str, **more: object) -> None:
     message = f"{type(error).__name__}: {error}"
-    _write(event="raised", message=message, trace=frames_of(error), gpu=gpu_condition(), **more)
+    _write(event="raised", message=message, trace=frames_of(error), gpu=gpu_condition(device), **more)
 
 
 def _write(**line: object) -> None:
