@@ -1,7 +1,6 @@
 """A round: fresh launches that are alive together, and take turns on the same cores."""
 
 import contextlib
-import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -14,12 +13,12 @@ from vitbench.records.launch import Grouping, Observation, Purpose, Round, Sampl
 from vitbench.system import scheduler
 from vitbench.system.parallel import in_parallel
 
-_TRIAL = Turn(dropped_calls=0, least_calls=1, least_us=2_000)
+_LONG_CALL_US = 20_000
+_TRIAL = Turn(dropped_calls=0, least_calls=1, least_us=_LONG_CALL_US)
 _SHORT_CALLS = Turn(dropped_calls=1, least_calls=2, least_us=10_000)
 _LONG_CALL = Turn(dropped_calls=0, least_calls=1, least_us=0)
 _DEVICE_TIME = Turn(dropped_calls=1, least_calls=5, least_us=0, purpose=Purpose.DEVICE)
 _ENERGY = Turn(dropped_calls=0, least_calls=1, least_us=600_000, purpose=Purpose.ENERGY)
-_LONG_CALL_US = 20_000
 _MOST_LOST_SHARE, _MOST_RETAKES = 0.02, 2
 _LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
 
@@ -159,7 +158,7 @@ def _rotate(
     What decides on a second try is the scheduler's word, and never a sample. A machine that disturbs every turn
     would make the round several times as long for nothing, so a launch gets no more second tries than half its turns.
     """
-    keys, (turns, count) = list(trials), _schedule([statistics.median(each.wall_us) for each in trials.values()])
+    keys, (turns, count) = list(trials), _schedule([min(each.wall_us) for each in trials.values()])
     # Where every turn is one call, the trials were just such turns.
     trials_count = all(turn is _LONG_CALL for turn in turns) and not any(map(_is_disturbed, trials.values()))
     taken = {key: [trial] if trials_count else [] for key, trial in trials.items()}
