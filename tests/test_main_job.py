@@ -45,7 +45,7 @@ def test_each_case_reports_its_tails_and_costs_and_nothing_of_a_gpu(ran):
 def test_an_fx_file_pays_for_no_wrapper_that_eager_lacks(ran, shared_project):
     code = "import sys, torch; print(*torch.load(sys.argv[1], weights_only=False).state_dict())"
     names = shared_project.python("-c", code, f"artifacts/{ran.case('/fx/')['artifact']}").stdout.split()
-    assert {"cls_token", "blocks.0.attn.qkv.weight", "head.bias"} <= set(names)
+    assert {"cls_token", "blocks__0__attn__qkv.weight", "head.bias"} <= set(names)
 
 
 def test_a_shipped_package_is_right_for_channels_last_and_refuses_another_batch(ran, shared_project):
