@@ -5,27 +5,32 @@ from dataclasses import dataclass, field, replace
 from vitbench.commands.observing import Observer
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.specs import parse_model
+from vitbench.records.answers import Answers, Due, OutputInfo, ProbeInfo, Varies
 from vitbench.records.case import Case, Reference
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Loadable, Mode, StoredModel
-from vitbench.records.launch import Check, Distance, Observation, Output, Round, Stage
-from vitbench.records.manifest import HazardInfo, ModelFacts, OutputInfo, ProbeInfo, ReferenceManifest
+from vitbench.records.launch import Check, Distance, ImageDistance, Observation, Output, Round, Stage
+from vitbench.records.manifest import ModelFacts, ReferenceManifest
 from vitbench.records.result import Environment
 from vitbench.records.target import Target
 from vitbench.records.words import Precision, Weights
 from vitbench.system.progress import Silent
 
+NOISE = 2e-6
+PROBE = ProbeInfo("8x8", Varies.DRAWN, True, (1, (8, 8)), 1, (Due("float32", (1, 10), 10, 1e-5),))
+ANSWERS = Answers(
+    outputs=(OutputInfo("", True, response=1e5),),
+    probes=(PROBE,),
+    hazards=(replace(PROBE, label="channels_last", varies=Varies.OUTSIDE),),
+)
 FACTS = ModelFacts(
     size=(8, 8),
     size_range=None,
     size_step=1,
     weights=Weights.OWN,
     images=1,
-    outputs=(OutputInfo("", True, 10, 1.0),),
     as_tuples=None,
-    probes=(ProbeInfo("8x8", True, (1, (8, 8))),),
-    hazards=(HazardInfo("channels_last", True),),
     copy_error=0,
     stateful=False,
     float64_problem=None,
@@ -33,11 +38,13 @@ FACTS = ModelFacts(
     model_class=("tiny", "ViT"),
     model_arguments="{}",
     arguments=1,
+    answers=ANSWERS,
 )
 
 
-def answer(error):
-    return (Output("float32", (1, 10), Distance(error, error, error, 1.0, 1.0, 0)),)
+def answer(error, cosine=1.0, size=1.0, agreement=1.0):
+    image = ImageDistance(error, size, 1.0, cosine, agreement)
+    return (Output("float32", (1, 10), Distance(error / NOISE, error / NOISE, 0, error, images=(image,))),)
 
 
 def ready(*formats, device="cpu"):
@@ -91,4 +98,4 @@ class FakeLauncher:
         if as_graph and format in self.uncapturable:
             return Observation(Stage.CAPTURE, failure=Failure(Cause.RAISED, "it waits for the GPU"))
         check = Check(Stage.FIRST_CALLS, 0, answer(self.errors.get(format, 1e-7)))
-        return Observation(Stage.LATER_CALLS, eager={0: answer(1e-7)}, checks=(check,))
+        return Observation(Stage.LATER_CALLS, checks=(check,))

@@ -7,16 +7,17 @@ import pytest
 import torch
 
 from driving import kinds, message
-from fake_launcher import FACTS, ready
+from fake_launcher import ANSWERS, FACTS, PROBE, answer, ready
 from vitbench.formats.program import lossy
 from vitbench.judging.verdicts import correctness_of
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.planning.selection import parse_selection
 from vitbench.planning.specs import parse_model
+from vitbench.records.answers import OutputInfo, Varies
 from vitbench.records.case import Budget
 from vitbench.records.errors import UsageError
-from vitbench.records.launch import Check, Distance, ImageDistance, Observation, Output, Stage
-from vitbench.records.manifest import OutputInfo, ProbeInfo, ReferenceManifest
+from vitbench.records.launch import Check, Observation, Stage
+from vitbench.records.manifest import ReferenceManifest
 from vitbench.records.words import Precision, Verdict, cosine_text
 from vitbench.worker.constant_answer import best_cosine
 
@@ -76,25 +77,40 @@ def test_a_budget_passes_a_healthy_file_and_no_damaged_one(check):
     assert "wrong_output" in kinds(nan)
 
 
-def judged(budget, cosines, classes=None, eagers_classes=None, constant=0.3, lowered_to=Precision.BFLOAT16, later=None):
+def judged(
+    budget,
+    cosines,
+    classes=None,
+    eagers_classes=None,
+    constant=0.3,
+    lowered_to=Precision.BFLOAT16,
+    later=None,
+    size=1.0,
+):
     """A case with one probe for each of the user's images. `later` is the error of a second call on the first."""
-    eagers_classes = eagers_classes or range(len(cosines))
-
-    def answer(cosine, top_class, error=None):
-        error = error or math.sqrt(2 - 2 * cosine) + 1e-7
-        images = (ImageDistance(cosine, 1.0, top_class),)
-        return (Output("float32", (1, 10), Distance(error, error, error, cosine, 1.0, 0, images=images)),)
-
-    probes = tuple(ProbeInfo(f"{n}.jpg", True, (1, (8, 8)), user_images=(f"{n}.jpg",)) for n in range(len(cosines)))
-    facts = replace(FACTS, probes=probes, outputs=(OutputInfo("", True, 10, 1.0, constant),))
-    wanted = {probe: answer(1.0, top_class) for probe, top_class in enumerate(eagers_classes)}
-    answers = map(answer, cosines, classes or eagers_classes)
-    checks = [Check(Stage.FIRST_CALLS, probe, outputs) for probe, outputs in enumerate(answers)]
-    checks += [Check(Stage.LATER_CALLS, 0, answer(cosines[0], 0, later))] if later else []
-    eager, own = (replace(each, reference=ReferenceManifest("", (8, 8), facts)) for each in ready("fx"))
+    eagers_classes = list(eagers_classes or range(len(cosines)))
+    kept = [own == wanted for own, wanted in zip(classes or eagers_classes, eagers_classes, strict=True)]
+    commonest = max(map(eagers_classes.count, eagers_classes)) / len(cosines)
+    probes = (
+        replace(PROBE, label=f"{n}.jpg", varies=Varies.USERS, user_images=(f"{n}.jpg",)) for n in range(len(kept))
+    )
+    outputs = (OutputInfo("", True, 1e5, 0, constant, commonest),)
+    facts = replace(FACTS, answers=replace(ANSWERS, probes=tuple(probes), outputs=outputs))
+    checks = [
+        Check(Stage.FIRST_CALLS, probe, answer(math.sqrt(2 - 2 * cosine) + 1e-7, cosine, size, same))
+        for probe, (cosine, same) in enumerate(zip(cosines, kept, strict=True))
+    ]
+    checks += [Check(Stage.LATER_CALLS, 0, answer(later, cosines[0]))] if later else []
+    _, own = (replace(each, reference=ReferenceManifest("", (8, 8), facts), loadable=None) for each in ready("fx"))
     own = replace(own, case=replace(own.case, budget=budget, lowered_to=lowered_to))
-    found = correctness_of(replace(own, launches=(Observation(eager=wanted, checks=tuple(checks)),)), eager)
+    found = correctness_of(replace(own, launches=(Observation(checks=tuple(checks)),)), None)
     return found.verdict, {finding.kind: finding.message for finding in found.findings}
+
+
+@pytest.mark.parametrize("budget", [Budget(0.99), Budget(None, 0.9)])
+@pytest.mark.parametrize(("size", "verdict"), [(1.05, Verdict.OK), (1.6, Verdict.BROKEN), (0.6, Verdict.BROKEN)])
+def test_a_budget_covers_the_size_of_an_output(budget, size, verdict):
+    assert judged(budget, [0.999] * 3, size=size)[0] is verdict
 
 
 def test_the_worst_image_counts_and_is_named():

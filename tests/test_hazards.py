@@ -9,18 +9,19 @@ from fake_launcher import FACTS, answer
 from vitbench.judging.verdicts import correctness_of
 from vitbench.measuring.hazards import probe_hazards
 from vitbench.planning.specs import parse_model
-from vitbench.records.case import Case, Dynamic, Reference
+from vitbench.records.case import Case, Reference
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
+from vitbench.records.gate import parse_gate
 from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.manifest import ReferenceManifest
 from vitbench.records.target import EAGER, Target
 from vitbench.records.words import Precision
 
 
-def ruling(hazard_launch, batches=None):
-    reference = Reference(parse_model("timm:vit"), "cpu", Precision.FLOAT32, 2, None, Dynamic(batches))
-    launch = Observation(eager={0: answer(1e-7)}, checks=[Check(Stage.FIRST_CALLS, 0, answer(1e-7))])
+def ruling(hazard_launch):
+    reference = Reference(parse_model("timm:vit"), "cpu", Precision.FLOAT32, 2, None)
+    launch = Observation(checks=[Check(Stage.FIRST_CALLS, 0, answer(1e-7))])
     eager = Evidence("", Case(reference, Target(EAGER)), ReferenceManifest("", (8, 8), FACTS), launches=[launch])
     checks, cut_short = probe_hazards(
         SimpleNamespace(run=lambda *_, **__: hazard_launch), SimpleNamespace(model=SimpleNamespace(facts=FACTS))
@@ -32,7 +33,7 @@ def ruling(hazard_launch, batches=None):
 
 
 @pytest.mark.parametrize(
-    ("cause", "verdict", "kind"), [(Cause.RAISED, "broken", "load_failed"), (Cause.MEMORY, "ok", "hazard")]
+    ("cause", "verdict", "kind"), [(Cause.RAISED, "broken", "load_failed"), (Cause.MEMORY, "ok", "hazards_untried")]
 )
 def test_a_hazard_launch_that_does_not_load_is_not_passed_over(cause, verdict, kind):
     found = ruling(Observation(Stage.LOAD, failure=Failure(cause, "it did not load")))
@@ -42,7 +43,5 @@ def test_a_hazard_launch_that_does_not_load_is_not_passed_over(cause, verdict, k
     )
 
 
-@pytest.mark.parametrize(("batches", "offered"), [(None, True), ((2, 8), True), ((1, 8), False)])
-def test_no_remedy_would_refuse_a_promised_batch(batches, offered):
-    (hazard,) = ruling(Observation(Stage.HAZARDS, checks=[Check(Stage.HAZARDS, 0, answer(0.5))]), batches).findings
-    assert ("AOTI_RUNTIME_CHECK_INPUTS" in hazard.remedy) == offered
+def test_fail_on_hazard_does_not_pass_what_was_never_tried():
+    assert "hazards_untried" in parse_gate(["hazard"]).fail_on

@@ -7,11 +7,11 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from vitbench.judging.lossy_rule import LossyRule, RepeatRule
 
 from fake_launcher import FakeLauncher, answer, ready
 from vitbench.judging import growth, verdicts
 from vitbench.judging.groups import against_eager
-from vitbench.judging.lossy_rule import LossyRule, RepeatRule
 from vitbench.judging.rows import rows_of
 from vitbench.measuring import serving
 from vitbench.measuring.options import MeasureOptions

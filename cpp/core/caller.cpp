@@ -48,8 +48,10 @@ Caller::Caller(std::size_t number, std::unique_ptr<Subject> subject, const Probe
   for (const auto index : own_probes) {
     const Probe& probe = probes.probes.at(index);
     std::vector<Output> room;
-    for (const auto& value : probe.eager) room.push_back({"", value});
-    series_.push_back({index, copy_to(probe.inputs, stream.device()), copy_on_host(room)});
+    for (const auto& due : probe.expected()) {
+      if (due) room.push_back({"", due->truth.new_zeros(due->shape)});
+    }
+    series_.push_back({index, copy_to(probe.inputs, stream.device()), room});
   }
 }
 

@@ -15,7 +15,4 @@ at::Tensor as_reals(const at::Tensor& value);
 // Each output's dtype, shape and distance from the truth of one probe.
 Json describe(const std::vector<Output>& outputs, const Probes& probes, std::size_t probe);
 
-// The same of the answer that eager gave to a probe when the reference was made, which may be another probe.
-Json describe_eager(const Probes& probes, std::size_t answered, std::size_t probe);
-
 }  // namespace vitbench

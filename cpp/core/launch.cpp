@@ -20,7 +20,6 @@ namespace {
 // A just-in-time compiler profiles its first call at a shape, and runs the optimised code by the third.
 constexpr std::size_t kCallsToOptimise = 3;
 constexpr std::size_t kOwnTurns = 40;
-constexpr std::size_t kProbesSwapped = 3;
 
 class Stages {
  public:
@@ -38,7 +37,6 @@ class Stages {
     } else if (job_.mode == Mode::kLoad) {
       for (std::size_t i = 0; i < kCallsToOptimise; ++i) check(subject_, "first_calls", i % timed_);
     } else {
-      for (std::size_t i = 0; i < all; ++i) say_eager(i);
       const auto first_us = first_calls();
       // The memory is read before every answer is kept, which takes some of its own.
       auto peak_bytes = setup_.peak_bytes();
@@ -53,14 +51,6 @@ class Stages {
  private:
   void say(const Json& line) { write(setup_.answers, line); }
   Timer timer(Callable& subject) { return {subject, setup_.device, setup_.clock}; }
-
-  // With its answer to the next probe, as a file would give it that ignored its input.
-  void say_eager(std::size_t probe) {
-    Json line = {{"event", "eager"}, {"probe", probe}, {"outputs", describe_eager(probes_, probe, probe)}};
-    if (probe + 1 < std::min(timed_, kProbesSwapped + 1))
-      line["swapped"] = describe_eager(probes_, probe + 1, probe);
-    say(line);
-  }
 
   void enter(const char* stage, std::size_t probe) {
     say({{"event", "enter"}, {"stage", stage}, {"probe", probe}});
@@ -105,14 +95,16 @@ class Stages {
 
   void say_watched(Watched& watched, const char* stage) {
     const auto summary = watched.summary();
-    if (job_.stateful || summary.calls == 0) return;
-    say({{"event", "check"},
-         {"stage", stage},
-         {"probe", 0},
-         {"calls", summary.calls},
-         {"differing_calls", summary.differing},
-         {"outputs", describe(summary.worst, probes_, 0)},
-         {"changed_inputs", summary.changed_inputs}});
+    if (job_.stateful) return;
+    for (const Json& outputs : summary.worst) {
+      say({{"event", "check"},
+           {"stage", stage},
+           {"probe", 0},
+           {"calls", summary.calls},
+           {"differing_calls", summary.differing},
+           {"outputs", outputs},
+           {"changed_inputs", summary.changed_inputs}});
+    }
   }
 
   void check_or_refuse(const char* stage, std::size_t probe) {

@@ -1,105 +1,187 @@
 #include "core/parity.h"
 
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/cdist.h>
+
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <map>
+#include <numeric>
 #include <span>
 
 namespace vitbench {
 namespace {
 
-using Values = std::span<const double>;
+constexpr std::int64_t kMostColumnsMatched = 256;
+constexpr double kWeightOfALabel = 10;
+constexpr std::int64_t kWithoutMatrixProducts = 2;
 
-// Keeps a square, and a sum of squares, inside a double.
-constexpr double kHuge = 1e100;
-// 16 to this power, and its inverse, lie beyond the range of float32.
-constexpr int kFurthestBand = 33;
-
-at::Tensor as_doubles(const at::Tensor& tensor) { return tensor.cpu().to(at::kDouble).contiguous(); }
-
-Values values_of(const at::Tensor& doubles) {
-  return {doubles.const_data_ptr<double>(), static_cast<std::size_t>(doubles.numel())};
+// As [images, rows, values], on the CPU and in the truth's type.
+at::Tensor arranged(const at::Tensor& output, const Expected& due) {
+  const auto images = due.truth.size(0), rows = due.truth.size(1);
+  const auto moved = due.row_axis < 0 ? output : output.movedim(due.row_axis, images > 1 ? 1 : 0);
+  return moved.reshape({images, rows, output.numel() / std::max<std::int64_t>(1, images * rows)})
+      .slice(2, 0, std::nullopt, due.stride)
+      .to(at::kCPU, due.truth.scalar_type())
+      .contiguous();
 }
 
-void add_image(Distance& distance, Values actual, Values truth, double scale) {
-  double squares = 0, dot = 0, actual_squares = 0, truth_squares = 0;
+at::Tensor to_match(const at::Tensor& rows, const Expected& due) {
+  const auto some = [step = (rows.size(2) - 1) / kMostColumnsMatched + 1](const at::Tensor& all) {
+    return all.slice(2, 0, std::nullopt, step).to(at::kDouble);
+  };
+  const auto kept = some(rows).nan_to_num(0, 0, 0);
+  return due.truth.is_floating_point() ? kept.div(std::get<0>(some(due.noise).median(1, true)))
+                                       : kept.mul(kWeightOfALabel);
+}
+
+// Within the tie of the rows from `first` to `end`, the nearest are paired first.
+void pair_up(const at::Tensor& own, const at::Tensor& due, std::int64_t first, std::int64_t end,
+             std::int64_t* order) {
+  const auto count = end - first;
+  const auto apart = at::cdist(due.slice(0, first, end), own.slice(0, first, end), 2, kWithoutMatrixProducts);
+  const auto ranked = apart.flatten().argsort(/*stable=*/true, 0, /*descending=*/false);
+  std::vector<bool> is_placed(count), is_taken(count);
+  for (const auto pair : std::span(ranked.const_data_ptr<std::int64_t>(), count * count)) {
+    if (is_placed[pair / count] || is_taken[pair % count]) continue;
+    is_placed[pair / count] = is_taken[pair % count] = true;
+    order[first + pair / count] = first + pair % count;
+  }
+}
+
+// For each row of the truth, which row of the answer it is.
+at::Tensor order_of(const at::Tensor& own, const at::Tensor& due, const at::Tensor& ties) {
+  const auto rows = ties.size(1);
+  const auto order = at::arange(rows, at::kLong).repeat({ties.size(0), 1});
+  const auto numbers = ties.accessor<std::int64_t, 2>();
+  for (std::int64_t image = 0; image < ties.size(0); ++image) {
+    for (std::int64_t first = 0, end = 0; first < rows; first = end) {
+      while (end < rows && numbers[image][end] == numbers[image][first]) ++end;
+      if (numbers[image][first] > 0)
+        pair_up(own[image], due[image], first, end, order[image].data_ptr<std::int64_t>());
+    }
+  }
+  return order;
+}
+
+// A row's box, score and label move as one. Returns how many rows of each output were moved.
+std::vector<std::int64_t> put_in_the_truths_order(std::vector<at::Tensor>& answer,
+                                                  const Expectations& expected) {
+  std::map<std::vector<std::int64_t>, std::vector<std::size_t>> together;
+  for (std::size_t i = 0; i < answer.size(); ++i) {
+    if (answer[i].defined() && expected[i]->ties.defined())
+      together[expected[i]->ties.sizes().vec()].push_back(i);
+  }
+  std::vector<std::int64_t> moved(answer.size());
+  for (const auto& [shape, outputs] : together) {
+    std::vector<at::Tensor> own, due;
+    for (const auto i : outputs) {
+      own.push_back(to_match(answer[i], *expected[i]));
+      due.push_back(to_match(expected[i]->truth, *expected[i]));
+    }
+    const auto order = order_of(at::cat(own, 2), at::cat(due, 2), expected[outputs[0]]->ties);
+    for (const auto i : outputs) {
+      answer[i] = answer[i].gather(1, order.unsqueeze(2).expand_as(answer[i]));
+      moved[i] = order.ne(at::arange(shape[1], at::kLong)).sum().item<std::int64_t>();
+    }
+  }
+  return moved;
+}
+
+void add_labels(Distance& distance, const at::Tensor& own, const at::Tensor& truth, const at::Tensor& tied) {
+  const auto unequal = own.ne(truth);
+  const auto excused = unequal.logical_and(tied).count_nonzero().item<std::int64_t>();
+  const auto wrong = unequal.count_nonzero().item<std::int64_t>() - excused;
+  distance.tied_labels += excused;
+  distance.mismatches += wrong;
+  distance.images.emplace_back().agreement = 1 - static_cast<double>(wrong) / truth.numel();
+}
+
+void add_values(Distance& distance, std::span<const float> own, std::span<const float> truth,
+                const at::BFloat16* noise, double scale) {
+  double squares = 0, in_noise = 0, dot = 0, own_squares = 0, true_squares = 0;
   for (std::size_t i = 0; i < truth.size(); ++i) {
-    if (!std::isfinite(actual[i]) || !std::isfinite(truth[i])) {
-      distance.mismatches += !(actual[i] == truth[i] || (std::isnan(actual[i]) && std::isnan(truth[i])));
+    const double a = own[i], t = truth[i];
+    if (!std::isfinite(a) || !std::isfinite(t)) {
+      distance.mismatches += !(a == t || (std::isnan(a) && std::isnan(t)));
       continue;
     }
-    const double a = std::clamp(actual[i], -kHuge, kHuge), t = std::clamp(truth[i], -kHuge, kHuge);
-    const double difference = std::abs(a - t);
-    squares += difference * difference;
+    const double gap = std::abs(a - t), times = gap / static_cast<float>(noise[i]);
+    squares += gap * gap;
+    in_noise += times * times;
     dot += a * t;
-    actual_squares += a * a;
-    truth_squares += t * t;
-    distance.max_abs_error = std::max(distance.max_abs_error, difference);
-    distance.peak_error = std::max(distance.peak_error, difference / (scale + std::abs(t)));
+    own_squares += a * a;
+    true_squares += t * t;
+    distance.max_abs_error = std::max(distance.max_abs_error, gap);
+    distance.worst = std::max(distance.worst, times);
   }
-  distance.error = std::max(distance.error, std::sqrt(squares / truth.size()) / scale);
+  const auto rms = [&](double sum) { return std::sqrt(sum / truth.size()); };
+  distance.rms = std::max(distance.rms, rms(in_noise));
   ImageDistance& image = distance.images.emplace_back();
-  if (truth_squares > 0) {
-    const double cosine = actual_squares > 0 ? dot / std::sqrt(actual_squares) / std::sqrt(truth_squares) : 0;
-    distance.cosine = std::min(distance.cosine.value_or(1), cosine);
-    image.cosine = cosine;
-    image.size_ratio = std::min(kHuge, std::sqrt(actual_squares) / std::sqrt(truth_squares));
-  }
+  image.error = rms(squares) / scale;
+  image.size = rms(own_squares) / scale;
+  image.true_size = rms(true_squares) / scale;
+  if (true_squares > 0) image.cosine = own_squares > 0 ? dot / std::sqrt(own_squares * true_squares) : 0;
 }
 
-std::vector<Band> bands_of(Values actual, Values truth) {
-  std::array<Band, 2 * kFurthestBand + 1> sums;
-  for (std::size_t i = 0; i < truth.size(); ++i) {
-    if (!std::isfinite(actual[i]) || !std::isfinite(truth[i])) continue;
-    const double a = std::clamp(actual[i], -kHuge, kHuge), t = std::clamp(truth[i], -kHuge, kHuge);
-    const int exponent = std::clamp(std::ilogb(t) >> 2, -kFurthestBand, kFurthestBand);
-    Band& band = sums[exponent + kFurthestBand];
-    band.exponent = exponent;
-    band.values += 1;
-    band.inexact += a != t;
-    band.size += t * t;
-    band.error += (a - t) * (a - t);
-    band.peak_error = std::max(band.peak_error, std::abs(a - t));
-  }
-  std::vector<Band> bands;
-  for (Band band : sums) {
-    if (band.values == 0) continue;
-    band.size = std::sqrt(band.size / band.values);
-    band.error = std::sqrt(band.error / band.values);
-    bands.push_back(band);
-  }
-  return bands;
-}
+auto top_class(std::span<const float> scores) { return std::ranges::max_element(scores) - scores.begin(); }
 
-auto top1(Values values) { return std::max_element(values.begin(), values.end()) - values.begin(); }
+Distance distance_of(const at::Tensor& own, const Expected& due, double scale) {
+  Distance distance;
+  for (std::int64_t image = 0; own.numel() > 0 && image < own.size(0); ++image) {
+    if (!due.truth.is_floating_point()) {
+      add_labels(distance, own[image], due.truth[image], due.noise[image]);
+      continue;
+    }
+    const std::size_t count = own[image].numel();
+    const std::span values(own[image].const_data_ptr<float>(), count);
+    const std::span truth(due.truth[image].const_data_ptr<float>(), count);
+    add_values(distance, values, truth, due.noise[image].const_data_ptr<at::BFloat16>(), scale);
+    if (due.shape.size() == 2 && due.shape[0] == own.size(0) && count > 1)
+      distance.images.back().agreement = top_class(values) == top_class(truth);
+  }
+  return distance;
+}
 
 }  // namespace
 
-Distance measure(const at::Tensor& actual, const at::Tensor& truth, double scale, std::int64_t images,
-                 const at::Tensor& trusted) {
-  Distance distance;
-  if (truth.numel() == 0) return distance;
-  if (!truth.is_floating_point()) {
-    const auto unequal = actual.cpu().ne(truth);
-    distance.mismatches = (trusted.defined() ? unequal.logical_and(trusted) : unequal).sum().item<int64_t>();
-    return distance;
+Expectations expectations_from(const c10::IValue& saved) {
+  Expectations found;
+  for (const auto& item : saved.toListRef()) {
+    auto& due = found.emplace_back();
+    if (item.isNone()) continue;
+    const auto fields = item.toGenericDict();
+    const c10::IValue shape = fields.at("shape"), ties = fields.at("ties");
+    due.emplace();
+    for (const auto& side : shape.toTupleRef().elements()) due->shape.push_back(side.toInt());
+    due->dtype = fields.at("dtype").toStringRef();
+    due->truth = fields.at("truth").toTensor().contiguous();
+    due->noise = fields.at("noise").toTensor().contiguous();
+    if (!ties.isNone()) due->ties = ties.toTensor();
+    due->row_axis = fields.at("row_axis").toInt();
+    due->stride = fields.at("stride").toInt();
   }
+  return found;
+}
 
-  const auto actual_doubles = as_doubles(actual), truth_doubles = as_doubles(truth);
-  const std::int64_t rows = truth.dim() > 0 && truth.size(0) % images == 0 ? images : 1;
-  const std::int64_t width = truth.numel() / rows;
-  const bool has_classes = truth.dim() == 2 && truth.size(0) == images && width > 1;
-  double agreeing = 0;
-  for (std::int64_t row = 0; row < rows; ++row) {
-    const auto a = values_of(actual_doubles).subspan(row * width, width);
-    const auto t = values_of(truth_doubles).subspan(row * width, width);
-    add_image(distance, a, t, scale);
-    agreeing += top1(a) == top1(t);
-    if (has_classes) distance.images.back().top_class = top1(a);
+std::vector<std::optional<Distance>> measure(const std::vector<at::Tensor>& outputs,
+                                             const Expectations& expected,
+                                             const std::vector<double>& scales) {
+  std::vector<std::optional<Distance>> found(outputs.size());
+  if (outputs.size() != expected.size()) return found;
+  std::vector<at::Tensor> answer(outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (expected[i] && outputs[i].sizes() == at::IntArrayRef(expected[i]->shape))
+      answer[i] = arranged(outputs[i], *expected[i]);
   }
-  distance.bands = bands_of(values_of(actual_doubles), values_of(truth_doubles));
-  if (has_classes) distance.top1_agreement = agreeing / rows;
-  return distance;
+  const auto moved = put_in_the_truths_order(answer, expected);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!answer[i].defined()) continue;
+    found[i] = distance_of(answer[i], *expected[i], scales.at(i));
+    found[i]->moved_rows = moved[i];
+  }
+  return found;
 }
 
 }  // namespace vitbench

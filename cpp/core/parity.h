@@ -1,47 +1,44 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace vitbench {
 
-// The values of an output whose true magnitude is from 16^exponent up to 16 times that. Zero is in the
-// lowest.
-struct Band {
-  int exponent = 0;
-  std::int64_t values = 0;
-  std::int64_t inexact = 0;  // How many of them differ from the truth at all.
-  double size = 0;           // The truth's RMS.
-  double error = 0;          // The RMS difference.
-  double peak_error = 0;     // The largest difference.
+// What one output is held against on one probe. python/vitbench/worker/expected.py describes the fields.
+struct Expected {
+  std::vector<std::int64_t> shape;
+  std::string dtype;
+  at::Tensor truth, noise, ties = {};
+  std::int64_t row_axis = -1, stride = 1;
 };
 
-// One image's part of an output.
+// One for each output. It is empty where nothing is expected.
+using Expectations = std::vector<std::optional<Expected>>;
+
+// From a list of dicts, as they are saved.
+Expectations expectations_from(const c10::IValue& saved);
+
+// python/vitbench/records/launch.py describes the fields of these two.
 struct ImageDistance {
-  std::optional<double> cosine;      // Empty where the truth is all zero, like the next.
-  std::optional<double> size_ratio;  // Its norm over the truth's.
-  std::optional<std::int64_t> top_class;
+  double error = 0, size = 0, true_size = 0;
+  std::optional<double> cosine, agreement;
 };
 
 // How far one output lies from the truth. Nothing here says whether that is too far.
 struct Distance {
-  double error = 0;       // The worst image's RMS difference, over the output's scale.
-  double peak_error = 0;  // The worst value's difference, over the scale plus the true value's size.
-  double max_abs_error = 0;
-  std::optional<double> cosine;          // The worst image's.
-  std::optional<double> top1_agreement;  // Only for a matrix with a row an image.
-  // Floating outputs: non-finite values that do not sit where the truth's do. Others: unequal values.
-  std::int64_t mismatches = 0;
-  std::vector<Band> bands;            // Those that hold a value, from the smallest up.
-  std::vector<ImageDistance> images;  // Only one, where the output does not divide among the images.
+  double rms = 0, worst = 0, max_abs_error = 0;
+  std::int64_t mismatches = 0, tied_labels = 0, moved_rows = 0;
+  std::vector<ImageDistance> images;
 };
 
-// `actual` has the shape of `truth`. `scale` is the RMS of the truth's values across all probes.
-// Values of an integer output count only where `trusted` is set, if it is defined.
-Distance measure(const at::Tensor& actual, const at::Tensor& truth, double scale, std::int64_t images,
-                 const at::Tensor& trusted = {});
+// Empty for an output of another shape. `scales` are each output's RMS value across all probes.
+std::vector<std::optional<Distance>> measure(const std::vector<at::Tensor>& outputs,
+                                             const Expectations& expected, const std::vector<double>& scales);
 
 }  // namespace vitbench

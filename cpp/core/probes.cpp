@@ -11,6 +11,8 @@
 namespace vitbench {
 namespace {
 
+constexpr std::uintmax_t kMostBytesKept = 4 << 20;
+
 void collect(const c10::IValue& value, std::vector<c10::IValue>& leaves) {
   if (value.isTuple()) {
     for (const auto& item : value.toTupleRef().elements()) collect(item, leaves);
@@ -55,6 +57,12 @@ c10::IValue lowered(const c10::IValue& inputs, const std::string& dtype) {
   });
 }
 
+std::function<Expectations()> reader_of(const std::filesystem::path& file) {
+  const auto read = [file] { return expectations_from(read_saved(file).toGenericDict().at("outputs")); };
+  if (std::filesystem::file_size(file) > kMostBytesKept) return read;
+  return [kept = read()] { return kept; };
+}
+
 }  // namespace
 
 Probes read_probes(const std::filesystem::path& file, const std::string& input_dtype) {
@@ -66,9 +74,13 @@ Probes read_probes(const std::filesystem::path& file, const std::string& input_d
   for (const auto& scale : scales.toListRef()) result.scales.push_back(scale.toDouble());
   for (const auto& item : probes.toListRef()) {
     const auto probe = item.toGenericDict();
-    result.probes.push_back({probe.at("timed_shape").toBool(), probe.at("images").toInt(),
-                             lowered(probe.at("inputs"), input_dtype), tensors_of(probe.at("truth")),
-                             tensors_of(probe.at("eager"))});
+    if (!probe.contains("answers")) {
+      throw std::invalid_argument(file.string() +
+                                  " is from an earlier vitbench. Use `vitbench run`, or export it again.");
+    }
+    result.probes.push_back({probe.at("timed_shape").toBool(), lowered(probe.at("inputs"), input_dtype)});
+    if (const c10::IValue name = probe.at("answers"); !name.isNone())
+      result.probes.back().expected = reader_of(file.parent_path() / name.toStringRef());
   }
   return result;
 }

@@ -3,17 +3,20 @@
 #include <ATen/core/ivalue.h>
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
+
+#include "core/parity.h"
 
 namespace vitbench {
 
 struct Probe {
   bool timed_shape = true;  // False for another batch, size or layout.
-  std::int64_t images = 1;
   c10::IValue inputs;
-  std::vector<at::Tensor> truth;  // Empty, like `eager`, for a hazard that eager refuses.
-  std::vector<at::Tensor> eager;
+  // Large answers are read at each use, so that one probe's are in memory at a time. A hazard that eager
+  // refuses has none.
+  std::function<Expectations()> expected = [] { return Expectations(); };
 };
 
 struct Probes {

@@ -10,36 +10,31 @@ namespace {
 
 constexpr std::int64_t kMostSlots = 64, kSlotBytes = 4 << 20;
 
+// Every figure of an answer by which it may be judged, so that a higher one is worse.
+std::map<std::string, double> measures_of(const Json& outputs) {
+  std::map<std::string, double> found;
+  std::string form;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    form += outputs[i]["dtype"].dump() + outputs[i]["shape"].dump();
+    const Json& distance = outputs[i]["distance"];
+    if (distance.is_null()) continue;
+    const auto add = [&](const char* name, double value) {
+      auto& most = found.try_emplace(std::to_string(i) + name, value).first->second;
+      most = std::max(most, value);
+    };
+    for (const char* name : {"rms", "worst", "mismatches"}) add(name, distance[name]);
+    for (const Json& image : distance["images"]) {
+      add("error", image["error"]);
+      for (const char* name : {"cosine", "agreement"}) {
+        if (!image[name].is_null()) add(name, -image[name].get<double>());
+      }
+    }
+  }
+  found[form] = 0;
+  return found;
+}
+
 }  // namespace
-
-Extremes::Extremes(const at::Tensor& first, std::int64_t slots)
-    : first_(first.clone(at::MemoryFormat::Contiguous)), lowest_(first_.clone()), highest_(first_.clone()) {
-  auto sizes = first_.sizes().vec();
-  sizes.insert(sizes.begin(), slots);
-  pending_ = first_.new_empty(sizes);
-  slots_ = pending_.unbind();
-}
-
-bool Extremes::has_the_form_of(const at::Tensor& value) const {
-  return value.sizes() == first_.sizes() && value.scalar_type() == first_.scalar_type();
-}
-
-at::Tensor Extremes::fold(std::int64_t filled) {
-  const auto answers = pending_.narrow(0, 0, filled);
-  // These carry a NaN through.
-  lowest_.copy_(lowest_.minimum(answers.amin(0)));
-  highest_.copy_(highest_.maximum(answers.amax(0)));
-  return answers.ne(first_).reshape({filled, first_.numel()}).any(1);
-}
-
-at::Tensor Extremes::furthest_from(const at::Tensor& truth) const {
-  const auto lowest = lowest_.cpu(), highest = highest_.cpu();
-  if (truth.sizes() != lowest.sizes()) return lowest;
-  const auto away = [&](const at::Tensor& values) {
-    return values.to(at::kDouble).sub(truth.to(at::kDouble)).abs().masked_fill(values.eq(truth), 0);
-  };
-  return lowest.where(away(lowest).gt(away(highest)), highest);
-}
 
 Watched::Watched(Subject& subject, const Probes& probes, Device& device, c10::Device device_id,
                  bool changes_input)
@@ -62,60 +57,65 @@ void Watched::after_call() {
 void Watched::note(const std::vector<Output>& outputs) {
   if (calls_++ == 0) {
     std::int64_t bytes = 1;
-    for (const auto& output : outputs) bytes += output.value.nbytes();
-    slots_ = std::clamp<std::int64_t>(kSlotBytes / bytes, 1, kMostSlots);
     for (const auto& [name, value] : outputs) {
-      names_.push_back(name);
-      extremes_.emplace_back(as_reals(value), slots_);
+      first_.push_back({name, as_reals(value).clone(at::MemoryFormat::Contiguous)});
+      bytes += value.nbytes();
     }
-    return;
+    slots_ = std::clamp<std::int64_t>(kSlotBytes / bytes, 1, kMostSlots);
+    return keep_if_worst(first_);
   }
   const auto all = [&](const auto& holds) {
-    return std::ranges::equal(outputs, extremes_, [&](const Output& output, const Extremes& extremes) {
-      return holds(as_reals(output.value), extremes);
+    return std::ranges::equal(outputs, first_, [&](const Output& own, const Output& first) {
+      return holds(as_reals(own.value), first.value);
     });
   };
-  if (!all([](const auto& value, const auto& extremes) { return extremes.has_the_form_of(value); })) {
-    other_form_ = outputs;
-    return;
+  const bool has_its_form = all([](const auto& own, const auto& first) {
+    return own.sizes() == first.sizes() && own.scalar_type() == first.scalar_type();
+  });
+  if (has_its_form && !device_id_.is_cpu()) {
+    for (std::size_t i = pending_.size(); i < first_.size(); ++i) {
+      pending_.push_back(first_[i].value.unsqueeze(0).repeat_interleave(slots_, 0));
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) pending_[i][filled_].copy_(as_reals(outputs[i].value));
+    if (++filled_ == slots_) fold();
+  } else if (!has_its_form || !all(same_bits)) {
+    ++differing_;
+    keep_if_worst(outputs);
   }
-  if (all([](const auto& value, const auto& seen) {
-        return value.is_cpu() && same_bits(value, seen.first());
-      }))
-    return;
-  for (std::size_t i = 0; i < outputs.size(); ++i) extremes_[i].put(filled_, as_reals(outputs[i].value));
-  if (++filled_ == slots_) fold();
 }
 
+// Only an answer that differs from the first is read back from the device.
 void Watched::fold() {
   at::Tensor differs;
-  for (auto& extremes : extremes_) {
-    const auto own = extremes.fold(filled_).to(device_id_, at::kBool, /*non_blocking=*/true);
+  for (std::size_t i = 0; i < first_.size(); ++i) {
+    const auto& first = first_[i].value;
+    const auto own =
+        pending_[i].narrow(0, 0, filled_).ne(first).reshape({filled_, first.numel()}).any(1).cpu();
     differs = differs.defined() ? differs.logical_or(own) : own;
   }
-  differing_ = differing_.defined() ? differing_.add(differs.sum()) : differs.sum();
+  for (std::int64_t slot = 0; differs.defined() && slot < filled_; ++slot) {
+    if (!differs[slot].item<bool>()) continue;
+    std::vector<Output> answer;
+    for (std::size_t i = 0; i < first_.size(); ++i) answer.push_back({first_[i].name, pending_[i][slot]});
+    ++differing_;
+    keep_if_worst(answer);
+  }
   filled_ = 0;
+}
+
+void Watched::keep_if_worst(const std::vector<Output>& outputs) {
+  const Json described = describe(outputs, probes_, 0);
+  for (const auto& [name, value] : measures_of(described)) {
+    const auto [kept, is_new] = worst_.try_emplace(name, value, described);
+    if (!is_new && value > kept->second.first) kept->second = {value, described};
+  }
 }
 
 Watched::Summary Watched::summary() {
   if (filled_ > 0) fold();
-  const Probe& probe = probes_.probes[0];
-  Summary summary{calls_,
-                  differing_.defined() ? differing_.item<std::int64_t>() : 0,
-                  {},
-                  changed_inputs(bound_, probe.inputs)};
-  if (other_form_) {
-    summary.worst = *other_form_;
-    return summary;
-  }
-  std::vector<Output> firsts;
-  for (std::size_t i = 0; i < extremes_.size(); ++i) firsts.push_back({names_[i], extremes_[i].first()});
-  summary.worst = in_order(firsts, probes_.names);
-  for (std::size_t i = 0; i < std::min(summary.worst.size(), probe.truth.size()); ++i) {
-    auto& value = summary.worst[i].value;
-    const auto own =
-        std::ranges::find_if(extremes_, [&](const auto& each) { return each.first().is_same(value); });
-    value = own->furthest_from(probe.truth[i]);
+  Summary summary{calls_, differing_, {}, changed_inputs(bound_, probes_.probes[0].inputs)};
+  for (const auto& [name, kept] : worst_) {
+    if (std::ranges::count(summary.worst, kept.second) == 0) summary.worst.push_back(kept.second);
   }
   return summary;
 }

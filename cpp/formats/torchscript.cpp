@@ -68,7 +68,9 @@ class TorchScript final : public Subject {
   void bind(const c10::IValue& inputs) override {
     const auto& parameters = forward_.function().getSchema().arguments();  // The first is `self`.
     arguments_ = items_of(inputs);
-    for (std::size_t i = 0; i < arguments_.size() && i + 1 < parameters.size(); ++i) {
+    // A file that lacks the last arguments goes without them. Its answers show whether they matter.
+    arguments_.resize(std::min(arguments_.size(), parameters.size() - 1));
+    for (std::size_t i = 0; i < arguments_.size(); ++i) {
       arguments_[i] = typed(arguments_[i], parameters[i + 1].type());
     }
   }

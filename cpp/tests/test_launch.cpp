@@ -5,6 +5,7 @@
 #include "core/launch.h"
 #include "tests/expect.h"
 #include "tests/fake_gpu.h"
+#include "tests/probe.h"
 
 using namespace vitbench;
 
@@ -33,7 +34,7 @@ struct Recorder final : Subject {
     Probes probes{{""}, {1}, {}};
     for (int i = 0; i < 5; ++i) {
       const auto value = at::full({1}, i, at::kFloat);
-      probes.probes.push_back({i < 4, 1, c10::ivalue::Tuple::create(value), {value}, {value}});
+      probes.probes.push_back(probe_of(value, i < 4));
     }
     std::istringstream control(turns);
     LaunchSetup setup{at::kCPU, gpu, gpu, answers, &control, {}, [] { return 0; }};
@@ -94,7 +95,7 @@ void a_compilers_own_memory_is_forgotten_before_the_last_of_the_first_calls() {
 }
 
 InputRoom room_for(const at::Tensor& promised) {
-  return InputRoom({{""}, {1}, {{true, 1, c10::ivalue::Tuple::create(promised), {}, {}}}});
+  return InputRoom({{""}, {1}, {{true, c10::ivalue::Tuple::create(promised)}}});
 }
 
 void a_hazards_input_lies_in_as_many_bytes_as_a_promised_one() {

@@ -6,6 +6,7 @@
 #include "core/launch.h"
 #include "tests/expect.h"
 #include "tests/fake_gpu.h"
+#include "tests/probe.h"
 
 using namespace vitbench;
 
@@ -33,7 +34,8 @@ struct Copier final : Subject {
     Probes probes{{""}, {1}, {}};
     for (int i = 0; i < 4; ++i) {
       const auto value = at::full({1}, i, at::kFloat);
-      probes.probes.push_back({true, 1, c10::ivalue::Tuple::create(value, i * step), {value}, {value}});
+      probes.probes.push_back(probe_of(value));
+      probes.probes.back().inputs = c10::ivalue::Tuple::create(value, i * step);
     }
     job.cuda_graphs = true;
     job.device = "cuda";
@@ -52,7 +54,7 @@ struct Copier final : Subject {
   std::vector<double> errors_of(const std::string& stage) {
     std::vector<double> errors;
     for (const auto& line : run("check")) {
-      if (line["stage"] == stage) errors.push_back(line["outputs"][0]["distance"]["error"]);
+      if (line["stage"] == stage) errors.push_back(line["outputs"][0]["distance"]["max_abs_error"]);
     }
     return errors;
   }

@@ -8,6 +8,7 @@
 #include "core/answers.h"
 #include "core/serving.h"
 #include "tests/expect.h"
+#include "tests/probe.h"
 
 using namespace vitbench;
 
@@ -43,7 +44,7 @@ Tally served(Fault fault) {
   Probes probes{{""}, {1}, {}};
   for (int i = 0; i < 6; ++i) {
     const auto value = at::full({1}, i, at::kFloat);
-    probes.probes.push_back({true, 1, c10::ivalue::Tuple::create(value), {value}, {value}});
+    probes.probes.push_back(probe_of(value));
   }
   Job job;
   job.callers = 3;
@@ -61,7 +62,7 @@ Tally served(Fault fault) {
     if (line["event"] != "answers") continue;
     const int probe = line["probe"];
     tally.callers_by_probe[probe].insert(line["caller"].get<int>());
-    if (line.contains("outputs")) is_wrong[probe] = line["outputs"][0]["distance"]["error"] > 0;
+    if (line.contains("outputs")) is_wrong[probe] = line["outputs"][0]["distance"]["max_abs_error"] > 0;
     (is_wrong.at(probe) ? tally.wrong : tally.right) += line["calls"].get<int>();
   }
   return tally;

@@ -7,12 +7,19 @@
 #include "core/watched.h"
 #include "tests/expect.h"
 #include "tests/fake_gpu.h"
+#include "tests/probe.h"
 
 using namespace vitbench;
 
 namespace {
 
 at::Tensor values(std::vector<double> given) { return at::tensor(given); }
+
+double most(const Watched::Summary& summary, const char* measure) {
+  double found = -1;
+  for (const Json& each : summary.worst) found = std::max(found, each[0]["distance"][measure].get<double>());
+  return found;
+}
 
 // Answers 1, 2, -inf, but for one call.
 struct Model final : Subject {
@@ -29,7 +36,7 @@ struct Model final : Subject {
   }
 
   Watched::Summary run() {
-    const Probes probes{{""}, {1}, {{true, 1, c10::ivalue::Tuple::create(right), {right}, {right}}}};
+    const Probes probes{{""}, {1}, {probe_of(right)}};
     Watched watched(*this, probes, gpu, at::kCPU, changes_input);
     for (const auto& sample : Timer(watched, gpu, gpu).take({200, 100, 0})) EXPECT(sample.wall_us == 1000);
     return watched.summary();
@@ -46,21 +53,22 @@ void one_wrong_answer_among_hundreds_is_kept_wherever_it_comes() {
     Model model(values({0, 5, 3}), call);
     const auto summary = model.run();
     EXPECT(summary.calls == 300 && summary.differing == (call == 1 ? 299 : 1));
-    EXPECT(same_bits(summary.worst.at(0).value, model.odd_answer));
+    EXPECT(most(summary, "worst") == 3 && most(summary, "mismatches") == 1);
   }
 }
 
-void a_nan_is_kept() {
-  EXPECT(Model(values({NAN, 2, -INFINITY})).run().worst.at(0).value[0].isnan().item<bool>());
-}
+void a_nan_is_kept() { EXPECT(most(Model(values({NAN, 2, -INFINITY})).run(), "mismatches") == 1); }
 
-void an_answer_of_another_shape_is_kept() { EXPECT(Model(values({1})).run().worst.at(0).value.numel() == 1); }
+void an_answer_of_another_shape_is_kept() {
+  EXPECT(std::ranges::any_of(Model(values({1})).run().worst,
+                             [](const Json& each) { return each[0]["distance"].is_null(); }));
+}
 
 void a_subject_that_changes_its_input_gets_a_fresh_one_each_call() {
   Model model({}, 0);
   model.changes_input = true;
   const auto summary = model.run();
-  EXPECT(summary.differing == 0 && same_bits(summary.worst.at(0).value, model.right));
+  EXPECT(summary.differing == 0 && most(summary, "worst") == 0);
 }
 
 void a_view_is_told_from_a_copy() {

@@ -14,10 +14,9 @@ from rich.console import Console
 
 from vitbench.commands.check import check as check_files
 from vitbench.commands.export import export
-from vitbench.commands.run import run_exported
+from vitbench.commands.pipeline import Pipeline
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.store import ArtifactStore
-from vitbench.exporting.stored_cases import stored_evidence
 from vitbench.formats.recognition import recognise
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request, plan_cases
@@ -26,7 +25,7 @@ from vitbench.planning.specs import parse_held_against, parse_model
 from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Gate, parse_gate
-from vitbench.records.result import Result
+from vitbench.records.result import Command, Result
 from vitbench.reporting import terminal
 from vitbench.system import machine
 from vitbench.system.environments import interpreter
@@ -94,9 +93,9 @@ def measure(
         store = ArtifactStore(toolchain.workers.scratch() / "artifacts" if artifacts is None else Path(artifacts))
         context = ExportContext(toolchain, store, Silent(), machine.default_jobs(spare=1))
         cases = [exported.case for exported in export(context, plan_cases(request, toolchain.resolve))]
-        options.require_fit(cases)
+        pipeline = Pipeline(toolchain, options, context.progress)
         with store.reading():
-            result = run_exported(store, toolchain, stored_evidence(store, cases), options, context.progress)
+            result = pipeline.judge(pipeline.prepare_exported(store, cases), Command.RUN).result
     return _outcome(result, gate)
 
 
@@ -143,7 +142,7 @@ def check(
     for folder in folders:
         require_writable(folder, folder=True)
     with open_toolchain(sys.executable if python is None else interpreter(os.fspath(python)), timeout) as toolchain:
-        result = check_files(toolchain, known, request, options, Silent(), nights)
+        result = check_files(Pipeline(toolchain, options, Silent()), known, request, nights)
     for folder in folders:
         write_new(folder, result)
     return _outcome(result, gate)

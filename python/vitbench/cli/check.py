@@ -9,6 +9,7 @@ from vitbench.cli import read_files
 from vitbench.cli.options import baseline_of, measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
 from vitbench.commands.check import check
+from vitbench.commands.pipeline import Pipeline
 from vitbench.formats.recognition import recognise
 from vitbench.planning.specs import parse_held_against
 from vitbench.records.gate import Exit
@@ -24,5 +25,5 @@ def command(flags: argparse.Namespace) -> Exit:
     options, baseline = measure_options(flags), baseline_of(flags)
     python = sys.executable if flags.python is None else interpreter(flags.python)
     with progress_display() as progress, open_toolchain(python, flags.timeout) as toolchain:
-        result = check(toolchain, files, request, options, progress, baseline)
+        result = check(Pipeline(toolchain, options, progress), files, request, baseline)
     return outputs.deliver(result)

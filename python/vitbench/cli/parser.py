@@ -87,7 +87,10 @@ def _select(parser: argparse.ArgumentParser) -> None:
     add("--batch", action="append", metavar="N", help="(default: 1)")
     add("--size", action="append", metavar="H[xW]", help="(default: the model's own, else 224)")
     add(
-        "--dynamic", action="append", metavar="batch|size[=MIN:MAX]", help="one artifact for a range, checked across it"
+        "--dynamic",
+        action="append",
+        metavar="batch|size[=MIN:MAX]|none",
+        help="the shapes that one file must take (default: those that it declares)",
     )
     add("--inputs", action="append", metavar="FILE", help="images, folders of them, .npy or .pt, to check on as well")
     add(

@@ -1,34 +1,28 @@
 """`vitbench explain`: of a case in an artifacts folder, or of a file."""
 
 import contextlib
-import re
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vitbench.commands import check
 from vitbench.commands.observing import Observer
+from vitbench.commands.pipeline import Judged, Pipeline
 from vitbench.explaining.locating import located
 from vitbench.explaining.profiling import profiled
 from vitbench.explaining.repro import write_repro
 from vitbench.exporting import stored_cases
 from vitbench.exporting.store import ArtifactStore
 from vitbench.judging import location
-from vitbench.judging.groups import against_eager
-from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request
 from vitbench.records.errors import UsageError
-from vitbench.records.evidence import Evidence, Group
+from vitbench.records.evidence import Evidence
 from vitbench.records.explanation import Explanation
 from vitbench.records.result import CaseResult, Command
 from vitbench.records.user_file import UserFile
 from vitbench.records.words import Verdict
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import open_toolchain
-
-_ADVICE_TO_EXPLAIN = re.compile(r"`vitbench explain` [^.]*\. ?")
 
 
 @dataclass(frozen=True)
@@ -53,33 +47,28 @@ def explain_case(store: ArtifactStore, text: str, options: ExplainOptions, progr
             if Path(text).is_file():
                 raise UsageError(f"{text} is a file. Give --model: what it was exported from.") from None
             raise
-        options.measure.require_fit(cases[0].case for cases in selected)
         toolchain = stack.enter_context(open_toolchain(sys.executable, options.timeout_seconds, store.workdir(plan)))
-        groups = [
-            against_eager(each, None) for each in stored_cases.ready_to_launch(store, toolchain, selected, progress)
-        ]
-        observer = Observer(Launcher([toolchain], options.measure.threads), options.measure, progress)
-        explanation, evidence = _worst(observer, observer.check(groups), text)
+        pipeline = Pipeline(toolchain, options.measure, progress)
+        ready = pipeline.prepare_stored(store, selected)
+        untimed = replace(pipeline, options=replace(options.measure, parity_only=True))
+        explanation, evidence = _worst(untimed.judge(ready, Command.RUN), text)
         if explanation.case.verdict is Verdict.OK and not options.measure.parity_only:
-            explanation, evidence = _worst(observer, observer.observe(groups), text)
+            explanation, evidence = _worst(pipeline.judge(ready, Command.RUN), text)
         in_store = store.case_folder(evidence.case).relative_to(store.folder)
         beside_it = store.shown / in_store / "trace.json" if evidence.artifact else None
-        return _explained(observer, explanation, evidence, options.trace or beside_it, options.repro)
+        return _explained(pipeline.observer, explanation, evidence, options.trace or beside_it, options.repro)
 
 
 def explain_file(file: UserFile, request: Request, options: ExplainOptions, progress: Progress) -> Explained:
     with open_toolchain(sys.executable, options.timeout_seconds) as toolchain:
-        groups = [
-            against_eager(each, None) for each in check.prepare(toolchain, [file], request, options.measure, progress)
-        ]
-        observer = Observer(Launcher([toolchain], options.measure.threads), options.measure, progress)
-        explanation, evidence = _worst(observer, observer.observe(groups), None)
-        return _explained(observer, explanation, evidence, options.trace, options.repro)
+        pipeline = Pipeline(toolchain, options.measure, progress)
+        explanation, evidence = _worst(pipeline.judge(pipeline.prepare_files([file], request), Command.RUN), None)
+        return _explained(pipeline.observer, explanation, evidence, options.trace, options.repro)
 
 
-def _worst(observer: Observer, groups: Sequence[Group], text: str | None) -> tuple[Explanation, Evidence]:
+def _worst(found: Judged, text: str | None) -> tuple[Explanation, Evidence]:
     """Among the cases that match the text, or with none, among the files."""
-    result = observer.result(groups, Command.RUN)
+    result, groups = found.result, found.groups
     if text is None:
         rows = [row for row in result.cases if row.artifact is not None]
     else:
@@ -87,14 +76,9 @@ def _worst(observer: Observer, groups: Sequence[Group], text: str | None) -> tup
         rows = [row for row in rows if row.id == text.strip()] or rows
         if len(broken := [row for row in rows if row.verdict is Verdict.BROKEN]) > 1:
             raise UsageError("Several broken cases match. Name one:" + "".join(f"\n  {row.id}" for row in broken))
-    row = _without_advice_to_explain(min(rows, key=_merit))
+    row = min(rows, key=_merit)
     explanation = Explanation(result.schema, row.id, None, location.of_verdict(row), (), row, result.environment)
     return explanation, next(group.cases[row.id] for group in groups if row.id in group.cases)
-
-
-def _without_advice_to_explain(row: CaseResult) -> CaseResult:
-    findings = (replace(each, remedy=_ADVICE_TO_EXPLAIN.sub("", each.remedy).strip()) for each in row.findings)
-    return replace(row, findings=tuple(findings))
 
 
 def _merit(row: CaseResult) -> tuple[object, ...]:

@@ -17,6 +17,7 @@ from vitbench.measuring.hazards import probe_hazards
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.likeness import likeness_of
 from vitbench.measuring.options import MeasureOptions
+from vitbench.records.answers import Origin
 from vitbench.records.errors import Cause
 from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
 from vitbench.records.finding import Finding
@@ -156,7 +157,7 @@ class Observer:
         def is_wrong(group: Group, each: Evidence) -> bool:
             return (
                 bool(each.file_facts)
-                and each.case.reference.model.has_code
+                and each.answers.origin is Origin.MODEL
                 and likeness.answers_wrongly(verdicts.correctness_of(each, group.eager_of(each)))
             )
 
@@ -193,7 +194,7 @@ class Observer:
 
 def _keys_for(group: Group, comparisons: Sequence[Comparison]) -> set[str]:
     keys = {key for each in comparisons for key in (each.key, each.baseline)}
-    return keys | {group.eager_of(group.cases[key]).key for key in keys}
+    return keys | {eager.key for key in keys if (eager := group.eager_of(group.cases[key]))}
 
 
 def _with_launch(evidence: Evidence, launch: Observation) -> Evidence:

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from vitbench.commands.export import export
 from vitbench.commands.observing import Observer
-from vitbench.exporting import stored_cases
+from vitbench.commands.pipeline import Pipeline
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.store import ArtifactStore
 from vitbench.judging.groups import across_releases, speeds_of
@@ -110,8 +110,8 @@ class ReleaseComparer:
         """One for each reference, with its cases under every release."""
         by_reference: dict[str, list[list[Evidence]]] = {}
         for index, release in enumerate(releases):
-            stored = stored_cases.stored_evidence(release.store, release.cases)
-            for cases in stored_cases.ready_to_launch(release.store, release.toolchain, stored, self.progress):
+            pipeline = Pipeline(release.toolchain, self.options, self.progress)
+            for cases in pipeline.prepare_exported(release.store, release.cases):
                 by_reference.setdefault(cases[0].id, []).append([each.in_release(index) for each in cases])
         return [across_releases(own, self.options.margin_percent) for own in by_reference.values()]
 

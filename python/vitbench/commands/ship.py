@@ -7,21 +7,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from vitbench.commands.observing import Observer
+from vitbench.commands.pipeline import Pipeline
 from vitbench.exporting import destination, exporters, stored_cases
-from vitbench.exporting.staleness import with_staleness
 from vitbench.exporting.store import ArtifactStore
 from vitbench.formats import FORMATS
-from vitbench.judging.allowances import allowances
-from vitbench.judging.budget import budget_of
-from vitbench.judging.groups import against_eager
 from vitbench.judging.side_effects import effects_of
-from vitbench.judging.verdicts import rule_of
+from vitbench.judging.standard import WithinBudget, standard_of
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
 from vitbench.records import secrets
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence, Group
+from vitbench.records.finding import Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.manifest import Plan
 from vitbench.records.result import Command, Result
@@ -32,14 +29,15 @@ from vitbench.records.shipment import (
     PAIRS,
     LoadScriptAnswer,
     LoadScriptJob,
+    Packed,
     PackJob,
-    Promise,
     Shipment,
 )
 from vitbench.records.words import Verdict
 from vitbench.reporting import evidence as evidence_page
 from vitbench.reporting import shipped_code
-from vitbench.system import files
+from vitbench.reporting.image_names import without_image_names
+from vitbench.system import files, native
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain, open_toolchain
 from vitbench.system.workers import Imported
@@ -74,21 +72,17 @@ def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> S
         selected = _of_one_artifact(store, plan, request.text)
         destination.require_free(request.folder, names := _names(selected[0][1]))
         destination.require_apart(request.folder, [*names, GIVEN_WEIGHTS], request.reports)
-        options.require_fit(cases[0].case for cases in selected)
         with open_toolchain(sys.executable, request.timeout_seconds, store.workdir(plan)) as toolchain:
-            stored_cases.start_importing(toolchain, selected)
-            noted = with_staleness(store, toolchain.workers, selected)
-            ready = stored_cases.ready_to_launch(store, toolchain, noted, progress)
-            observer = Observer(Launcher([toolchain], options.threads), options, progress)
-            groups = observer.observe([against_eager(cases, options.margin_percent) for cases in ready])
-            result = replace(observer.result(groups, Command.RUN), partial=True)
+            pipeline = Pipeline(toolchain, options, progress)
+            found = pipeline.judge(pipeline.prepare_stored(store, selected), Command.RUN, partial=True)
+            result = found.result
             if not _is_right(result, request.gate):
                 return _refused(result, request)
 
             progress.phase("Writing the pairs, and trying load.py on them", 1)
             with progress.step(str(request.folder)), secrets.concealing(selected[0][0].case.reference.model.kwargs):
                 staged = toolchain.workers.scratch()
-                shipment = _tried(toolchain, _packed(toolchain, store, groups[0], result, staged), staged)
+                shipment = _tried(toolchain, _packed(toolchain, request, found.groups[0], result, staged), staged)
                 (staged / EVIDENCE).write_text(evidence_page.render(shipment), "utf-8", "replace")
                 written = destination.put(request.folder, staged)
     needs = [evidence_page.needs_in_words(shipment)] if shipment.needs else []
@@ -139,30 +133,49 @@ def _is_right(result: Result, gate: Gate) -> bool:
     return passes and all(case.verdict in (Verdict.OK, Verdict.SLOW) for case in result.cases)
 
 
-def _packed(toolchain: Toolchain, store: ArtifactStore, group: Group, result: Result, staged: Path) -> Shipment:
+def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Result, staged: Path) -> Shipment:
     eager, evidence = group.cases.values()
-    export, loadable, rule = evidence.export, evidence.loadable, rule_of(evidence)
-    assert export is not None and export.file is not None and loadable is not None and rule is not None
+    export, loadable, store = evidence.export, evidence.loadable, request.store
+    assert export is not None and export.file is not None and loadable is not None
     _copy(store.case_folder(evidence.case), names := _shipped_names(evidence), staged)
     if loadable.calling.weights is not None:
         shutil.copyfile(loadable.calling.weights, staged / GIVEN_WEIGHTS)
     stamps = files.stamps_below(staged)
     if other := next((new for old, new in names.items() if stamps[new].sha256 != export.stamps[old].sha256), None):
         raise UsageError(f"{other} changed while it was being checked. Run `vitbench export` again.")
+    model, budget = (
+        loadable.model,
+        standard.budget if isinstance(standard := standard_of(evidence), WithinBudget) else None,
+    )
+    if not request.with_inputs:
+        every = (without_image_names(row, model.reference, model.facts.answers) for row in result.cases)
+        result = replace(result, cases=tuple(every))
     cases = tuple(row for row in result.cases if row.artifact is not None)
     notes = {
         "precision": str(loadable.reference.precision),
         "lowered_to": evidence.case.lowered_to and str(evidence.case.lowered_to),
-        "budget": asdict(budget) if (budget := budget_of(evidence)) else None,
-        "allowed": allowances(evidence, rule),
-        "stateful": rule.facts.stateful,
-        "float64_problem": rule.facts.float64_problem,
+        "budget": asdict(budget) if budget and request.with_inputs else None,
+        "stateful": model.facts.stateful,
+        "float64_problem": model.facts.float64_problem,
         "side_effects": effects_of(eager.checks),
     }
-    job = PackJob(loadable.model, str(staged / PAIRS), cases[0].precision.dtype, notes)
-    promise = _done(toolchain.workers.call(job, Promise), f"{PAIRS} could not be written")
+    is_lossy = any(finding.kind == Kind.LOSSY for finding in cases[0].findings)
+    own = tuple(str(staged / name) for name in stamps)
+    job = PackJob(loadable, str(staged / PAIRS), own, request.with_inputs, is_lossy, notes)
+    packed = _done(Launcher([toolchain]).ask(loadable, job, Packed), f"{PAIRS} could not be written")
     hardware = export.hardware if FORMATS[loadable.format].compiles else None
-    return Shipment(result, cases, loadable, names[export.file], stamps, export.torch, hardware, promise)
+    return Shipment(
+        result,
+        cases,
+        loadable,
+        names[export.file],
+        stamps,
+        export.torch,
+        hardware,
+        packed,
+        files.sha256(staged / PAIRS),
+        native.measuring_source(),
+    )
 
 
 def _copy(source: Path, names: Mapping[str, str], staged: Path) -> None:

@@ -9,17 +9,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from vitbench.commands.export import export
-from vitbench.commands.run import run_exported
+from vitbench.commands.pipeline import Pipeline
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.store import ArtifactStore
-from vitbench.exporting.stored_cases import stored_evidence
 from vitbench.judging.groups import against_eager
 from vitbench.judging.rows import rows_of
 from vitbench.measuring.options import MeasureOptions
 from vitbench.records.case import Case
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
-from vitbench.records.result import RESULT_SCHEMA, Environment, Result
+from vitbench.records.result import RESULT_SCHEMA, Command, Environment, Result
 from vitbench.system import locks, machine
 from vitbench.system.cluster import Cluster, LostError
 from vitbench.system.progress import Silent
@@ -58,10 +57,11 @@ class LocalSweeper:
         store = ArtifactStore(self.toolchain.workers.scratch())
         context = ExportContext(self.toolchain, store, Silent(), machine.default_jobs(spare=1), unattended=True)
         cores = functools.partial(locks.cores, raise_if_stopped=self.toolchain.workers.raise_if_stopped)
+        pipeline = Pipeline(self.toolchain, options, context.progress)
         with cores(alone=False):
-            selected = stored_evidence(store, [exported.case for exported in export(context, cases)])
+            selected = pipeline.prepare_exported(store, [exported.case for exported in export(context, cases)])
         with cores(alone=not options.parity_only):
-            result = run_exported(store, self.toolchain, selected, options, context.progress)
+            result = pipeline.judge(selected, Command.RUN).result
         shutil.rmtree(store.folder)
         rows = tuple(dataclasses.replace(row, artifact=None) for row in result.cases)
         read_files = {path: stamp for own in selected for path, stamp in own[0].reference.read_files.items()}

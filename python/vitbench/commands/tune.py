@@ -7,8 +7,7 @@ from pathlib import Path
 
 from vitbench.commands.export import export
 from vitbench.commands.observing import Observer
-from vitbench.commands.run import judge_night
-from vitbench.exporting import stored_cases
+from vitbench.commands.pipeline import Pipeline, judged
 from vitbench.exporting.context import ExportContext
 from vitbench.judging import ranking
 from vitbench.judging.rows import rows_of
@@ -33,7 +32,7 @@ def tune(context: ExportContext, request: Request, options: MeasureOptions, gate
     options.require_fit(plan.cases)
     cases = [exported.case for exported in export(context, plan.cases)]
     with store.reading():
-        (ready,) = stored_cases.ready_to_launch(store, toolchain, stored_cases.stored_evidence(store, cases), progress)
+        (ready,) = Pipeline(toolchain, options, progress).prepare_exported(store, cases)
         result = rank(RankingObserver(Launcher([toolchain], options.threads), options, progress, gate), ready)
     notes = [*_left_out(plan.left_out), *_how_to_ship(result, gate, store.shown)]
     return replace(result, left_out=dict(plan.left_out), notes=(*result.notes, *notes))
@@ -52,7 +51,7 @@ class RankingObserver(Observer):
 
 
 def rank(observer: RankingObserver, ready: Sequence[Evidence]) -> Result:
-    result = judge_night(observer, [ready], Command.TUNE)
+    result = judged(observer, [ready], Command.TUNE).result
     return replace(result, best=next((case.id for case in _first(result.cases, observer.gate)), None))
 
 

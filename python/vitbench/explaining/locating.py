@@ -5,7 +5,7 @@ from dataclasses import replace
 from vitbench.exporting import artifacts
 from vitbench.formats import FORMATS
 from vitbench.judging import inside, location, verdicts
-from vitbench.judging.parity import Rule
+from vitbench.judging.standard import Exact, standard_of
 from vitbench.measuring.launcher import Launcher
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence
@@ -45,7 +45,7 @@ def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, 
     assert evidence.export is not None
     (route,) = FORMATS[loadable.format].routes_for(evidence.export.route)
     folder, facts, probe = launcher.scratch(), loadable.model.facts, wrong.probe if wrong else 0
-    others = range(probe if facts.stateful else min(_OTHER_PROBES, len(facts.probes)))
+    others = range(probe if facts.stateful else min(_OTHER_PROBES, len(facts.answers.probes)))
     job = ExposureJob(loadable.model, tuple(sorted({*others, probe})), route.enters_torch_layers, str(folder))
     if isinstance(exposure := launcher.ask(loadable, job, ExposureAnswer), Failure):
         return _failed(exposure, _NOT_EXPOSED)
@@ -61,20 +61,22 @@ def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, 
     launch = launcher.run(exposed, Mode.CHECK)
     if launch.failure is not None and not launch.checks:
         return _failed(launch.failure, _NOT_EXPOSED)
-    return location.locate(Rule.of(exposure.facts, model.reference.precision, launch.eager), launch.checks, model.taps)
+    return location.locate(Exact(exposure.facts.answers), launch.checks, model.taps)
 
 
 def _look_inside(launcher: Launcher, evidence: Evidence, loadable: Loadable, wrong: Check | None) -> Location:
     """For a file that vitbench did not make, and so cannot export again."""
-    rule, checks = verdicts.rule_of(evidence), evidence.checks
-    if rule is None or wrong is None or any(check.probe == wrong.probe for check in checks[: checks.index(wrong)]):
+    checks = evidence.checks
+    if wrong is None or any(check.probe == wrong.probe for check in checks[: checks.index(wrong)]):
         return location.of_a_later_call()
     if wrong.failure is not None:
         return Location(None, f"It raises, so no layer can be compared: {wrong.failure}")
-    answer = launcher.ask(loadable, InsideJob(loadable, wrong.probe, inside.gaps_of(rule, wrong)), Inside)
+    answer = launcher.ask(
+        loadable, InsideJob(loadable, wrong.probe, inside.gaps_of(standard_of(evidence), wrong)), Inside
+    )
     if isinstance(answer, Failure):
         return _failed(answer, "No module or weight can be named, for vitbench cannot look inside it")
-    return inside.locate(answer, loadable.reference.precision, rule.leeway(wrong))
+    return inside.locate(answer)
 
 
 def _failed(failure: Failure, what: str) -> Location:

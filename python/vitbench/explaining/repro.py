@@ -1,16 +1,20 @@
 """`explain --repro`: gathers what goes into the script, and tries the script before it is handed over."""
 
+import ast
 import contextlib
 import dataclasses
 import shutil
 from pathlib import Path
 
 from vitbench.judging import verdicts
+from vitbench.judging.standard import WithinBudget, standard_of
+from vitbench.records import secrets
+from vitbench.records.answers import Varies
 from vitbench.records.evidence import Evidence
 from vitbench.records.explanation import Explanation, Repro
 from vitbench.records.finding import Kind
 from vitbench.records.launch import Check, Stage
-from vitbench.records.manifest import PROBES_FILE, STATE_FILE, WEIGHTS_FILE, ModelFacts
+from vitbench.records.manifest import STATE_FILE, WEIGHTS_FILE
 from vitbench.records.user_file import PLAINLY
 from vitbench.records.words import Verdict, Weights
 from vitbench.reporting.repro import render
@@ -32,42 +36,43 @@ def write_repro(
     repro = _gather(toolchain, evidence, explanation, script)
     files.write_whole(script, render(repro).encode())
     repeats = f"`python {script}` repeats {'the export and ' if repro.file is None else ''}the check without vitbench."
-    if repro.file is not None:
-        repeats += f" It reads {Path(repro.folder).name}, beside it."
+    if repro.file is not None and Path(repro.folder).is_dir():
+        repeats += f" It reads the model's weights from {Path(repro.folder).name}, beside it."
     if verdict is not Verdict.BROKEN:
         return repeats
     progress.phase("Running the script, to see that it shows the fault", 1)
     with progress.step(str(script)):
-        code, said = _try(toolchain, render(repro))
+        code, said = _try(toolchain, render(repro), repro.reference.model.kwargs)
     if code == 1:
         return f"{repeats}\nIt was run, and fails: {said}"
     files.write_whole(script, render(dataclasses.replace(repro, misses_the_fault=True)).encode())
     return f"{repeats}\nIt was run, and cannot show this fault{f': {said}' if code != 0 else '.'} It never says ok."
 
 
-def _try(toolchain: Toolchain, text: str) -> tuple[int | None, str]:
+def _try(toolchain: Toolchain, text: str, kwargs: secrets.Kwargs) -> tuple[int | None, str]:
     """Its exit code, and the last line that it printed."""
     workers = toolchain.workers
     (script := workers.scratch() / "repro.py").write_text(text, "utf-8")
-    settings = {"CXX": toolchain.native.compiler.path}
+    given = secrets.environment_for({key: ast.literal_eval(value) for key, value in kwargs})
+    settings = {"CXX": toolchain.native.compiler.path, **given}
     with contextlib.closing(workers.start_program([workers.python, str(script)], environment=settings)) as process:
         try:
             code = process.wait(workers.deadline(process))
         except TimeoutError:
             return None, f"it had not ended after {workers.timeout_seconds:g} s."
-        return code, process.output().strip().rpartition("\n")[2]
+        return code, secrets.concealed(process.output().strip().rpartition("\n")[2], kwargs)
 
 
 def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, script: Path) -> Repro:
     calling = evidence.loadable.calling if evidence.loadable else PLAINLY
-    facts, export, reference = evidence.reference.facts, evidence.export, evidence.case.reference
+    facts, export, reference = evidence.facts, evidence.export, evidence.case.reference
     assert facts is not None
     wrong, folder = _first_wrong_check(evidence), Path(evidence.reference_folder)
     if export is None:  # The reference goes when the command ends.
         source, folder = folder, script.absolute().with_name(f"{script.stem}_data")
-        folder.mkdir(parents=True, exist_ok=True)
         builds_its_weights = facts.weights in (Weights.OWN, Weights.PRETRAINED)
-        for name in [PROBES_FILE, *([] if builds_its_weights else [WEIGHTS_FILE, STATE_FILE])]:
+        for name in () if builds_its_weights else (WEIGHTS_FILE, STATE_FILE):
+            folder.mkdir(parents=True, exist_ok=True)
             (folder / name).unlink(missing_ok=True)
             if (source / name).exists():
                 shutil.copyfile(source / name, folder / name)
@@ -86,9 +91,10 @@ def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, 
         workdir=str(toolchain.workers.workdir),
         folder=str(folder),
         probe=wrong.probe if wrong else 0,
-        stored_probes=_stored_probes(evidence, facts),
+        stored_probes=_stored_probes(evidence),
         calls=1 if facts.stateful else _calls(evidence, explanation),
         exported_from=evidence.case.exported_from,
+        is_lossy=isinstance(standard_of(evidence), WithinBudget),
         exporter=evidence.case.target.exporter,
     )
 
@@ -97,13 +103,12 @@ def _first_wrong_check(evidence: Evidence) -> Check | None:
     return next(iter(verdicts.wrong_checks(evidence)), None)
 
 
-def _stored_probes(evidence: Evidence, facts: ModelFacts) -> tuple[int, ...]:
-    """A script that can draw inputs needs none for a fault that shows on every ordinary probe."""
-    reference, wrong = evidence.case.reference, {check.probe for check in verdicts.wrong_checks(evidence)}
-    ordinary = {index for index, probe in enumerate(facts.probes) if not probe.plain}
-    if evidence.export is None or reference.inputs or reference.model.submodule:
-        return tuple(sorted(ordinary | wrong))
-    return () if ordinary <= wrong else tuple(sorted(wrong))
+def _stored_probes(evidence: Evidence) -> tuple[int, ...]:
+    """None is ever copied, for a probe may hold the user's images. A fault that every drawn probe shows needs none."""
+    stored = evidence.reference.facts.answers.probes if evidence.export and evidence.reference.facts else ()
+    wrong = {check.probe for check in verdicts.wrong_checks(evidence) if check.probe < len(stored)}
+    drawn = {index for index, probe in enumerate(stored) if probe.varies is Varies.DRAWN}
+    return () if drawn <= wrong else tuple(sorted(wrong))
 
 
 def _calls(evidence: Evidence, explanation: Explanation) -> int:

@@ -84,7 +84,7 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
                 file=route.file,
                 stamp=stamps.pop(route.file),
                 companions=stamps,
-                outputs=tuple(output.name for output in model.facts.outputs),
+                outputs=tuple(output.name for output in model.facts.answers.outputs),
                 findings=(*findings, *filter(None, [toolchain.removed_for(format)])),
             )
             _leave_job_file(loadable, staged / "job.json")
@@ -109,7 +109,7 @@ def _make_by_exporter(
             manifest = dataclasses.replace(manifest, attempts=(dataclasses.replace(attempt, failure=failure),))
         else:
             stamps, file = files.stamps_below(staged), str(Path(str(loadable.file)).relative_to(staged))
-            outputs = tuple(output.name for output in model.facts.outputs)
+            outputs = tuple(output.name for output in model.facts.answers.outputs)
             manifest = dataclasses.replace(
                 manifest, file=file, stamp=stamps.pop(file), companions=stamps, outputs=outputs
             )

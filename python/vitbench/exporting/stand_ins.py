@@ -36,19 +36,20 @@ def against_old_file(context: ExportContext, files: Sequence[UserFile], request:
         for case in user_files.cases_of(context.toolchain, file, told, request):
             by_reference.setdefault(case.reference, {})[file] = case
     context.progress.phase("Running the older file, for the answers to check against", len(by_reference))
-    manifests = {reference: _answers_of(context, old, reference) for reference in by_reference}
+    jobs = {reference: _job_for(context, old, reference) for reference in by_reference}
+    manifests = {reference: _answers_of(context, job) for reference, job in jobs.items()}
     context.toolchain.require_runner(context.progress)
     ready = []
     for reference, cases in by_reference.items():
         eager = user_files.ready(context, manifests[reference], old, Case(reference, Target(EAGER)))
         if eager.obstacle is not None:
             raise _unusable(old, eager.obstacle)
-        own = (user_files.ready(context, manifests[reference], *each) for each in cases.items())
+        own = (user_files.ready(context, manifests[reference], *each, jobs[reference]) for each in cases.items())
         ready.append([replace(eager, id=eager.case.id(eager.reference.size), untried_in_python=False), *own])
     return ready
 
 
-def _answers_of(context: ExportContext, old: UserFile, reference: Reference) -> ReferenceManifest:
+def _job_for(context: ExportContext, old: UserFile, reference: Reference) -> OldFileJob:
     toolchain, facts = context.toolchain, old.facts
     size = reference.size or facts.size or DEFAULT_SIZE
     how = (
@@ -61,11 +62,18 @@ def _answers_of(context: ExportContext, old: UserFile, reference: Reference) -> 
     if facts.weights is not WeightsPlace.INSIDE:
         raise UsageError(f"{old.path} loads without its weights, and cannot stand in for the model. Use --pairs.")
     (folder := context.store.reference_folder(reference)).mkdir(parents=True)
-    job = OldFileJob(
+    return OldFileJob(
         reference, str(folder), replace(old, path=str(Path(old.path).absolute())), how, context.threads_each(1)
     )
+
+
+def _answers_of(context: ExportContext, job: OldFileJob) -> ReferenceManifest:
+    old, size = (
+        replace(job.file, path=job.reference.model.spec),
+        job.reference.size or job.file.facts.size or DEFAULT_SIZE,
+    )
     with context.progress.step(old.path):
-        answer = _with_its_own_check(toolchain, job)
+        answer = _with_its_own_check(context.toolchain, job)
     if not isinstance(answer, Failure):
         return ReferenceManifest("", answer.facts.size, answer.facts)
     if answer.cause is Cause.USAGE:
@@ -101,7 +109,7 @@ def against_pairs(context: ExportContext, files: Sequence[UserFile], request: Re
     if flags.batch not in (None, (batch,)) or flags.size not in (None, (size,)):
         raise UsageError(f"The first pair has batch {batch} at {size_text(size)}. Leave out --batch and --size.")
     toolchain.require_runner(context.progress)
-    if pairs.is_shipped:
+    if pairs.keeps_inputs_precision:
         files = [_as_it_was_shipped(file, pairs) for file in files]
     manifest, every = ReferenceManifest("", size, pairs.facts), [file.facts for file in files]
     by_reference: dict[Reference, list[Evidence]] = {}

@@ -144,7 +144,10 @@ class ArtifactStore:
             (self.folder / _UNFINISHED).rmdir()
 
     def put_reference(self, reference: Reference, manifest: ReferenceManifest, staged: Path) -> None:
+        old = self.reference(reference)
         folder = _move_in(staged, self.reference_folder(reference), _REFERENCE)
+        for name in old.files.keys() - manifest.files.keys() if old else ():
+            _remove(folder / name)
         moved = {name: files.moved(folder / name, stamp) for name, stamp in manifest.files.items()}
         files.write_record(folder / _REFERENCE, dataclasses.replace(manifest, files=moved))
 

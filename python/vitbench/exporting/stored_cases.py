@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vitbench.exporting import exporters
+from vitbench.exporting import exporters, own_answers
 from vitbench.exporting.needs import lack_for_loading
 from vitbench.exporting.store import ArtifactStore
 from vitbench.formats import FORMATS
@@ -110,8 +110,10 @@ def _of_one_reference(store: ArtifactStore, toolchain: Toolchain, cases: Sequenc
         )
     elif (lack := toolchain.lack_of(reference.device)) is not None:
         obstacle = Failure(Cause.MACHINE, f"It was made for {reference.device}.", remedy=lack)
+    elif isinstance(current := own_answers.upgraded(toolchain.workers, model), Failure):
+        obstacle = current
     else:
-        return in_parallel(lambda each: each if each.obstacle else _ready(store, toolchain, model, each), cases)
+        return in_parallel(lambda each: each if each.obstacle else _ready(store, toolchain, current, each), cases)
     return [replace(each, obstacle=each.obstacle or obstacle) for each in cases]
 
 
@@ -141,6 +143,8 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
     loadable = (
         exporters.loadable_of(toolchain, file, known, model) if known else Loadable(model, format.name, str(file))
     )
+    if known and known.file_facts and not isinstance(loadable, Failure):
+        loadable = own_answers.with_its_declared_shapes(toolchain.workers, loadable, known.file_facts)
     if isinstance(loadable, Failure):
         return replace(evidence, obstacle=loadable)
     beside_it = {os.path.relpath(folder / name, file.parent): checksum for name, checksum in companions.items()}

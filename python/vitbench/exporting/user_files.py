@@ -7,16 +7,19 @@ from pathlib import Path
 
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.needs import lack_for_loading
+from vitbench.exporting.own_answers import with_its_declared_shapes
 from vitbench.exporting.references import ensure_references, unified
 from vitbench.formats import FORMATS
 from vitbench.judging import calling, fit
 from vitbench.measuring.launcher import Launcher
 from vitbench.planning.cases import Request, plan_cases
+from vitbench.records.answers import Origin
 from vitbench.records.case import Case, Model, Reference
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Done, InspectionJob, Loadable, Mode, SignatureJob, StoredModel, WeightsJob
 from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
+from vitbench.records.stand_in import OldFileJob
 from vitbench.records.target import EAGER, Target
 from vitbench.records.user_file import FileFacts, Signature, UserFile, WeightsPlace
 from vitbench.system import machine
@@ -93,7 +96,10 @@ def _eager(context: ExportContext, reference: Reference, manifest: ReferenceMani
     return Evidence(case.id(manifest.size), case, manifest, loadable=loadable)
 
 
-def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case) -> Evidence:
+def ready(
+    context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case, old_file: OldFileJob | None = None
+) -> Evidence:
+    """`old_file` made the reference, where no model did."""
     folder = str(context.store.reference_folder(case.reference))
     evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, folder, artifact=file.path)
     own = Path(file.path)
@@ -105,6 +111,8 @@ def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, c
     if manifest.facts is None:
         return evidence
     loadable = loadable_of(context.toolchain, file, context.store.stored_model(case.reference, manifest.facts))
+    if not isinstance(loadable, Failure) and manifest.facts.answers.origin is not Origin.PAIRS and not case.is_eager:
+        loadable = with_its_declared_shapes(context.toolchain.workers, loadable, file.facts, old_file)
     if isinstance(loadable, Failure):
         return replace(evidence, obstacle=loadable)
     return replace(
@@ -139,7 +147,7 @@ def called(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable
     signature = workers.call(SignatureJob(model), Signature) if calling.needs_signature(facts, arguments) else None
     if isinstance(signature, Failure):
         return signature
-    if signature is not None and not reference.model.has_code:
+    if signature is not None and model.facts.answers.origin is not Origin.MODEL:
         signature = calling.by_order(facts, signature)
     how = calling.calling_of(facts, reference.device, arguments, signature)
     if isinstance(how, Failure):

@@ -22,7 +22,7 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
     if len(facts.model_names) > 1:
         reason = f"The file holds several models: {', '.join(facts.model_names)}."
         return Failure(Cause.USAGE, reason, remedy="Package the one to check by itself, or name it `model`.")
-    if facts.arguments is not None and not facts.arguments[0] <= arguments <= facts.arguments[1]:
+    if facts.arguments is not None and (arguments < facts.arguments[0] or not facts.arguments[1]):
         taken = " to ".join(map(str, dict.fromkeys(facts.arguments)))
         reason = f"The file takes {taken} argument(s), and the model is called with {arguments}."
         return Failure(Cause.USAGE, reason, remedy=_OTHER_INPUTS)
@@ -42,6 +42,7 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
         imports=facts.imports,
         inputs=sources,
         model_name=next((name for name in facts.model_names if name != "model"), None),
+        most_arguments=facts.arguments[1] if facts.arguments and facts.arguments[1] < arguments else None,
     )
 
 
@@ -75,8 +76,9 @@ def _sources(own: tuple[Input, ...], tensors: int | None, signature: Signature) 
         for first, *rest in (each.path for each in own)
     ]
     given = {index for index, each in enumerate(signature.inputs) if each.is_tensor}
-    if len(given) != tensors:
-        return None
+    if len(given) != tensors:  # A file that lacks some goes without them. Its answers show whether they matter.
+        fed = [index for each, index in zip(own, sources, strict=True) if each.is_tensor is not False]
+        return tuple(sources) if 0 < len(fed) == tensors and given.issuperset(fed) else None
     spare = given - set(sources)
     unfed = [place for place, each in enumerate(own) if sources[place] is None and each.is_tensor is not False]
     # A package does not say which of its inputs are tensors. Where it has but one, its place makes no difference.
@@ -93,7 +95,8 @@ def _flat_sources(own: tuple[Input, ...], signature: Signature) -> tuple[int | N
     if None not in named:
         return tuple(named)
     others = [index for index in range(len(names)) if index not in named]
-    for spare in ([index for index in others if signature.inputs[index].is_tensor], others):
+    tensors = [index for index in others if signature.inputs[index].is_tensor]
+    for spare in (tensors, others, tensors[:1] if len(own) == 1 else []):
         if len(spare) == named.count(None):
             return tuple(spare.pop(0) if index is None else index for index in named)
     return None

@@ -135,13 +135,10 @@ def _likely_remedy(attempt: Attempt, failure: Failure, by_exporter: bool) -> str
     if attempt.failed_step is Step.PYTHON_LOAD:
         return _CPP_ONLY
     if by_exporter:
-        return "Mend the exporter. `vitbench explain` shows the whole error."
+        return "Mend the exporter."
     if failure.where is not None:
-        return "Rewrite that part of the model, or use another format. `vitbench explain` shows the whole error."
-    return (
-        "The error points to none of the model's lines. Try another format or another torch release. "
-        "`vitbench explain` shows the whole error."
-    )
+        return "Rewrite that part of the model, or use another format."
+    return "The error points to none of the model's lines. Try another format or another torch release."
 
 
 def _fallback(failed: list[tuple[Attempt, Failure]], route: str, format: str) -> Finding:

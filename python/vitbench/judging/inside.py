@@ -2,15 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from vitbench.judging.bounds import FACTOR, Bound, beyond, bound_of
-from vitbench.judging.parity import Rule
+from vitbench.judging.standard import Standard
 from vitbench.records.explanation import Layer, Location
 from vitbench.records.inside import Hooks, Inside, Sought, WeightsSeen
 from vitbench.records.launch import Check
-from vitbench.records.manifest import OutputInfo
-from vitbench.records.words import Precision
+from vitbench.records.limits import RMS_LIMIT, share_of_limit
 
 # Beyond this, the nearest of a file's values need not be its version of the tap at all.
 _MOST_ERROR_OF_A_VERSION = 0.5
@@ -21,30 +18,21 @@ _RIGHT_IN_PYTHON = (
 )
 
 
-@dataclass(frozen=True)
-class _Seen:
-    sought: Sought
-    bound: Bound
-    error: float | None
-    agrees: bool
-
-
-def gaps_of(rule: Rule, wrong: Check) -> tuple[float | None, ...]:
+def gaps_of(standard: Standard, wrong: Check) -> tuple[float | None, ...]:
     """See `InsideJob`."""
-    distances = [output.distance for output in wrong.outputs] if len(wrong.outputs) == len(rule.bounds) else []
+    count = len(standard.answers.outputs)
     gaps = tuple(
-        distance.max_abs_error if distance and beyond(bound, distance, rule.leeway(wrong), wrong.probe) else None
-        for bound, distance in zip(rule.bounds, distances, strict=False)
+        output.distance.max_abs_error if output.distance and standard.assess_output(wrong, index).is_wrong else None
+        for index, output in enumerate(wrong.outputs if len(wrong.outputs) == count else ())
     )
-    return gaps if any(gap is not None for gap in gaps) else (0.0,) * len(rule.bounds)
+    return gaps if any(gap is not None for gap in gaps) else (0.0,) * count
 
 
-def locate(inside: Inside, precision: Precision, leeway: float = 1) -> Location:
-    """`leeway` is the parity rule's for the probe."""
+def locate(inside: Inside) -> Location:
     if inside.hidden is not None:
         found = Location(None, f"No module can be named. {inside.hidden}")
     else:
-        found = _among_taps(inside, [_seen(sought, precision, leeway) for sought in inside.taps])
+        found = _among_taps(inside, inside.taps)
     said = _of_weights(inside.weights, all_that_is_known=inside.hidden is not None)
     return dataclasses.replace(found, summary=f"{found.summary} {said}".strip(), weights=inside.weights.changed)
 
@@ -60,30 +48,25 @@ def of_hooks(hooks: Hooks) -> Location:
     return Location("", f"{cause} Move that code into forward, or export a module that calls the model.{more}")
 
 
-def _seen(sought: Sought, precision: Precision, leeway: float) -> _Seen:
-    info = OutputInfo(sought.tap.module, True, sought.eager[-1].shape[0], 0.0)
-    bound = bound_of(info, dict(enumerate(sought.eager)), range(len(sought.eager)), precision, 0)
-    distance = sought.found.distance if sought.found else None
-    if distance is None:
-        return _Seen(sought, bound, None, agrees=False)
-    return _Seen(sought, bound, distance.error, not bound.eager_is_finite or beyond(bound, distance, leeway) is None)
+def _agrees(seen: Sought) -> bool:
+    return seen.error is not None and share_of_limit(*seen.deviation) <= 1
 
 
-def _among_taps(inside: Inside, seen: Sequence[_Seen]) -> Location:
+def _among_taps(inside: Inside, seen: Sequence[Sought]) -> Location:
     """A file may have folded a tap away, or changed it to no effect. So a tap counts only if the fault runs on from
     it to a wrong output, with no tap on the way that is right again."""
-    taken = {each.sought.value for each in seen if each.agrees}
+    taken = {each.value for each in seen if _agrees(each)}
     shown = [_is_shown(each, taken) for each in seen]
     # A small fault sinks below the bound in a residual sum, and still stands out from eager's rounding.
-    faintly = _reached(inside, lambda index: not seen[index].agrees or _above_rounding(seen[index]))
-    plainly = _reached(inside, lambda index: not seen[index].agrees)
-    differing = {index for index in faintly if not seen[index].agrees and (shown[index] or index in plainly)}
+    faintly = _reached(inside, lambda index: not _agrees(seen[index]) or _above_rounding(seen[index]))
+    plainly = _reached(inside, lambda index: not _agrees(seen[index]))
+    differing = {index for index in faintly if not _agrees(seen[index]) and (shown[index] or index in plainly)}
     layers = tuple(
         Layer(
-            each.sought.tap.module,
-            "input" if each.sought.tap.is_input else "output",
+            each.tap.module,
+            "input" if each.tap.is_input else "output",
             each.error if shown[index] else None,
-            each.bound.allowed,
+            each.allowed,
             index in differing,
         )
         for index, each in enumerate(seen)
@@ -96,14 +79,14 @@ def _among_taps(inside: Inside, seen: Sequence[_Seen]) -> Location:
     return dataclasses.replace(_first(seen, min(differing), shown[min(differing)]), layers=layers)
 
 
-def _is_shown(seen: _Seen, taken: set[int | None]) -> bool:
-    if seen.agrees or seen.sought.labelled:
+def _is_shown(seen: Sought, taken: set[int | None]) -> bool:
+    if _agrees(seen) or seen.labelled:
         return True
-    return seen.error is not None and seen.error < _MOST_ERROR_OF_A_VERSION and seen.sought.value not in taken
+    return seen.error is not None and seen.error < _MOST_ERROR_OF_A_VERSION and seen.value not in taken
 
 
-def _above_rounding(seen: _Seen) -> bool:
-    return (seen.error or 0) > FACTOR * seen.bound.eager_error
+def _above_rounding(seen: Sought) -> bool:
+    return (seen.error or 0) > RMS_LIMIT * seen.eager_error
 
 
 def _reached(inside: Inside, passes: Callable[[int], bool]) -> set[int]:
@@ -116,22 +99,22 @@ def _reached(inside: Inside, passes: Callable[[int], bool]) -> set[int]:
     return reached
 
 
-def _first(seen: Sequence[_Seen], index: int, shown: bool) -> Location:
-    first, tap = seen[index], seen[index].sought.tap
-    labelled = {each.sought.tap.module for each in seen if each.sought.labelled}
+def _first(seen: Sequence[Sought], index: int, shown: bool) -> Location:
+    first, tap = seen[index], seen[index].tap
+    labelled = {each.tap.module for each in seen if each.labelled}
     author, where = tap.author, f"what it passes to {tap.module}" if tap.is_input else "its output"
     if not shown:
         how = f"the file computes nothing like {where}"
         if labelled and (missing := _outermost_missing(author, labelled)) != author:
             author, how = missing, "the file calls none of its layers"
-    elif first.sought.found and first.sought.found.distance and first.sought.found.distance.mismatches:
+    elif first.deviation[2]:
         how = f"{where} is NaN or infinite in other places than the exact answer"
-    elif (first.error or 0) <= first.bound.allowed:
+    elif (first.error or 0) <= first.allowed:
         how = f"single values of {where} are off"
     else:
-        how = f"{where} has an error of {first.error:.2g}, where {first.bound.allowed:.2g} is allowed"
+        how = f"{where} has an error of {first.error:.2g}, where {first.allowed:.2g} is allowed"
     summary = f"The first module that differs is {author or 'the model itself'}: {how}."
-    if not first.sought.labelled:
+    if not first.labelled:
         summary += (
             " The file does not mark where that module starts and ends, so its values were matched by content, "
             "and the cause may be a step right beside it."

@@ -128,7 +128,7 @@ def speed_findings(measured: Speed | None, rounds: Sequence[Round], min_speedup:
         f"{math.exp(-measured.log_ratio):.3f}× eager's speed ({low:.3f} to {high:.3f}, over {measured.rounds} rounds)"
     )
     if measured.slow:
-        remedy = "`vitbench explain` shows where the time goes. To accept it, give --margin or a suite's min_speedup."
+        remedy = "To accept it, give --margin or a suite's min_speedup."
         found.append(Finding(Kind.SLOWER, f"It runs at {told}, and needs {needed}.", measured.cause or remedy))
     elif not measured.cleared:
         message = f"It runs at {told}, which does not settle whether it reaches {needed}."

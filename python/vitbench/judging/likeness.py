@@ -29,9 +29,6 @@ def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
     if not answers_wrongly(found):
         cause = evidence.file_facts and evidence.file_facts.if_unloadable
         return _with_cause(found, (cause.kind,), cause.message, cause.remedy) if cause else found
-    if not evidence.case.reference.model.has_code:
-        findings = (_without_explain(each, evidence.case.reference.model) for each in found.findings)
-        return dataclasses.replace(found, findings=tuple(findings))
     if (likeness := evidence.likeness) is None or (facts := evidence.reference.facts) is None:
         return found
     model, tolerance = evidence.case.reference.model, _FLOORS * evidence.case.reference.precision.floor
@@ -48,12 +45,6 @@ def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
     error = None if found.parity is None else found.parity.error or 0.0
     other = fit.other_weights(likeness.share_of_weights, error, facts.weights)
     return found if other is None else _not_judged(found, other)
-
-
-def _without_explain(finding: Finding, stand_in: Model) -> Finding:
-    """`explain` needs the model's code."""
-    remedy = f"Do not ship this file. If it is far off, see whether it has other weights than {stand_in.spec} had."
-    return dataclasses.replace(finding, remedy=remedy) if "vitbench explain" in finding.remedy else finding
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """Says where a case goes wrong: from its verdict, or from a launch that returned every module's argument and result."""
 
-import dataclasses
 from collections.abc import Sequence
 
-from vitbench.judging.bounds import Bound, beyond
-from vitbench.judging.parity import Rule
+from vitbench.judging.standard import Standard
 from vitbench.records.explanation import Layer, Location
 from vitbench.records.finding import Kind
 from vitbench.records.job import Tap
-from vitbench.records.launch import Check, Output
+from vitbench.records.launch import Check
 from vitbench.records.result import CaseResult
 from vitbench.records.words import Verdict
 
@@ -28,7 +26,9 @@ def of_verdict(row: CaseResult) -> str:
     """What can be said without looking inside."""
     if row.verdict in (Verdict.OK, Verdict.SLOW):
         speedup = row.latency and row.latency.speedup
-        return "It computes what eager does" + (f", at {speedup:.2f}× its speed." if speedup else ".")
+        is_lossy = any(finding.kind == Kind.LOSSY for finding in row.findings)
+        how = "It is not exact, and is within its budget" if is_lossy else "It computes what eager does"
+        return how + (f", at {speedup:.2f}× its speed." if speedup else ".")
     if row.verdict is not Verdict.BROKEN:
         return "It could not be held against eager."
     if row.artifact is None:
@@ -51,30 +51,24 @@ def of_a_later_call(in_a_replay: bool = False) -> Location:
     )
 
 
-def locate(rule: Rule, checks: Sequence[Check], taps: Sequence[Tap]) -> Location:
-    """`rule` covers the model's own outputs, and then the taps."""
-    own = len(rule.bounds) - len(taps)
-    final = dataclasses.replace(
-        rule, bounds=rule.bounds[:own], eager={key: outputs[:own] for key, outputs in rule.eager.items()}
-    )
-    answered = [check for check in checks if check.failure is None]
+def locate(standard: Standard, checks: Sequence[Check], taps: Sequence[Tap]) -> Location:
+    """`standard` covers the model's own outputs, and then the taps."""
+    every = len(standard.answers.outputs)
+    own = every - len(taps)
 
-    def own_part(check: Check) -> Check:
-        return dataclasses.replace(check, outputs=check.outputs[: len(check.outputs) - len(taps)])
+    def is_wrong(check: Check) -> bool:
+        return len(check.outputs) != every or any(standard.assess_output(check, index).is_wrong for index in range(own))
 
-    wrong = next(
-        (check for check in answered if final.fault(own_part(check)) or final.unequal([own_part(check)])), None
-    )
+    wrong = next((check for check in checks if check.failure is None and is_wrong(check)), None)
     if wrong is None:
         raised = next((check.failure for check in checks if check.failure), None)
         return Location(None, VANISHED if raised is None else f"It raises, so no layer can be compared: {raised}")
-    if len(wrong.outputs) != len(rule.bounds):
+    if len(wrong.outputs) != every:
         return Location(
             "", "The export returns another number of outputs than eager, so look at the model's own forward."
         )
 
-    columns = zip(taps, rule.bounds[own:], wrong.outputs[own:], rule.eager[wrong.probe][own:], strict=True)
-    layers = tuple(_layer(*column, wrong.probe) for column in columns)
+    layers = tuple(_layer(tap, standard, wrong, index) for index, tap in enumerate(taps, own))
     first = next((index for index, layer in enumerate(layers) if layer.differs), None)
     if first is None:
         return Location(
@@ -97,14 +91,14 @@ def locate(rule: Rule, checks: Sequence[Check], taps: Sequence[Tap]) -> Location
     )
 
 
-def _layer(tap: Tap, bound: Bound, output: Output, eager: Output, probe: int) -> Layer:
-    at, distance = "input" if tap.is_input else "output", output.distance
-    if distance is None:
-        return Layer(tap.module, at, None, bound.allowed, differs=output.shape not in ((0,), eager.shape))
+def _layer(tap: Tap, standard: Standard, check: Check, index: int) -> Layer:
+    """A tap that the export never reached is empty."""
+    output, due = check.outputs[index], standard.probe_of(check).due[index]
+    is_compared = output.shape != (0,) and standard.answers.outputs[index].is_finite
     return Layer(
         tap.module,
-        at,
-        distance.error,
-        bound.allowed,
-        bound.eager_is_finite and beyond(bound, distance, probe=probe) is not None,
+        "input" if tap.is_input else "output",
+        output.distance.error if output.distance else None,
+        due.allowed if due else 0.0,
+        differs=is_compared and standard.assess_output(check, index).is_wrong,
     )

@@ -1,122 +1,87 @@
-"""How far a case lies from eager image by image: the figures that a budget is held against."""
+"""How far a case lies from eager over all the images: the figures of a budget."""
 
-import statistics
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from vitbench.judging.parity import Rule
-from vitbench.records.launch import Check, ImageDistance, Output
-from vitbench.records.manifest import OutputInfo, ProbeInfo
+from vitbench.judging.parity import distances
+from vitbench.judging.standard import names_of
+from vitbench.records.answers import Answers, OutputInfo, ProbeInfo
+from vitbench.records.launch import Check, ImageDistance
 
 CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
-class Image:
-    """One image's part of one output, at its worst over all calls."""
-
-    name: str
-    cosine: float | None
-    size_ratio: float | None
-    eagers_class: int | None
-    keeps_class: bool
-
-
-@dataclass(frozen=True)
 class OutputLoss:
     output: OutputInfo
-    images: tuple[Image, ...]
+    by_cosine: list[tuple[float, str]]
+    """Each image at its worst over all calls, with its name. The worst comes first."""
+    agreements: list[tuple[float, str]]
+    """Likewise, of its labels or its top class. They come in the images' order."""
+    has_one_label: bool
+    """An image has one label or one top class in it."""
 
     @property
-    def by_cosine(self) -> list[tuple[float, str]]:
-        """The worst first."""
-        return sorted((image.cosine, image.name) for image in self.images if image.cosine is not None)
+    def kept(self) -> float:
+        return sum(share for share, _ in self.agreements)
 
     @property
-    def cosine(self) -> float | None:
-        return next((cosine for cosine, _ in self.by_cosine), None)
+    def share(self) -> float:
+        return self.kept / len(self.agreements)
 
-    @property
-    def size_ratio(self) -> float:
-        return statistics.median([image.size_ratio for image in self.images if image.size_ratio is not None] or [1])
-
-    @property
-    def has_classes(self) -> bool:
-        return bool(self.images) and all(image.eagers_class is not None for image in self.images)
-
-    @property
-    def kept(self) -> int:
-        return sum(image.keeps_class for image in self.images)
-
-    @property
-    def top1(self) -> float:
-        return self.kept / len(self.images)
-
-    @property
-    def constant_top1(self) -> float:
-        return max(Counter(image.eagers_class for image in self.images).values()) / len(self.images)
-
-    @property
-    def top1_at_least(self) -> float:
-        """Clopper and Pearson's lower limit."""
+    def share_between(self, confidence: float = CONFIDENCE) -> tuple[float, float]:
+        """On other such images, by Clopper and Pearson. Each end has that confidence."""
         from scipy.special import betaincinv
 
-        return float(betaincinv(self.kept, len(self.images) - self.kept + 1, 1 - CONFIDENCE)) if self.kept else 0.0
+        kept, lost = self.kept, len(self.agreements) - self.kept
+        low = float(betaincinv(kept, lost + 1, 1 - confidence)) if kept else 0.0
+        return low, float(betaincinv(kept + 1, lost, confidence)) if lost else 1.0
 
 
 @dataclass(frozen=True)
 class Losses:
-    """Of every floating output, on the user's images. Where there are none, on the ordinary drawn ones."""
-
     outputs: tuple[OutputLoss, ...]
     images: int
-    are_drawn: bool
 
     @classmethod
-    def of(cls, rule: Rule, checks: Sequence[Check]) -> "Losses":
-        probes = dict(enumerate(rule.facts.probes))
-        names = {index: probe.user_images for index, probe in probes.items() if probe.user_images}
-        if are_drawn := not names:
-            ordinary = (index for index, probe in probes.items() if probe.timed_shape and not probe.plain)
-            names = dict.fromkeys(ordinary, ("a drawn image",) * rule.facts.images)
-        whole = [check for check in checks if len(check.outputs) == len(rule.bounds)]
-        calls = {probe: own for probe in names if (own := [check for check in whole if check.probe == probe])}
-        outputs = []
-        for index, output in enumerate(rule.facts.outputs):
-            images = (
-                image
-                for probe, own in calls.items()
-                for image in _images(
-                    probes[probe], names[probe], rule.eager[probe][index], [check.outputs[index] for check in own]
-                )
-            )
-            outputs += [OutputLoss(output, tuple(images))] if output.floating else []
-        return cls(tuple(outputs), sum(name is not None for probe in calls for name in names[probe]), are_drawn)
+    def of(cls, answers: Answers, checks: Sequence[Check], counts: Callable[[ProbeInfo], bool]) -> "Losses":
+        """Of the probes that count. An image that only fills a batch of the user's does not."""
+        own = [check for check in checks if check.failure is None and counts(answers.probes[check.probe])]
+        probes = [answers.probes[probe] for probe in {check.probe for check in own}]
+        images = sum(probe.images - probe.user_images.count(None) for probe in probes)
+        return cls(tuple(_loss(answers, own, index) for index in range(len(answers.outputs))), images)
 
     @property
     def with_cosine(self) -> list[OutputLoss]:
-        """The worst first, like the next."""
-        return sorted((each for each in self.outputs if each.cosine is not None), key=lambda each: each.by_cosine[0])
+        """The worst first."""
+        return sorted((each for each in self.outputs if each.by_cosine), key=lambda each: each.by_cosine[0])
 
     @property
     def with_classes(self) -> list[OutputLoss]:
-        """Any output with a row an image. Where some are called logits, the others are taken for embeddings."""
-        matrices = sorted((each for each in self.outputs if each.has_classes), key=lambda each: each.top1)
-        return [each for each in matrices if "logits" in each.output.name] or matrices
+        """The worst first, of those with a row of scores an image. Beside logits, the others are embeddings."""
+        matrices = [each for each in self.outputs if each.agreements and each.output.constant_top1 is not None]
+        return sorted(
+            [each for each in matrices if "logits" in each.output.name] or matrices, key=lambda each: each.share
+        )
+
+    @property
+    def with_labels(self) -> list[OutputLoss]:
+        return [each for each in self.outputs if each.agreements and not each.output.floating]
 
 
-def _images(probe: ProbeInfo, names: Sequence[str | None], eager: Output, calls: Sequence[Output]) -> Iterator[Image]:
-    eagers = eager.distance.images if eager.distance else ()
-    answers = [call.distance.images for call in calls if call.distance and len(call.distance.images) == len(eagers)]
-    if len(names) != len(eagers):  # The output does not divide as the images do.
-        names = [probe.label] * len(eagers)
-    for name, wanted, *own in zip(names, eagers, *answers, strict=True):
-        if name is not None and own:
-            yield _at_its_worst(name, wanted, own)
+def _loss(answers: Answers, checks: Sequence[Check], index: int) -> OutputLoss:
+    calls: dict[tuple[int, int, str], list[ImageDistance]] = {}
+    for check, distance in distances(answers, checks, index):
+        probe = answers.probes[check.probe]
+        for row, (name, image) in enumerate(zip(names_of(probe, distance), distance.images, strict=True)):
+            if name is not None or not probe.user_images:
+                calls.setdefault((check.probe, row, name or "a drawn image"), []).append(image)
 
+    def least(figure: str) -> list[tuple[float, str]]:
+        seen = {key: [getattr(image, figure) for image in own] for key, own in sorted(calls.items())}
+        return [(min(own), name) for (_, _, name), own in seen.items() if None not in own]
 
-def _at_its_worst(name: str, eager: ImageDistance, calls: Sequence[ImageDistance]) -> Image:
-    worst = min(calls, key=lambda call: call.cosine or 0)
-    keeps_class = all(call.top_class == eager.top_class for call in calls)
-    return Image(name, worst.cosine, worst.size_ratio, eager.top_class, keeps_class)
+    output, due = answers.outputs[index], answers.probes[0].due[index]
+    return OutputLoss(
+        output, sorted(least("cosine")), least("agreement"), output.floating or not due or due.values == 1
+    )

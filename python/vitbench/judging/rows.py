@@ -26,12 +26,12 @@ def rows_of(groups: Sequence[Group], slower: Mapping[str, Finding] | None = None
 
 
 def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], slower: Finding | None) -> CaseResult:
-    case, facts, export = evidence.case, evidence.reference.facts, evidence.export
+    case, facts, export = evidence.case, evidence.facts, evidence.export
     eager, rounds = group.eager_of(evidence), group.rounds
     against = {each.baseline: speeds.get(each) for each in group.comparisons if each.key == evidence.key}
-    speed, correctness = against.get(eager.key), correctness_of(evidence, eager)
+    speed, correctness = against.get(eager.key) if eager else None, correctness_of(evidence, eager)
     verdict, findings = correctness.verdict, list(correctness.findings)
-    if verdict is Verdict.OK and rounds and eager is not evidence:
+    if verdict is Verdict.OK and rounds and eager is not None and not case.is_eager:
         findings = [*latency.speed_findings(speed, rounds, case.min_speedup), *findings]
         verdict = Verdict.SLOW if speed and speed.slow else verdict
     if slower is not None:
@@ -44,7 +44,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         message = f"The suite expects it to be {case.expected}, and it is {verdict}."
         findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
     reference, first = case.reference, next(iter(evidence.launches), Observation())
-    eager_key = eager.key if eager.case.is_eager else None
+    eager_key = eager.key if eager else None
     at_pace_us = latency.paced_us(group, evidence.key, speeds)
     timing = (
         latency.latency_of(evidence.key, eager_key, rounds, speed, facts.images, facts.flops, at_pace_us)
@@ -89,6 +89,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         sha256=evidence.sha256,
         serving=serving.figures(evidence),
         file_format=export.file_format if export else None,
+        covers=evidence.answers.covers if verdict in (Verdict.OK, Verdict.SLOW) else (),
         eager_precision=reference.precision if case.lowered_to else None,
     )
 

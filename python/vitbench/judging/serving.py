@@ -23,12 +23,12 @@ _RACE = f"Look for a buffer, attribute or global that forward writes to. Until t
 _LEAK = "Look for a list, dict or cache that forward adds to. If that has a limit, raise --soak until it fills."
 
 
-def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence, fault: Fault) -> Correctness:
+def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence | None, fault: Fault) -> Correctness:
     """Nobody ships eager, so what goes wrong in it under load fails nothing. It is no excuse for a file."""
     load = evidence.under_load
     assert load is not None
     is_eager = evidence.case.is_eager
-    eagers = eager.under_load if eager.case.is_eager and not is_eager else None  # Saved pairs have no eager.
+    eagers = eager.under_load if eager is not None and not is_eager else None
     faults, notes = list(_faults(load, fault)), list(_limits(load, evidence))
     if eagers is not None and _races(eagers):
         faults = [_the_models(each) if each.kind in (Kind.RACE, Kind.TIMED_OUT) else each for each in faults]
@@ -55,7 +55,7 @@ def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence, fault:
 
 
 def figures(evidence: Evidence) -> Serving | None:
-    load, facts = evidence.under_load, evidence.reference.facts
+    load, facts = evidence.under_load, evidence.facts
     if load is None or facts is None or evidence.loadable is None:
         return None
     together = load.together
@@ -150,7 +150,7 @@ def _excuse(load: UnderLoad) -> Failure | None:
 
 
 def _uncheckable(load: UnderLoad, evidence: Evidence) -> Failure | None:
-    facts = evidence.reference.facts
+    facts = evidence.facts
     if facts is None or not facts.stateful or load.together.callers == 1:
         return None
     reason = "The model has state, so its answers to several callers cannot be checked, and a race would not show."
@@ -159,10 +159,10 @@ def _uncheckable(load: UnderLoad, evidence: Evidence) -> Failure | None:
 
 def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
     """What the load could not show."""
-    together, facts = load.together, evidence.reference.facts
+    together, facts = load.together, evidence.facts
     if facts is None or evidence.case.is_eager:
         return
-    inputs = sum(probe.timed_shape for probe in facts.probes)
+    inputs = sum(probe.timed_shape for probe in facts.answers.probes)
     if facts.stateful:
         message = "The model has state, so its answers under load are not checked."
         yield Finding(Kind.UNCHECKED, message, f"In a server, {_ONE_AT_A_TIME}")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from vitbench.records.answers import Answers
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check
-from vitbench.records.manifest import ModelFacts
 
 
 def effects_of(checks: Sequence[Check]) -> dict[str, tuple[int, ...]]:
@@ -13,14 +13,14 @@ def effects_of(checks: Sequence[Check]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(sorted({index for check in checks for index in getattr(check, name)})) for name in effects}
 
 
-def side_effects(checks: Sequence[Check], eager: Sequence[Check], facts: ModelFacts) -> list[Finding]:
+def side_effects(checks: Sequence[Check], eager: Sequence[Check], answers: Answers) -> list[Finding]:
     own, eagers = effects_of(checks), effects_of(eager)
 
     def unlike_eager(effect: str) -> list[int]:
-        return sorted({*own[effect]} - {*eagers[effect], *facts.side_effects.get(effect, ())})
+        return sorted({*own[effect]} - {*eagers[effect], *answers.side_effects.get(effect, ())})
 
     def outputs(indexes: Sequence[int]) -> str:
-        names = [output.name for index, output in enumerate(facts.outputs) if index in indexes and output.name]
+        names = [output.name for index, output in enumerate(answers.outputs) if index in indexes and output.name]
         return f"output {', '.join(map(repr, names))}" if names else "output"
 
     found = []

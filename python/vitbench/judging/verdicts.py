@@ -1,20 +1,22 @@
 """Whether a case is right, from all the evidence on it."""
 
-import dataclasses
+from collections.abc import Sequence
 
-from vitbench.judging import budget, failures, hazards, likeness, parity, serving
+from vitbench.judging import budget, doubts, failures, hazards, likeness, parity, serving
 from vitbench.judging.failures import Correctness
-from vitbench.judging.lossy_rule import LossyRule, RepeatRule
-from vitbench.judging.parity import Rule
 from vitbench.judging.side_effects import side_effects
+from vitbench.judging.standard import Exact, Standard, WithinBudget, standard_of
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
-from vitbench.records.finding import Kind
+from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Observation, Stage
+from vitbench.records.limits import RMS_LIMIT
+from vitbench.records.result import Parity
 from vitbench.records.words import Verdict
 
 
-def correctness_of(evidence: Evidence, eager: Evidence) -> Correctness:
+def correctness_of(evidence: Evidence, eager: Evidence | None) -> Correctness:
+    """Saved pairs have no eager."""
     found = _before_any_launch(evidence)
     if found.verdict is Verdict.OK:
         launched = likeness.reconsidered(_on_launches(evidence, eager), evidence)
@@ -35,27 +37,12 @@ def _before_any_launch(evidence: Evidence) -> Correctness:
 
 
 def wrong_checks(evidence: Evidence) -> list[Check]:
-    rule = rule_of(evidence)
-    return [check for check in evidence.checks if rule and (rule.fault(check) or rule.unequal([check]))]
+    return [check for check, _ in parity.faults_in(standard_of(evidence), evidence.checks)]
 
 
 def fault_under_load(evidence: Evidence) -> serving.Fault:
-    """What is wrong with one answer among a great many, of which the worst lies further off than one call does."""
-    parity_rule = rule_of(evidence)
-    assert parity_rule is not None
-    rule = budget.rule_for_calls(evidence, parity_rule)
-    if isinstance(rule, LossyRule):
-        rule = RepeatRule.tightening(rule, evidence.checks)
-    return lambda check: rule.fault(dataclasses.replace(check, differing_calls=1)) or rule.unequal([check])
-
-
-def rule_of(evidence: Evidence, slack: float = 0) -> Rule | None:
-    """None until a launch has got as far as its first call."""
-    facts = evidence.reference.facts
-    launch = next((each for each in evidence.launches if facts and len(each.eager) == len(facts.probes)), None)
-    if facts is None or launch is None:
-        return None
-    return Rule.of(facts, evidence.case.reference.precision, launch.eager, slack, launch.swapped)
+    standard = standard_of(evidence)
+    return lambda check: found.why if (found := standard.assess(check)).is_wrong else None
 
 
 def capture_failure(evidence: Evidence, launch: Observation) -> Failure | None:
@@ -63,71 +50,113 @@ def capture_failure(evidence: Evidence, launch: Observation) -> Failure | None:
     is_eager = evidence.case.is_eager
     if launch.failure is not None:
         return launch.failure if launch.stage is Stage.CAPTURE or (is_eager and launch.stage is Stage.REPLAY) else None
-    rule = rule_of(dataclasses.replace(evidence, launches=(launch,))) if is_eager else None
-    if rule is None or rule.wrong_output([check for check in launch.checks if check.stage is not Stage.REPLAY]):
+    faults = parity.faults_in(Exact(evidence.answers), launch.checks) if is_eager else []
+    if not faults or any(check.stage is not Stage.REPLAY for check, _ in faults):
         return None
-    wrong = rule.wrong_output(launch.checks)
-    return None if wrong is None else Failure(Cause.RAISED, wrong.message)
+    return Failure(Cause.RAISED, parity.wrong_output(evidence.answers, faults, launch.checks).message)
 
 
-def _straying(eager: Evidence) -> float | None:
-    """How far eager's own launches lie from its stored answers, where that is too far."""
-    rule, checks = rule_of(eager), eager.checks
-    if rule is None or rule.wrong_output(checks) is None:
-        return None
-    summary = rule.summary(checks)
-    return summary.error or 0.0 if summary else 0.0
-
-
-def _on_launches(evidence: Evidence, eager: Evidence) -> Correctness:
-    straying = None if evidence is eager else _straying(eager)
-    is_eager = evidence.case.is_eager
-    checks = evidence.checks
-    failed = [(launch, launch.failure) for launch in evidence.launches if launch.failure is not None]
-    if absent := next((failure for _, failure in failed if failure.cause is Cause.UNAVAILABLE), None):
+def _on_launches(evidence: Evidence, eager: Evidence | None) -> Correctness:
+    failed = [launch.failure for launch in evidence.launches if launch.failure is not None]
+    if absent := next((failure for failure in failed if failure.cause is Cause.UNAVAILABLE), None):
         return failures.unavailable(absent)
-    excuses = [failure for _, failure in failed if failure.cause.blameless]
-    excuses += [check.failure for check in checks if check.failure and check.failure.cause.blameless]
-    checks = [check for check in checks if not (check.failure and check.failure.cause.blameless)]
-    faults = [
-        failures.launch_finding(launch, failure, is_eager, evidence.artifact is not None)
-        for launch, failure in failed
-        if not failure.cause.blameless
-    ][:1]
-    if (python_load := evidence.python_load) is not None:
-        if python_load.cause.blameless:
-            excuses.append(python_load)
-        else:
-            faults.append(failures.python_load_finding(python_load, evidence.file_format))
-
-    if (cut_short := evidence.hazards_cut_short) is not None and not cut_short.cause.blameless:
-        faults.append(failures.launch_finding(Observation(Stage.LOAD), cut_short, is_eager))
-
-    rule = rule_of(evidence, straying or 0)
-    summary = rule.summary(checks) if rule else None
-    for_calls = rule and budget.rule_for_calls(evidence, rule)
-    if for_calls is not None and (wrong := for_calls.wrong_output(checks)) is not None:
-        faults.insert(0, parity.unrepeatable(summary.error if summary else None) if is_eager else wrong)
-    if rule is not None and not is_eager:
-        effects = side_effects(checks, () if eager is evidence else eager.checks, rule.facts)
-        if eager is evidence or any(launch.failure is None for launch in eager.launches):
-            faults = [*effects, *faults]
-        elif effects:
-            reason = f"{effects[0].message.partition(',')[0]}, and eager did not run to show whether it does the same."
-            excuses.append(Failure(Cause.MACHINE, reason, remedy="See eager's finding."))
+    standard, facts, is_eager = standard_of(evidence), evidence.facts, evidence.case.is_eager
+    checks = [check for check in evidence.checks if not (check.failure and check.failure.cause.blameless)]
+    figures, straying = parity.summary(standard.answers, checks), _straying(evidence, eager)
+    wrong = _beyond_straying(parity.faults_in(standard, checks), straying)
+    effects, excuses = _side_effects(evidence, eager, checks)
+    faults = [*effects, *_of_wrong_answers(standard, wrong, checks), *_failures(evidence)]
     if faults:
-        return Correctness(Verdict.UNVERIFIABLE if is_eager else Verdict.BROKEN, faults, summary)
-    if excuses or rule is None:
-        return Correctness(None, [failures.not_judged(excuse) for excuse in excuses[:1]], summary)
-    held = budget.judged(evidence, rule, checks, summary)
+        return Correctness(Verdict.UNVERIFIABLE if is_eager else Verdict.BROKEN, faults, figures)
+    if facts is None or (excuse := next(iter([*_excuses(evidence), *excuses, *_unassessed(evidence, checks)]), None)):
+        return Correctness(None, [failures.not_judged(excuse)] if facts and excuse else [], figures)
+
+    held = Correctness(Verdict.OK, (), figures)
+    if isinstance(standard, WithinBudget):
+        held = budget.judged(standard, checks, wrong, figures or Parity())
     if held.verdict is Verdict.BROKEN:
         return held
-    if doubts := rule.doubts() if straying is None else [parity.unrepeatable(straying)]:
-        return Correctness(Verdict.UNVERIFIABLE, doubts, held.parity)
+    if (
+        blind := doubts.doubts(standard.answers, evidence.case.reference.precision)
+        if straying is None
+        else [doubts.unrepeatable(straying)]
+    ):
+        return Correctness(Verdict.UNVERIFIABLE, blind, held.parity)
     if held.verdict is not Verdict.OK:
         return held
-    for_hazards = for_calls.for_hazards() if isinstance(for_calls, LossyRule) else rule
-    found = hazards.findings(
-        for_hazards, evidence.hazards, evidence.hazards_cut_short, evidence.case, evidence.file_format
-    )
-    return Correctness(Verdict.OK, [*held.findings, *rule.caveats(), *found], held.parity)
+    notes = [*parity.ties_needed(standard.answers, [] if is_eager else checks), *doubts.caveats(facts)]
+    outside = hazards.findings(standard, evidence.hazards, evidence.hazards_cut_short)
+    return Correctness(Verdict.OK, [*held.findings, *notes, *outside], held.parity)
+
+
+def _straying(evidence: Evidence, eager: Evidence | None) -> float | None:
+    """How far one copy of eager lies from another, where that is more than rounding."""
+    facts = evidence.facts
+    errors = [facts.copy_error] if facts and facts.copy_error > evidence.case.reference.precision.floor else []
+    if eager is not None:
+        errors += [
+            _error_of(check) for check, _ in parity.faults_in(Exact(eager.answers), eager.checks) if check.outputs
+        ]
+    return max(errors, default=None)
+
+
+def _error_of(check: Check) -> float:
+    return max((output.distance.error if output.distance else 1.0 for output in check.outputs), default=1.0)
+
+
+def _beyond_straying(faults: Sequence[parity.Fault], straying: float | None) -> Sequence[parity.Fault]:
+    """Where eager itself strays, no file can be `ok`, and only one that strays much further is to blame."""
+    if straying is None:
+        return faults
+    return [(check, found) for check, found in faults if check.failure or _error_of(check) > RMS_LIMIT * straying]
+
+
+def _of_wrong_answers(standard: Standard, faults: Sequence[parity.Fault], checks: Sequence[Check]) -> list[Finding]:
+    """An answer that is only beyond its budget is told of with the budget's figures."""
+    if all(found.kind is Kind.OVER_BUDGET for _, found in faults):
+        return []
+    return [parity.wrong_output(standard.answers, faults, checks)]
+
+
+def _side_effects(
+    evidence: Evidence, eager: Evidence | None, checks: Sequence[Check]
+) -> tuple[list[Finding], list[Failure]]:
+    """Those that eager does not have, or why that cannot be told."""
+    effects = side_effects(checks, eager.checks if eager else (), evidence.answers)
+    if not effects or eager is None or any(launch.failure is None for launch in eager.launches):
+        return effects, []
+    reason = "It writes to its input or reuses memory, and eager did not run to show whether it does the same."
+    return [], [Failure(Cause.MACHINE, reason, remedy="See eager's finding.")]
+
+
+def _failures(evidence: Evidence) -> list[Finding]:
+    """Those that the case is to blame for."""
+    is_eager, python_load, cut_short = evidence.case.is_eager, evidence.python_load, evidence.hazards_cut_short
+    found = [
+        failures.launch_finding(launch, launch.failure, is_eager, evidence.artifact is not None)
+        for launch in evidence.launches
+        if launch.failure is not None and not launch.failure.cause.blameless
+    ][:1]
+    if python_load is not None and not python_load.cause.blameless:
+        found.append(failures.python_load_finding(python_load, evidence.file_format))
+    if cut_short is not None and not cut_short.cause.blameless:
+        found.append(failures.launch_finding(Observation(Stage.LOAD), cut_short, is_eager))
+    return found
+
+
+def _excuses(evidence: Evidence) -> list[Failure]:
+    every = [
+        *(each.failure for each in evidence.launches),
+        *(each.failure for each in evidence.checks),
+        evidence.python_load,
+    ]
+    return [failure for failure in every if failure is not None and failure.cause.blameless]
+
+
+def _unassessed(evidence: Evidence, checks: Sequence[Check]) -> list[Failure]:
+    """A verdict is `ok` only if every probe of the promise has an assessment."""
+    answered = {check.probe for check in checks}
+    missing = [probe.label for index, probe in enumerate(evidence.answers.probes) if index not in answered]
+    if evidence.answers.probes and not missing:
+        return []
+    return [Failure(Cause.MACHINE, f"It was not called on {next(iter(missing), 'any probe')}.", remedy="Run again.")]

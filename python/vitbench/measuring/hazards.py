@@ -14,7 +14,7 @@ def probe_hazards(launcher: Launcher, loadable: Loadable) -> tuple[tuple[Check, 
     The failure that is returned is that of a launch which did not get as far as a probe.
     """
     checks: tuple[Check, ...] = ()
-    while len(checks) < len(loadable.model.facts.hazards):
+    while len(checks) < len(loadable.model.facts.answers.hazards):
         seen = launcher.run(loadable, Mode.HAZARDS, first_probe=len(checks))
         checks += tuple(seen.checks)
         if (failure := seen.failure) is None or seen.stage is not Stage.HAZARDS:

@@ -12,13 +12,12 @@ import msgspec
 
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.job import COMPILED
-from vitbench.records.launch import Check, Compile, Observation, Output, Samples, Stage, Turn
+from vitbench.records.launch import Check, Compile, Observation, Samples, Stage, Turn
 from vitbench.system import diagnosis, machine, scheduler
 from vitbench.system.cgroups import throttled_periods
 from vitbench.system.processes import Process
 from vitbench.system.workers import Workers
 
-_ANSWERS = {"outputs", "swapped"}
 _MOST_COMPILING_TURNS = 16  # In a row. Twice torch's own limit on recompiles.
 _WITHHELD = Failure(
     Cause.MACHINE,
@@ -32,11 +31,6 @@ def with_line(seen: Observation, line: Mapping[str, Any]) -> Observation:
     match line["event"]:
         case "enter":
             return replace(seen, stage=Stage(line["stage"]), probe=line["probe"])
-        case "eager":
-            own = {key: {line["probe"]: msgspec.convert(line[key], tuple[Output, ...])} for key in _ANSWERS & {*line}}
-            return replace(
-                seen, eager={**seen.eager, **own["outputs"]}, swapped={**seen.swapped, **own.get("swapped", {})}
-            )
         case "check":
             return replace(seen, checks=(*seen.checks, msgspec.convert(line, Check)))
         case "withheld":

@@ -52,7 +52,7 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[C
             f"That is {count:,} cases, and the limit is {MOST_CASES:,}. Split them among several commands."
         )
     asked = [
-        (case, selection.dynamic or Dynamic())
+        (case, Dynamic() if selection.dynamic is None else selection.dynamic)
         for model, selection in selections
         for case in _cases(model, selection, resolve_device(selection.device or "auto"))
     ]
@@ -108,7 +108,7 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
     )
     precisions = selection.precision or [Precision.FLOAT32 if device == "cpu" else Precision.FLOAT16]
     for precision, batch, size in product(precisions, selection.batch or [1], selection.size or [None]):
-        dynamic = _dynamic_at(batch, selection.dynamic or Dynamic())
+        dynamic = _dynamic_at(batch, Dynamic() if selection.dynamic is None else selection.dynamic)
         reference = Reference(model, device, precision, batch, size, dynamic, selection.inputs or ())
         _refuse_too_large(reference)
         for target in _targets(selection):

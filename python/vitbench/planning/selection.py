@@ -183,8 +183,8 @@ def _size(text: str) -> Size:
 
 def _dynamic(value: Any) -> Dynamic:
     def parse(text: str) -> tuple[str, Range]:
-        if not (match := re.fullmatch(r"(batch|size)(?:=(\w+):(\w+))?", re.sub(r"\s", "", text.lower()))):
-            raise UsageError(f"{text!r} is not batch, size, batch=MIN:MAX or size=MIN:MAX.")
+        if not (match := re.fullmatch(r"(batch|size|none$)(?:=(\w+):(\w+))?", re.sub(r"\s", "", text.lower()))):
+            raise UsageError(f"{text!r} is not batch, size, batch=MIN:MAX, size=MIN:MAX or none.")
         if match[2] is None:
             return match[1], BARE_RANGE
         low, high = (_count(end, MOST_BATCH if match[1] == "batch" else MOST_SIDE) for end in match.group(2, 3))
@@ -193,6 +193,10 @@ def _dynamic(value: Any) -> Dynamic:
         return match[1], (low, high)
 
     ranges = dict(_each(parse, value)) if value != [] else {}
+    if "none" in ranges:
+        if len(ranges) > 1:
+            raise UsageError("none stands alone. Leave out `none`, or the rest.")
+        return Dynamic(none=True)
     return Dynamic(
         ranges.get("batch"), "size" in ranges, None if ranges.get("size") == BARE_RANGE else ranges.get("size")
     )

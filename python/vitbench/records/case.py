@@ -80,6 +80,8 @@ class Dynamic:
     size: bool = False
     size_range: Range | None = None
     """None for half to twice the size."""
+    none: bool = False
+    """A file is held to the timed shape alone, whatever it declares."""
 
     def __bool__(self) -> bool:
         return self.batch is not None or self.size

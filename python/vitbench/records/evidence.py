@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from vitbench.records.answers import Answers
 from vitbench.records.case import DEFAULT_SIZE, Case
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
 from vitbench.records.job import Loadable
 from vitbench.records.launch import Check, Comparison, Observation, Round
-from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
+from vitbench.records.manifest import ArtifactManifest, ModelFacts, ReferenceManifest
 from vitbench.records.serving import UnderLoad
 from vitbench.records.user_file import FileFacts, Likeness
 
@@ -27,7 +28,7 @@ class Evidence:
     """The file, as results name it."""
     sha256: str | None = None
     file_bytes: int | None = None
-    """Like the next."""
+    """Of a file that is given to `check`, with those that belong to it."""
     file_facts: FileFacts | None = None
     """Of a file that vitbench did not make: one given to `check`, or an exporter's."""
     obstacle: Failure | None = None
@@ -67,6 +68,16 @@ class Evidence:
         return (self.export and self.export.file_format) or self.case.target.format
 
     @property
+    def facts(self) -> ModelFacts | None:
+        """A file that declares other shapes has more probes than its reference."""
+        return self.loadable.model.facts if self.loadable else self.reference.facts
+
+    @property
+    def answers(self) -> Answers:
+        """What it is held against."""
+        return self.facts.answers if self.facts else Answers()
+
+    @property
     def checks(self) -> list[Check]:
         return [check for launch in self.launches for check in launch.checks]
 
@@ -89,9 +100,10 @@ class Group:
     def label(self) -> str:
         return next(iter(self.cases.values())).id.replace("/eager/", "/")
 
-    def eager_of(self, evidence: Evidence) -> Evidence:
+    def eager_of(self, evidence: Evidence) -> Evidence | None:
+        """Saved pairs have none."""
         own = (each for each in self.cases.values() if each.case.is_eager and each.release == evidence.release)
-        return next(own, evidence)
+        return next(own, None)
 
     def loadables(self) -> dict[str, Loadable]:
         """Of the cases that no launch has failed yet."""

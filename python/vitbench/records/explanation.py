@@ -77,14 +77,15 @@ class Repro:
     calling: Calling
     workdir: str
     folder: str
-    """Holds the reference's weights and probes, where a script cannot draw them."""
+    """Holds the reference's weights, where a script cannot draw them."""
     probe: int
     stored_probes: tuple[int, ...]
-    """Those that the script must try, for inputs of its own drawing may not show the fault."""
+    """Those that the script reads from the artifacts folder, for inputs of its own drawing may not show the fault."""
     calls: int
     """How many to make, for a fault that shows late."""
     exported_from: Reference
     """Another than `reference` where one file serves a range."""
+    is_lossy: bool = False
     misses_the_fault: bool = False
     """The script was run, and passed where the case is broken."""
     exporter: Exporter | None = None

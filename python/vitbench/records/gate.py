@@ -102,4 +102,5 @@ def parse_gate(lists: Iterable[str]) -> Gate:
         )
     words |= {str(Kind.DEVICE_MEMORY)} if Kind.MEMORY in words else set()
     words |= {str(Kind.SHORT_SOAK)} if Kind.INCOMPLETE in words else set()
+    words |= {str(Kind.HAZARDS_UNTRIED)} if Kind.HAZARD in words else set()
     return Gate(frozenset(words - {"none"}), lenient="none" in words)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from vitbench.records.explanation import Weight
 from vitbench.records.job import Job, Loadable, Tap
-from vitbench.records.launch import Output
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,13 @@ class Sought:
     tap: Tap
     sources: tuple[int, ...]
     """The taps that it is computed from, with no other tap between."""
-    eager: tuple[Output, ...]
-    """On a few probes."""
-    found: Output | None
-    """None where the file has no value of that size."""
+    error: float | None
+    """Of that value, over the tap's RMS value. None where the file has no value of that size."""
+    deviation: tuple[float, float, int, int]
+    """See `worker/expected.py`."""
+    eager_error: float
+    allowed: float
+    """Both in the unit of `error`."""
     value: int | None
     """Which of the file's values it is. Taps may share one."""
     labelled: bool

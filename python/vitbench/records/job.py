@@ -201,7 +201,6 @@ class ExporterAnswer:
     """Its path from the job's folder."""
     seconds: float
     read_files: tuple[str, ...]
-    libraries: dict[str, str]
 
 
 class Mode(Word):

@@ -1,7 +1,7 @@
 """What a launch saw: raw samples and distances, with nothing decided."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from vitbench.records.environment import GpuReading
 from vitbench.records.errors import Failure
@@ -23,38 +23,38 @@ class Stage(Word):
 
 
 @dataclass(frozen=True)
-class Band:
-    """See cpp/core/parity.h."""
-
-    exponent: int
-    values: int
-    inexact: int
-    size: float
-    error: float
-    peak_error: float
-
-
-@dataclass(frozen=True)
 class ImageDistance:
-    """See cpp/core/parity.h."""
+    """One image's part of an output, against the truth. Sizes are RMS values, over that of the whole output."""
 
-    cosine: float | None
-    size_ratio: float | None
-    top_class: int | None
+    error: float = 0.0
+    size: float = 0.0
+    true_size: float = 0.0
+    cosine: float | None = None
+    """None where the truth is all zero, or not floating."""
+    agreement: float | None = None
+    """The share of its labels that are right. For a row of scores, whether the top class is."""
 
 
 @dataclass(frozen=True)
 class Distance:
-    """See cpp/core/parity.h."""
+    """How far one output lies from the truth."""
 
-    error: float
-    peak_error: float
-    max_abs_error: float
-    cosine: float | None
-    top1_agreement: float | None
+    rms: float
+    """Of the worst image, in units of each value's noise."""
+    worst: float
+    """Of the worst value, in units of its noise."""
     mismatches: int
-    bands: tuple[Band, ...] = ()
+    """Values that are not finite where the truth is or the reverse, and labels that differ with no tie."""
+    max_abs_error: float = 0.0
+    tied_labels: int = 0
+    """Those that differ where there is a tie."""
+    moved_rows: int = 0
+    """Tied rows that had to be put back in the truth's order."""
     images: tuple[ImageDistance, ...] = ()
+
+    @property
+    def error(self) -> float:
+        return max((image.error for image in self.images), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Check:
     failure: Failure | None = None
     """Where the call raised, and the launch went on."""
     calls: int = 1
-    """Where there are several, `outputs` hold each value at its worst among them."""
+    """Where there are several, `outputs` are those of one that was the worst by some measure."""
     differing_calls: int = 0
     """How many of them gave other bits than the first."""
     changed_inputs: tuple[int, ...] = ()
@@ -131,10 +131,6 @@ class Observation:
     compiles: tuple[Compile, ...] = ()
     peak_host_bytes: int | None = None
     peak_device_bytes: int | None = None
-    eager: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)
-    """Eager's stored answers, by probe, measured as the launch's own are."""
-    swapped: Mapping[int, tuple[Output, ...]] = field(default_factory=dict)
-    """For a few probes, eager's answer to the next one, measured as an answer to this one."""
     checks: Sequence[Check] = ()
     turns: Sequence[Sequence[float]] = ()
     replays: Sequence[Sequence[float]] = ()

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass, field
 
+from vitbench.records.answers import Answers
 from vitbench.records.case import Case, Range, Size
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
 from vitbench.records.user_file import FileFacts
 from vitbench.records.words import Weights, Word
 
-FOLDER_SCHEMA = 1
+FOLDER_SCHEMA = 2
 PROBES_FILE = "probes.pt"
 HAZARDS_FILE = "hazards.pt"
 STATE_FILE = "state.pt"
 WEIGHTS_FILE = "weights.pt"
-RAW_PIXELS = "pixels of 0 to 255"
-"""The label of a hazard."""
 
 
 @dataclass(frozen=True)
@@ -37,38 +36,6 @@ class Stamp:
 
 
 @dataclass(frozen=True)
-class OutputInfo:
-    name: str
-    floating: bool
-    values_per_image: int
-    variation: float
-    """How far the truth moves from one probe to the next, in the unit of an error."""
-    constant_cosine: float | None = None
-    """The highest cosine that one constant answer can reach on the worst of the user's images."""
-
-
-@dataclass(frozen=True)
-class ProbeInfo:
-    label: str
-    timed_shape: bool
-    shape: tuple[int, Size]
-    """The batch and size that it was drawn at."""
-    plain: bool = False
-    """Flat, black, dark or bright. Such images are checked, and do not set the bound."""
-    sensitivity: float = 1.0
-    """For a plain probe: how many times more rounding moves eager's answer here than on the others."""
-    user_images: tuple[str | None, ...] = ()
-    """For a probe from `--inputs`, the name of each image. None for one that only fills the batch."""
-
-
-@dataclass(frozen=True)
-class HazardInfo:
-    label: str
-    eager_answers: bool
-    sensitivity: float = 1.0
-
-
-@dataclass(frozen=True)
 class ModelFacts:
     """What a reference job learnt of its model."""
 
@@ -78,11 +45,8 @@ class ModelFacts:
     weights: Weights
     images: int
     """In one call."""
-    outputs: tuple[OutputInfo, ...]
     as_tuples: str | None
     """An expression that turns the model's result `out` into nested tuples. None where it is so already."""
-    probes: tuple[ProbeInfo, ...]
-    hazards: tuple[HazardInfo, ...]
     copy_error: float
     """Between two fresh copies of eager."""
     stateful: bool
@@ -100,10 +64,8 @@ class ModelFacts:
     """About its weights and its inputs. Every case of the reference shows them."""
     other_outputs: tuple[str, ...] = ()
     """Outputs that the model gives only when `--output` names them."""
-    fixed_allowed: float | None = None
-    """The error that is allowed where there is no eager whose own rounding could set it."""
-    side_effects: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """Those that eager is known to have where it cannot be launched, by the names of the fields of a `Check`."""
+    answers: Answers = field(default_factory=Answers)
+    """They have no probes in a folder of artifacts schema 1, until `exporting/upgrade.py` has made them."""
 
 
 @dataclass(frozen=True)
@@ -163,9 +125,6 @@ class ExporterFacts:
     """What is known only once an exporter has run."""
 
     read_files: dict[str, Stamp] = field(default_factory=dict)
-    libraries: dict[str, str] = field(default_factory=dict)
-    settings: str = ""
-    """A digest of the environment variables that its code names, and of what compiled code is tied to."""
     file_format: str | None = None
     file_facts: FileFacts | None = None
 

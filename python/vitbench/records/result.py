@@ -57,8 +57,11 @@ class Parity:
     allowed: float | None = None
     output: str | None = None
     eager_error: float | None = None
+    share_of_limit: float | None = None
+    """Above 1, it is beyond the exact standard."""
     peak_error: float | None = None
     peak_allowed: float | None = None
+    """It and `peak_error` are only in results whose files were judged by bands."""
     max_abs_error: float | None = None
     cosine: float | None = None
     top1_agreement: float | None = None
@@ -157,6 +160,8 @@ class CaseResult:
     """None where it was not tried under load."""
     eager_precision: Precision | None = None
     """Where it is held against eager in a higher precision than its own."""
+    covers: tuple[str, ...] = ()
+    """The inputs that it was tried on, in words."""
 
 
 class Shift(Word):

@@ -15,27 +15,35 @@ GIVEN_WEIGHTS = "given-weights.pt"
 
 @dataclass(frozen=True)
 class PackJob(Job):
-    """Saves a reference's probes as pairs. It answers with a `Promise`."""
+    """Saves a reference's probes as pairs. It answers with `Packed`."""
 
-    model: StoredModel
+    loadable: Loadable
     file: str
-    dtype: str
-    """Of the floating inputs that the artifact takes."""
+    files: tuple[str, ...]
+    """The artifact's own, which must not hold the user's inputs either."""
+    with_inputs: bool
+    is_lossy: bool
     notes: dict[str, Any]
-
-    @property
-    def runs_on(self) -> str:
-        return "cpu"
 
 
 @dataclass(frozen=True)
-class Promise:
+class Guards:
     """The arguments that an artifact was checked on."""
 
     forms: str
     sides: str
-    """Like the former, Python source for `worker/guards.py`."""
+    """It and `forms` are Python source for `worker/guards.py`."""
     in_words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Packed:
+    guards: Guards
+    labels: tuple[str, ...]
+    """Of the pairs."""
+    holds_users_inputs: bool
+    is_sampled: bool
+    """An output is so large that the pairs hold only some of its values."""
 
 
 @dataclass(frozen=True)
@@ -66,5 +74,8 @@ class Shipment:
     """The version of torch."""
     hardware: Hardware | None
     """Where it is compiled code."""
-    promise: Promise
+    packed: Packed
+    pairs_sha256: str
+    measuring_source: str
+    """That of cpp/core/parity.h and parity.cpp, for the C++ example."""
     needs: tuple[str, ...] = ()

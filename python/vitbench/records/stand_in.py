@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from vitbench.records.case import Budget, Reference
-from vitbench.records.job import Job
+from vitbench.records.job import Job, StoredModel
 from vitbench.records.manifest import ModelFacts
+from vitbench.records.promise import Declared
 from vitbench.records.user_file import Calling, UserFile
 from vitbench.records.words import Precision
 
+PAIRS_SCHEMA = 2
 PAIRS_NOTES = "vitbench"
 """The key under which `ship` keeps, beside the pairs, all else that its own check went by."""
 
@@ -21,6 +23,30 @@ class OldFileJob(Job):
     file: UserFile
     calling: Calling
     threads: int
+
+
+@dataclass(frozen=True)
+class WideningJob(Job):
+    """Adds probes at the shapes that a file declares, in a folder of that file's own. It answers with the new facts."""
+
+    model: StoredModel
+    declared: tuple[Declared, ...]
+    folder: str
+    threads: int
+    old_file: OldFileJob | None = None
+    """Where that made the reference."""
+
+
+@dataclass(frozen=True)
+class UpgradeJob(Job):
+    """Makes today's answers from those in a folder of artifacts schema 1. It answers with the new facts."""
+
+    model: StoredModel
+    folder: str
+
+    @property
+    def runs_on(self) -> str:
+        return "cpu"
 
 
 @dataclass(frozen=True)
@@ -38,8 +64,9 @@ class StandInAnswer:
     facts: ModelFacts
     precision: Precision
     batch: int
-    is_shipped: bool = False
-    """The pairs are just as `ship` wrote them."""
     budget: Budget | None = None
+    """That of the case that was shipped, where its images came along."""
     lowered_to: Precision | None = None
-    """Like the former, that of the case that was shipped."""
+    """The precision that `tune` put that case in."""
+    keeps_inputs_precision: bool = False
+    """The pairs are known to have the dtype that the file takes, whatever its weights suggest."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from vitbench.records.case import Range, Size
 from vitbench.records.finding import Finding
+from vitbench.records.promise import Shapes
 from vitbench.records.words import Precision, Word
 
 
@@ -71,6 +72,9 @@ class FileFacts:
     companions: tuple[str, ...] = ()
     """The other files that it reads when it is loaded, by their paths from its own folder."""
     overhead: Overhead | None = None
+    shapes: Shapes = ()
+    has_guards: bool = False
+    """See `Declared`."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,8 @@ class Calling:
     model_name: str | None = None
     weights: str | None = None
     """A file of weights to give it."""
+    most_arguments: int | None = None
+    """Of a file that lacks the model's last ones."""
 
 
 PLAINLY = Calling()

@@ -25,6 +25,16 @@ class Precision(Word):
         """The error that always counts as rounding."""
         return {Precision.FLOAT32: 1e-5, Precision.BFLOAT16: 1.6e-2}.get(self, 2e-3)
 
+    @property
+    def step(self) -> float:
+        """From 1 to the next value."""
+        return {Precision.FLOAT32: 2.0**-23, Precision.BFLOAT16: 2.0**-7}.get(self, 2.0**-10)
+
+    @property
+    def smallest(self) -> float:
+        """Below this, hardware may round to zero."""
+        return 2.0**-14 if self is Precision.FLOAT16 else 2.0**-124
+
 
 class Weights(Word):
     SEEDED = "seeded"

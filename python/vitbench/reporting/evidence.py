@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from vitbench.formats import FORMATS
 from vitbench.formats.standalone import cpp_model_of
+from vitbench.records.answers import Varies
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import CaseResult
 from vitbench.records.shipment import CMAKE_LISTS, CPP_EXAMPLE, LOAD_SCRIPT, PAIRS, Shipment
@@ -64,20 +65,25 @@ def _ties(shipment: Shipment) -> Iterator[str]:
 
 
 def _checked_on(shipment: Shipment) -> Iterator[str]:
-    facts, reference = shipment.loadable.model.facts, shipment.loadable.reference
-    labels = ", ".join(dict.fromkeys(probe.label for probe in facts.probes))
-    images = f"Your own images are among them: {', '.join(reference.inputs)}." if reference.inputs else None
+    facts = shipment.loadable.model.facts
+    packed, answers = shipment.packed, facts.answers
+    own = len([name for probe in answers.probes if probe.varies is Varies.USERS for name in probe.user_images if name])
     lines = [
-        f"{len(facts.probes)} calls, which are in {PAIRS} with eager's answers: {labels}.",
-        images or "All of them were drawn: none is a real image.",
+        f"It was right on {len(answers.probes)} calls{f', with {own} images of your own among them' if own else ''}.",
+        f"That covers: {', '.join(answers.covers)}.",
+        f"{PAIRS} holds {len(packed.labels)} calls with their answers: {', '.join(dict.fromkeys(packed.labels))}.",
+        "Your own inputs are among those."
+        if packed.holds_users_inputs
+        else "vitbench drew all of those images: none is a real one.",
+        *(["An output is so large that it holds only a regular sample of its values."] if packed.is_sampled else []),
         *(["The weights are seeded, and not trained."] if facts.weights is Weights.SEEDED else []),
     ]
-    names = [output.name for output in facts.outputs]
+    names = [output.name for output in answers.outputs]
     returns = f"It returns a dict of {', '.join(names)}." if len(names) > 1 else "It returns one tensor."
     yield "## What it was checked on"
     yield _list(lines)
     yield as_text(f"load() raises ValueError for any arguments but these. {returns}")
-    yield _list(shipment.promise.in_words)
+    yield _list(packed.guards.in_words)
 
 
 def _error_and_speed(shipment: Shipment) -> Iterator[str]:
@@ -94,7 +100,7 @@ def _error_and_speed(shipment: Shipment) -> Iterator[str]:
 
 
 def _hazards(shipment: Shipment) -> Iterator[str]:
-    tried = ", ".join(hazard.label for hazard in shipment.loadable.model.facts.hazards)
+    tried = ", ".join(hazard.label for hazard in shipment.loadable.model.facts.answers.hazards)
     yield "## Hazards"
     if found := _findings(shipment, [Kind.HAZARD]):
         yield "These are of the bare file. load() mends a layout, and refuses another shape or dtype."

@@ -10,7 +10,15 @@ _WORST_FIRST: tuple[str, ...] = (
     *(Kind.CRASHED, Kind.CALL_FAILED, Kind.TIMED_OUT, Kind.LOAD_FAILED, Kind.EXPORT_FAILED, Kind.ALTERED),
     *(Kind.EAGER_FAILED, Kind.EAGER_NONFINITE, Kind.UNREPEATABLE, Kind.BLIND_OUTPUT, Kind.NOT_JUDGED),
     *GAPS,
-    *(Kind.SLOWER, Kind.HAZARD, Kind.EAGER_UNDER_LOAD, Kind.UNSOUND_DRAFT, Kind.UNCHECKED),
+    *(
+        Kind.SLOWER,
+        Kind.HAZARD,
+        Kind.EAGER_UNDER_LOAD,
+        Kind.UNSOUND_DRAFT,
+        Kind.UNCHECKED,
+        Kind.HAZARDS_UNTRIED,
+        Kind.INPUTS_LEFT_OUT,
+    ),
     *(Kind.REMOVED_API, Kind.INCONCLUSIVE, Kind.LOSSY),
 )
 

@@ -45,6 +45,7 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             if loaded := serving.table(cases):
                 yield as_table(loaded[0], loaded[1:])
                 yield from map(as_text, serving.notes(cases))
+        yield from map(as_text, [] if result.releases else wording.covered(cases))
     yield from faults if result.best else ()  # In `tune`, the others' faults matter less than the ranking.
     yield from _findings("Worth knowing", findings, faults=False)
 

@@ -4,9 +4,25 @@ import ast
 
 from vitbench.formats import CUSTOM, FORMATS
 from vitbench.formats.standalone import source_of
+from vitbench.records import secrets
+from vitbench.records.answers import Varies
 from vitbench.records.explanation import Repro
 from vitbench.records.words import Weights
+from vitbench.reporting.image_names import without_image_names
 from vitbench.reporting.templating import template
+
+_OF_THE_STANDARD = (
+    "compat.set_tf32",
+    "drawing.with_images",
+    "drawing.with_changed_images",
+    "expected.first_fault",
+    "noise.NoiseMeter",
+    "noise.Rounding",
+)
+_OF_A_PROBE = {
+    Varies.PLAIN: ["vitbench.worker.drawing.PLAIN_IMAGES"],
+    Varies.ARGUMENT: ["vitbench.worker.other_values.other_arguments"],
+}
 
 
 def render(repro: Repro) -> str:
@@ -21,6 +37,13 @@ def render(repro: Repro) -> str:
         needed += ["vitbench.worker.exportable.Exportable", f"{worker}.by_{repro.route}"]
     needed += ["vitbench.worker.models.seeded.seed_weights"] if weights is Weights.SEEDED and not stored_weights else []
     needed += ["vitbench.worker.models.parts.keep_outputs"] if reference.model.outputs else []
+    probe = repro.facts.answers.probes[repro.probe]
+    needed += [f"vitbench.worker.{name}" for name in _OF_THE_STANDARD]
+    needed += ["vitbench.worker.estimated_noise.NoiseEstimate"] if repro.facts.stateful else []
+    needed += _OF_A_PROBE.get(probe.varies, [])
+    needed += ["vitbench.worker.models.parts.handed_to"] if reference.model.submodule else []
+    needed += ["vitbench.worker.models.from_vit_pytorch.navit_inputs"] if reference.model.name == "navit" else []
+    told = without_image_names(case, reference, repro.facts.answers).findings
     return template("repro.py.jinja").render(
         **vars(repro),
         borrowed=source_of(*needed),
@@ -29,9 +52,9 @@ def render(repro: Repro) -> str:
         has_loader=repro.format != CUSTOM,
         case=case,
         model=reference.model,
-        kwargs={key: ast.literal_eval(value) for key, value in reference.model.kwargs},
-        shape=repro.facts.probes[repro.probe].shape,
-        allowed=case.parity.allowed if case.parity else 3 * reference.precision.floor,
-        peak_allowed=min((case.parity and case.parity.peak_allowed) or 1.0, 1e30),
-        said=[finding.message.splitlines()[0] for finding in case.findings][:1],
+        kwargs=secrets.as_source({key: ast.literal_eval(value) for key, value in reference.model.kwargs}),
+        model_arguments=secrets.as_source(ast.literal_eval(repro.facts.model_arguments)),
+        shape=probe.shape,
+        varies=str(probe.varies),
+        said=[finding.message.splitlines()[0] for finding in told][:1],
     )

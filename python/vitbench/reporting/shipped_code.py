@@ -31,7 +31,7 @@ def render(shipment: Shipment) -> Mapping[str, str]:
         "shipment": shipment,
         "device": loadable.reference.device,
         "tf32": shipment.cases[0].precision is Precision.TF32,
-        "outputs": [output.name for output in loadable.model.facts.outputs],
+        "outputs": [output.name for output in loadable.model.facts.answers.outputs],
         "calling": vars(loadable.calling),
         "given_weights": GIVEN_WEIGHTS,
         "imports": sorted({*borrowed.imports, *own_imports}, key=lambda line: (line.startswith("from"), line)),

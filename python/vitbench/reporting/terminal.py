@@ -47,6 +47,8 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
                 print_table(console, loaded[0], loaded[1:], right=loaded[0][1:])
                 for note in serving.notes(cases):
                     console.print(plain(f"  {note}", "dim"))
+        for line in [] if result.releases else wording.covered(cases):
+            console.print(plain(f"  {line}", "dim"))
     told = [(each, [case.id for case in cases], wording.is_fault(each, cases)) for each, cases in findings.items()]
     told += [
         (Finding(title, message), ids, code is not Exit.OK)
@@ -55,7 +57,7 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
     for finding, ids, fails in sorted(told, key=lambda each: not each[2]):
         print_finding(console, finding, ids, fails=fails)
     console.print()
-    for note in notes:
+    for note in [*wording.advice_to_explain(result), *notes]:
         console.print(plain(note))
     for environment in [release.environment for release in result.releases] or [result.environment]:
         console.print(plain(wording.setting(environment), "dim"))

@@ -23,6 +23,9 @@ _ASIDES = (
     Kind.NEEDS_IMPORT,
     Kind.WEIGHTS_CHOSEN,
     Kind.INPUTS_READ,
+    Kind.INPUTS_LEFT_OUT,
+    Kind.TIES,
+    Kind.HAZARDS_UNTRIED,
     Kind.UNCHECKED,
     Kind.NO_TRUTH,
     Kind.UNSOUND_DRAFT,
@@ -92,7 +95,7 @@ def fastest(case: CaseResult, cases: Sequence[CaseResult]) -> str:
 
 def cells(case: CaseResult) -> list[str]:
     """One for each of `COLUMNS`."""
-    latency, parity = case.latency, case.parity
+    latency = case.latency
     timing = ["", "", ""]
     if latency is not None:
         spread = "" if latency.spread_percent is None else f" ±{latency.spread_percent:.1f}%"
@@ -102,12 +105,44 @@ def cells(case: CaseResult) -> list[str]:
             "" if latency.speedup is None else f"{latency.speedup:.2f}×",
             "" if rate is None else f"{rate:,.{0 if rate >= 100 else 1}f}",
         ]
-    errors = [] if parity is None else [parity.error] if case.format == EAGER else [parity.error, parity.allowed]
     route = f"{case.route} (pinned)" if case.pinned else case.route or case.artifact or ""
     if case.format == CUSTOM:
         route = f"{case.route} ({case.file_format})" if case.file_format else str(case.route)
     route += f" in {case.precision}" if case.eager_precision else ""
-    return [str(case.format), route.strip(), *timing, loss(case) or " / ".join(map(error, errors)), verdict(case)]
+    return [str(case.format), route.strip(), *timing, loss(case) or _errors(case), verdict(case)]
+
+
+def _errors(case: CaseResult) -> str:
+    """Each value has its own limit, so a few small ones can be wrong in an output whose error as a whole is not."""
+    if (parity := case.parity) is None or case.format == EAGER:
+        return error(parity.error if parity else None)
+    if parity.share_of_limit is not None and (parity.share_of_limit > 1) != (
+        (parity.error or 0) > (parity.allowed or 0)
+    ):
+        return f"{error(parity.error)}, {'some values beyond' if parity.share_of_limit > 1 else 'within'} the limit"
+    return f"{error(parity.error)} / {error(parity.allowed)}"
+
+
+def covered(cases: Sequence[CaseResult]) -> list[str]:
+    """What the files that are right were tried on. Those that share it are named together."""
+    by_words: dict[tuple[str, ...], list[str]] = {}
+    for case in (each for each in cases if each.covers and each.format != EAGER):
+        by_words.setdefault(case.covers, []).append(" ".join(filter(None, cells(case)[:2])))
+    return [
+        f"{'ok' if len(by_words) == 1 else 'For ' + ', '.join(names) + ', ok'} covers: {', '.join(words)}."
+        for words, names in by_words.items()
+    ]
+
+
+def advice_to_explain(result: Result) -> list[str]:
+    """It needs the model's code."""
+    has_a_model = any(case.format == EAGER and case.artifact is None for case in result.cases)
+    verdicts = {case.verdict for case in result.cases if case.verdict is not case.expected}
+    if result.command not in (Command.RUN, Command.CHECK) or not has_a_model:
+        return []
+    if Verdict.BROKEN in verdicts:
+        return ["`vitbench explain` shows a broken case's whole error, and looks for the first layer that differs."]
+    return ["`vitbench explain` shows where a slow case's time goes."] if Verdict.SLOW in verdicts else []
 
 
 def loss(case: CaseResult) -> str:

@@ -26,6 +26,7 @@ _SAME_AS_HERE = (
     "timm",
     "transformers",
     "vit-pytorch",
+    "pillow-heif",
     "einops",
     "numpy",
     "pillow",

@@ -30,6 +30,12 @@ def _sources() -> Path:
     return shipped if shipped.is_dir() else files.PACKAGE.parents[1]
 
 
+def measuring_source() -> str:
+    """The core's comparison as one text, for a program that stands alone."""
+    text = "".join((_sources() / "cpp" / "core" / name).read_text("utf-8") for name in ("parity.h", "parity.cpp"))
+    return text.replace("#pragma once\n", "").replace('#include "core/parity.h"\n', "")
+
+
 def _package_folder(name: str) -> str:
     spec = importlib.util.find_spec(name)
     if spec is None or not spec.submodule_search_locations:

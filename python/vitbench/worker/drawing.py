@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,7 +58,15 @@ def with_images(inputs: Inputs, change: Callable[[torch.Tensor], torch.Tensor]) 
     return result
 
 
-def _black_and_white(images: torch.Tensor) -> tuple[float, float]:
+def with_changed_images(inputs: Inputs, change: Callable[[torch.Tensor], Any]) -> Inputs:
+    """A copy. Where no argument holds images, the largest stands for them."""
+    copy: Inputs = map_tensors(torch.Tensor.clone, inputs)
+    for tensor in images_in(copy) or sorted(tensors_of(copy), key=torch.Tensor.numel)[-1:]:
+        change(tensor)
+    return copy
+
+
+def black_and_white(images: torch.Tensor) -> tuple[float, float]:
     """Raw pixels end at 1 or 255. Normalised ones end about where ImageNet's statistics put them."""
     least, most = float(images.min()), float(images.max())
     if least < 0:
@@ -66,7 +75,7 @@ def _black_and_white(images: torch.Tensor) -> tuple[float, float]:
 
 
 def _plain(images: torch.Tensor, brightness: float, contrast: float) -> torch.Tensor:
-    black, white = _black_and_white(images)
+    black, white = black_and_white(images)
     return contrast * images.clamp(black, white) + (1 - contrast) * (black + brightness * (white - black))
 
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from vitbench.worker.expected import Expected, first_fault
+
 
 class Takes:
     """A tensor among the arguments. A name in its shape is a side that may vary."""
@@ -107,22 +109,9 @@ def faults_of(load: Callable[[], Any], folder: Path, checksums: Mapping[str, str
         if not (folder / name).is_file() or hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksum:
             return [f"{name} is not the file that was checked."]
     model, pairs, faults = load(), torch.load(folder / "pairs.pt", weights_only=True), []
-    scales, bounds = pairs["vitbench"]["scales"], pairs["vitbench"]["allowed"]
-    for number, (inputs, outputs, allowed) in enumerate(zip(pairs["inputs"], pairs["outputs"], bounds, strict=True), 1):
-        for (name, own), (_, due), scale, most in zip(
-            _leaves(model(*inputs)), _leaves(outputs), scales, allowed, strict=True
-        ):
-            if not (error := _error(own.cpu(), due) / scale) <= most:
-                faults.append(f"Pair {number}: {name or 'the output'} is off by {error:.2g}, allowed {most:.2g}.")
+    for number, (inputs, probe) in enumerate(zip(pairs["inputs"], pairs["vitbench"]["probes"], strict=True), 1):
+        names, answer = zip(*_leaves(model(*inputs)), strict=True)
+        expected = [due and Expected(**due) for due in probe["expected"]]
+        if (fault := first_fault(names, answer, expected)) is not None:
+            faults.append(f"Pair {number}: {fault}.")
     return faults
-
-
-def _error(own: torch.Tensor, due: torch.Tensor) -> float:
-    """The RMS difference. Integers are held to their shape alone, for rounding may change a label."""
-    own = torch.view_as_real(own.resolve_conj()) if own.is_complex() else own
-    if own.shape != due.shape:
-        return float("inf")
-    if not due.is_floating_point() or not due.numel():
-        return 0.0
-    same = (own == due) | (own.isnan() & due.isnan())
-    return float((own.double() - due.double()).masked_fill(same, 0).square().mean().sqrt())

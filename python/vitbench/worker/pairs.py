@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from vitbench.records.errors import UsageError
-from vitbench.records.stand_in import PAIRS_NOTES
+from vitbench.records.stand_in import PAIRS_NOTES, PAIRS_SCHEMA
 from vitbench.worker.models.checkpoint import read_tensor_file
 from vitbench.worker.probes import Answer, answer_of
 from vitbench.worker.structure import Inputs, flatten, map_tensors, tensors_of
@@ -48,6 +48,8 @@ def read(file: str) -> Pairs:
         if [name for name, _ in flatten(result)] != names or _dtypes(arguments) != _dtypes(inputs[0]):
             raise UsageError(f"Pair {number} of {file} has other arguments or outputs than the first. Take it out.")
     answers, notes = [answer_of(result) for result in results], content.get(PAIRS_NOTES)
+    if isinstance(notes, Mapping) and notes.get("schema", 1) > PAIRS_SCHEMA:
+        raise UsageError(f"{file} was shipped by a newer vitbench. Upgrade vitbench.")
     is_intact = isinstance(notes, Mapping) and notes.get("digest") == digest_of(inputs, answers)
     return Pairs(inputs, names, answers, notes if is_intact else None)
 

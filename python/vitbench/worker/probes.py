@@ -1,23 +1,27 @@
-"""Probes with their answers, and the file in which the C++ core reads them."""
+"""Probes, the way to call a model on one, and the files in which a folder holds them."""
 
+import contextlib
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from vitbench.records.answers import Varies
 from vitbench.records.case import Size
-from vitbench.records.manifest import PROBES_FILE, OutputInfo, ProbeInfo
+from vitbench.records.manifest import PROBES_FILE
+from vitbench.records.words import Precision
 from vitbench.worker import compat
-from vitbench.worker.constant_answer import best_cosine
+from vitbench.worker.expected import Expected
+from vitbench.worker.noise import Rounding
 from vitbench.worker.structure import Inputs, flatten, placed
 
 Answer = list[torch.Tensor]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Probe:
     label: str
     inputs: Inputs
@@ -25,20 +29,10 @@ class Probe:
     images: int
     shape: tuple[int, Size]
     timed_shape: bool = False
-    eager: Answer = field(default_factory=list)
-    truth: Answer = field(default_factory=list)
-    plain: bool = False
-    sensitivity: float = 1.0
+    varies: Varies = Varies.DRAWN
     user_images: tuple[str | None, ...] = ()
-    """See `ProbeInfo`, for all three."""
-
-    @property
-    def eager_is_finite(self) -> bool:
-        """Wherever the truth is. An infinity in both is a mask."""
-        return all(
-            eager.shape != truth.shape or bool((eager.isfinite() | ~truth.isfinite()).all())
-            for eager, truth in zip(self.eager, self.truth, strict=True)
-        )
+    answers: str | None = None
+    """The file beside it that holds what is expected. None where the model refuses it."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +42,15 @@ class Caller:
     dtype: torch.dtype
     tf32: bool = False
 
-    def raw(self, inputs: Inputs) -> object:
+    def raw(self, inputs: Inputs, context: Callable[[], Any] = contextlib.nullcontext) -> object:
         compat.set_tf32(self.tf32)
         with torch.inference_mode():
-            return self.module(*placed(inputs, self.device, self.dtype))
+            given = placed(inputs, self.device, self.dtype)
+            with context():
+                return self.module(*given)
 
-    def __call__(self, inputs: Inputs) -> Answer:
-        return answer_of(self.raw(inputs))
+    def __call__(self, inputs: Inputs, context: Callable[[], Any] = contextlib.nullcontext) -> Answer:
+        return answer_of(self.raw(inputs, context))
 
 
 def answer_of(result: object) -> Answer:
@@ -63,60 +59,53 @@ def answer_of(result: object) -> Answer:
     return [torch.view_as_real(tensor) if tensor.is_complex() else tensor for tensor in tensors]
 
 
-def scales(probes: Sequence[Probe]) -> list[float]:
-    """Each output's RMS value across all probes: the unit of its errors."""
-    result = []
-    for truths in zip(*(probe.truth for probe in probes), strict=True):
-        finite = [truth[truth.isfinite()].double() for truth in truths]
-        mean_square = sum(float(values.square().sum()) for values in finite) / max(1, sum(map(len, finite)))
-        result.append(math.sqrt(mean_square) if 0 < mean_square < math.inf else 1.0)
-    return result
+def rounding_of(precision: Precision) -> Rounding:
+    return Rounding(precision.step, precision.floor, precision.smallest)
 
 
-def difference(one: Answer, other: Answer, units: Sequence[float]) -> float:
-    """The largest RMS difference of a floating output, where both are finite."""
+def difference(one: Answer, other: Answer) -> float:
+    """The largest RMS difference of a floating output over its RMS value, where both are finite."""
     if [tensor.shape for tensor in one] != [tensor.shape for tensor in other]:
         return 1.0
-    errors = [
-        float((a.double() - b.double()).nan_to_num(0, 0, 0).square().mean().sqrt()) / unit
-        for a, b, unit in zip(one, other, units, strict=True)
-        if a.is_floating_point() and a.numel()
+    errors = [0.0]
+    for own, its in zip(one, other, strict=True):
+        if own.is_floating_point() and (apart := norm_of(own.float() - its.float())):
+            errors.append(apart / (norm_of(its) or math.sqrt(its.numel())))
+    return min(max(errors), 1e30)
+
+
+def norm_of(values: torch.Tensor) -> float:
+    """Of those that are finite. In parts, for a dense output has no room in float64."""
+    return math.hypot(*(float(part.double().nan_to_num(0, 0, 0).norm()) for part in values.flatten().split(1 << 22)))
+
+
+def save(file: Path, names: Sequence[str], scales: Sequence[float], probes: Sequence[Probe]) -> None:
+    """`scales` are each output's RMS value across the probes: the unit of its errors."""
+    stored = [{**vars(probe), "varies": str(probe.varies)} for probe in probes]
+    torch.save({"names": list(names), "scales": list(scales), "probes": stored}, file)
+
+
+def read(folder: str, file: str = PROBES_FILE) -> dict[str, Any]:
+    content: dict[str, Any] = torch.load(Path(folder, file), weights_only=True, mmap=True)
+    return content
+
+
+def load(folder: str, file: str = PROBES_FILE) -> list[Probe]:
+    return [from_stored(each) for each in read(folder, file)["probes"]]
+
+
+def from_stored(stored: dict[str, Any]) -> Probe:
+    known = {each.name: stored[each.name] for each in fields(Probe) if each.name in stored}
+    return Probe(**{**known, "varies": Varies(stored.get("varies", Varies.DRAWN))})
+
+
+def as_stored(expected: Sequence[Expected | None]) -> list[dict[str, Any] | None]:
+    """The noise needs few digits, and bfloat16 has the range of float32."""
+    return [
+        due and {**due._asdict(), "noise": due.noise.bfloat16() if due.noise.is_floating_point() else due.noise}
+        for due in expected
     ]
-    return min(max(errors, default=0.0), 1e30)
 
 
-def describe(probes: Sequence[Probe]) -> tuple[ProbeInfo, ...]:
-    return tuple(
-        ProbeInfo(each.label, each.timed_shape, each.shape, each.plain, each.sensitivity, each.user_images)
-        for each in probes
-    )
-
-
-def describe_outputs(names: Sequence[str], timed: Sequence[Probe], units: Sequence[float]) -> tuple[OutputInfo, ...]:
-    described = []
-    for index, (name, unit) in enumerate(zip(names, units, strict=True)):
-        # Row against the same row of the next probe: rows may differ from each other and still ignore the input.
-        steps = [difference([a.truth[index]], [b.truth[index]], [unit]) for a, b in pairwise(timed)]
-        first = timed[0].truth[index]
-        variation = math.sqrt(sum(step**2 for step in steps) / len(steps))
-        floating, values = first.is_floating_point(), max(1, first.numel() // timed[0].images)
-        constant = best_cosine(_of_user_images(timed, index)) if floating else None
-        described.append(OutputInfo(name, floating, values, variation, constant))
-    return tuple(described)
-
-
-def _of_user_images(timed: Sequence[Probe], output: int) -> list[torch.Tensor]:
-    """Each image's part of the truth, divided as the C++ core divides it."""
-    parts: list[torch.Tensor] = []
-    for probe in timed:
-        if probe.user_images and (truth := probe.truth[output]).numel():
-            parts += truth.reshape(probe.images if truth.dim() and len(truth) % probe.images == 0 else 1, -1).unbind()
-    return parts
-
-
-def save(file: Path, names: Sequence[str], units: Sequence[float], probes: Sequence[Probe]) -> None:
-    torch.save({"names": list(names), "scales": list(units), "probes": [dict(vars(probe)) for probe in probes]}, file)
-
-
-def load(folder: str) -> list[Probe]:
-    return [Probe(**stored) for stored in torch.load(Path(folder, PROBES_FILE), weights_only=True, mmap=True)["probes"]]
+def expected_of(folder: str, probe: Probe) -> list[Expected | None]:
+    return [due and Expected(**due) for due in read(folder, str(probe.answers))["outputs"]]

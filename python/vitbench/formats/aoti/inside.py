@@ -45,6 +45,6 @@ def _compare_weights(
 
 
 def _moved(before: list[torch.Tensor], after: list[torch.Tensor], question: Question) -> bool:
-    if len(after) == len(question.probe.truth):
+    if len(after) == len(question.expected):
         return not question.agrees(before, after)
     return any(errors.error(*pair) > question.reference.precision.floor for pair in zip(before, after, strict=True))

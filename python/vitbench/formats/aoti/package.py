@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from vitbench.formats import lossy
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
+from vitbench.records.promise import Axis
 from vitbench.records.user_file import FileFacts, WeightsPlace
 from vitbench.worker import arguments
 
@@ -54,11 +55,39 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         facts,
         inputs=arguments.described(taken, [tensors == taken.num_leaves or None] * taken.num_leaves),
         tensors=tensors,
+        shapes=tuple(_axes(source, index) for index in range(tensors)),
+        has_guards=True,
         weights=place,
         caveats=(_ATTACHED,) if place is WeightsPlace.ATTACHED else (),
         weight_names=tuple(weight.name for weight in weights),
         lossy=_lossy(source),
     )
+
+
+def _axes(source: str, index: int) -> tuple[Axis, ...] | None:
+    """From the package's own check of that input. An axis whose length the code never reads follows another."""
+    check = re.search(rf"void check_input_{index}\(.*?\n\}}", source, re.DOTALL)
+    if check is None or not (sizes := re.search(r"auto (\w+_size) = ", check[0])):
+        return None
+    sides = re.findall(rf"{sizes[1]}\[(\d+)\]", source) + re.findall(r"_stride\[(\d+)\]", check[0])
+
+    def axis(side: int) -> Axis:
+        length = rf"{sizes[1]}\[{side}\]"
+        if fixed := re.search(rf"\((\d+) != {length}\)", check[0]):
+            return Axis(int(fixed[1]), int(fixed[1]))
+        least, most = (re.search(rf"\({length} {sign} (\d+)\)", check[0]) for sign in "<>")
+        read = re.search(rf"int64_t (\w+) = {length};", source)
+        # A length that is a multiple is read under a name of its own, and then divided.
+        step = read and re.search(rf"int64_t s\d+ = .*\b{read[1]}\b\D+?(\d+)L", source)
+        is_a_symbol = read is not None and re.fullmatch(r"s\d+", read[1]) is not None
+        return Axis(
+            max(1, int(least[1])) if least else 1,
+            int(most[1]) if most else None,
+            step=int(step[1]) if step and not is_a_symbol else 1,
+            follows=read is None,
+        )
+
+    return tuple(map(axis, range(max(map(int, sides), default=-1) + 1)))
 
 
 def _lossy(source: str) -> str | None:

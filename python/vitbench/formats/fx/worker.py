@@ -1,6 +1,7 @@
 """fx's routes and its loader."""
 
 import dataclasses
+import functools
 import operator
 import pickle
 import re
@@ -9,6 +10,7 @@ from inspect import signature
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from vitbench.formats.program import lossy
 from vitbench.formats.program.worker import (
@@ -49,12 +51,18 @@ def _flattened(traced: Any) -> Any:
     return flat
 
 
+def _save(program: Any, file: str) -> None:
+    """A program keeps its example, which may be a user's real image."""
+    program.example_inputs = tree_map_only(torch.Tensor, torch.zeros_like, program.example_inputs)
+    torch.export.save(program, file)
+
+
 def by_export(model: Exportable, file: str) -> None:
-    torch.export.save(exported_program(model), file)
+    _save(exported_program(model), file)
 
 
 def by_draft_export(model: Exportable, file: str) -> None:
-    torch.export.save(draft_program(model), file)
+    _save(draft_program(model), file)
 
 
 def by_pickle(model: Exportable, file: str) -> None:
@@ -104,7 +112,10 @@ def load(file: str, device: str, calling: Calling) -> Any:
     if _is_program(file):
         return load_program(file, device, calling)
     # Only what lay with the weights moves. A number that was kept on the CPU beside a GPU stays there.
-    return _graph_module(file, device, calling.move_from and {calling.move_from: device})
+    module = _graph_module(file, device, calling.move_from and {calling.move_from: device})
+    if calling.most_arguments is None:
+        return module
+    return functools.wraps(module, (), ())(lambda *arguments: module(*arguments[: calling.most_arguments]))
 
 
 def _graph_module(file: str, device: str, map_location: str | dict[str, str] | None) -> Any:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from vitbench.records.promise import Axis
 from vitbench.records.user_file import FileFacts, Input
 from vitbench.records.words import Precision
 
 # As ONNX numbers them.
 _PRECISIONS = {1: Precision.FLOAT32, 10: Precision.FLOAT16, 16: Precision.BFLOAT16}
 _QUANTISED = re.compile(r"[qQ]uantize|Integer|NBits|Bnb4|^Q(Linear|Ordered|Attention|Gemm|MoE)")
+_NO_NAMES = ("", "?", "-1", "None")
 _MATRIX_PRODUCT = re.compile(r"MatMul|Gemm|Conv$|Einsum|Attention")
 
 
@@ -25,11 +27,22 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         inputs=tuple(Input((value.name,), True) for value in inputs),
         inputs_are_flat=True,
         tensors=len(inputs),
+        shapes=tuple(tuple(map(_axis, value.type.tensor_type.shape.dim)) or None for value in inputs),
         weight_names=tuple(weights),
         companions=tuple(sorted(set(places))),
     )
     facts = _with_images(facts, [value.type.tensor_type for value in inputs])
     return dataclasses.replace(facts, lossy=_lossy(model, facts.precision))
+
+
+def _axis(side: Any) -> Axis:
+    """torch's exporter names an axis that depends on another by a formula."""
+    if side.dim_value > 0:
+        return Axis(side.dim_value, side.dim_value)
+    name = side.dim_param
+    if multiple := re.fullmatch(r"(\d+)\*\w+", name):
+        return Axis(int(multiple[1]), name=name, step=int(multiple[1]))
+    return Axis(name=name if name not in _NO_NAMES else None, follows=re.search(r"[*+/(]| - ", name) is not None)
 
 
 def _lossy(model: Any, precision: Precision | None) -> str | None:

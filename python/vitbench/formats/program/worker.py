@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from vitbench.formats.program import lossy
+from vitbench.records.promise import Axis
 from vitbench.records.user_file import Calling, FileFacts
 from vitbench.worker import arguments, tensor_facts
 from vitbench.worker.arguments import rearranged
@@ -80,10 +81,22 @@ def inspect_program(file: str, facts: FileFacts) -> FileFacts:
         precision=tensor_facts.main_precision(program.parameters()),
         inputs=arguments.described(program.call_spec.in_spec, [isinstance(each, torch.Tensor) for each in values]),
         tensors=len(tensors),
+        shapes=tuple(tuple(_axis(side, program.range_constraints) for side in each.shape) for each in tensors),
+        has_guards=True,
         weight_names=tuple(program.graph_signature.parameters),
         lossy=lossy.of_graph(program.graph_module, [*program.state_dict.values(), *program.constants.values()]),
     )
     return tensor_facts.with_images(facts, tensors)
+
+
+def _axis(side: Any, ranges: Any) -> Axis:
+    if str(side).isdigit():
+        return Axis(int(side), int(side))
+    step, symbol = side.node.expr.as_coeff_Mul()
+    if symbol not in ranges or not symbol.is_Symbol:
+        return Axis(follows=True)
+    least, most = max(1, int(ranges[symbol].lower)), ranges[symbol].upper
+    return Axis(least * int(step), int(most * step) if most.is_Integer else None, str(side), int(step))
 
 
 def load_program(file: str, device: str, calling: Calling) -> Any:

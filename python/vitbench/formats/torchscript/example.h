@@ -11,6 +11,7 @@ class Model {
     const auto forward = module_.get_method("forward");
     const auto& parameters = forward.function().getSchema().arguments();  // The first is `self`.
     auto values = arguments.toTupleRef().elements().vec();
+    values.resize(std::min(values.size(), parameters.size() - 1));
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = typed(values[i], parameters.at(i + 1).type());
     return forward(values);
   }

@@ -1,53 +1,40 @@
-"""Errors of single values, and a rough rule for whether two answers agree. It gives no verdict."""
+"""One probe, to put to the model or to a file while looking for the cause of a fault."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from vitbench.records.case import Reference
-from vitbench.records.launch import Distance, Output
-from vitbench.worker import models
-from vitbench.worker.probes import Answer, Probe, answer_of
+from vitbench.records.job import StoredModel
+from vitbench.worker import models, probes
+from vitbench.worker.expected import Expected, arranged, deviations, share_of
+from vitbench.worker.probes import Answer, Probe, answer_of, norm_of
 from vitbench.worker.structure import Inputs, placed
-
-_ROUNDINGS = 3
-_HUGE = 1e100
-
-
-def distance(actual: torch.Tensor, truth: torch.Tensor) -> Distance:
-    """As cpp/core/parity.h defines it, with the truth's own RMS value for the unit."""
-    actual, truth = actual.flatten().double(), truth.flatten().double()
-    finite = actual.isfinite() & truth.isfinite()
-    mismatches = int((~finite & (actual != truth) & ~(actual.isnan() & truth.isnan())).sum())
-    actual, truth = actual[finite].clamp(-_HUGE, _HUGE), truth[finite].clamp(-_HUGE, _HUGE)
-    if not len(truth):
-        return Distance(0.0, 0.0, 0.0, None, None, mismatches)
-    unit, gaps = float(truth.square().mean().sqrt()) or 1.0, (actual - truth).abs()
-    peak = float((gaps / (unit + truth.abs())).max())
-    return Distance(float(gaps.square().mean().sqrt()) / unit, peak, float(gaps.max()), None, None, mismatches)
 
 
 def error(actual: torch.Tensor, truth: torch.Tensor) -> float:
-    if actual.shape != truth.shape:
+    """The RMS difference, over the truth's RMS value."""
+    if actual.shape != truth.shape or not actual.isfinite().equal(truth.isfinite()):
         return math.inf
-    found = distance(actual, truth)
-    return math.inf if found.mismatches else found.error
-
-
-def measured(actual: torch.Tensor, truth: torch.Tensor) -> Output:
-    dtype = str(actual.dtype).removeprefix("torch.")
-    return Output(dtype, tuple(actual.shape), distance(actual, truth) if actual.shape == truth.shape else None)
+    return norm_of(actual.double() - truth.double()) / (norm_of(truth) or math.sqrt(max(1, truth.numel())))
 
 
 @dataclass(frozen=True)
 class Question:
-    """One probe, to put to the model or the file."""
-
-    reference: Reference
+    model: StoredModel
     probe: Probe
+
+    @property
+    def reference(self) -> Reference:
+        return self.model.reference
+
+    @cached_property
+    def expected(self) -> list[Expected | None]:
+        return probes.expected_of(self.model.folder, self.probe)
 
     @property
     def inputs(self) -> Inputs:
@@ -64,20 +51,17 @@ class Question:
         except Exception:
             return []
 
-    def excess(self, answer: Answer, wanted: Answer | None = None) -> list[float]:
-        """For each output, how far it lies from the truth or from `wanted`. Rounding stays below 1."""
-        truth = self.probe.truth
-        wanted = truth if wanted is None else wanted
-        if not len(answer) == len(wanted) == len(truth):
-            return [math.inf] * len(truth)
-        allowed = [
-            max(_ROUNDINGS * error(eager, true), self.reference.precision.floor)
-            for eager, true in zip(self.probe.eager, truth, strict=True)
-        ]
-        return [
-            0.0 if math.isinf(most) else error(actual, other) / most
-            for actual, other, most in zip(answer, wanted, allowed, strict=True)
-        ]
-
     def agrees(self, answer: Answer, wanted: Answer | None = None) -> bool:
-        return max(self.excess(answer, wanted)) <= 1
+        """With the truth, or with `wanted`, by the exact standard."""
+        expected = self.expected
+        if len(answer) != len(expected) or (wanted is not None and len(wanted) != len(expected)):
+            return False
+        if wanted is not None:
+            if any(due and tuple(own.shape) != due.shape for own, due in zip(wanted, expected, strict=True)):
+                return False
+            expected = [
+                due and due._replace(truth=arranged(own, len(due.truth), due.row_axis, due.stride).to(due.truth.dtype))
+                for own, due in zip(wanted, expected, strict=True)
+            ]
+        found = zip(deviations(answer, expected), expected, strict=True)
+        return all(due is None or share_of(own) <= 1 for own, due in found)

@@ -69,7 +69,8 @@ def exportable(stored: StoredModel, example_from: Reference | None = None) -> Ex
         module=built.module,
         example=placed(example, reference.device, models.dtype_of(stored.precision)),
         as_tuples=facts.as_tuples,
-        returns_one_tensor=facts.as_tuples is None and [output.name for output in facts.outputs] == [""],
+        returns_one_tensor=facts.as_tuples is None
+        and [output.name for output in facts.answers.outputs[: -len(stored.taps) or None]] == [""],
         dynamic_dimensions=dimensions,
         reset=lambda: models.restore_weights(built.module, stored.folder),
     )

@@ -48,7 +48,7 @@ def run(job: ExporterJob) -> ExporterAnswer:
         raise ExporterError(_definition(function)) from error
     read = dependencies.files(None if exporter.in_file else _package(exporter))
     own = tuple(each for each in read if not Path(each).absolute().is_relative_to(job.compiler_cache))
-    return ExporterAnswer(file, seconds, own, {})
+    return ExporterAnswer(file, seconds, own)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ def run(job: HooksJob) -> Hooks:
     if not any(_hooks_of(module) for module in model.modules()):
         return Hooks()
     opened = loading.look_inside(job.loadable)
-    questions = [Question(job.loadable.model.reference, probe) for probe in probes.load(job.loadable.model.folder)]
+    questions = [Question(job.loadable.model, probe) for probe in probes.load(job.loadable.model.folder)]
     answers = [(question, question.try_asking(opened.call)) for question in questions]
     wrong = [(question, answer) for question, answer in answers if not question.agrees(answer)]
     if opened.root_hooks and opened.call_with_hooks is not None:

@@ -2,35 +2,38 @@
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from vitbench.formats import FORMATS, worker_of
+from vitbench.records.answers import Origin
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.stand_in import OldFileJob, StandInAnswer
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import models, stand_ins
-from vitbench.worker.drawing import Drawer, with_images
+from vitbench.worker import answering, models
+from vitbench.worker.answer_book import Entry
+from vitbench.worker.answering import Answerer
+from vitbench.worker.drawing import Drawer, images_in, with_changed_images, with_images
+from vitbench.worker.estimated_noise import with_nothing_known
 from vitbench.worker.jobs.reference import ReferenceMaker
 from vitbench.worker.models import from_factory
 from vitbench.worker.models.built import Built, first_line, seed_everything
 from vitbench.worker.models.checkpoint import read_tensor_file
-from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.probes import Caller, Probe, rounding_of
 from vitbench.worker.refusals import USUAL_SIDES, lacks_memory
 from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
-from vitbench.worker.unusual_probes import UnusualProbes, nudged
+from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts
 
 _CALLS_TO_OPTIMISE = 3
 _GIVE_ARGUMENTS = "give --inputs a .pt with a tuple of one call's arguments, or use --pairs."
 
 
-def run(job: OldFileJob) -> StandInAnswer:
-    torch.set_num_threads(job.threads)
+def maker_for(job: OldFileJob) -> ReferenceMaker:
     reference = job.reference
     if (device := torch.device(reference.device)).type == "cuda":
         torch.cuda.set_device(device.index or 0)
@@ -38,18 +41,21 @@ def run(job: OldFileJob) -> StandInAnswer:
     for name in job.calling.imports:
         importlib.import_module(name)
     old = _Function(worker_of(job.file.format).load(job.file.path, reference.device, job.calling))
-    maker = _Maker(job, _built(job, old))
+    return _Maker(job, _built(job, old))
+
+
+def run(job: OldFileJob) -> StandInAnswer:
+    torch.set_num_threads(job.threads)
+    reference, maker = job.reference, maker_for(job)
     facts = dataclasses.replace(maker.make(), model_files=(), flops=None)
-    if maker.can_be_nudged:
-        said = (
-            f"There is no model, and so no float64 truth: {reference.model.spec} stands in for both. Rounding is taken "
-            "to be how far its answers move when its input moves by one rounding error, and the parity rule's usual "
-            "multiple of that is allowed. A fault that it has too cannot show."
-        )
-        note = Finding(Kind.NO_TRUTH, said, "Check against the model's code as well, where you can.")
-        facts = dataclasses.replace(facts, findings=(note, *facts.findings))
-    else:
-        facts = stand_ins.with_a_fixed_bound(facts, reference.precision, reference.model.spec)
+    said = (
+        f"There is no model, and so no float64 truth: {reference.model.spec} stands in for both. The noise is "
+        "estimated from how far its answers move when its input moves by one rounding error. "
+        "A fault that it has too cannot show."
+    )
+    note = Finding(Kind.NO_TRUTH, said, "Check against the model's code as well, where you can.")
+    answers = dataclasses.replace(facts.answers, origin=Origin.OLDER_FILE)
+    facts = dataclasses.replace(facts, findings=(note, *facts.findings), answers=answers)
     return StandInAnswer(facts, reference.precision, reference.batch)
 
 
@@ -111,36 +117,42 @@ def _like_the_users_arguments(paths: tuple[str, ...]) -> Callable[[int, Size], I
     return inputs
 
 
-class _Nudged(Caller):
-    def raw(self, inputs: Inputs) -> object:
-        return super().raw(nudged(inputs, self.dtype))
+def _nudged(inputs: Inputs, dtype: torch.dtype) -> Inputs:
+    """Each floating value of the images is moved up or down by one rounding error, or left alone."""
+    generator, step = torch.Generator().manual_seed(0), torch.finfo(dtype).eps
+
+    def nudge(tensor: torch.Tensor) -> None:
+        if tensor.is_floating_point():
+            tensor += (tensor * torch.randint(-1, 2, tensor.shape, generator=generator) * step).nan_to_num(0, 0, 0)
+
+    return with_changed_images(inputs, nudge)
 
 
 class _Maker(ReferenceMaker):
-    """The file's answer is the truth. Its answer to a nudged input takes eager's place, and so sets the bound."""
+    """The file's answer is the truth, and its answer to a nudged input shows the noise."""
+
+    has_a_truth = False
 
     def __init__(self, job: OldFileJob, built: Built) -> None:
         super().__init__(job.reference, job.folder, built)
         self.takes_inputs_on_trust = FORMATS[job.file.format].input_check is not None
-        example = self.drawer.example(*self.timed)
-        self.can_be_nudged = all(each.is_floating_point() for each in _largest(example))
 
     def ready(self, built: Built) -> Caller:
-        return _Nudged(built.module, self.reference.device, self.dtype, self.tf32)
+        return Caller(built.module, self.reference.device, self.dtype, self.tf32)
 
     def _fresh_copy(self) -> Caller:
         seed_everything(2)
         return self.ready(self.built)
 
-    def _answer_with_the_truth(self, checked: list[Probe]) -> tuple[Caller, str | None]:
-        truth = Caller(self.built.module, self.reference.device, self.dtype, self.tf32)
-        for probe in checked:
-            probe.truth = truth(probe.inputs)
-        return truth, None
+    def _answerer(self, eager: Caller, usual: Sequence[Probe]) -> Answerer:
+        rounding = rounding_of(self.reference.precision)
+        if not all(each.is_floating_point() for each in images_in(usual[0].inputs)):
+            return answering.estimated(eager, None, usual, with_nothing_known(rounding))
+        return answering.estimated(eager, lambda inputs: eager(_nudged(inputs, self.dtype)), usual, rounding)
 
-    def _hazards(self, unusual: UnusualProbes) -> Iterator[Probe]:
-        return unusual.in_other_layouts() if self.takes_inputs_on_trust else super()._hazards(unusual)
+    def _is_safe(self, inputs: Inputs) -> bool:
+        """Compiled code does not check an index, and a GPU does not outlive a wrong one."""
+        return self.reference.device == "cpu" and not self.takes_inputs_on_trust
 
-
-def _largest(inputs: Inputs) -> list[torch.Tensor]:
-    return sorted(tensors_of(inputs), key=torch.Tensor.numel)[-1:]
+    def _hazards(self, unusual: UnusualProbes) -> Iterator[Entry]:
+        return in_other_layouts(unusual.usual, self.dtype) if self.takes_inputs_on_trust else super()._hazards(unusual)

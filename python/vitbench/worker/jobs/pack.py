@@ -1,117 +1,187 @@
-"""Saves a reference's probes as the pairs that go with a shipped file, and works out what they promise."""
+"""Saves a reference's probes as the pairs that go with a shipped file. The user's inputs stay behind."""
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from vitbench.records.manifest import PROBES_FILE
-from vitbench.records.shipment import PackJob, Promise
-from vitbench.records.stand_in import PAIRS_NOTES
-from vitbench.worker import pairs, probes
-from vitbench.worker.probes import Probe
-from vitbench.worker.structure import placed
+from vitbench.records.answers import Varies
+from vitbench.records.errors import UsageError
+from vitbench.records.limits import rms_limit, worst_limit
+from vitbench.records.shipment import Packed, PackJob
+from vitbench.records.stand_in import PAIRS_NOTES, PAIRS_SCHEMA
+from vitbench.records.words import Precision
+from vitbench.worker import answering, loading, models, pairs, probes, promise
+from vitbench.worker.anonymous import anonymous, holds_the_example
+from vitbench.worker.answer_book import thinned
+from vitbench.worker.drawing import PLAIN_IMAGES, Drawer, with_images
+from vitbench.worker.estimated_noise import NoiseEstimate
+from vitbench.worker.expected import Expected
+from vitbench.worker.models.built import Built
+from vitbench.worker.probes import Answer, Caller, Probe
+from vitbench.worker.structure import Inputs, flatten, placed
+
+_MOST_VALUES = 1 << 22
+"""Of all the answers together."""
+_SHARE_OF_A_LOSS = 0.6
+"""Of a lossy file's error, this much counts as noise. At the limit of the RMS, that is half as far off again."""
+
+Answered = tuple[Probe, list[Expected | None]]
 
 
-def run(job: PackJob) -> Promise:
-    checked, names = probes.load(job.model.folder), [output.name for output in job.model.facts.outputs]
-    inputs = [placed(probe.inputs, "cpu", getattr(torch, job.dtype)) for probe in checked]
-    answers = [[each.clone() for each in probe.eager] for probe in checked]
+def run(job: PackJob) -> Packed:
+    model, packer = job.loadable.model, _Packer(job)
+    checked, outputs = probes.load(model.folder), model.facts.answers.outputs
+    names, dtype = [output.name for output in outputs], models.dtype_of(model.precision)
+    if not job.with_inputs:
+        packer.refuse_a_file_with_the_example()
+        outputs = tuple(dataclasses.replace(each, constant_cosine=None, constant_top1=None) for each in outputs)
+    most = _MOST_VALUES // (sum(probe.images for probe in checked) * len(names))
+    kept = [(probe, [due and thinned(due, most) for due in own]) for probe, own in packer.answered(checked)]
+    if not kept:
+        raise UsageError("The model refuses inputs that vitbench drew. To ship its own with it, give --with-inputs.")
+    inputs = [placed(probe.inputs, "cpu", dtype) for probe, _ in kept]
+    answers = [[_as_returned(due) for due in expected] for _, expected in kept]
     notes = {
         **job.notes,
+        "schema": PAIRS_SCHEMA,
         "digest": pairs.digest_of(inputs, answers),
-        "scales": torch.load(Path(job.model.folder, PROBES_FILE), weights_only=True, mmap=True)["scales"],
-        "probes": [
-            {key: value for key, value in vars(each).items() if key not in ("inputs", "eager")} for each in checked
-        ],
+        "is_lossy": job.is_lossy,
+        "outputs": [dataclasses.asdict(each) for each in outputs],
+        "covers": model.facts.answers.covers,
+        "probes": [_as_noted(*each) for each in kept],
     }
-    outputs = [dict(zip(names, answer, strict=True)) if len(names) > 1 else answer[0] for answer in answers]
-    torch.save({"inputs": inputs, "outputs": outputs, PAIRS_NOTES: notes}, job.file)
-    return promise_of(checked, job.dtype, job.model.facts.size_step)
+    results = [dict(zip(names, answer, strict=True)) if len(names) > 1 else answer[0] for answer in answers]
+    torch.save({"inputs": inputs, "outputs": results, PAIRS_NOTES: notes}, job.file)
+    return Packed(
+        promise.guards_of(checked, model.precision.dtype, model.facts.size_step),
+        labels=tuple(probe.label for probe, _ in kept),
+        holds_users_inputs=job.with_inputs and (packer.draws_its_own or any(each.user_images for each in checked)),
+        is_sampled=any(due and due.stride > 1 for _, expected in kept for due in expected),
+    )
 
 
-def promise_of(checked: Sequence[Probe], dtype: str, size_step: int) -> Promise:
-    """The probes hold both ends of every range. There is a form for each way in which their arguments are nested."""
-    by_nesting: dict[object, list[Probe]] = {}
-    for probe in checked:
-        by_nesting.setdefault(_nesting(probe.inputs), []).append(probe)
-    reader = _FormReader(dtype, size_step)
-    forms = [reader.form([probe.inputs for probe in own], own, "arguments") for own in by_nesting.values()]
-    free = [f"{name} is {_spelt(sizes)}" for name, sizes in reader.sides.items()]
-    return Promise(repr(forms), repr(reader.sides), (*reader.in_words, *free))
+def _as_noted(probe: Probe, expected: Sequence[Expected | None]) -> dict[str, Any]:
+    values = [math.prod(due.truth.shape[1:]) if due else 0 for due in expected]
+    return {
+        **{key: value for key, value in vars(probe).items() if key not in ("inputs", "answers")},
+        "varies": str(probe.varies),
+        "expected": probes.as_stored(expected),
+        "limits": [(rms_limit(each), worst_limit(each)) for each in values],
+    }
 
 
-def _nesting(value: Any) -> object:
-    if isinstance(value, dict):
-        return tuple((key, _nesting(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(map(_nesting, value))
-    return (value.dim(), value.dtype) if isinstance(value, torch.Tensor) else None
+def _as_returned(due: Expected | None) -> torch.Tensor:
+    """The truth in the output's own dtype and, unless only some of its values are kept, its shape."""
+    if due is None:
+        return torch.zeros(0)
+    values = due.truth.to(getattr(torch, due.dtype), copy=True)
+    if due.stride > 1 or due.row_axis < 0:
+        return values.flatten(1) if due.stride > 1 else values.view(due.shape)
+    place = int(len(values) > 1)
+    moved = torch.empty(due.shape, device="meta").movedim(due.row_axis, place).shape
+    return values.view(moved).movedim(place, due.row_axis).contiguous()
 
 
-@dataclass(frozen=True)
-class _Source:
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-class _FormReader:
-    def __init__(self, dtype: str, size_step: int) -> None:
-        self.dtype, self.size_step = dtype, size_step
-        self.sides: dict[str, Sequence[int]] = {}
-        self.in_words: list[str] = []
-        self._names: dict[tuple[int, ...], str] = {}
-
-    def form(self, values: Sequence[Any], of: Sequence[Probe], place: str) -> Any:
-        """`values` are what each of the probes has at that place."""
-        first = values[0]
-        if isinstance(first, dict):
-            return {key: self.form([each[key] for each in values], of, f"{place}[{key!r}]") for key in first}
-        if isinstance(first, list | tuple):
-            return type(first)(self.form(own, of, f"{place}[{i}]") for i, own in enumerate(zip(*values, strict=True)))
-        if isinstance(first, torch.Tensor):
-            return self._tensor(values, of, place)
-        if any(each != first for each in values):
-            return ...
-        self.in_words.append(f"{place} is {first!r}")
-        return _Source(f"float('{first}')") if first in (float("inf"), float("-inf")) else first
-
-    def _tensor(self, tensors: Sequence[torch.Tensor], of: Sequence[Probe], place: str) -> _Source:
-        largest = max(tensors, key=torch.Tensor.numel)
-        own = str(largest.dtype).removeprefix("torch.")
-        dtypes = list(dict.fromkeys([self.dtype, own] if largest.is_floating_point() else [own]))
-        shape = [self._side(sizes, of) for sizes in zip(*(each.shape for each in tensors), strict=True)]
-        dimensions = range(largest.dim())
-        layout = list(dimensions) if largest.is_contiguous() else sorted(dimensions, key=lambda i: -largest.stride(i))
-        self.in_words.append(
-            f"{place} is a tensor of {' or '.join(dtypes)}, in the shape [{', '.join(map(str, shape))}]"
+class _Packer:
+    def __init__(self, job: PackJob) -> None:
+        self._job, self._model, self._reference = job, job.loadable.model, job.loadable.reference
+        self._dtype, self._rounding = (
+            models.dtype_of(self._reference.precision),
+            probes.rounding_of(self._reference.precision),
         )
-        return _Source(f"Takes({dtypes}, shape={shape}, layout={layout})")
+        self.draws_its_own = self._reference.model.is_a_factory and self._built.inputs is not None
+        """A factory's `inputs()` may hand out real data."""
 
-    def _side(self, sizes: tuple[int, ...], of: Sequence[Probe]) -> int | str:
-        """Sides that vary alike have one name."""
-        if len(set(sizes)) == 1:
-            return sizes[0]
-        if sizes not in self._names:
-            drawn_at = zip(*((probe.shape[0], *probe.shape[1]) for probe in of), strict=True)
-            known = (name for name, own in zip(("batch", "height", "width"), drawn_at, strict=True) if own == sizes)
-            kind = next(known, "side")
-            step = self.size_step if kind in ("height", "width") else 1
-            whole = range(-(-min(sizes) // step) * step, max(sizes) + 1, step)
-            name = next(
-                each for n in itertools.count(1) if (each := f"{kind} {n}" if n > 1 else kind) not in self.sides
+    @functools.cached_property
+    def _built(self) -> Built:
+        return models.rebuild(self._reference, self._model.folder)
+
+    def refuse_a_file_with_the_example(self) -> None:
+        if not self.draws_its_own:
+            return
+        example = Drawer(self._built).example(self._reference.example_batch, self._model.facts.size)
+        if name := holds_the_example(self._job.files, placed(example, "cpu", models.dtype_of(self._model.precision))):
+            raise UsageError(
+                f"{name} holds the example that the factory's inputs() gave, which looks like a real image. In your "
+                "exporter, set `program.example_inputs = None` before it is saved. To ship it, give --with-inputs."
             )
-            self.sides[name] = whole if set(sizes) <= set(whole) else sorted({*sizes, *whole})
-            self._names[sizes] = name
-        return self._names[sizes]
 
+    def answered(self, checked: Sequence[Probe]) -> Iterator[Answered]:
+        chosen = list(checked) if self._job.with_inputs else list(self._without_the_users(checked))
+        is_as_stored = all(probe.answers for probe in chosen) and len(chosen) == len(checked)
+        if self._model.facts.stateful and (self._job.is_lossy or not is_as_stored):
+            yield from self._in_order(chosen)
+            return
+        answerer = None
+        for probe in chosen:
+            if probe.answers and not self._job.is_lossy:
+                yield probe, probes.expected_of(self._model.folder, probe)
+            elif (answer := self._sound_answer(probe.inputs)) is not None:
+                answerer = answerer or self._answerer(chosen)
+                yield probe, answerer(probe, answer)
 
-def _spelt(sizes: Sequence[int]) -> str:
-    if not isinstance(sizes, range):
-        return f"one of {', '.join(map(str, sizes))}"
-    return f"from {sizes[0]} to {sizes[-1]}" + (f", in steps of {sizes.step}" if sizes.step > 1 else "")
+    def _without_the_users(self, checked: Sequence[Probe]) -> Iterator[Probe]:
+        """A probe that is drawn anew has no answers."""
+        usual = next((probe for probe in checked if probe.varies is Varies.DRAWN), checked[0])
+        for seed, probe in enumerate(checked):
+            if probe.user_images and probe.varies is not Varies.ARGUMENT:
+                continue
+            if self.draws_its_own or probe.user_images:
+                inputs = anonymous(usual.inputs if probe.varies is Varies.PLAIN else probe.inputs, seed)
+                inputs = with_images(inputs, PLAIN_IMAGES[probe.label]) if probe.varies is Varies.PLAIN else inputs
+                probe = dataclasses.replace(probe, inputs=inputs, user_images=(), answers=None)
+            yield probe
+
+    @functools.cached_property
+    def _eager(self) -> Caller:
+        return Caller(
+            self._built.module, self._reference.device, self._dtype, self._reference.precision is Precision.TF32
+        )
+
+    @functools.cached_property
+    def _loaded(self) -> Caller:
+        loaded, dtype = loading.load(self._job.loadable), models.dtype_of(self._model.precision)
+        return Caller(loaded, self._reference.device, dtype, self._model.precision is Precision.TF32)
+
+    def _of_the_file(self, inputs: Inputs) -> Answer:
+        found, names = (
+            dict(flatten(self._loaded.raw(inputs))),
+            [each.name for each in self._model.facts.answers.outputs],
+        )
+        return probes.answer_of([found[name] for name in names] if set(found) == set(names) else [*found.values()])
+
+    def _sound_answer(self, inputs: Inputs) -> Answer | None:
+        try:
+            answer = self._eager(inputs)
+        except Exception:
+            return None
+        return None if any(each.isnan().any() for each in answer) else answer
+
+    def _truth(self) -> answering.Truth:
+        return answering.Truth(
+            lambda: models.rebuild(self._reference, self._model.folder).module, self._reference.device
+        )
+
+    def _answerer(self, chosen: Sequence[Probe]) -> answering.Answerer:
+        if not self._job.is_lossy:
+            return answering.measured(self._eager, self._truth(), self._reference.precision)
+        usual = [probe for probe in chosen if probe.varies is Varies.DRAWN]
+        estimate = NoiseEstimate(
+            lambda: ((self._eager(each.inputs), self._of_the_file(each.inputs)) for each in usual),
+            self._rounding,
+            _SHARE_OF_A_LOSS,
+        )
+        return lambda probe, answer: estimate.expected(
+            (answer, own := self._of_the_file(probe.inputs)), own, probe.images
+        )
+
+    def _in_order(self, chosen: Sequence[Probe]) -> Iterator[Answered]:
+        """A model with state answers each probe once."""
+        is_lossy = self._job.is_lossy
+        truth, other = (self._eager, self._of_the_file) if is_lossy else (self._truth(), self._eager)
+        answered = answering.in_order(truth, other, chosen, self._rounding, _SHARE_OF_A_LOSS if is_lossy else 1.0)
+        return zip(chosen, (expected for _, expected in answered), strict=True)

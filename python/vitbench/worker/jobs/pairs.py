@@ -1,72 +1,83 @@
 """Makes a reference from saved pairs of inputs and outputs."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from vitbench.records.answers import Origin, OutputInfo, Varies
 from vitbench.records.case import DEFAULT_SIZE, Budget
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, WEIGHTS_FILE, HazardInfo, ModelFacts
+from vitbench.records.manifest import WEIGHTS_FILE, ModelFacts
 from vitbench.records.shipment import GIVEN_WEIGHTS
 from vitbench.records.stand_in import PairsJob, StandInAnswer
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import pairs, probes, shapes, stand_ins, tensor_facts
+from vitbench.worker import pairs, shapes, tensor_facts
+from vitbench.worker.answer_book import AnswerBook, Entry
 from vitbench.worker.drawing import images_in
+from vitbench.worker.estimated_noise import NoiseEstimate, with_nothing_known
+from vitbench.worker.expected import Expected
+from vitbench.worker.jobs.upgrade import from_schema_1
 from vitbench.worker.pairs import Pairs
-from vitbench.worker.probes import Probe
+from vitbench.worker.probes import Probe, from_stored, rounding_of
 from vitbench.worker.structure import Inputs, shapes_of, tensors_of
 from vitbench.worker.unusual_probes import in_other_layouts
+
+_OF_A_LOSSY_FILE = Finding(
+    Kind.LOSSY,
+    "These pairs were shipped with a lossy file. A file may be only a little further off than that one was.",
+    "EVIDENCE.md gives the budget that it met.",
+)
 
 
 def run(job: PairsJob) -> StandInAnswer:
     read = pairs.read(job.file)
-    precision = _precision(read, job)
-    checked = _as_saved(read, precision) if read.notes is None else _as_shipped(read, read.notes)
-    units = probes.scales(checked) if read.notes is None else read.notes["scales"]
-    timed, first = [probe for probe in checked if probe.timed_shape and not probe.plain], checked[0]
-    stateful = bool(read.notes and read.notes["stateful"])
-    hazards = [] if stateful else list(in_other_layouts(first, getattr(torch, precision.dtype)))
-    probes.save(Path(job.folder, PROBES_FILE), read.names, units, checked)
-    probes.save(Path(job.folder, HAZARDS_FILE), read.names, units, hazards)
-    if read.notes is not None and (given := Path(job.file).absolute().with_name(GIVEN_WEIGHTS)).is_file():
+    precision, book, notes = _precision(read, job), AnswerBook(job.folder, read.names), read.notes or {}
+    checked = _as_shipped(book, read, notes) if notes else _as_saved(book, read, precision)
+    first, stateful = checked[0].probe, bool(notes.get("stateful"))
+    answers = book.close(
+        checked, [] if stateful else list(in_other_layouts(checked[0], getattr(torch, precision.dtype)))
+    )
+    if notes and (given := Path(job.file).absolute().with_name(GIVEN_WEIGHTS)).is_file():
         Path(job.folder, WEIGHTS_FILE).symlink_to(given)
     else:
         torch.save({}, Path(job.folder, WEIGHTS_FILE))
+    answers = dataclasses.replace(
+        answers,
+        origin=Origin.PAIRS,
+        outputs=tuple(OutputInfo(**each) for each in notes.get("outputs", ())) or answers.outputs,
+        side_effects=notes.get("side_effects", {}),
+        allow_for_a_loss=notes.get("is_lossy", False),
+        covers=notes.get("covers", (f"the {len(checked)} pair(s) alone",)),
+    )
     facts = ModelFacts(
         size=first.shape[1],
         size_range=None,
         size_step=1,
         weights=Weights.OWN,
         images=first.images,
-        outputs=probes.describe_outputs(read.names, timed if len(timed) > 1 else _to_compare(checked), units),
         as_tuples=None,
-        probes=probes.describe(checked),
-        hazards=tuple(HazardInfo(probe.label, eager_answers=True) for probe in hazards),
         copy_error=0.0,
         stateful=stateful,
-        float64_problem=None,
+        float64_problem=notes.get("float64_problem"),
         model_files=(),
         model_class=("", ""),
         model_arguments="{}",
         arguments=len(first.inputs),
+        findings=(_OF_A_LOSSY_FILE,) * answers.allow_for_a_loss if notes else (_with_no_truth(job.file, precision),),
+        answers=answers,
     )
-    if read.notes is None:
-        return StandInAnswer(_with_its_limits(facts, job.file, precision, first), precision, first.shape[0])
-    facts = dataclasses.replace(
-        facts, float64_problem=read.notes["float64_problem"], side_effects=read.notes["side_effects"]
-    )
-    budget, lowered_to = read.notes["budget"], read.notes["lowered_to"]
+    budget, lowered_to = notes.get("budget"), notes.get("lowered_to")
     return StandInAnswer(
         facts,
-        Precision(read.notes["precision"]) if lowered_to else precision,
+        Precision(notes["precision"]) if lowered_to else precision,
         first.shape[0],
-        is_shipped=True,
-        budget=budget and Budget(**budget),
-        lowered_to=lowered_to and Precision(lowered_to),
+        budget=Budget(**budget) if budget else None,
+        lowered_to=Precision(lowered_to) if lowered_to else None,
+        keeps_inputs_precision=bool(notes),
     )
 
 
@@ -81,24 +92,29 @@ def _precision(read: Pairs, job: PairsJob) -> Precision:
     return job.precision or own
 
 
-def _as_saved(read: Pairs, precision: Precision) -> list[Probe]:
+def _as_saved(book: AnswerBook, read: Pairs, precision: Precision) -> list[Entry]:
     """The first pair's shape is the one that is timed. Answers in float64 are due in the file's own precision."""
+    # Autocast gives answers in a lower precision than its inputs have.
+    of_answers = filter(None, (tensor_facts.main_precision([each]) for each in read.answers[0]))
+    rounding = with_nothing_known(rounding_of(max([precision, *of_answers], key=lambda each: each.floor)))
+    estimate = NoiseEstimate(lambda: ((answer, None) for answer in read.answers), rounding)
     dtype, found = getattr(torch, precision.dtype), []
     for number, (inputs, answer) in enumerate(zip(read.inputs, read.answers, strict=True), 1):
         shape, is_timed = _shape_of(inputs), shapes_of(inputs) == shapes_of(read.inputs[0])
         due = [each.to(dtype) if each.dtype == torch.float64 and each.dim() else each for each in answer]
         label = f"pair {number}" + ("" if is_timed else f" ({shapes.label(shape, _shape_of(read.inputs[0]))})")
         images = tuple(f"{label}[{row}]" if shape[0] > 1 else label for row in range(shape[0]))
-        found.append(Probe(label, inputs, shape[0], shape, is_timed, due, answer, user_images=images))
-    return sorted(found, key=lambda probe: not probe.timed_shape)
+        probe = Probe(label, inputs, shape[0], shape, is_timed, Varies.USERS, images)
+        found.append(book.add(probe, estimate.expected((answer, None), due, shape[0])))
+    return sorted(found, key=lambda entry: not entry.probe.timed_shape)
 
 
-def _as_shipped(read: Pairs, notes: Mapping[str, Any]) -> list[Probe]:
-    known = {each.name for each in dataclasses.fields(Probe)}
-    return [
-        Probe(inputs=inputs, eager=answer, **{key: value for key, value in rest.items() if key in known})
-        for inputs, answer, rest in zip(read.inputs, read.answers, notes["probes"], strict=True)
-    ]
+def _as_shipped(book: AnswerBook, read: Pairs, notes: Mapping[str, Any]) -> list[Entry]:
+    stored = [{**rest, "inputs": inputs} for rest, inputs in zip(notes["probes"], read.inputs, strict=True)]
+    if notes.get("schema", 1) == 1:
+        stored = [{**rest, "eager": answer} for rest, answer in zip(stored, read.answers, strict=True)]
+        return from_schema_1(book, stored, [], Precision(notes["precision"]))[0]
+    return [book.add(from_stored(each), [due and Expected(**due) for due in each["expected"]]) for each in stored]
 
 
 def _shape_of(inputs: Inputs) -> shapes.Shape:
@@ -107,19 +123,11 @@ def _shape_of(inputs: Inputs) -> shapes.Shape:
     return 1 if is_one_image or not main.dim() else max(1, len(main)), shapes.image_size(main) or DEFAULT_SIZE
 
 
-def _to_compare(checked: Sequence[Probe]) -> list[Probe]:
-    """Where one pair alone has the timed shape, its images are held against each other, or else the other pairs."""
-    first = checked[0]
-    if first.images == 1 and len(checked) > 1:
-        return list(checked)
-    rolled = [each.roll(1, 0) if each.shape[:1] == (first.images,) else each for each in first.truth]
-    return [first, Probe(first.label, first.inputs, first.images, first.shape, truth=rolled)]
-
-
-def _with_its_limits(facts: ModelFacts, file: str, precision: Precision, first: Probe) -> ModelFacts:
-    """Autocast gives answers in a lower precision than its inputs have."""
-    of_answers = filter(None, (tensor_facts.main_precision([each]) for each in first.eager))
-    coarsest = max([precision, *of_answers], key=lambda each: each.floor)
-    message = f"It was checked on the {len(facts.probes)} pair(s) of {file} alone: no other input has an answer."
-    alone = Finding(Kind.UNCHECKED, message, "Save pairs of every shape that you serve, with dark and flat images too.")
-    return stand_ins.with_a_fixed_bound(dataclasses.replace(facts, findings=(alone,)), coarsest, file)
+def _with_no_truth(file: str, precision: Precision) -> Finding:
+    allowed = with_nothing_known(rounding_of(precision)).floor
+    message = (
+        f"There is no model, and so no float64 truth: the answers of {file} stand in for it. Nothing shows how far "
+        f"rounding moves them, so values may be off by about {allowed:.2g} of the usual size of their row or column. "
+        "A smaller fault passes, and no other input was tried."
+    )
+    return Finding(Kind.NO_TRUTH, message, "Check against the model's code as well, where you can.")

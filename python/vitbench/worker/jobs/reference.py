@@ -2,29 +2,37 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
 
+from vitbench.records.answers import Varies
 from vitbench.records.case import Range, Reference
 from vitbench.records.finding import Finding
-from vitbench.records.job import ReferenceAnswer, ReferenceJob
-from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, RAW_PIXELS, HazardInfo, Identity, ModelFacts
+from vitbench.records.job import ReferenceAnswer, ReferenceJob, StoredModel
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, Identity, ModelFacts
+from vitbench.records.promise import Declared
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import flops, identity, models, probes, shapes, user_inputs
+from vitbench.worker import answering, flops, identity, models, probes, promise, shapes, user_inputs
+from vitbench.worker.answer_book import AnswerBook, Entry, described
+from vitbench.worker.answering import Answerer, Truth
+from vitbench.worker.declared_shapes import DeclaredShapes
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
-from vitbench.worker.models.built import Built, first_line, seed_everything
+from vitbench.worker.models.built import Built, seed_everything
 from vitbench.worker.models.seeded import seed_weights
-from vitbench.worker.probes import Caller, Probe
-from vitbench.worker.refusals import blaming_the_promise, blaming_the_size, lacks_memory
-from vitbench.worker.structure import as_tuples_expression, flatten, placed
-from vitbench.worker.unusual_probes import UnusualProbes, without_nonfinite
+from vitbench.worker.own_images import with_users_images
+from vitbench.worker.probes import Answer, Caller, Probe
+from vitbench.worker.refusals import blaming_the_promise, blaming_the_size
+from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed, shapes_of
+from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts, without_nonfinite
 
 LEAST_IMAGES = 16
+_MOST_DRAWN_VALUES, _LEAST_DENSE_PROBES = 1 << 25, 4
 
 
 def run(job: ReferenceJob) -> ReferenceAnswer:
@@ -40,6 +48,8 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
 
 
 class ReferenceMaker:
+    has_a_truth = True
+
     def __init__(self, reference: Reference, folder: str, built: Built | None = None) -> None:
         self.reference, self.folder = reference, folder
         self.dtype = models.dtype_of(reference.precision)
@@ -50,7 +60,11 @@ class ReferenceMaker:
         self.patch = shapes.patch_side(self.built.module, self.size)
         self.size_range: Range | None = shapes.size_range(reference, self.size, self.patch)
         self.timed = (reference.batch, self.size)
-        self.given = user_inputs.read(reference.inputs, self.drawer, *self.timed)
+        self.truth = self._new_truth()
+
+    @functools.cached_property
+    def given(self) -> user_inputs.Given:
+        return user_inputs.read(self.reference.inputs, self.drawer, *self.timed)
 
     def identity(self) -> Identity:
         """Before any call, which may fill a cache."""
@@ -66,48 +80,26 @@ class ReferenceMaker:
         names, first = [name for name, _ in flatten(result)], probes.answer_of(result)
         if not names:
             raise TypeError(f"The model returns a {type(result).__name__}, in which there is no tensor")
-        timed = self._with_enough_images(timed, first)
-        checked = timed + self._promised_probes()
-        checked[0].eager = first
-        for probe in checked[1:]:
-            with blaming_the_promise(self.reference, probe):
-                probe.eager = eager(probe.inputs)
-        repeats = [eager(timed[0].inputs) for _ in range(2)]
-
-        truth, float64_problem = self._answer_with_the_truth(checked)
-        if any(len(answer) != len(names) for probe in checked for answer in (probe.eager, probe.truth)):
-            raise TypeError("The number of the model's outputs changes from call to call")
-        units = probes.scales(checked)
-        copy = self._fresh_copy()
-        copy_error = probes.difference(copy(timed[0].inputs), first, units)
-        counted = flops.count(copy, timed[0].inputs)
-        floor = self.reference.precision.floor
-        stateful = any(probes.difference(repeat, first, units) > floor for repeat in repeats)
-        hazards: list[Probe] = []
-        unchecked: list[Finding] = []
-        if not stateful:  # Its answers hold only for the calls that were made above, in their order.
-            promised = checked[len(timed) :]
-            timed, unchecked = without_nonfinite(timed)
-            units = probes.scales(timed + promised)
-            unusual = UnusualProbes(eager, truth, timed, units)
-            plain, not_plain = unusual.plain(self.drawer.plain(*self.timed))
-            checked, unchecked = timed + plain + promised, unchecked + not_plain
-            hazards = list(self._hazards(unusual))
-        probes.save(Path(self.folder, PROBES_FILE), names, units, checked)
-        probes.save(Path(self.folder, HAZARDS_FILE), names, units, hazards)
+        as_tuples, timed = as_tuples_expression(result), self._as_many_as_suit(timed, first)
+        del result
+        copy_error, stateful, counted = self._try_a_copy(timed, first)
+        book, promised = AnswerBook(self.folder, names), self._promised_probes(timed)
+        if stateful:  # Its answers hold only for these calls, in this order.
+            checked, hazards, unchecked = self._in_order(book, timed + promised), list[Entry](), list[Finding]()
+        else:
+            checked, hazards, unchecked = self._answered(book, eager, timed, promised)
+        answers = book.close(checked, hazards)
+        covers = promise.covered([entry.probe for entry in checked], self._tensor_names(timed[0].inputs), self.patch)
         return ModelFacts(
             size=self.size,
             size_range=self.size_range,
             size_step=self.patch,
             weights=self.built.weights,
             images=timed[0].images,
-            outputs=probes.describe_outputs(names, timed, units),
-            as_tuples=as_tuples_expression(result),
-            probes=probes.describe(checked),
-            hazards=tuple(HazardInfo(probe.label, bool(probe.truth), probe.sensitivity) for probe in hazards),
+            as_tuples=as_tuples,
             copy_error=copy_error,
             stateful=stateful,
-            float64_problem=float64_problem,
+            float64_problem=self.truth.float64_problem,
             model_files=_model_files(self.built.module),
             model_class=(type(self.built.module).__module__, type(self.built.module).__name__),
             model_arguments=repr(self.built.class_arguments),
@@ -115,7 +107,43 @@ class ReferenceMaker:
             flops=counted,
             findings=(*self.built.findings, *self.given.findings, *unchecked),
             other_outputs=self.built.other_outputs,
+            answers=dataclasses.replace(answers, covers=covers),
         )
+
+    def widened(self, eager: Caller, stored: StoredModel, declared: Sequence[Declared], folder: str) -> ModelFacts:
+        """The stored probes, and those at the shapes that a file declares, as far as eager accepts them."""
+        facts, known = stored.facts, probes.read(stored.folder)
+        checked, hazards = probes.load(stored.folder), probes.load(stored.folder, HAZARDS_FILE)
+        timed = [probe for probe in checked if probe.timed_shape and probe.varies is not Varies.PLAIN]
+        names, users = self._tensor_names(timed[0].inputs), [probe for probe in timed if probe.user_images]
+        book = AnswerBook(folder, known["names"], prefix="declared")
+        usual = book.add(timed[0], probes.expected_of(stored.folder, timed[0]))
+        unusual = UnusualProbes(book, eager, self._answerer(eager, timed), usual, self.dtype)
+        shapes_of_the_file = DeclaredShapes(declared, timed, names, self.patch, facts)
+
+        def accepted(probe: Probe) -> list[Entry]:
+            if not isinstance(entry := unusual.answered(probe), Entry):
+                return []
+            more = map(unusual.answered, with_users_images(probe, users))
+            return [entry, *(each for each in more if isinstance(each, Entry))]
+
+        outside = [probe.shape for probe in hazards]
+        drawn = shapes_of_the_file.drawn(lambda shape, index: self._probe(shape, 300 + index, Varies.SHAPE), outside)
+        added = [entry for probe in drawn for entry in accepted(probe)]
+        resized = shapes_of_the_file.resized([entry.probe for entry in added])
+        added += [entry for probe in resized if self._is_safe(probe.inputs) for entry in accepted(probe)]
+        checked += [entry.probe for entry in added]
+        inside = [shapes_of(entry.probe.inputs) for entry in added]
+        kept = [index for index, probe in enumerate(hazards) if shapes_of(probe.inputs) not in inside]
+        probes.save(Path(folder, PROBES_FILE), known["names"], known["scales"], checked)
+        probes.save(Path(folder, HAZARDS_FILE), known["names"], known["scales"], [hazards[index] for index in kept])
+        answers = dataclasses.replace(
+            facts.answers,
+            probes=(*facts.answers.probes, *(described(entry, known["scales"]) for entry in added)),
+            hazards=tuple(facts.answers.hazards[index] for index in kept),
+            covers=promise.covered(checked, names, shapes_of_the_file.size_step),
+        )
+        return dataclasses.replace(facts, answers=answers, size_step=shapes_of_the_file.size_step)
 
     def ready(self, built: Built) -> Caller:
         if built.weights is Weights.SEEDED:
@@ -127,55 +155,111 @@ class ReferenceMaker:
         seed_everything(2)  # A model that draws numbers as it runs must not draw the same ones by chance.
         return copy
 
-    def _probe(self, shape: shapes.Shape, index: int) -> Probe:
+    def _new_truth(self) -> Truth:
+        return Truth(lambda: models.rebuild(self.reference, self.folder).module, self.reference.device)
+
+    def _try_a_copy(self, timed: Sequence[Probe], first: Answer) -> tuple[float, bool, int | None]:
+        """How far a fresh copy lies from eager, whether the model has state, and its FLOPs."""
+        copy, floor = self._fresh_copy(), self.reference.precision.floor
+        copy_error, drift = _changes(copy, timed, first)
+        counted = flops.count(copy, timed[0].inputs)
+        if max(copy_error, drift) > floor and self.has_a_truth:
+            # A kernel that sums in no fixed order can come that far by rounding alone. In float64 it cannot.
+            wide = Truth(lambda: self._fresh_copy().module, self.reference.device)
+            wide_error, drift = _changes(wide, timed, self._new_truth()(timed[0].inputs))
+            copy_error = copy_error if wide_error > floor else 0.0
+        return copy_error if copy_error > floor else 0.0, drift > floor, counted
+
+    def _answerer(self, eager: Caller, usual: Sequence[Probe]) -> Answerer:
+        return answering.measured(eager, self.truth, self.reference.precision)
+
+    def _answered(
+        self, book: AnswerBook, eager: Caller, timed: Sequence[Probe], promised: Sequence[Probe]
+    ) -> tuple[list[Entry], list[Entry], list[Finding]]:
+        """The probes of the promise, those outside it, and what could not be checked."""
+        answerer = self._answerer(eager, timed)
+
+        def entry_of(probe: Probe) -> Entry:
+            with blaming_the_promise(self.reference, probe):
+                answer = eager(probe.inputs)
+            return book.add(probe, answerer(probe, answer), answer)
+
+        at_other_shapes = [entry_of(probe) for probe in promised]
+        usual, unchecked = without_nonfinite([entry_of(probe) for probe in timed])
+        unusual = UnusualProbes(book, eager, answerer, usual[0], self.dtype, unchecked)
+        plain = unusual.plain(self.drawer.plain(*self.timed))
+        varied = unusual.with_other_arguments(self._tensor_names(timed[0].inputs), self._is_safe)
+        return [*usual, *plain, *at_other_shapes, *varied], list(self._hazards(unusual)), unusual.findings
+
+    def _in_order(self, book: AnswerBook, checked: Sequence[Probe]) -> list[Entry]:
+        for probe in (each for each in checked if not each.timed_shape):
+            with blaming_the_promise(self.reference, probe):
+                Caller(self.built.module, self.reference.device, self.dtype, self.tf32)(probe.inputs)
+        truth, rounding = self.truth if self.has_a_truth else None, probes.rounding_of(self.reference.precision)
+        answered = answering.in_order(truth, self._fresh_copy(), checked, rounding)
+        return [book.add(probe, expected, eager) for probe, (eager, expected) in zip(checked, answered, strict=True)]
+
+    def _is_safe(self, inputs: Inputs) -> bool:
+        """On a GPU, an index that is out of range ruins the process. So the CPU is asked first."""
+        try:
+            if self.reference.device != "cpu":
+                self._on_the_cpu(inputs)
+        except Exception:
+            return False
+        return True
+
+    @functools.cached_property
+    def _on_the_cpu(self) -> Truth:
+        return Truth(lambda: models.rebuild(self.reference, self.folder).module, "cpu")
+
+    def _tensor_names(self, inputs: Inputs) -> list[str]:
+        return promise.tensor_names(self.built.module, inputs)
+
+    def _probe(self, shape: shapes.Shape, index: int, varies: Varies) -> Probe:
         inputs = placed(self.drawer.probe(*shape, index), "cpu", self.dtype)
-        return Probe(shapes.label(shape, self.timed), inputs, shape[0], shape, timed_shape=shape == self.timed)
+        return Probe(shapes.label(shape, self.timed), inputs, shape[0], shape, shape == self.timed, varies)
 
     def _timed_probes(self, images: int) -> list[Probe]:
         own = [
-            Probe(label, placed(inputs, "cpu", self.dtype), images, self.timed, timed_shape=True, user_images=names)
+            Probe(label, placed(inputs, "cpu", self.dtype), images, self.timed, True, Varies.USERS, names)
             for (label, inputs), names in zip(self.given.probes, self.given.names, strict=True)
         ]
         drawn = max(2, math.ceil(LEAST_IMAGES / images))
-        return own + [self._probe(self.timed, index) for index in range(drawn)]
+        return own + [self._probe(self.timed, index, Varies.DRAWN) for index in range(drawn)]
 
-    def _with_enough_images(self, timed: list[Probe], first: probes.Answer) -> list[Probe]:
-        """Where the inputs ignore the batch, an image is a row of the output, and fewer probes may do."""
-        if self.drawer.differ(self.timed, (self.reference.batch + 1, self.size)):
-            return timed
-        rows = next((len(output) for output in first if output.dim() > 1 and len(output)), 1)
-        kept = len(timed) if self.reference.inputs else max(2, math.ceil(LEAST_IMAGES / rows))
-        return [dataclasses.replace(probe, images=rows) for probe in timed[:kept]]
+    def _as_many_as_suit(self, timed: list[Probe], first: Answer) -> list[Probe]:
+        """A dense output needs fewer drawn probes. So do inputs that ignore the batch, whose images are its rows."""
+        images = self.reference.batch
+        if not self.drawer.differ(self.timed, (images + 1, self.size)):
+            images = next((len(output) for output in first if output.dim() > 1 and len(output)), 1)
+        dense = max(_LEAST_DENSE_PROBES, _MOST_DRAWN_VALUES // max(1, sum(each.numel() for each in first)))
+        drawn = min(dense, max(2, math.ceil(LEAST_IMAGES / images)))
+        return [dataclasses.replace(probe, images=images) for probe in timed[: len(self.given.probes) + drawn]]
 
-    def _promised_probes(self) -> list[Probe]:
+    def _promised_probes(self, timed: Sequence[Probe]) -> list[Probe]:
         promised = shapes.promised(self.reference, self.size, self.size_range, self.patch, self.built.own_size)
-        return [self._probe(shape, 100 + index) for index, shape in enumerate(promised)]
+        drawn = [self._probe(shape, 100 + index, Varies.SHAPE) for index, shape in enumerate(promised)]
+        users = [probe for probe in timed if probe.user_images]
+        return [each for probe in drawn for each in (probe, *with_users_images(probe, users))]
 
-    def _answer_with_the_truth(self, checked: list[Probe]) -> tuple[Caller, str | None]:
-        def answer_in(dtype: torch.dtype) -> Caller:
-            module = models.widened(models.rebuild(self.reference, self.folder).module, dtype)
-            truth = Caller(module, self.reference.device, dtype)
-            for probe in checked:
-                probe.truth = truth(probe.inputs)
-            return truth
-
-        try:
-            return answer_in(torch.float64), None
-        except Exception as error:
-            if lacks_memory(error):
-                raise
-            problem = first_line(error)
-        return answer_in(torch.float32), problem
-
-    def _hazards(self, unusual: UnusualProbes) -> Iterator[Probe]:
+    def _hazards(self, unusual: UnusualProbes) -> Iterator[Entry]:
         """Inputs outside the promise."""
         for index, shape in enumerate(shapes.unpromised(self.reference, self.size, self.size_range, self.patch)):
             with contextlib.suppress(Exception):
                 if self.drawer.differ(self.timed, shape):
-                    yield from unusual.at_another_shape(self._probe(shape, 200 + index))
-        yield from unusual.in_other_layouts()
+                    yield from unusual.outside_the_promise(self._probe(shape, 200 + index, Varies.OUTSIDE))
+        yield from in_other_layouts(unusual.usual, self.dtype)
         if (pixels := self.drawer.raw_pixels(*self.timed)) is not None:
-            yield from unusual.if_sound(unusual.like_the_usual(RAW_PIXELS, pixels))
+            entry = unusual.answered(unusual.like_the_usual("pixels of 0 to 255", Varies.OUTSIDE, pixels))
+            yield from [entry] if isinstance(entry, Entry) else []
+
+
+def _changes(call: Callable[[Inputs], Answer], timed: Sequence[Probe], wanted: Answer) -> tuple[float, float]:
+    """How far a fresh model's first answer lies from the wanted one, and how far it has moved after some calls."""
+    first = call(timed[0].inputs)
+    for probe in timed[1:LEAST_IMAGES]:
+        call(probe.inputs)
+    return probes.difference(first, wanted), max(probes.difference(call(timed[0].inputs), first) for _ in range(2))
 
 
 def _model_files(module: torch.nn.Module) -> tuple[str, ...]:

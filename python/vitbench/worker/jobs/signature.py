@@ -6,6 +6,7 @@ from itertools import takewhile
 
 import torch
 
+from vitbench.records.answers import Origin
 from vitbench.records.case import Reference
 from vitbench.records.job import SignatureJob
 from vitbench.records.user_file import Input, Signature
@@ -15,7 +16,7 @@ from vitbench.worker import arguments, models, probes
 def run(job: SignatureJob) -> Signature:
     values = arguments.of_call(probes.load(job.model.folder)[0].inputs)
     return Signature(
-        _names(job.model.reference) if job.model.reference.model.has_code else (),
+        _names(job.model.reference) if job.model.facts.answers.origin is Origin.MODEL else (),
         tuple(Input(path, isinstance(value, torch.Tensor)) for path, value in values),
     )
 

@@ -47,11 +47,11 @@ def build(request: Request) -> Built:
     with library_fault(request):
         module = model_class(**kwargs)
     size = as_size(kwargs["image_size"])
-    inputs = functools.partial(_navit_inputs, size, kwargs["patch_size"]) if name == "navit" else None
+    inputs = functools.partial(navit_inputs, size, kwargs["patch_size"]) if name == "navit" else None
     return Built(module, Weights.SEEDED, size, inputs, class_arguments=kwargs)
 
 
-def _navit_inputs(own: Any, patch: int, _batch: int, _size: Size) -> tuple[list[list[torch.Tensor]]]:
+def navit_inputs(own: Any, patch: int, _batch: int, _size: Size) -> tuple[list[list[torch.Tensor]]]:
     def side(whole: int, divisor: int) -> int:
         return max(1, whole // divisor // patch) * patch
 

@@ -40,12 +40,12 @@ def with_submodule(built: Built, path: str, size: Size) -> Built:
         return built.inputs(batch, size) if built.inputs else (torch.randn(batch, 3, *size),)
 
     def inputs(batch: int, size: Size) -> Inputs:
-        return _handed_to(part, whole, draw(batch, size))
+        return handed_to(part, whole, draw(batch, size))
 
     # The whole may need more than images, as CLIP needs text.
     with contextlib.suppress(Exception):
         drawn = draw(1, size)
-        if list(map(id, _handed_to(part, whole, drawn))) != list(map(id, drawn)):
+        if list(map(id, handed_to(part, whole, drawn))) != list(map(id, drawn)):
             return dataclasses.replace(built, module=part, inputs=inputs)
     return dataclasses.replace(built, module=part)
 
@@ -54,7 +54,7 @@ class _ReachedError(Exception):
     """Ends the whole model's call at the part. Its arguments are the part's."""
 
 
-def _handed_to(part: torch.nn.Module, whole: torch.nn.Module, inputs: Inputs) -> Inputs:
+def handed_to(part: torch.nn.Module, whole: torch.nn.Module, inputs: Inputs) -> Inputs:
     def stop(_: Any, args: Inputs, kwargs: dict[str, Any]) -> None:
         signature = inspect.signature(part.forward)
         call = signature.bind(*args, **kwargs)

@@ -1,0 +1,56 @@
+"""Answers that are made for one command, in a scratch folder that links to the reference's files."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from vitbench.records.errors import Cause, Failure
+from vitbench.records.job import Job, Loadable, StoredModel
+from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, ModelFacts
+from vitbench.records.promise import Declared
+from vitbench.records.stand_in import OldFileJob, UpgradeJob, WideningJob
+from vitbench.records.user_file import Calling, FileFacts
+from vitbench.system import machine
+from vitbench.system.workers import Workers
+
+
+def upgraded(workers: Workers, model: StoredModel) -> StoredModel | Failure:
+    """A folder of artifacts schema 1 is left as it is, and its answers are made anew from those that it holds."""
+    if model.facts.answers.probes:
+        return model
+    return _in_a_new_folder(workers, model, lambda folder: UpgradeJob(model, folder))
+
+
+def with_its_declared_shapes(
+    workers: Workers, loadable: Loadable, file: FileFacts, old_file: OldFileJob | None = None
+) -> Loadable | Failure:
+    """Unless `--dynamic` is given, a file promises the shapes that it declares.
+
+    An older file is a fair judge only of those that it declares too.
+    """
+    model, dynamic = loadable.model, loadable.reference.dynamic
+    declared = [_declared(file, loadable.calling)]
+    declared += [_declared(old_file.file.facts, old_file.calling)] if old_file else []
+    if dynamic or dynamic.none or model.facts.stateful or not all(each.is_free for each in declared):
+        return loadable
+    widened = _in_a_new_folder(
+        workers, model, lambda folder: WideningJob(model, tuple(declared), folder, machine.cores_for_jobs(), old_file)
+    )
+    return widened if isinstance(widened, Failure) else replace(loadable, model=widened)
+
+
+def _declared(file: FileFacts, calling: Calling) -> Declared:
+    return Declared(file.shapes, calling.inputs, file.has_guards)
+
+
+def _in_a_new_folder(workers: Workers, model: StoredModel, job: Callable[[str], Job]) -> StoredModel | Failure:
+    folder = workers.scratch()
+    for file in Path(model.folder).iterdir():
+        if file.is_file() and file.name not in (PROBES_FILE, HAZARDS_FILE):
+            (folder / file.name).symlink_to(file)
+    facts = workers.call(job(str(folder)), ModelFacts, model_files=model.facts.model_files)
+    if isinstance(facts, Failure):
+        reason = f"The answers to hold it against could not be made: {facts}"
+        remedy = facts.remedy or "Export it again, or give --dynamic with the shapes that you serve."
+        return Failure(facts.cause if facts.cause.blameless else Cause.USAGE, reason, remedy=remedy)
+    return replace(model, facts=facts, folder=str(folder))

@@ -1,0 +1,60 @@
+"""Why a check could not fail, or is weaker than it looks. All of it is known before any file is called."""
+
+from vitbench.records.answers import Answers, OutputInfo
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.manifest import ModelFacts
+from vitbench.records.words import Precision
+
+# An output is blind unless the answer to one probe is twice as far from the next one's as is allowed.
+_LEAST_RESPONSE, _MOST_TIED_SHARE = 2, 0.5
+
+
+def doubts(answers: Answers, precision: Precision) -> list[Finding]:
+    """Why no check could fail, if that is so."""
+    floating = [output for output in answers.outputs if output.floating]
+    if overflowing := next((output for output in answers.outputs if not output.is_finite), None):
+        message = (
+            f"In {precision}, eager's {overflowing.title.removeprefix('the ')} is not finite, "
+            "and in a wider precision it is fine."
+        )
+        remedy = "The model itself fails at this precision. Try bfloat16 or float32."
+        return [Finding(Kind.EAGER_NONFINITE, message, remedy)]
+    if not floating:
+        message = "No floating output can be compared, and equal labels can hide a wrong computation."
+        return [Finding(Kind.BLIND_OUTPUT, message, "Return the scores as well, in a shape that no tie changes.")]
+    liveliest = max(floating, key=lambda output: output.response)
+    return [_blind(liveliest)] if liveliest.response < _LEAST_RESPONSE else []
+
+
+def caveats(facts: ModelFacts) -> list[Finding]:
+    """What weakens the check without emptying it."""
+    found = [_blind(each) for each in facts.answers.outputs if each.floating and each.response < _LEAST_RESPONSE]
+    for output in (each for each in facts.answers.outputs if each.tied_share > _MOST_TIED_SHARE):
+        message = f"Rounding alone can change so much of {output.title} that only gross faults would show there."
+        found.append(Finding(Kind.BLIND_OUTPUT, message, "Check it in float32 too."))
+    if facts.stateful:
+        message = "Eager answers one probe differently each time, so only the first calls are checked."
+        remedy = "If the model should have no state, look for a buffer that it updates."
+        found.append(Finding(Kind.STATEFUL, message, remedy))
+    if facts.float64_problem is not None:
+        message = f"The model does not run in float64, so float32 is taken as exact. {facts.float64_problem}"
+        found.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
+    return found
+
+
+def unrepeatable(error: float | None) -> Finding:
+    return Finding(
+        Kind.UNREPEATABLE,
+        f"Two fresh copies of eager differ{f' by {error:.2g}' if error else ''}, which is more than rounding.",
+        "If the model's code has changed, export again. "
+        "Otherwise look for randomness that eval() and seeding do not stop.",
+    )
+
+
+def _blind(output: OutputInfo) -> Finding:
+    return Finding(
+        Kind.BLIND_OUTPUT,
+        f"From image to image {output.title} moves by only {output.response:.2g} times what rounding is allowed, "
+        "so a file that ignored its input could pass there.",
+        "Use weights under which it responds, real images (--inputs), or float32.",
+    )

@@ -1,0 +1,180 @@
+"""How near an answer must come. Launches, timed calls, load, hazards, `explain` and `ship` all ask `assess`.
+
+docs/parity.md and docs/budgets.md give the reasons.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vitbench.formats import FORMATS
+from vitbench.records.answers import Answers, Due, OutputInfo, ProbeInfo
+from vitbench.records.case import Budget
+from vitbench.records.evidence import Evidence
+from vitbench.records.finding import Kind
+from vitbench.records.launch import Check, Distance, ImageDistance, Output, Stage
+from vitbench.records.limits import rms_limit, share_of_limit, worst_limit
+from vitbench.records.words import cosine_text
+
+_FLOATS = {"float32", "float16", "bfloat16"}
+# An exact float32 file meets a cosine of 1.
+ROUNDING_OF_A_COSINE = 1e-9
+_SIZE_CHANGE_WITH_NO_COSINE = 0.5
+_NEGLIGIBLE_ERROR = 0.1
+
+
+@dataclass(frozen=True)
+class Assessment:
+    ratio: float = 0.0
+    """The share of its limit that the answer reaches. Above 1, it is wrong."""
+    where: int | None = None
+    """Which output. None for the answer as a whole."""
+    why: str = ""
+    kind: Kind = Kind.WRONG_OUTPUT
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.ratio > 1
+
+
+def worst(assessments: Iterator[Assessment]) -> Assessment:
+    return max(assessments, key=lambda each: each.ratio, default=Assessment())
+
+
+@dataclass(frozen=True)
+class Exact:
+    """Each value may be off by a few times its noise."""
+
+    answers: Answers
+
+    def probe_of(self, check: Check) -> ProbeInfo:
+        return (self.answers.hazards if check.stage is Stage.HAZARDS else self.answers.probes)[check.probe]
+
+    def assess(self, check: Check) -> Assessment:
+        if check.failure is not None:
+            return Assessment(math.inf, None, f"it raises: {check.failure}")
+        if len(check.outputs) != len(self.answers.outputs):
+            why = f"it returns {len(check.outputs)} outputs, where eager returns {len(self.answers.outputs)}"
+            return Assessment(math.inf, None, why)
+        return worst(self.assess_output(check, index) for index in range(len(check.outputs)))
+
+    def assess_output(self, check: Check, index: int) -> Assessment:
+        probe, info, output = self.probe_of(check), self.answers.outputs[index], check.outputs[index]
+        if (due := probe.due[index]) is None:
+            return Assessment()
+        if output.distance is None:
+            why = f"{info.title} has the shape {list(output.shape)}, where eager's has {list(due.shape)}"
+        elif not self._has_its_dtype(output, due):
+            why = f"{info.title} is {output.dtype}, where eager's is {due.dtype}"
+        elif info.floating and output.distance.mismatches:
+            why = (
+                f"{info.title} is NaN or infinite in other places than the exact answer, "
+                f"at {output.distance.mismatches} values"
+            )
+        else:
+            return self._of_values(probe, index, due, output.distance)
+        return Assessment(math.inf, index, why)
+
+    def _has_its_dtype(self, output: Output, due: Due) -> bool:
+        return output.dtype == due.dtype
+
+    def _of_values(self, probe: ProbeInfo, index: int, due: Due, distance: Distance) -> Assessment:
+        ratio, info = (
+            share_of_limit(distance.rms, distance.worst, distance.mismatches, due.values),
+            self.answers.outputs[index],
+        )
+        if ratio <= 1:
+            return Assessment(ratio, index)
+        if distance.mismatches:
+            why = f"{distance.mismatches} values of {info.title} differ from eager's where there is no tie"
+        elif distance.rms > rms_limit(due.values):
+            why = (
+                f"{info.title} has an error of {distance.error:.2g}. Its values are off by {distance.rms:.3g} times "
+                f"their rounding noise, and {rms_limit(due.values):.2g} times is allowed"
+            )
+        else:
+            why = (
+                f"a value of {info.title} is off by {distance.worst:.3g} times its rounding noise, "
+                f"and {worst_limit(due.values):.2g} times is allowed"
+            )
+        return Assessment(ratio, index, why)
+
+
+@dataclass(frozen=True)
+class WithinBudget(Exact):
+    """On the user's images, each output keeps its direction and its size. On any, it does better than zeros.
+
+    Labels and top classes are shares of all the images, which `judging/budget.py` adds up.
+    """
+
+    budget: Budget | None = None
+    """None for a lossy case that was given none. It can then be exact or broken, and else is not judged."""
+    why_lossy: str | None = None
+
+    def _has_its_dtype(self, output: Output, due: Due) -> bool:
+        return output.dtype == due.dtype or (self.why_lossy is not None and {output.dtype, due.dtype} <= _FLOATS)
+
+    def _of_values(self, probe: ProbeInfo, index: int, due: Due, distance: Distance) -> Assessment:
+        info, is_exact = self.answers.outputs[index], not super()._of_values(probe, index, due, distance).is_wrong
+        found = []
+        for image, name in zip(distance.images, names_of(probe, distance), strict=True) if info.floating else ():
+            if name is not None and self.budget is not None:
+                found.append(_of_its_direction(image, name, info, self.budget))
+                found += [] if is_exact else [_of_its_size(image, name, info, self.budget)]
+            found += [] if is_exact else [_against_zeros(image, info, due)]
+        ratio, why, kind = max(found, default=(0.0, "", Kind.WRONG_OUTPUT))
+        return Assessment(ratio, index, why, kind)
+
+
+Standard = Exact
+"""`WithinBudget` is one too."""
+_Found = tuple[float, str, Kind]
+
+
+def names_of(probe: ProbeInfo, distance: Distance) -> tuple[str | None, ...]:
+    """Of the user's images, for each part of an output. One that does not divide as they do is named for the probe."""
+    if len(probe.user_images) == len(distance.images):
+        return probe.user_images
+    return (probe.label if probe.user_images else None,) * len(distance.images)
+
+
+def _of_its_direction(image: ImageDistance, name: str, info: OutputInfo, budget: Budget) -> _Found:
+    if budget.min_cosine is None or image.cosine is None:
+        return 0.0, "", Kind.OVER_BUDGET
+    why = f"on {name}, {info.title} has a cosine of {cosine_text(image.cosine)}, and needs {budget.min_cosine}"
+    return (1 - image.cosine) / (1 - budget.min_cosine + ROUNDING_OF_A_COSINE), why, Kind.OVER_BUDGET
+
+
+def _of_its_size(image: ImageDistance, name: str, info: OutputInfo, budget: Budget) -> _Found:
+    """A cosine sees no size. The budget lets an answer move as far in length as it may move in direction."""
+    change = _SIZE_CHANGE_WITH_NO_COSINE if budget.min_cosine is None else math.sqrt(2 - 2 * budget.min_cosine)
+    if not image.true_size:
+        return 0.0, "", Kind.OVER_BUDGET
+    times = image.size / image.true_size
+    why = f"on {name}, the values of {info.title} are {times:.3g} times eager's, and may differ by {change:.1%}"
+    return (max(times, 1 / times if times else math.inf) - 1) / (change + ROUNDING_OF_A_COSINE), why, Kind.OVER_BUDGET
+
+
+def _against_zeros(image: ImageDistance, info: OutputInfo, due: Due) -> _Found:
+    """Where the truth is itself near zero, as a few values may be by chance, any error would outdo it."""
+    negligible = max(_NEGLIGIBLE_ERROR, 1 / math.sqrt(due.values))
+    why = f"{info.title} has an error of {image.error:.2g}, and an answer of zeros would have {image.true_size:.2g}"
+    return image.error / max(image.true_size * (1 - 1e-6), negligible), why, Kind.WRONG_OUTPUT
+
+
+def standard_of(evidence: Evidence) -> Standard:
+    """From what is known before any launch, and so never from the size of an error."""
+    answers, why = evidence.answers, _why_lossy(evidence)
+    budget = evidence.case.budget if evidence.file_facts or why else None
+    if budget is None and (why is None or answers.allow_for_a_loss):
+        return Exact(answers)
+    return WithinBudget(answers, budget, why)
+
+
+def _why_lossy(evidence: Evidence) -> str | None:
+    case, format = evidence.case, FORMATS.get(evidence.case.target.format)
+    if case.lowered_to is not None:
+        return f"it runs in {case.lowered_to}"
+    if format and any(route.lossy and route.name == case.target.route for route in format.routes):
+        return f"it comes from the route {case.target.route}"
+    return f"it holds {evidence.file_facts.lossy}" if evidence.file_facts and evidence.file_facts.lossy else None

@@ -1,0 +1,81 @@
+"""Inputs of the same form as the user's, that hold nothing of theirs."""
+
+import mmap
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from vitbench.worker.drawing import black_and_white, images_in
+from vitbench.worker.structure import Inputs, map_tensors, tensors_of
+
+# So few values are a size, a point or a class, which the model may check.
+_MOST_VALUES_KEPT = 16
+_LEAST_LIKENESS_OF_NEIGHBOURS, _BYTES_SOUGHT = 0.2, 256
+
+
+def anonymous(inputs: Inputs, seed: int) -> Inputs:
+    generator, images = torch.Generator().manual_seed(seed), images_in(inputs)
+
+    def drawn(tensor: torch.Tensor) -> torch.Tensor:
+        if any(tensor is each for each in images):
+            return torch.empty_like(tensor).copy_(_images_like(tensor, generator))
+        is_kept = tensor.numel() <= _MOST_VALUES_KEPT or _is_padding(tensor)
+        return tensor if is_kept else torch.empty_like(tensor).copy_(_values_like(tensor, generator))
+
+    others: Inputs = map_tensors(drawn, inputs)
+    return others
+
+
+def _images_like(images: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Noise in their range, with a brightness and a contrast of its own for each image and colour."""
+    black, white = black_and_white(images.float()) if images.min() < images.max() else (0.0, 1.0)
+    each = [side if index == 0 or side <= 4 else 1 for index, side in enumerate(images.shape)]
+    brightness, contrast = torch.rand(2, *each, generator=generator)
+    share = torch.lerp(
+        brightness.expand(images.shape), torch.rand(images.shape, generator=generator), 0.3 + 0.7 * contrast
+    )
+    return black + (white - black) * share
+
+
+def _is_padding(tensor: torch.Tensor) -> bool:
+    """Each row is one value up to its last few, as many as in the rows beside it or all of them."""
+    changes = tensor[..., 1:] != tensor[..., :-1]
+    rows = changes.flatten(0, -2) if tensor.dim() > 1 else changes[None]
+    return len(tensor.unique()) <= 2 and bool((rows.sum(1) <= 1).all()) and len(rows.unique(dim=0)) <= len(tensor) + 1
+
+
+def _values_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    if len(tensor.unique()) <= 2:
+        return tensor.flatten()[torch.randperm(tensor.numel(), generator=generator)].view(tensor.shape)
+    if not tensor.is_floating_point():
+        return torch.randint(int(tensor.min()), int(tensor.max()) + 1, tensor.shape, generator=generator)
+    values = tensor[tensor.isfinite()].float()
+    return (values.mean() + values.std() * torch.randn(tensor.shape, generator=generator)).clamp(*values.aminmax())
+
+
+def holds_the_example(files: Iterable[str], example: Inputs) -> str | None:
+    """The first file that holds an image of the example, as `torch.export.save` leaves it. Noise does not count."""
+    sought = [_some_bytes(each) for each in images_in(example) or tensors_of(example) if _is_a_picture(each)]
+    for file in (Path(each) for each in files if sought and Path(each).stat().st_size):
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if any(content.find(each) >= 0 for each in sought):
+                return file.name
+    return None
+
+
+def _is_a_picture(tensor: torch.Tensor) -> bool:
+    """Neighbouring values are alike in one."""
+    if tensor.dim() < 2 or tensor.numel() < _BYTES_SOUGHT or len(tensor.unique()) <= 2:
+        return False
+    rows = tensor.float().movedim(-2, -1).flatten(0, -2)
+    likeness = torch.stack([rows[:, 1:].flatten(), rows[:, :-1].flatten()]).corrcoef()[0, 1]
+    return bool(likeness > _LEAST_LIKENESS_OF_NEIGHBOURS)
+
+
+def _some_bytes(tensor: torch.Tensor) -> bytes:
+    """The most varied stretch of it, as it lies in memory."""
+    dense = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).contiguous()
+    stored = bytes(dense.flatten().view(torch.uint8).numpy())
+    starts = range(0, len(stored) - _BYTES_SOUGHT + 1, max(_BYTES_SOUGHT, len(stored) // 64))
+    return max((stored[start : start + _BYTES_SOUGHT] for start in starts), key=lambda each: len(set(each)))

@@ -1,0 +1,128 @@
+"""The places where a model turns scores into a choice: a top-k, a sort, an argmax, a threshold.
+
+Where two scores all but tie, rounding decides, and the answer jumps. Such a jump must not be taken for noise, or it
+would excuse any error. So the noise is measured with the truth's choices held, and the ties are then broken on purpose.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+_ORDERS = {"topk", "sort", "argsort", "nms"}
+_ROUNDS = {"round", "floor", "ceil", "trunc", "sign"}
+_OTHER_CHOICES = {
+    *("argmax", "argmin", "max", "min", "kthvalue", "median", "bucketize", "to", "_to_copy"),
+    *("gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"),
+}
+
+
+@dataclass
+class Choice:
+    """One call of such an operator."""
+
+    made: Any
+    """What it returned in the truth."""
+    rows: int | None
+    """How many things it put in order."""
+    scores: torch.Tensor | None = None
+    """What it was given in eager."""
+    squares: torch.Tensor | None = None
+    """How far the other runs' scores lay from those, summed."""
+
+
+Key = tuple[str, tuple[int, ...], int]
+Visit = Callable[[Key, torch.Tensor, Any, Callable[[torch.Tensor], Any], int], Any]
+"""Takes a call's key, scores and result, a function that repeats it on other scores, and its axis. Gives the result."""
+
+
+class _AtEachChoice(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, visit: Visit) -> None:
+        super().__init__()
+        self._visit, self._calls = visit, Counter[tuple[str, tuple[int, ...]]]()
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, operator.__name__.partition(".")[0]
+        result, place = operator(*args, **kwargs), int(name == "nms")  # That one takes the boxes first.
+        if name not in _ORDERS and name not in _ROUNDS and name not in _OTHER_CHOICES:
+            return result
+        scores = args[place]
+        if not torch.is_tensor(scores) or not scores.is_floating_point() or not scores.numel() or scores.is_nested:
+            return result
+        if not any(_is_chosen(name, each) for each in tree_leaves(result)):
+            return result
+        given = {each.name: value for each, value in zip(operator._schema.arguments, args, strict=False)} | kwargs
+        axis = given["dim"] if isinstance(given.get("dim"), int) else -1
+        self._calls[name, tuple(scores.shape)] += 1
+        key = name, tuple(scores.shape), self._calls[name, tuple(scores.shape)]
+        return self._visit(
+            key, scores, result, lambda other: operator(*args[:place], other, *args[place + 1 :], **kwargs), axis
+        )
+
+
+def _is_chosen(operator: str, result: Any) -> bool:
+    """The scores that a top-k returns beside its indexes make no jump."""
+    return torch.is_tensor(result) and (operator in _ROUNDS or not result.is_floating_point())
+
+
+def _with_choice(operator: str, result: Any, other: Any) -> Any:
+    return tree_map(lambda own, its: its.to(own, copy=True) if _is_chosen(operator, own) else own, result, other)
+
+
+class Choices:
+    """Those of one probe. Each method gives a context for one call of the model."""
+
+    def __init__(self) -> None:
+        self.found: dict[Key, Choice] = {}
+
+    def noting(self) -> Any:
+        """For the truth."""
+
+        def note(key: Key, _scores: torch.Tensor, result: Any, _repeat: Any, axis: int) -> Any:
+            last = tree_leaves(result)[-1]
+            rows = last.shape[axis] if key[0] in _ORDERS and last.dim() else None
+            self.found[key] = Choice(tree_map(lambda each: each.to("cpu", copy=True), result), rows)
+            return result
+
+        return _AtEachChoice(note)
+
+    def holding(self) -> Any:
+        """Makes the truth's choices again, and learns how far rounding moves the scores."""
+
+        def hold(key: Key, scores: torch.Tensor, result: Any, _repeat: Any, _axis: int) -> Any:
+            if (choice := self.found.get(key)) is None:
+                return result
+            if choice.scores is None:
+                choice.scores = scores.to(torch.float32, copy=True)
+                choice.squares = torch.zeros_like(choice.scores)
+            else:
+                choice.squares += (scores - choice.scores).nan_to_num_(0, 0, 0).square_()
+            return _with_choice(key[0], result, choice.made)
+
+        return _AtEachChoice(hold)
+
+    def that_can_change(self) -> dict[Key, Choice]:
+        """One that is made from constants, such as a table of positions, is the same in every file."""
+        return {key: each for key, each in self.found.items() if each.squares is not None and each.squares.any()}
+
+    def breaking_ties(self, reach: Callable[[Choice], torch.Tensor], run: int) -> Any:
+        """Moves each score up or down by its reach. Runs 0 and 1 push every two neighbours towards each other."""
+        changing, generator = self.that_can_change(), torch.Generator().manual_seed(run)
+
+        def shake(key: Key, scores: torch.Tensor, result: Any, repeat: Any, axis: int) -> Any:
+            if key not in changing:
+                return result
+            if run < 2:
+                up = (scores.argsort(dim=axis, stable=True).argsort(dim=axis) + run) % 2
+            else:
+                up = torch.rand(scores.shape, generator=generator).to(scores.device)
+            moved = scores.float() + reach(changing[key]) * (2 * up.float() - 1)
+            return _with_choice(key[0], result, repeat(moved.to(scores.dtype) if key[0] == "nms" else moved))
+
+        return _AtEachChoice(shake)

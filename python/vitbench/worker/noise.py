@@ -1,0 +1,232 @@
+"""Measures how far rounding moves each value of a model's answer. docs/parity.md gives the reasons.
+
+Generated scripts hold the source of this file, so it stands on torch alone.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from vitbench.records.limits import NOISE_RUNS, ONE_VALUE_LIMIT, RMS_LIMIT
+from vitbench.worker.choices import Choice, Choices
+from vitbench.worker.expected import Expected, arranged, gaps, in_the_truths_order
+
+# A prime, so that the values that are moved lie in every row and column.
+_ONE_IN = 17
+# float32 kernels differ in their formulas too, as for exp and erf. A narrower type's rounding hides that.
+_FLOAT32_ROOM, _FLOAT16_STEP, _BFLOAT16_STEP = 4.0, 2.0**-10, 2.0**-7
+# What another formula for a sigmoid makes of its tail, and the size of output from which that is granted in full.
+_TAIL_ERROR, _TAIL_SIZE = 2.0**-25, 2.0**-8
+_TIE_RUNS = 8
+
+
+class Rounding(NamedTuple):
+    """Of a precision."""
+
+    step: float
+    """From 1 to the next value."""
+    floor: float
+    """The relative error that always counts as rounding."""
+    smallest: float
+    """Below this, hardware may round to zero."""
+
+
+def floored(noise: torch.Tensor, truth: torch.Tensor, rounding: Rounding) -> torch.Tensor:
+    """Raises the noise, in place, to what any value may be off by."""
+    size = truth.abs().nan_to_num_(0, 0, 0)
+    tail = _TAIL_ERROR * min(1.0, float(size.max()) / _TAIL_SIZE) if size.numel() else 0.0
+    least = size.mul_(rounding.floor / RMS_LIMIT).clamp_(min=max(tail, rounding.smallest / RMS_LIMIT))
+    return torch.maximum(noise.nan_to_num_(0), least, out=noise).clamp_(max=torch.finfo(torch.bfloat16).max)
+
+
+def held_against(eager: torch.Tensor, truth: torch.Tensor, images: int, row_axis: int = -1) -> Expected:
+    """With no noise yet. A mask of the lowest number that its type holds is taken in eager's type."""
+    divides = eager.dim() > 0 and (len(eager) == images and row_axis > 0 if row_axis >= 0 else len(eager) % images == 0)
+    if truth.is_floating_point():
+        most = min(torch.finfo(eager.dtype).max, torch.finfo(torch.float32).max)
+        truth = torch.where(truth.isinf(), truth.float(), truth.clamp(-most, most).float())
+    truth = arranged(truth, images if divides else 1, row_axis).contiguous()
+    noise = torch.zeros_like(truth, dtype=torch.float32 if truth.is_floating_point() else torch.bool)
+    return Expected(tuple(eager.shape), str(eager.dtype).removeprefix("torch."), truth, noise, row_axis)
+
+
+def nudge(values: torch.Tensor, step: float, generator: torch.Generator) -> Callable[[], Any]:
+    """Moves some of the values to a neighbouring float, in place. Returns what undoes that."""
+    if not values.is_floating_point() or type(values) is not torch.Tensor or values.layout != torch.strided:
+        return lambda: None
+    dense = values.permute(sorted(range(values.dim()), key=values.stride, reverse=True))
+    if not dense.is_contiguous():
+        return lambda: None
+    moved = dense.view(-1)[int(torch.randint(_ONE_IN, (), generator=generator)) :: _ONE_IN]
+    before, signs = moved.clone(), torch.randint(2, moved.shape, generator=generator, dtype=torch.int8) * 2 - 1
+    moved.copy_(before + (before.float() * signs.to(moved.device) * (0.75 * step)).nan_to_num_(0, 0, 0))
+    return lambda: moved.copy_(before)
+
+
+Call = Callable[..., list[torch.Tensor]]
+"""Takes a probe's inputs and what makes a context for the call, and gives the outputs on the CPU."""
+
+
+@dataclass
+class NoiseMeter:
+    eager: Call
+    truth: Call
+    weights: Sequence[torch.Tensor]
+    """Eager's."""
+    with_nudged_images: Callable[[Any, Callable[[torch.Tensor], Any]], Any]
+    """Gives a copy of the inputs, having called the function on each tensor of images in it."""
+    rounding: Rounding
+    generator: torch.Generator = field(default_factory=lambda: torch.Generator().manual_seed(0))
+    steps: list[float] = field(default_factory=list)
+    """By how much the weights are moved, for each output."""
+
+    def expected(self, inputs: Any, eager: Sequence[torch.Tensor], images: int) -> list[Expected | None]:
+        """`eager` is its plain answer. Nothing is expected of an output whose very shape hangs on a tie."""
+        choices = Choices()
+        try:
+            truth = self.truth(inputs, choices.noting)
+        except Exception:  # Some operators cannot be watched. Any other error comes again.
+            choices, truth = Choices(), self.truth(inputs, contextlib.nullcontext)
+        if len(truth) != len(eager):
+            raise TypeError("The number of the model's outputs changes from call to call")
+        holding = choices.holding if choices.found else contextlib.nullcontext
+        held = self.eager(inputs, holding) if choices.found else eager
+        lengths = {each.rows for each in choices.found.values() if each.rows and each.rows > 1}
+        found = [
+            held_against(own, true, images, row_axis_of(own, images, lengths)) if own.shape == true.shape else None
+            for own, true in zip(held, truth, strict=True)
+        ]
+        del truth
+        self.steps = self.steps or self._steps(inputs, held, found, holding)
+        for step in sorted(set(self.steps)):
+            wanted = [due if own == step else None for due, own in zip(found, self.steps, strict=True)]
+            self._add_run(held, wanted)
+            for _ in range(NOISE_RUNS):
+                self._add_run(self._nudged(inputs, step, holding), wanted)
+            for due in wanted:
+                if due is not None and due.truth.is_floating_point():
+                    floored(_rms(due.noise, NOISE_RUNS + 1, step), due.truth, self.rounding)
+        if choices.found:
+            found = _with_ties(found, self._with_other_choices(inputs, eager, choices))
+        return found
+
+    def _nudged(self, inputs: Any, step: float, context: Any) -> list[torch.Tensor]:
+        undoing = [nudge(weight, step, self.generator) for weight in self.weights]
+        try:
+            return self.eager(self.with_nudged_images(inputs, lambda each: nudge(each, step, self.generator)), context)
+        except Exception:  # The model may check the range of its pixels.
+            return self.eager(inputs, context)
+        finally:
+            for undo in reversed(undoing):
+                undo()
+
+    def _steps(
+        self, inputs: Any, eager: Sequence[torch.Tensor], found: Sequence[Expected | None], context: Callable[[], Any]
+    ) -> list[float]:
+        """A float32 model may compute an output more coarsely. The smallest step then leaves its rounding as it was."""
+        steps, step = [self.rounding.step] * len(found), self.rounding.step
+        while step < _FLOAT16_STEP and step in steps:
+            moved, step = self._nudged(inputs, step, context), min(16 * step, _BFLOAT16_STEP)
+            for index, (own, other, due) in enumerate(zip(eager, moved, found, strict=True)):
+                if due is not None and due.truth.is_floating_point() and own.shape == other.shape:
+                    own, other = (arranged(each, len(due.truth), due.row_axis).float() for each in (own, other))
+                    explained = torch.maximum(8 * gaps(other, own), self.rounding.floor * due.truth.abs())
+                    if 2 * int((gaps(own, due.truth) > explained).sum()) > own.numel():
+                        steps[index] = step
+        return steps
+
+    @staticmethod
+    def _add_run(answer: Sequence[torch.Tensor], expected: Sequence[Expected | None]) -> None:
+        for own, due in zip(in_the_truths_order(answer, expected), expected, strict=True):
+            if own is not None and due is not None:
+                if due.truth.is_floating_point():
+                    torch.hypot(due.noise, gaps(own, due.truth), out=due.noise)
+                else:
+                    due.noise.logical_or_(own != due.truth)
+
+    def _with_other_choices(
+        self, inputs: Any, eager: Sequence[torch.Tensor], choices: Choices
+    ) -> Iterator[Sequence[torch.Tensor]]:
+        """Answers that are as right as the truth's. Two scores tie where the standard lets them pass each other."""
+        least = self.rounding._replace(floor=self.rounding.step)
+
+        def reach(choice: Choice) -> torch.Tensor:
+            assert choice.scores is not None and choice.squares is not None
+            noise = _rms(choice.squares.sqrt(), 2 * NOISE_RUNS, self.rounding.step)
+            return floored(noise, choice.scores, least) * ONE_VALUE_LIMIT
+
+        yield eager
+        can_change = choices.that_can_change().values()
+        for run in range(_TIE_RUNS if any(each.rows for each in can_change) else 2 if can_change else 0):
+            try:
+                yield self.eager(inputs, functools.partial(choices.breaking_ties, reach, run))
+            except (IndexError, RuntimeError):  # The model refuses that choice, so no right file makes it.
+                continue
+
+
+def _rms(root_of_squares: torch.Tensor, runs: int, step: float) -> torch.Tensor:
+    return root_of_squares.mul_((_FLOAT32_ROOM if step < _FLOAT16_STEP / 4 else 1.0) / runs**0.5)
+
+
+def row_axis_of(output: torch.Tensor, images: int, lengths: set[int]) -> int:
+    first = int(output.dim() > 1 and len(output) == images)
+    return next((axis for axis in range(first, output.dim()) if output.shape[axis] in lengths), -1)
+
+
+def _with_ties(found: Sequence[Expected | None], others: Iterator[Sequence[torch.Tensor]]) -> list[Expected | None]:
+    """Rows that a tie moves may change places. What still jumps once they are back in order is noise after all."""
+    found, answers = list(found), [answer for answer in others if _jumps(answer, found)]
+    if not answers:
+        return found
+    for index, due in enumerate(found):
+        if due is not None and any(tuple(answer[index].shape) != due.shape for answer in answers):
+            found[index] = None
+    moved = _jumping_rows(answers, found)
+    found = [
+        due._replace(ties=numbered_runs(moved[due.truth.shape[:2]])) if due and due.row_axis >= 0 else due
+        for due in found
+    ]
+    replaced = _jumping_rows(answers, found)
+    for ordered in [in_the_truths_order(answer, found) for answer in answers]:
+        for own, due in zip(ordered, found, strict=True):
+            if own is None or due is None:
+                continue
+            if due.truth.is_floating_point():
+                torch.maximum(due.noise, gaps(own, due.truth), out=due.noise)
+            else:
+                due.noise.logical_or_(own != due.truth)
+                if due.row_axis >= 0:  # A row that another may replace may have any label.
+                    due.noise.logical_or_(replaced[due.truth.shape[:2]][..., None])
+    return found
+
+
+def _jumped(own: torch.Tensor, due: Expected) -> torch.Tensor:
+    return gaps(own, due.truth) > RMS_LIMIT * due.noise if due.truth.is_floating_point() else own != due.truth
+
+
+def _jumps(answer: Sequence[torch.Tensor], expected: Sequence[Expected | None]) -> bool:
+    if len(answer) != len(expected):
+        return False
+    ordered = zip(in_the_truths_order(answer, expected), expected, strict=True)
+    return any(due is not None and (own is None or bool(_jumped(own, due).any())) for own, due in ordered)
+
+
+def _jumping_rows(
+    answers: Sequence[Sequence[torch.Tensor]], expected: Sequence[Expected | None]
+) -> dict[tuple[int, ...], torch.Tensor]:
+    """By the number of images and of rows."""
+    found: dict[tuple[int, ...], torch.Tensor] = {}
+    for answer in answers:
+        for own, due in zip(in_the_truths_order(answer, expected), expected, strict=True):
+            if own is not None and due is not None and due.row_axis >= 0:
+                found[due.truth.shape[:2]] = _jumped(own, due).any(2) | found.get(due.truth.shape[:2], False)
+    return found
+
+
+def numbered_runs(marked: torch.Tensor) -> torch.Tensor:
+    """Gives each run of marked neighbours a number above 0."""
+    return ((~marked).cumsum(1) + 1) * marked

@@ -1,0 +1,64 @@
+"""Other values for the arguments that hold no images, such as masks, sizes and ids."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import torch
+
+from vitbench.worker.drawing import images_in
+from vitbench.worker.structure import Inputs, map_tensors, tensors_of
+
+_MASKED = -1e4
+
+
+def other_arguments(inputs: Inputs) -> Iterator[tuple[int, list[tuple[str, Inputs]]]]:
+    """For each such tensor its place among the tensors of a call, and the inputs with each other value, in words."""
+    images = images_in(inputs)
+    for place, tensor in enumerate(tensors_of(inputs)):
+        if tensor.numel() and not tensor.is_complex() and not any(tensor is each for each in images):
+            others = ((words, value) for words, value in _other_values(tensor) if not value.to(tensor).equal(tensor))
+            yield place, [(words, _replaced(inputs, place, value)) for words, value in others]
+
+
+def _replaced(inputs: Inputs, place: int, value: torch.Tensor) -> Inputs:
+    places = count()
+    found: Inputs = map_tensors(
+        lambda old: torch.empty_like(old).copy_(value) if next(places) == place else old, inputs
+    )
+    return found
+
+
+def _other_values(tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+    values, generator = tensor.double(), torch.Generator().manual_seed(0)
+    is_a_mask = bool(((values == 0) | (values == 1)).all())
+    if is_a_mask:
+        padding, kept = _padding(tensor.shape), float(values.flatten()[0])
+        yield "padding", values.masked_fill(padding, 1 - kept)
+        if len(values.unique()) > 1:  # A mask that has its own pattern may be the one that was compiled in.
+            yield "no padding", torch.full_like(values, kept)
+        elif tensor.is_floating_point() and not kept and tensor.numel() > 1:  # It may be added to the scores.
+            yield "masked places", values.masked_fill(padding, _MASKED)
+    alternating = (torch.arange(tensor.numel()) % 2).view(tensor.shape)
+    if tensor.is_floating_point():
+        if not is_a_mask or tensor.numel() <= 4:
+            factors = torch.where(alternating == 0, 0.7, 1.2) + 0.1 * torch.rand(tensor.shape, generator=generator)
+            yield "other values", values * factors if values.any() else factors
+    elif not is_a_mask:
+        least, most = int(values.min()), int(values.max())
+        yield "smaller values", (values - (alternating + 1) * max(1, most // 4)).clamp(min=min(1, least, most - 1))
+        if least < most:
+            yield "other values", torch.randint(least, most + 1, tensor.shape, generator=generator)
+
+
+def _padding(shape: torch.Size) -> torch.Tensor:
+    """The last quarter of each row, and of a map's rows too. Later items of the batch have more of it."""
+    if len(shape) == 0:
+        return torch.ones((), dtype=torch.bool)
+    share = torch.linspace(0.25, 0.5, shape[0]).view(-1, *[1] * (len(shape) - 1)) if len(shape) > 1 else 0.25
+
+    def end_of(axis: int) -> torch.Tensor:
+        left = torch.arange(shape[axis], 0, -1).view(-1, *[1] * (-axis - 1))
+        return left <= (torch.as_tensor(share) * shape[axis]).clamp(min=1)
+
+    is_a_map = len(shape) > 2 and shape[-2] > 1
+    return (end_of(-1) | end_of(-2) if is_a_map else end_of(-1)).expand(shape)
