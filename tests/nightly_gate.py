@@ -12,7 +12,7 @@ from vitbench.cli.options import baseline_of, measure_options
 from vitbench.cli.outputs import Outputs
 from vitbench.cli.parser import parse
 from vitbench.commands.observing import Observer
-from vitbench.commands.run import judge_night
+from vitbench.commands.pipeline import judged
 from vitbench.records.result import Command
 from vitbench.system.progress import Silent
 
@@ -46,7 +46,7 @@ class Nightly:
         outputs, options = Outputs.of(parsed, []), measure_options(parsed)
         calls_us = {"eager": noisy(1000), "fx": noisy(900), "aoti": noisy(500 * slowdown)}
         observer = Observer(_Machine(calls_us, {"aoti": error}, settings=settings), options, Silent())
-        result = judge_night(observer, [ready(*formats)], Command.RUN, baseline_of(parsed), partial)
+        result = judged(observer, [ready(*formats)], Command.RUN, baseline_of(parsed), partial=partial).result
         before, date = set(self.folder.glob("*.json")), created(self.night)
         code = outputs.deliver(replace(result, created=date))
         self.night += 1

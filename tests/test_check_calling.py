@@ -33,6 +33,7 @@ NESTED = Signature(("batch",), inputs((0, "image"), (0, "mask")))
         (inputs("mask", "flag", "image", known=False), 2, TWO, (1, None, 0)),
         (inputs("attention", "image"), 2, TWO, (1, 0)),
         (inputs(("batch", "mask"), ("batch", "image")), 2, NESTED, (1, 0)),
+        (inputs("image"), 1, TWO, (0,)),
     ],
 )
 def test_inputs_are_paired_by_position_or_name(own, tensors, signature, sources):
@@ -43,7 +44,6 @@ def test_inputs_are_paired_by_position_or_name(own, tensors, signature, sources)
     ("own", "tensors", "signature"),
     [
         (inputs("a", "b"), 2, TWO),
-        (inputs("image"), 1, TWO),
         (inputs("x", "mask"), 2, ONE),
         (inputs("a", "b", "image", known=False), 2, TWO),
         (inputs("image", "mask", "other", constants=["mask"]), 2, TWO),

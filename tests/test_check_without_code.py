@@ -131,9 +131,10 @@ def test_pairs_of_another_form_are_refused(tmp_path, content, words):
 
 def test_pairs_that_one_constant_answer_would_meet_show_no_variation(tmp_path):
     def variation(inputs, outputs):
-        return facts_of({"inputs": inputs, "outputs": outputs}, tmp_path).outputs[0].variation
+        return facts_of({"inputs": inputs, "outputs": outputs}, tmp_path).answers.outputs[0].response
 
     assert variation([IMAGE], [SCORES]) == variation([IMAGE, -IMAGE], [SCORES, SCORES]) == 0
+    assert variation([IMAGE, torch.cat([-IMAGE, IMAGE])], [SCORES, torch.cat([SCORES, SCORES])]) == 0
     assert variation([torch.cat([IMAGE, -IMAGE])], [torch.cat([SCORES, -SCORES])]) > 1
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fake_launcher import FakeLauncher, ready
-from vitbench.commands.run import judge_night
+from vitbench.commands.pipeline import judged
 from vitbench.judging.groups import against_eager
 from vitbench.records.result import Command
 from vitbench.trends.baseline import StoredNights
@@ -11,7 +11,7 @@ from vitbench.trends.nights import Night
 
 
 def night(launcher, *formats, stored=None, device="cpu", **options):
-    return judge_night(launcher.observer(**options), [ready(*formats, device=device)], Command.RUN, stored)
+    return judged(launcher.observer(**options), [ready(*formats, device=device)], Command.RUN, stored).result
 
 
 def verdicts(result):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fake_launcher import FakeLauncher, ready
-from vitbench.commands.run import judge_night
+from vitbench.commands.pipeline import judged
 from vitbench.formats.fx import worker as fx
 from vitbench.records.result import Command
 from vitbench.records.user_file import PLAINLY, FileFacts
@@ -44,6 +44,6 @@ def test_a_users_slow_graph_module_is_told_of_its_lookups_where_they_can_be_the_
     eager, case = ready("fx")
     case = replace(case, file_facts=fx.inspect(str(file), FileFacts()))
     launcher = FakeLauncher({"eager": eager_us, "fx": eager_us * 1.15})
-    row = judge_night(launcher.observer(), [[eager, case]], Command.CHECK).cases[1]
+    row = judged(launcher.observer(), [[eager, case]], Command.CHECK).result.cases[1]
     assert row.verdict == "slow"
     assert ("8 lookups a call, where 3 would do" in row.findings[0].remedy) == is_the_cause

@@ -79,7 +79,7 @@ def saved(model, kind, change):
 
 
 def locate(model, kind, change, gap=0.0):
-    return judge.locate(inside.run(InsideJob(saved(model, kind, change), 0, (gap,))), model.reference.precision)
+    return judge.locate(inside.run(InsideJob(saved(model, kind, change), 0, (gap,))))
 
 
 @pytest.mark.parametrize("kind", SAVERS)

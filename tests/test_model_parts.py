@@ -85,7 +85,7 @@ def saved_answer(reference, folder, format, route):
         model = export.exportable(StoredModel(reference, facts, str(folder)))
         getattr(format, f"by_{route}")(model, str(folder / "a.pt2"))
     answer = format.load(str(folder / "a.pt2"), "cpu", PLAINLY)(IMAGES)
-    return [output.name for output in facts.outputs], [tensor for _, tensor in flatten(answer)]
+    return [output.name for output in facts.answers.outputs], [tensor for _, tensor in flatten(answer)]
 
 
 @pytest.mark.parametrize(

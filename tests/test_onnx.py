@@ -197,7 +197,7 @@ def test_tensors_that_numpy_cannot_hold_are_shared_as_on_a_gpu_and_answers_stay_
         (["mask", "input"], (2, 0)),
         (["input", "1", "2"], (0, 1, 2)),
         (["image"], (0,)),
-        (["input"], None),
+        (["input"], (0,)),
         (["a", "b", "c", "d"], None),
     ],
 )

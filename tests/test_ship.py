@@ -15,8 +15,8 @@ from vitbench.exporting import destination
 from vitbench.records.errors import UsageError
 from vitbench.reporting.templating import template
 from vitbench.worker import guards, pairs
-from vitbench.worker.jobs.pack import promise_of
 from vitbench.worker.probes import Probe
+from vitbench.worker.promise import guards_of
 
 ODD_NAME = '<b>a|`b`\'""".npy'
 SUITE = "".join(
@@ -167,7 +167,7 @@ def test_strides_are_mended_to_those_of_the_export_and_sizes_go_in_whole_patches
 
     sizes = [(16, 16), (8, 32), (32, 8)]
     probes = [Probe("", (torch.zeros(2, 3, *size).to(memory_format=layout),), 2, (2, size)) for size in sizes]
-    promise = promise_of(probes, "float32", 8)
+    promise = guards_of(probes, "float32", 8)
     forms, sides = eval(promise.forms, {"Takes": guards.Takes}), eval(promise.sides)
     model, images = guards.guarded(reads_memory_as_it_lies, forms, sides, [""], "cpu"), torch.randn(2, 3, 24, 32)
     for given in [images[..., 8:], images[..., 8:].contiguous(), images.to(memory_format=torch.channels_last)[..., 8:]]:

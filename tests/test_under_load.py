@@ -7,18 +7,19 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vitbench.judging.lossy_rule import LossyRule, RepeatRule
 
-from fake_launcher import FakeLauncher, answer, ready
+from fake_launcher import ANSWERS, FACTS, PROBE, FakeLauncher, answer, ready
 from vitbench.judging import growth, verdicts
 from vitbench.judging.groups import against_eager
 from vitbench.judging.rows import rows_of
 from vitbench.measuring import serving
 from vitbench.measuring.options import MeasureOptions
+from vitbench.records.answers import OutputInfo, Varies
+from vitbench.records.case import Budget
 from vitbench.records.errors import Cause, Failure, UsageError
-from vitbench.records.job import Mode
 from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.serving import Stretch
+from vitbench.records.words import Precision
 
 MB = 1 << 20
 
@@ -136,13 +137,23 @@ def test_a_race_in_eager_neither_fails_a_right_file_nor_excuses_a_wrong_one():
     assert "the cause is in the model" not in own.findings[0].message
 
 
-def test_a_lossy_file_is_held_to_its_own_error_with_one_caller():
+@pytest.mark.parametrize(
+    ("budget", "mixed_up"), [(Budget(0.95), answer(0.6, cosine=0.8)), (Budget(None, 0.7), answer(0.6, agreement=0))]
+)
+def test_a_lossy_file_is_held_to_its_budget_under_load(budget, mixed_up):
     _, file = ready("aoti")
-    launched = replace(file, launches=(FakeLauncher(errors={"aoti": 0.2}).run(file.loadable, Mode.CHECK),))
-    rule = LossyRule.around(verdicts.rule_of(launched), launched.checks, may_change_dtype=False)
-    close, own, another = RepeatRule.tightening(rule, launched.checks), answer(0.21), answer(0.3)
-    assert close.fault(Check(Stage.UNDER_LOAD, 0, own)) is None
-    assert close.fault(Check(Stage.UNDER_LOAD, 0, another)) and not rule.fault(Check(Stage.UNDER_LOAD, 0, another))
+    probes = tuple(replace(PROBE, varies=Varies.USERS, user_images=(f"{number}.jpg",)) for number in range(4))
+    facts = replace(FACTS, answers=replace(ANSWERS, probes=probes, outputs=(OutputInfo("", True, 1e5, 0, 0.3, 0.25),)))
+    usual = [Check(Stage.FIRST_CALLS, probe, answer(0.2, cosine=0.98)) for probe in range(4)]
+    lossy = replace(
+        file,
+        case=replace(file.case, budget=budget, lowered_to=Precision.BFLOAT16),
+        loadable=replace(file.loadable, model=replace(file.loadable.model, facts=facts)),
+        launches=(Observation(checks=usual),),
+    )
+    fault = verdicts.fault_under_load(lossy)
+    assert fault(Check(Stage.UNDER_LOAD, 0, answer(0.3, cosine=0.96))) is None
+    assert [fault(Check(Stage.UNDER_LOAD, probe, mixed_up)) for probe in (0, 1)][-1]
 
 
 def test_a_leak_breaks_the_file_and_is_the_models_where_eager_leaks_about_as_much():

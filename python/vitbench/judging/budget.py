@@ -41,7 +41,7 @@ def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault
         message = "None of your images could be checked, so there is nothing to judge the budget on."
         remedy = f"Use images to which eager has a finite answer {_WHERE}."
         return Correctness(Verdict.UNVERIFIABLE, [Finding(Kind.BLIND_OUTPUT, message, remedy)], parity)
-    if beyond := [*_of_single_calls(answers, over), *_short_shares(answers, checks, losses, budget)]:
+    if beyond := [*_of_single_calls(answers, over), *short_shares(standard, checks)]:
         message = f"It is beyond its budget: {beyond[0]}.\n{figures}"
         remedy = "Do not ship this file. Quantise fewer layers, or by channel, or use a wider precision."
         return Correctness(Verdict.BROKEN, [Finding(Kind.OVER_BUDGET, message, remedy)], parity)
@@ -63,7 +63,12 @@ def _of_single_calls(answers: Answers, over: Sequence[Fault]) -> Iterator[str]:
         yield found.why if probe.varies is Varies.USERS else f"at {probe.label}, {found.why}"
 
 
-def _short_shares(answers: Answers, checks: Sequence[Check], losses: Losses, budget: Budget) -> Iterator[str]:
+def short_shares(standard: WithinBudget, checks: Sequence[Check]) -> Iterator[str]:
+    """Where too few of the user's images keep their top class or their labels."""
+    if (budget := standard.budget) is None:
+        return
+    answers = standard.answers
+    losses = Losses.of(answers, checks, lambda probe: probe.varies is Varies.USERS)
     for loss, least in _least_shares(losses, budget):
         if loss.share < least - ROUNDING_OF_A_COSINE:
             yield _short(loss, least)

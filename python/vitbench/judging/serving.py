@@ -101,7 +101,8 @@ def _fails_together(served: Served, failure: Failure) -> Finding:
 def _wrong(served: Served, fault: Fault) -> str:
     said = []
     if served.first_wrong is not None:
-        said.append(f"{served.wrong_calls:,} of {served.calls:,} answers were wrong: {fault(served.first_wrong)}.")
+        why = fault(served.first_wrong) or "more images got another class than the budget allows"
+        said.append(f"{served.wrong_calls:,} of {served.calls:,} answers were wrong: {why}.")
     if served.overwritten_calls:
         said.append(f"{served.overwritten_calls:,} of {served.calls:,} answers changed after they were returned.")
     return " ".join(said)

@@ -41,8 +41,26 @@ def wrong_checks(evidence: Evidence) -> list[Check]:
 
 
 def fault_under_load(evidence: Evidence) -> serving.Fault:
-    standard = standard_of(evidence)
-    return lambda check: found.why if (found := standard.assess(check)).is_wrong else None
+    """As in a launch, each image counts at its worst over all the calls so far."""
+    standard, calls, known = standard_of(evidence), evidence.checks, dict[object, str | None]()
+
+    def fault(check: Check) -> str | None:
+        if (found := standard.assess(check)).is_wrong:
+            return found.why
+        if not isinstance(standard, WithinBudget):
+            return None
+        kept = (
+            check.probe,
+            *(image.agreement for each in check.outputs if each.distance for image in each.distance.images),
+        )
+        if kept not in known:
+            calls.append(check)
+            before = next(filter(None, known.values()), None)
+            is_short = any(share is not None and share < 1 for share in kept[1:])
+            known[kept] = (before or next(budget.short_shares(standard, calls), None)) if is_short else None
+        return known[kept]
+
+    return fault
 
 
 def capture_failure(evidence: Evidence, launch: Observation) -> Failure | None:
