@@ -88,7 +88,7 @@ def test_a_model_with_state_is_held_against_eagers_first_calls(ran, format):
         ("Drifts/torchscript", "wrong_output", "Right on its first call, and wrong after warm-up"),
         ("RaisesLater/torchscript", "call_failed", "the cache is full"),
         ("Widens/torchscript", "wrong_output", "is float32, where eager's is float16"),
-        ("FewBadValues/torchscript", "wrong_output", "single values"),
+        ("FewBadValues/torchscript", "wrong_output", "rounding noise"),
         ("Branches/torchscript", "wrong_output", "of 20 probes"),
         ("needs_operator/torchscript", "load_failed", "torchvision::roi_align"),
     ],
@@ -101,7 +101,7 @@ def test_a_fault_that_people_have_met_is_broken_and_named(ran, case, kind, words
 def test_a_few_bad_values_are_caught_though_the_images_error_passes(ran):
     parity = ran.case("FewBadValues/torchscript")["parity"]
     assert parity["error"] < parity["allowed"]
-    assert parity["peak_error"] > parity["peak_allowed"]
+    assert parity["share_of_limit"] > 1
 
 
 def test_a_model_may_write_to_its_input(ran):

@@ -179,9 +179,8 @@ def test_a_cache_that_is_still_filling_at_the_end_gets_as_long_again():
 def test_what_could_not_be_checked_is_said():
     assert outcome(rows(aoti=Behaviour(calls_a_second=0.2))["aoti"]) == ("ok", ["short_soak"])
     assert "4 callers share 1 inputs" in rows()["aoti"].findings[0].message
-    manifest = (cases := ready("aoti"))[0].reference
-    stateful = type(manifest)("", (8, 8), replace(manifest.facts, stateful=True))
-    row = rows(cases=[replace(each, reference=stateful) for each in cases])["aoti"]
+    stateful = replace((cases := ready("aoti"))[0].loadable.model, facts=replace(FACTS, stateful=True))
+    row = rows(cases=[replace(each, loadable=replace(each.loadable, model=stateful)) for each in cases])["aoti"]
     assert row.serving.wrong_calls is None
     assert outcome(row) == (None, ["not_judged", "stateful", "unchecked"])
 

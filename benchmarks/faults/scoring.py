@@ -11,6 +11,7 @@ import logging
 import os
 import sys
 import tempfile
+import types
 import warnings
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from vitbench.judging.verdicts import correctness_of
 from vitbench.measuring.launcher import core_job
 from vitbench.measuring.launches import with_line
 from vitbench.planning.specs import parse_model
-from vitbench.records.case import Case, Reference
+from vitbench.records.case import Case, Dynamic, Reference
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Loadable, Mode, ReferenceJob, StoredModel
 from vitbench.records.launch import Observation
@@ -27,13 +28,13 @@ from vitbench.records.target import EAGER, Target
 from vitbench.records.user_file import PLAINLY
 from vitbench.records.words import Precision
 
-BATCH = 2
 CHECKERS = ("vitbench", "dynamo same", "assert_close", "allclose 1e-3")
-GROUPS = IN_THE_GRAPH, ON_PLAIN_IMAGES, MIXED_SCALE, BESIDE_THE_ANSWER = (
+GROUPS = IN_THE_GRAPH, ON_PLAIN_IMAGES, MIXED_SCALE, BESIDE_THE_ANSWER, PROMISES = (
     "in the graph",
     "on plain images",
     "mixed scale",
     "side effects, rare calls",
+    "shapes, masks, top-k",
 )
 PRECISIONS = (Precision.FLOAT32, Precision.FLOAT16, Precision.BFLOAT16)
 
@@ -41,6 +42,7 @@ PRECISIONS = (Precision.FLOAT32, Precision.FLOAT16, Precision.BFLOAT16)
 @dataclasses.dataclass(frozen=True)
 class Row:
     family: str
+    batch: int
     precision: str
     group: str
     is_fault: bool
@@ -49,9 +51,9 @@ class Row:
     """Each checker's."""
 
 
-def score_family(family, native_folder, compiler_cache, compiled_in):
+def score_family(family, batch, native_folder, compiler_cache, compiled_in):
     """`compiled_in` is the precision that gets an AOTI build."""
-    from faults import subtle
+    from faults import promises, subtle
     from faults.rewrites import FAULTS, RIGHT_VARIANTS
 
     os.environ["TIMM_FUSED_ATTN"] = "2"  # So that every family's attention is one operator, which a fault can find.
@@ -64,27 +66,31 @@ def score_family(family, native_folder, compiler_cache, compiled_in):
         for name, rewrite in {**faults, **(right or {})}.items():
             if rewrite(trial.graph, trial.example) is not None:
                 words = trial.words(lambda rewrite=rewrite: rewrite(trial.graph, trial.example), mode)
-                rows.append(Row(family, str(trial.reference.precision), group, name in faults, name, words))
+                rows.append(Row(family, batch, str(trial.reference.precision), group, name in faults, name, words))
 
     for precision in PRECISIONS:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
-            trial = Trial(family, precision, None, folder, compiler_cache)
+            trial = Trial(family, batch, precision, None, folder, compiler_cache)
             planted = {name: FAULTS[name] for name in trial.faults_that_change_something()}
             score(trial, IN_THE_GRAPH, planted, RIGHT_VARIANTS)
             score(trial, ON_PLAIN_IMAGES, subtle.ON_PLAIN_IMAGES)
             score(trial, BESIDE_THE_ANSWER, subtle.SIDE_EFFECTS)
             score(trial, BESIDE_THE_ANSWER, subtle.RARE, mode=Mode.TIME)
 
-            trial = Trial(family, precision, "with_outputs_of_mixed_scale", folder, compiler_cache)
+            trial = Trial(family, batch, precision, "with_outputs_of_mixed_scale", folder, compiler_cache)
             built = {"an AOTI build": trial.compiled()} if precision == compiled_in else {}
             score(trial, MIXED_SCALE, subtle.OF_MIXED_SCALE, {**RIGHT_VARIANTS, **built})
             score(trial, BESIDE_THE_ANSWER, subtle.VIEW_OF_INPUT)
+
+            trial = Trial(family, batch, precision, "with_a_mask_and_a_top_k", folder, compiler_cache, as_a_graph=False)
+            score(trial, PROMISES, promises.FAULTS, promises.RIGHT_VARIANTS)
     return rows
 
 
 class Trial:
-    def __init__(self, family, precision, factory, folder, compiler_cache):
+    def __init__(self, family, batch, precision, factory, folder, compiler_cache, as_a_graph=True):
+        """Where it is no graph, its variants get the model itself and its batch, which is then free."""
         import torch
 
         from faults.families import FAMILIES
@@ -98,15 +104,25 @@ class Trial:
         model = dataclasses.replace(
             parse_model(spec), kwargs=tuple((key, repr(value)) for key, value in kwargs.items())
         )
-        self.reference = Reference(model, "cpu", precision, BATCH, None)
+        self.reference = Reference(
+            model, "cpu", precision, batch, None, Dynamic(None if as_a_graph else (batch, batch + 2))
+        )
         facts = reference.run(ReferenceJob(self.reference, folder, threads=1)).facts
         self.compiler_cache = compiler_cache
         self.stored = StoredModel(self.reference, facts, folder)
         torch.set_grad_enabled(False)
-        self.exportable = export.exportable(self.stored)
-        self.graph = program.plain_graph_module(program.exported_program(self.exportable)).eval()
-        (self.example,) = self.exportable.example
-        self.probes = copy.deepcopy(probes.load(folder))
+        self.graph, self.example = models.load(self.stored), batch
+        if as_a_graph:
+            self.exportable = export.exportable(self.stored)
+            self.graph = program.plain_graph_module(program.exported_program(self.exportable)).eval()
+            (self.example,) = self.exportable.example
+        dtype = models.dtype_of(precision)
+        eager = probes.Caller(models.load(self.stored), "cpu", dtype)
+        truth = probes.Caller(models.widened(models.load(self.stored), torch.float64), "cpu", torch.float64)
+        self.probes = [
+            types.SimpleNamespace(inputs=inputs, eager=eager(inputs), truth=truth(inputs))
+            for inputs in (copy.deepcopy(probe.inputs) for probe in probes.load(folder))
+        ]
         self.eager = self.evidence(EAGER, models.load(self.stored))
 
     def faults_that_change_something(self):
@@ -161,7 +177,7 @@ class Trial:
                 return "broken"
 
         subject = make()
-        answers = [answer_of(subject(probe.inputs[0].clone())) for probe in self.probes]
+        answers = [answer_of(subject(*copy.deepcopy(probe.inputs))) for probe in self.probes]
         return (
             str(correctness_of(self.evidence("fx", make(), mode), self.eager).verdict),
             word(lambda answer, probe: bool(same(probe.eager, answer, probe.truth, tol=1e-3))),

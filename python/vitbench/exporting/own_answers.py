@@ -4,14 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
+
+from vitbench.records.case import digest
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.job import Job, Loadable, StoredModel
 from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, ModelFacts
 from vitbench.records.promise import Declared
 from vitbench.records.stand_in import OldFileJob, UpgradeJob, WideningJob
 from vitbench.records.user_file import Calling, FileFacts
-from vitbench.system import machine
+from vitbench.system import files, machine
 from vitbench.system.workers import Workers
+
+_FACTS = "facts.json"
 
 
 def upgraded(workers: Workers, model: StoredModel) -> StoredModel | Failure:
@@ -44,13 +49,23 @@ def _declared(file: FileFacts, calling: Calling) -> Declared:
 
 
 def _in_a_new_folder(workers: Workers, model: StoredModel, job: Callable[[str], Job]) -> StoredModel | Failure:
-    folder = workers.scratch()
-    for file in Path(model.folder).iterdir():
-        if file.is_file() and file.name not in (PROBES_FILE, HAZARDS_FILE):
-            (folder / file.name).symlink_to(file)
-    facts = workers.call(job(str(folder)), ModelFacts, model_files=model.facts.model_files)
+    """Files that declare the same shapes share one."""
+    folder = workers.named_scratch(digest(job("")))
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"):
+        facts = files.read_record(folder / _FACTS, ModelFacts) or _made(workers, model, job(str(folder)), folder)
     if isinstance(facts, Failure):
         reason = f"The answers to hold it against could not be made: {facts}"
         remedy = facts.remedy or "Export it again, or give --dynamic with the shapes that you serve."
         return Failure(facts.cause if facts.cause.blameless else Cause.USAGE, reason, remedy=remedy)
     return replace(model, facts=facts, folder=str(folder))
+
+
+def _made(workers: Workers, model: StoredModel, job: Job, folder: Path) -> ModelFacts | Failure:
+    for file in Path(model.folder).glob("*.pt"):
+        if file.name not in (PROBES_FILE, HAZARDS_FILE) and not (folder / file.name).exists():
+            (folder / file.name).symlink_to(file)
+    facts = workers.call(job, ModelFacts, model_files=model.facts.model_files)
+    if not isinstance(facts, Failure):
+        files.write_record(folder / _FACTS, facts)
+    return facts

@@ -94,7 +94,7 @@ def locate(standard: Standard, checks: Sequence[Check], taps: Sequence[Tap]) -> 
 def _layer(tap: Tap, standard: Standard, check: Check, index: int) -> Layer:
     """A tap that the export never reached is empty."""
     output, due = check.outputs[index], standard.probe_of(check).due[index]
-    is_compared = output.shape != (0,) and standard.answers.outputs[index].is_finite
+    is_compared = output.shape != (0,)
     return Layer(
         tap.module,
         "input" if tap.is_input else "output",

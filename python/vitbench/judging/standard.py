@@ -66,6 +66,8 @@ class Exact:
             why = f"{info.title} has the shape {list(output.shape)}, where eager's has {list(due.shape)}"
         elif not self._has_its_dtype(output, due):
             why = f"{info.title} is {output.dtype}, where eager's is {due.dtype}"
+        elif not info.is_finite:  # Eager itself fails there, which makes the case unverifiable.
+            return Assessment()
         elif info.floating and output.distance.mismatches:
             why = (
                 f"{info.title} is NaN or infinite in other places than the exact answer, "

@@ -16,6 +16,7 @@ Sample = tuple[Answer, Answer | None]
 _LEAST_VALUES_OF_A_SLICE = 16
 # From the geometric mean of normal values, and from their median size, to their RMS.
 _OVER_GEOMETRIC_MEAN, _OVER_MEDIAN = 1.9, 1.5
+_LEAST_SORTED_ROWS, _MOST_COLUMNS = 3, 8
 _THRESHOLDS = (0.0, 0.5)
 _FLOORS_WITH_NOTHING_KNOWN = 5
 
@@ -120,15 +121,18 @@ class NoiseEstimate:
 def _ties_of_sorted_scores(
     truth: Answer, noises: Sequence[torch.Tensor | None], images: int
 ) -> dict[tuple[int, ...], torch.Tensor]:
-    """An output with a falling row of scores for each image shows which rows of a top-k tie."""
+    """Scores that fall from row to row show which rows of a top-k tie. They may be a column beside the boxes."""
     found = {}
     for output, noise in zip(truth, noises, strict=True):
-        if noise is None or output.dim() == 0 or output.numel() != images * output.shape[-1] or output.shape[-1] < 3:
+        axis = int(output.dim() > 1 and len(output) == images)
+        if noise is None or output.dim() == 0 or (images > 1 and not axis) or output.shape[axis] < _LEAST_SORTED_ROWS:
             continue
-        scores, reach = output.float().reshape(images, -1), ONE_VALUE_LIMIT * noise.reshape(images, -1)
-        if (steps := -scores.diff()).ge(0).all():
-            close, edge = steps <= reach[:, 1:] + reach[:, :-1], torch.zeros(images, 1, dtype=torch.bool)
-            found[tuple(scores.shape)] = torch.cat([close, edge], 1) | torch.cat([edge, close], 1)
+        columns, reaches = (arranged(each, images, axis).float() for each in (output, ONE_VALUE_LIMIT * noise))
+        for column in range(columns.shape[2] if columns.shape[2] <= _MOST_COLUMNS else 0):
+            steps, reach = -columns[..., column].diff(), reaches[..., column]
+            if steps.ge(0).all() and steps.any():
+                close, edge = steps <= reach[:, 1:] + reach[:, :-1], torch.zeros(images, 1, dtype=torch.bool)
+                found[tuple(reach.shape)] = torch.cat([close, edge], 1) | torch.cat([edge, close], 1)
     return found
 
 

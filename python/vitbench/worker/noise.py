@@ -107,9 +107,10 @@ class NoiseMeter:
             self._add_run(held, wanted)
             for _ in range(NOISE_RUNS):
                 self._add_run(self._nudged(inputs, step, holding), wanted)
+            rounding = self.rounding._replace(floor=max(self.rounding.floor, 2 * step))
             for due in wanted:
                 if due is not None and due.truth.is_floating_point():
-                    floored(_rms(due.noise, NOISE_RUNS + 1, step), due.truth, self.rounding)
+                    floored(_rms(due.noise, NOISE_RUNS + 1, step), due.truth, rounding)
         if choices.found:
             found = _with_ties(found, self._with_other_choices(inputs, eager, choices))
         return found
