@@ -122,7 +122,7 @@ def test_an_expected_failure_is_shown_and_fails_nothing(ran, shared_project):
 @pytest.mark.parametrize("format", ["torchscript", "fx", "aoti"])
 def test_explain_names_the_module_that_was_planted_and_its_script_shows_the_fault(ran, shared_project, format):
     explained = shared_project("explain", f"slightly_off/{format}/", "--json", "out.json", "--repro", "repro.py")
-    assert "It was run, and fails: call 0, output 0: error" in explained.out
+    assert "It was run, and fails: call 0: the output is" in explained.out
     assert (explained.code, explained.result["first_difference"]) == (1, "blocks.1.mlp")
     assert not any(layer["differs"] for layer in explained.result["layers"] if layer["module"].startswith("blocks.0"))
 
@@ -131,7 +131,7 @@ def test_a_repro_fails_without_vitbench_until_the_model_is_mended(ran, shared_pr
     shared_project("explain", "slightly_off/torchscript/", "--repro", "repro.py")
     assert "vitbench" not in (shared_project.folder / "repro.py").read_text()
     failing = shared_project.python("repro.py")
-    assert (failing.returncode, "error" in failing.stderr, "Traceback" in failing.stderr) == (1, True, False)
+    assert (failing.returncode, "as far off as" in failing.stderr, "Traceback" in failing.stderr) == (1, True, False)
 
     source = shared_project.folder / "faults.py"
     faulty = source.read_text()

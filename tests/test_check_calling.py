@@ -5,9 +5,9 @@ import zipfile
 import pytest
 import torch
 
+from vitbench.exporting import calling, fit
 from vitbench.formats.fx import worker as fx
 from vitbench.formats.recognition import recognise
-from vitbench.judging import calling, fit
 from vitbench.records.errors import Failure
 from vitbench.records.user_file import FileFacts, Input, Signature
 

@@ -67,7 +67,7 @@ def test_pairs_pass_the_right_file_alone_and_give_no_speedup(files):
     new, off, writes = ran.result["cases"]
     assert (ran.code, new["verdict"], new["parity"]["images"]) == (1, "ok", 6), ran.out
     assert (new["latency"]["median_us"] > 0, new["latency"]["speedup"]) == (True, None)
-    assert f"{new['parity']['allowed']:.2g}" in message(new, "no_truth")
+    assert "5e-05" in message(new, "no_truth")
     assert "wrong_output" in kinds(off) and "changes_input" in kinds(writes)
 
 

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 from driving import SAMPLES, Project, kinds, table
 
@@ -124,6 +125,19 @@ def test_an_artifact_is_rebuilt_when_anything_that_it_was_made_from_changes(proj
     assert {(case["verdict"], "unrepeatable" in kinds(case)) for case in stale.result["cases"]} == {
         ("unverifiable", True)
     }
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("shipped-*")), ids=lambda folder: folder.name)
+def test_a_shipped_folder_is_still_judged(project, sample):
+    wrong = torch.load(sample / "model.pt", weights_only=False)
+    wrong.head.data *= 1.001
+    torch.save(wrong, project.folder / "wrong.pt")
+    flags = ("--pairs", sample / "pairs.pt", "--parity-only", "--json=out.json")
+    ran = project("check", sample / "model.pt", "wrong.pt", *flags)
+    assert [(case["verdict"], "no_truth" in kinds(case)) for case in ran.result["cases"]] == [
+        ("ok", False),
+        ("broken", False),
+    ]
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("artifacts-*")), ids=lambda folder: folder.name)

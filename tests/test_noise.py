@@ -12,7 +12,7 @@ from vitbench.worker.drawing import with_changed_images
 from vitbench.worker.estimated_noise import NoiseEstimate, with_nothing_known
 from vitbench.worker.expected import first_fault
 from vitbench.worker.noise import NoiseMeter
-from vitbench.worker.other_values import other_arguments
+from vitbench.worker.other_values import Comparisons, other_arguments
 from vitbench.worker.probes import Caller
 
 FLOAT32, FLOAT16, BFLOAT16 = Precision.FLOAT32, Precision.FLOAT16, Precision.BFLOAT16
@@ -160,3 +160,17 @@ def test_each_argument_gets_other_values_that_suit_it(argument, words):
     for _, (_, value) in others:
         assert (value.shape, value.dtype) == (argument.shape, argument.dtype)
         assert argument.is_floating_point() or 0 <= int(value.min()) <= int(value.max()) <= max(1, int(argument.max()))
+
+
+def test_a_value_that_the_model_looks_for_is_tried():
+    labels, comparisons = torch.tensor([[1, 0, 1, 1]]), Comparisons()
+    with comparisons:
+        torch.cat([labels, labels], 1).float().eq(-1), torch.arange(5, 9).eq(7)
+    ((_, others),) = other_arguments((torch.randn(1, 3, 8, 8), labels), comparisons)
+    assert [words for words, _ in others if words.startswith("the value")] == ["the value -1"]
+
+
+def test_a_sigmoid_may_be_off_in_its_tail_wherever_that_is_carried():
+    model = Net(lambda values, _: 640 * (values - 12).sigmoid())
+    assert not any(faults(model, FLOAT32, lambda boxes: [(boxes / 640 * 2**24).round() * 640 / 2**24]))
+    assert all(faults(model, FLOAT32, lambda boxes: [boxes * 1.2]))

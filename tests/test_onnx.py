@@ -7,9 +7,9 @@ import pytest
 
 from driving import kinds, message, table
 from vitbench.exporting import needs
+from vitbench.exporting.calling import calling_of
 from vitbench.formats import FORMATS
 from vitbench.formats.recognition import recognise
-from vitbench.judging.calling import calling_of
 from vitbench.records.environment import Installation
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.user_file import FileFacts, Input, Signature

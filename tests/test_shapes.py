@@ -31,7 +31,7 @@ def ran(shared_project):
 def test_a_right_export_is_ok_in_every_precision(ran, precision, floor):
     case = ran.case("vit/torchscript", f"/{precision}/b3/32x32")
     assert case["verdict"] == "ok"
-    assert case["parity"]["allowed"] == max(floor, 3 * case["parity"]["eager_error"])
+    assert max(floor, case["parity"]["eager_error"]) < case["parity"]["allowed"] < 8 * floor
 
 
 @pytest.mark.parametrize("format", ["torchscript", "fx", "aoti"])

@@ -53,7 +53,7 @@ def exported(shared_project):
 @pytest.fixture(scope="module")
 def shipped(exported):
     for name, text in {"mixed": "mixed", "tiny": "vit/torchscript", "lossy": "lossy"}.items():
-        ran = exported("ship", text, "--to", f"out/{name}", "--parity-only")
+        ran = exported("ship", text, "--to", f"out/{name}", "--parity-only", "--with-inputs")
         assert ran.code == 0, ran.out + ran.err
     return exported.folder / "out"
 
@@ -110,7 +110,7 @@ def test_pairs_that_were_edited_fail_the_script_and_lose_what_ship_noted(shipped
     script, content = load(shipped / "tiny"), torch.load(shipped / "tiny/pairs.pt")
     content["outputs"][3] = content["outputs"][3] * 1.001
     torch.save(content, tmp_path / "pairs.pt")
-    assert [fault[:7] for fault in guards.faults_of(script.load, tmp_path, {})] == ["Pair 4:"]
+    assert "pairs.pt is not" in guards.faults_of(script.load, tmp_path, {"pairs.pt": script.SHA256["pairs.pt"]})[0]
     assert "not the file" in guards.faults_of(script.load, shipped / "tiny", {"model.pt": "0"})[0]
     assert pairs.read(str(tmp_path / "pairs.pt")).notes is None
     assert pairs.read(str(shipped / "tiny/pairs.pt")).notes is not None

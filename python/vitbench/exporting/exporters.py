@@ -4,10 +4,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from vitbench.exporting import user_files
+from vitbench.exporting import calling, fit, user_files
 from vitbench.exporting.context import ExportContext
 from vitbench.formats.recognition import recognise
-from vitbench.judging import calling, fit
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import ExporterAnswer, ExporterJob, Loadable, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ExporterFacts, Step

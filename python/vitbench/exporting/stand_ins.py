@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vitbench.exporting import user_files
+from vitbench.exporting import calling, fit, user_files
 from vitbench.exporting.context import ExportContext
 from vitbench.formats import FORMATS
 from vitbench.formats.recognition import recognise
-from vitbench.judging import calling, fit
 from vitbench.planning.cases import Request
 from vitbench.records.case import DEFAULT_SIZE, Case, Model, Reference, size_text
 from vitbench.records.errors import Cause, Failure, UsageError

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from vitbench.exporting import calling, fit
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.needs import lack_for_loading
 from vitbench.exporting.own_answers import with_its_declared_shapes
 from vitbench.exporting.references import ensure_references, unified
 from vitbench.formats import FORMATS
-from vitbench.judging import calling, fit
 from vitbench.measuring.launcher import Launcher
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.answers import Origin

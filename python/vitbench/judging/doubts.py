@@ -19,9 +19,13 @@ def doubts(answers: Answers, precision: Precision) -> list[Finding]:
         )
         remedy = "The model itself fails at this precision. Try bfloat16 or float32."
         return [Finding(Kind.EAGER_NONFINITE, message, remedy)]
+    if unsettled := next((output for output in answers.outputs if not output.is_compared), None):
+        message = f"On most probes, rounding decides how many values {unsettled.title} has, so it cannot be compared."
+        remedy = "Check it in float32, or return a fixed number of rows. --output leaves it out."
+        return [Finding(Kind.BLIND_OUTPUT, message, remedy)]
     if not floating:
-        message = "No floating output can be compared, and equal labels can hide a wrong computation."
-        return [Finding(Kind.BLIND_OUTPUT, message, "Return the scores as well, in a shape that no tie changes.")]
+        message = "The model has no floating output, and equal labels can hide a wrong computation."
+        return [Finding(Kind.BLIND_OUTPUT, message, "Return the scores as well.")]
     liveliest = max(floating, key=lambda output: output.response)
     return [_blind(liveliest)] if liveliest.response < _LEAST_RESPONSE else []
 

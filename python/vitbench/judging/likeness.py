@@ -4,18 +4,22 @@ import dataclasses
 import shlex
 from collections.abc import Sequence
 
-from vitbench.judging import failures, fit
+from vitbench.judging import failures
 from vitbench.judging.failures import Correctness
 from vitbench.records.case import Model
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.user_file import Candidate, Likeness
-from vitbench.records.words import Verdict
+from vitbench.records.words import Verdict, Weights
 
 _WRONG = (Kind.WRONG_OUTPUT, Kind.CALL_FAILED)
 # Both sides round, and a match only picks the advice: the verdict that follows it comes from the parity rule.
 _FLOORS = 5
+# Rounding every weight to bfloat16 stays below this, and that is a fault of the file.
+_LEAST_ERROR_OF_OTHER_WEIGHTS = 0.03
+_MOST_SHARE_OF_OTHER_WEIGHTS = 0.05
+_TORCH_ON_BATCH_NORM = "more than 1 value per channel when training"
 _EVAL = "Call model.eval() before exporting it."
 _FACTORY = "Give --model a factory whose module computes just what the file does."
 
@@ -32,7 +36,7 @@ def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
     if (likeness := evidence.likeness) is None or (facts := evidence.reference.facts) is None:
         return found
     model, tolerance = evidence.case.reference.model, _FLOORS * evidence.case.reference.precision.floor
-    if (training := _training_mode(found, likeness, tolerance)) is not None:
+    if (training := _training_mode(evidence, likeness, tolerance)) is not None:
         return _with_cause(found, _WRONG, training, _EVAL)
     if _is_whole(likeness.checked, tolerance):
         return found  # It goes wrong only on other probes, or in later calls.
@@ -43,7 +47,7 @@ def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
     if evidence.case.target.exporter is not None:
         return found  # It was given the model's weights.
     error = None if found.parity is None else found.parity.error or 0.0
-    other = fit.other_weights(likeness.share_of_weights, error, facts.weights)
+    other = _other_weights(likeness.share_of_weights, error, facts.weights)
     return found if other is None else _not_judged(found, other)
 
 
@@ -55,7 +59,7 @@ class _Match:
     """False for a file that could pass for the model, as one with swapped outputs or a lost last step does."""
 
 
-def _training_mode(found: Correctness, likeness: Likeness, tolerance: float) -> str | None:
+def _training_mode(evidence: Evidence, likeness: Likeness, tolerance: float) -> str | None:
     if likeness.draws_random_numbers:
         return (
             "It draws random numbers and eager does not, as dropout does in a model that was exported in training mode."
@@ -63,9 +67,27 @@ def _training_mode(found: Correctness, likeness: Likeness, tolerance: float) -> 
     if _is_whole(likeness.in_training, tolerance) and not _is_whole(likeness.checked, tolerance):
         detail = ", where batch norm takes its statistics from each batch" if likeness.has_batch_norm else ""
         return f"It answers as the model does in training mode{detail}."
-    if any("more than 1 value per channel when training" in finding.message for finding in found.findings):
+    raised = (launch.failure.reason for launch in evidence.launches if launch.failure)
+    if any(_TORCH_ON_BATCH_NORM in reason for reason in raised):
         return "Its batch norm was exported in training mode."
     return None
+
+
+def _other_weights(share: float | None, error: float | None, weights: Weights) -> Failure | None:
+    """`share` is how many of the model's tensors are in a wrong file. `error` is None where none was measured."""
+    is_near = error is not None and error <= _LEAST_ERROR_OF_OTHER_WEIGHTS
+    if is_near or share is None or share > _MOST_SHARE_OF_OTHER_WEIGHTS:
+        return None
+    whose = (
+        "the seeded weights that a library model gets by default"
+        if weights is Weights.SEEDED
+        else "the model's weights"
+    )
+    return Failure(
+        Cause.USAGE,
+        f"The file does not hold {whose}, so its answers cannot agree with the model's.",
+        remedy="Give the weights that it was exported with: --weights FILE, or --pretrained.",
+    )
 
 
 def _other_outputs(likeness: Likeness, model: Model, tolerance: float) -> _Match | None:

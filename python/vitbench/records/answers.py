@@ -68,6 +68,8 @@ class OutputInfo:
     """The share of those images that have the commonest top class. None for an output that has no classes."""
     tied_share: float = 0.0
     """Of an output that is not floating: how many of its values rounding could change."""
+    is_compared: bool = True
+    """False where ties change its very shape on most probes."""
     is_finite: bool = True
     """Whether eager is finite wherever the truth is."""
 

@@ -56,7 +56,7 @@ def _values_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tens
 
 def holds_the_example(files: Iterable[str], example: Inputs) -> str | None:
     """The first file that holds an image of the example, as `torch.export.save` leaves it. Noise does not count."""
-    sought = [_some_bytes(each) for each in images_in(example) or tensors_of(example) if _is_a_picture(each)]
+    sought = [_some_bytes(each) for each in images_in(example) or tensors_of(example) if is_a_picture(each)]
     for file in (Path(each) for each in files if sought and Path(each).stat().st_size):
         with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
             if any(content.find(each) >= 0 for each in sought):
@@ -64,7 +64,7 @@ def holds_the_example(files: Iterable[str], example: Inputs) -> str | None:
     return None
 
 
-def _is_a_picture(tensor: torch.Tensor) -> bool:
+def is_a_picture(tensor: torch.Tensor) -> bool:
     """Neighbouring values are alike in one."""
     if tensor.dim() < 2 or tensor.numel() < _BYTES_SOUGHT or len(tensor.unique()) <= 2:
         return False

@@ -131,8 +131,9 @@ def _scale(figures: Sequence[_Figures | None]) -> float:
 
 def _output(name: str, index: int, scale: float, usual: Sequence[Entry], checked: Sequence[Entry]) -> OutputInfo:
     known = [(entry.probe, own) for entry in usual if (own := entry.outputs[index])]
-    if not known:
-        return OutputInfo(name, floating=False, tied_share=1.0)
+    if 2 * len(known) < len(usual):
+        floating = any(own.sample.truth.is_floating_point() for entry in checked if (own := entry.outputs[index]))
+        return OutputInfo(name, floating, is_compared=False)
     samples = [own.sample for _, own in known]
     if not samples[0].truth.is_floating_point():
         tied = sum(int(due.noise.sum()) for due in samples) / max(1, sum(due.noise.numel() for due in samples))

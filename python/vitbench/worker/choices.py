@@ -13,6 +13,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+SIGMOID_ERROR = 2.0**-25
+"""Other formulas for a sigmoid are off by this much, however small its value."""
+
 _ORDERS = {"topk", "sort", "argsort", "nms"}
 _ROUNDS = {"round", "floor", "ceil", "trunc", "sign"}
 _OTHER_CHOICES = {
@@ -43,13 +46,16 @@ Visit = Callable[[Key, torch.Tensor, Any, Callable[[torch.Tensor], Any], int], A
 class _AtEachChoice(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: Visit, at_a_sigmoid: Callable[[torch.Tensor], torch.Tensor] = lambda own: own) -> None:
         super().__init__()
+        self._at_a_sigmoid = at_a_sigmoid
         self._visit, self._calls = visit, Counter[tuple[str, tuple[int, ...]]]()
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, operator.__name__.partition(".")[0]
         result, place = operator(*args, **kwargs), int(name == "nms")  # That one takes the boxes first.
+        if name == "sigmoid":
+            return self._at_a_sigmoid(result)
         if name not in _ORDERS and name not in _ROUNDS and name not in _OTHER_CHOICES:
             return result
         scores = args[place]
@@ -80,6 +86,7 @@ class Choices:
 
     def __init__(self) -> None:
         self.found: dict[Key, Choice] = {}
+        self.has_a_sigmoid, self._holds = False, 0
 
     def noting(self) -> Any:
         """For the truth."""
@@ -90,10 +97,19 @@ class Choices:
             self.found[key] = Choice(tree_map(lambda each: each.to("cpu", copy=True), result), rows)
             return result
 
-        return _AtEachChoice(note)
+        def note_a_sigmoid(result: torch.Tensor) -> torch.Tensor:
+            self.has_a_sigmoid = True
+            return result
+
+        return _AtEachChoice(note, note_a_sigmoid)
 
     def holding(self) -> Any:
-        """Makes the truth's choices again, and learns how far rounding moves the scores."""
+        """Makes the truth's choices again, and learns how far rounding moves the scores.
+
+        Each sigmoid is also off by its error, upwards and downwards in turn.
+        """
+        self._holds += 1
+        error = SIGMOID_ERROR * (-1) ** self._holds
 
         def hold(key: Key, scores: torch.Tensor, result: Any, _repeat: Any, _axis: int) -> Any:
             if (choice := self.found.get(key)) is None:
@@ -105,7 +121,7 @@ class Choices:
                 choice.squares += (scores - choice.scores).nan_to_num_(0, 0, 0).square_()
             return _with_choice(key[0], result, choice.made)
 
-        return _AtEachChoice(hold)
+        return _AtEachChoice(hold, lambda result: (result + error).abs_() if result.dtype == torch.float32 else result)
 
     def that_can_change(self) -> dict[Key, Choice]:
         """One that is made from constants, such as a table of positions, is the same in every file."""

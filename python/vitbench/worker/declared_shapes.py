@@ -76,7 +76,7 @@ class DeclaredShapes:
         alike: dict[object, list[Place]] = {}
         for place, axis in self._axes.items():
             if axis.least != axis.most:
-                named.setdefault(axis.name or place, []).append(place)
+                named.setdefault((axis.name or place, usual[place[0]][place[1]]), []).append(place)
                 alike.setdefault((usual[place[0]][place[1]], place in followed), []).append(place)
         is_tied = any(axis.follows for axes in self._every for axis in axes.values())
         for places in [*([] if is_tied else named.values()), *alike.values()]:
@@ -135,8 +135,10 @@ class DeclaredShapes:
         for axes in self._every:
             lengths: dict[object, int] = {}
             for (tensor, index), axis in axes.items():
-                length = own[tensor][index]
-                if not axis.takes(length) or lengths.setdefault(axis.name or (tensor, index), length) != length:
+                # The file takes the timed shape, whatever it says. Some give one name to axes of unlike lengths.
+                length, timed = own[tensor][index], usual[tensor][index]
+                is_taken = length == timed or axis.takes(length)
+                if not is_taken or lengths.setdefault((axis.name or (tensor, index), timed), length) != length:
                     return False
             if not axes or not all(self._keeps_up(place, axes, own) for place in axes if axes[place].follows):
                 return False

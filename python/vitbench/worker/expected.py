@@ -127,7 +127,7 @@ def share_of(found: Deviation | None) -> float:
 def first_fault(
     names: Sequence[str], outputs: Sequence[torch.Tensor], expected: Sequence[Expected | None]
 ) -> str | None:
-    """The exact standard, for a script that runs without vitbench."""
+    """The exact standard, for a script that stands alone."""
     if len(outputs) != len(expected):
         return f"it returns {len(outputs)} outputs, where {len(expected)} are due"
     answer = [torch.view_as_real(each.cpu().resolve_conj()) if each.is_complex() else each.cpu() for each in outputs]

@@ -15,18 +15,18 @@ def load(loadable: Loadable) -> Any:
     worker = worker_of(loadable.format)
     if loadable.file is None:
         return worker.from_model(models.load(loadable.model), loadable.model)
-    _import_what_it_needs(loadable)
+    import_what_it_needs(loadable)
     return worker.load(loadable.file, loadable.reference.device, loadable.calling)
 
 
 def look_inside(loadable: Loadable) -> Opened:
-    _import_what_it_needs(loadable)
+    import_what_it_needs(loadable)
     inside = importlib.import_module(f"vitbench.formats.{loadable.format}.inside")
     opened: Opened = inside.open_file(loadable.file, loadable.reference.device, loadable.calling)
     return opened
 
 
-def _import_what_it_needs(loadable: Loadable) -> None:
+def import_what_it_needs(loadable: Loadable) -> None:
     from_factory.make_importable(loadable.reference.model)
     for name in loadable.calling.imports:
         importlib.import_module(name)

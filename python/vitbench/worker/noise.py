@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import torch
 
 from vitbench.records.limits import NOISE_RUNS, ONE_VALUE_LIMIT, RMS_LIMIT
-from vitbench.worker.choices import Choice, Choices
+from vitbench.worker.choices import SIGMOID_ERROR, Choice, Choices
 from vitbench.worker.expected import Expected, arranged, gaps, in_the_truths_order
 
 # A prime, so that the values that are moved lie in every row and column.
 _ONE_IN = 17
 # float32 kernels differ in their formulas too, as for exp and erf. A narrower type's rounding hides that.
 _FLOAT32_ROOM, _FLOAT16_STEP, _BFLOAT16_STEP = 4.0, 2.0**-10, 2.0**-7
-# What another formula for a sigmoid makes of its tail, and the size of output from which that is granted in full.
-_TAIL_ERROR, _TAIL_SIZE = 2.0**-25, 2.0**-8
+# An output of such small values, with both signs, comes from no sigmoid.
+_SMALL_OUTPUT = 2.0**-8
 _TIE_RUNS = 8
 
 
@@ -38,7 +38,8 @@ class Rounding(NamedTuple):
 def floored(noise: torch.Tensor, truth: torch.Tensor, rounding: Rounding) -> torch.Tensor:
     """Raises the noise, in place, to what any value may be off by."""
     size = truth.abs().nan_to_num_(0, 0, 0)
-    tail = _TAIL_ERROR * min(1.0, float(size.max()) / _TAIL_SIZE) if size.numel() else 0.0
+    is_signed = bool((truth < 0).any())
+    tail = SIGMOID_ERROR * (min(1.0, float(size.max()) / _SMALL_OUTPUT) if is_signed else 1.0)
     least = size.mul_(rounding.floor / RMS_LIMIT).clamp_(min=max(tail, rounding.smallest / RMS_LIMIT))
     return torch.maximum(noise.nan_to_num_(0), least, out=noise).clamp_(max=torch.finfo(torch.bfloat16).max)
 
@@ -93,7 +94,7 @@ class NoiseMeter:
             choices, truth = Choices(), self.truth(inputs, contextlib.nullcontext)
         if len(truth) != len(eager):
             raise TypeError("The number of the model's outputs changes from call to call")
-        holding = choices.holding if choices.found else contextlib.nullcontext
+        holding = choices.holding if choices.found or choices.has_a_sigmoid else contextlib.nullcontext
         held = self.eager(inputs, holding) if choices.found else eager
         lengths = {each.rows for each in choices.found.values() if each.rows and each.rows > 1}
         found = [

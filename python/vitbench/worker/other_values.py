@@ -2,21 +2,50 @@
 
 from collections.abc import Iterator
 from itertools import count
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from vitbench.worker.drawing import images_in
 from vitbench.worker.structure import Inputs, map_tensors, tensors_of
 
-_MASKED = -1e4
+_MASKED, _MOST_SOUGHT = -1e4, 4
 
 
-def other_arguments(inputs: Inputs) -> Iterator[tuple[int, list[tuple[str, Inputs]]]]:
+class Comparisons(TorchDispatchMode):
+    """Notes the whole numbers that a model looks for in its tensors, such as the id of padding."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: list[tuple[torch.Tensor, int]] = []
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_a_comparison = operator.__name__.partition(".")[0] in ("eq", "ne")
+        if is_a_comparison and type(args[1]) is int and not args[0].is_nested:
+            self._seen.append((args[0].detach().to("cpu", torch.float64, copy=True), args[1]))
+        return operator(*args, **(kwargs or {}))
+
+    def sought_in(self, values: torch.Tensor) -> list[int]:
+        """In a tensor that held all of these values, and that are not among them."""
+        seen = {number for tensor, number in self._seen if torch.isin(values, tensor).all()}
+        return sorted(number for number in seen if not (values == number).any())[:_MOST_SOUGHT]
+
+
+def other_arguments(
+    inputs: Inputs, comparisons: Comparisons | None = None
+) -> Iterator[tuple[int, list[tuple[str, Inputs]]]]:
     """For each such tensor its place among the tensors of a call, and the inputs with each other value, in words."""
     images = images_in(inputs)
     for place, tensor in enumerate(tensors_of(inputs)):
         if tensor.numel() and not tensor.is_complex() and not any(tensor is each for each in images):
-            others = ((words, value) for words, value in _other_values(tensor) if not value.to(tensor).equal(tensor))
+            others = (
+                (words, value)
+                for words, value in _other_values(tensor, comparisons)
+                if not value.to(tensor).equal(tensor)
+            )
             yield place, [(words, _replaced(inputs, place, value)) for words, value in others]
 
 
@@ -28,7 +57,7 @@ def _replaced(inputs: Inputs, place: int, value: torch.Tensor) -> Inputs:
     return found
 
 
-def _other_values(tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+def _other_values(tensor: torch.Tensor, comparisons: Comparisons | None) -> Iterator[tuple[str, torch.Tensor]]:
     values, generator = tensor.double(), torch.Generator().manual_seed(0)
     is_a_mask = bool(((values == 0) | (values == 1)).all())
     if is_a_mask:
@@ -38,6 +67,9 @@ def _other_values(tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
             yield "no padding", torch.full_like(values, kept)
         elif tensor.is_floating_point() and not kept and tensor.numel() > 1:  # It may be added to the scores.
             yield "masked places", values.masked_fill(padding, _MASKED)
+    for number in comparisons.sought_in(values) if comparisons and tensor.dtype != torch.bool else ():
+        if number not in (0, 1) or not is_a_mask:
+            yield f"the value {number}", values.masked_fill(_padding(tensor.shape), number)
     alternating = (torch.arange(tensor.numel()) % 2).view(tensor.shape)
     if tensor.is_floating_point():
         if not is_a_mask or tensor.numel() <= 4:

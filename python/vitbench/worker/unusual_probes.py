@@ -1,5 +1,6 @@
 """Probes beside the usual ones, each kept only where eager has a sound answer to it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +13,8 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.worker.answer_book import AnswerBook, Entry
 from vitbench.worker.answering import Answerer
 from vitbench.worker.models.built import first_line
-from vitbench.worker.other_values import other_arguments
-from vitbench.worker.probes import Answer, Probe
+from vitbench.worker.other_values import Comparisons, other_arguments
+from vitbench.worker.probes import Caller, Probe
 from vitbench.worker.refusals import lacks_memory
 from vitbench.worker.structure import Inputs, map_tensors, placed, tensors_of
 
@@ -23,7 +24,7 @@ _NOT_FINITE = "eager's own answer is not finite"
 @dataclass(frozen=True)
 class UnusualProbes:
     book: AnswerBook
-    eager: Callable[[Inputs], Answer]
+    eager: Caller
     answerer: Answerer
     usual: Entry
     dtype: torch.dtype
@@ -59,8 +60,11 @@ class UnusualProbes:
 
     def with_other_arguments(self, names: Sequence[str], is_safe: Callable[[Inputs], bool]) -> list[Entry]:
         """`names` are those of the tensors of a call. `is_safe` is asked before eager is given other integers."""
-        usual, kept, before = self.usual.probe, [], None
-        for place, others in other_arguments(usual.inputs):
+        usual, kept, before, comparisons = self.usual.probe, [], None, Comparisons()
+        if any(other_arguments(usual.inputs)):
+            with contextlib.suppress(Exception):  # Some operators cannot be watched.
+                self.eager(usual.inputs, lambda: comparisons)
+        for place, others in other_arguments(usual.inputs, comparisons):
             before, own = before or self.eager(usual.inputs), []
             for words, inputs in others:
                 label = f"{words} in {names[place]}"

@@ -2,15 +2,17 @@
 
 import dataclasses
 import functools
+import io
 import operator
 import pickle
 import re
 import zipfile
 from inspect import signature
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from vitbench.formats.program import lossy
 from vitbench.formats.program.worker import (
@@ -75,6 +77,12 @@ def _is_program(file: str) -> bool:
         return False
     with zipfile.ZipFile(file) as archive:
         return all(name.partition("/")[2] != "data.pkl" for name in archive.namelist())
+
+
+def kept_inputs(file: str) -> list[torch.Tensor]:
+    """The example that a program was exported with."""
+    examples = torch.export.load(io.BytesIO(Path(file).read_bytes())).example_inputs if _is_program(file) else None
+    return [each for each in tree_leaves(examples) if isinstance(each, torch.Tensor)]
 
 
 def inspect(file: str, facts: FileFacts) -> FileFacts:

@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from vitbench.formats import worker_of
 from vitbench.records.answers import Varies
 from vitbench.records.errors import UsageError
 from vitbench.records.limits import rms_limit, worst_limit
@@ -15,7 +17,7 @@ from vitbench.records.shipment import Packed, PackJob
 from vitbench.records.stand_in import PAIRS_NOTES, PAIRS_SCHEMA
 from vitbench.records.words import Precision
 from vitbench.worker import answering, loading, models, pairs, probes, promise
-from vitbench.worker.anonymous import anonymous, holds_the_example
+from vitbench.worker.anonymous import anonymous, holds_the_example, is_a_picture
 from vitbench.worker.answer_book import thinned
 from vitbench.worker.drawing import PLAIN_IMAGES, Drawer, with_images
 from vitbench.worker.estimated_noise import NoiseEstimate
@@ -101,12 +103,16 @@ class _Packer:
         return models.rebuild(self._reference, self._model.folder)
 
     def refuse_a_file_with_the_example(self) -> None:
-        if not self.draws_its_own:
-            return
-        example = Drawer(self._built).example(self._reference.example_batch, self._model.facts.size)
-        if name := holds_the_example(self._job.files, placed(example, "cpu", models.dtype_of(self._model.precision))):
+        loadable, name = self._job.loadable, None
+        if self.draws_its_own:
+            example = Drawer(self._built).example(self._reference.example_batch, self._model.facts.size)
+            name = holds_the_example(self._job.files, placed(example, "cpu", models.dtype_of(self._model.precision)))
+        if kept_inputs := getattr(worker_of(loadable.format), "kept_inputs", None):
+            loading.import_what_it_needs(loadable)
+            name = Path(str(loadable.file)).name if any(map(is_a_picture, kept_inputs(loadable.file))) else name
+        if name:
             raise UsageError(
-                f"{name} holds the example that the factory's inputs() gave, which looks like a real image. In your "
+                f"{name} holds the example that it was exported with, which looks like a real image. In your "
                 "exporter, set `program.example_inputs = None` before it is saved. To ship it, give --with-inputs."
             )
 

@@ -51,7 +51,7 @@ def run(job: PairsJob) -> StandInAnswer:
         outputs=tuple(OutputInfo(**each) for each in notes.get("outputs", ())) or answers.outputs,
         side_effects=notes.get("side_effects", {}),
         allow_for_a_loss=notes.get("is_lossy", False),
-        covers=notes.get("covers", (f"the {len(checked)} pair(s) alone",)),
+        covers=notes.get("covers", (f"its {len(checked)} pair{'s' * (len(checked) > 1)} alone",)),
     )
     facts = ModelFacts(
         size=first.shape[1],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from vitbench.judging import fit
+from vitbench.exporting import fit
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.user_file import Calling, FileFacts, Input, Signature, WeightsPlace

@@ -1,4 +1,4 @@
-"""Whether a user's file was given the inputs and the weights that it was made for. If not, it is not to blame."""
+"""Whether a user's file was given the device and the inputs that it was made for. If not, it is not to blame."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,11 +6,6 @@ from collections.abc import Sequence
 from vitbench.records.case import Reference, Size, size_text
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.user_file import FileFacts
-from vitbench.records.words import Weights
-
-# Rounding every weight to bfloat16 stays below this, and that is a fault of the file.
-_LEAST_ERROR_OF_OTHER_WEIGHTS = 0.03
-_MOST_SHARE_OF_OTHER_WEIGHTS = 0.05
 
 
 def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
@@ -74,20 +69,3 @@ def other_instructions(needed: Sequence[str], features: Sequence[str]) -> Failur
         reason = f"It was compiled for a CPU with {', '.join(lacking)}, which this one lacks."
         return Failure(Cause.MACHINE, reason, remedy="Check it on a machine like that which compiled it.")
     return None
-
-
-def other_weights(share: float | None, error: float | None, weights: Weights) -> Failure | None:
-    """`share` is how many of the model's tensors are in a wrong file. `error` is None where none was measured."""
-    is_near = error is not None and error <= _LEAST_ERROR_OF_OTHER_WEIGHTS
-    if is_near or share is None or share > _MOST_SHARE_OF_OTHER_WEIGHTS:
-        return None
-    whose = (
-        "the seeded weights that a library model gets by default"
-        if weights is Weights.SEEDED
-        else "the model's weights"
-    )
-    return Failure(
-        Cause.USAGE,
-        f"The file does not hold {whose}, so its answers cannot agree with the model's.",
-        remedy="Give the weights that it was exported with: --weights FILE, or --pretrained.",
-    )
