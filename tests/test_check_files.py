@@ -109,7 +109,11 @@ def test_a_frozen_file_tells_its_precision(checked):
 
 @pytest.mark.parametrize(
     ("file", "flag"),
-    [("one_input.pt", "--model"), ("one_output.pt", "--output 1."), ("encoder.pt", "--submodule encoder.")],
+    [
+        ("one_input.pt", "--submodule encoder.standardise"),
+        ("one_output.pt", "--output 1."),
+        ("encoder.pt", "--submodule encoder."),
+    ],
 )
 def test_a_file_that_holds_something_else_is_not_judged_and_the_flag_is_named(checked, file, flag):
     assert (checked[file]["verdict"], flag in remedy(checked[file])) == (None, True)

@@ -14,7 +14,7 @@ from driving import table
 
 QUICK = ("--device=cpu", "--batch=4", "--json=out.json")
 FILES = [f"{name}.pt2" for name in roads.VARIANTS]
-EXPORTERS = "--format=" + ",".join(f"roads.py:as_{name}" for name in roads.VARIANTS)
+EXPORTERS = "--format=" + ",".join(f"handing.py:as_{name}" for name in roads.VARIANTS)
 BUDGET = ("--inputs=images.pt", "--min-cosine=0.99", "--min-top1=0.9")
 CANNOT_SEE = {
     "by_a_budget": {"scores_off"},  # That is within the budget.
@@ -118,6 +118,8 @@ def project_with_files(shared_project):
     for name in roads.VARIANTS:
         roads.save(name, folder / f"{name}.pt2")
     roads.save("right", folder / "older.pt2")
+    exporters = [f"as_{name} = roads.exporter({name!r})" for name in roads.VARIANTS]
+    (folder / "handing.py").write_text("\n".join(["import roads", *exporters]))
     torch.manual_seed(1)
     torch.save(torch.randn(12, 3, 32, 32) + 2 * torch.randn(12, 3, 1, 1), folder / "images.pt")
     torch.save((usual := roads.inputs(4, (32, 32))), folder / "arguments.pt")

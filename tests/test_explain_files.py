@@ -34,7 +34,7 @@ def test_a_file_is_explained_and_its_script_follows_the_flags_that_chose_the_mod
     wrong = files("explain", "wrong.pt", *flags)
     assert (wrong.code, wrong.result["first_difference"]) == (1, "mlp.fc2")
     assert [weight["name"] for weight in wrong.result["weights"]] == ["mlp.fc2.bias"]
-    assert "It was run, and fails: call 0, output 0: error" in wrong.out
+    assert "It was run, and fails: call 0: the output is" in wrong.out
 
     right = files("explain", "right.pt2", *flags)
     assert (right.code, right.result["first_difference"], right.result["layers"]) == (0, None, [])
@@ -45,7 +45,7 @@ def test_a_hook_that_cpp_skips_is_named_and_its_script_shows_the_fault(project):
     assert project("export", "insides.py:hooked", "--format=torchscript", "--device=cpu").code == 0
     ran = project("explain", "hooked/torchscript", "--json=out.json", "--repro=repro.py")
     assert (ran.code, "C++ skips the hook on the model's root (halve)" in ran.result["summary"]) == (1, True)
-    assert "It was run, and fails: call 0, output 0: error" in ran.out
+    assert "It was run, and fails: call 0: the output is" in ran.out
 
 
 @pytest.mark.parametrize(

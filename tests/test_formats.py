@@ -99,5 +99,7 @@ def test_the_runner_takes_a_stored_job_by_hand_and_says_when_it_lacks_the_format
         return json.loads(subprocess.run([runner, job], capture_output=True, text=True).stdout.splitlines()[-1])
 
     (job,) = SAMPLES.glob("artifacts-schema-1/artifacts/*/torchscript/job.json")
+    assert "Use `vitbench run`" in last_line(native.runner)["message"]
+    (job,) = SAMPLES.glob("artifacts-schema-2/artifacts/*/torchscript/job.json")
     assert last_line(native.runner) == {"event": "done"}
     assert last_line(shutil.copy(native.runner, tmp_path))["cause"] == "unavailable"

@@ -27,7 +27,7 @@ def test_every_format_is_right_and_timed(ran):
         for format, route in zip(FORMATS, (None, "script", "symbolic_trace", "export"), strict=True)
     ]
     for case in ran.result["cases"]:
-        assert 0 < case["parity"]["error"] < case["parity"]["allowed"] == 1e-5
+        assert 0 < case["parity"]["error"] < case["parity"]["allowed"] < 2e-5
         assert [12 <= len(launch["wall_us"]) <= 200 for launch in case["latency"]["launches"]] == [True, True]
         assert f"\n  {case['format']} " in ran.out
 

@@ -8,6 +8,7 @@ from torch import nn
 
 from vitbench.records.words import Precision
 from vitbench.worker import answering, probes
+from vitbench.worker.choices import Choices
 from vitbench.worker.drawing import with_changed_images
 from vitbench.worker.estimated_noise import NoiseEstimate, with_nothing_known
 from vitbench.worker.expected import first_fault
@@ -117,6 +118,30 @@ def best_of(values, _):
 )
 def test_a_tie_excuses_the_order_of_its_rows_and_nothing_else(change, is_right):
     assert [fault is None for fault in faults(Net(best_of), FLOAT32, change)] == [is_right] * 6
+
+
+@pytest.mark.parametrize("taken", range(4))
+def test_any_of_the_rows_that_tie_for_the_last_place_may_get_it(taken):
+    def head(values, _):
+        rows = values.view(-1, 12, 5)
+        scores = torch.cat([rows[:, :1, 4].expand(-1, 4) + 50, rows[:, 4:6, 4] + 100, rows[:, 6:, 4]], 1)
+        places = scores.topk(3).indices
+        if values.dtype == torch.float32:  # The twin.
+            places[:, 2] = taken
+        return rows.gather(1, places[..., None].expand(-1, -1, 5))
+
+    assert not any(faults(Net(head), FLOAT16))
+
+
+def test_a_choice_that_rounding_moved_on_one_probe_can_change_on_every_other():
+    ever_moved, can_change = set(), []
+    for first, second in [([[1.0, 1.0]], [[1.0, 1.0]]), ([[1.0, 2.0]], [[1.0, 2.1]]), ([[1.0, 1.0]] * 2,) * 2]:
+        choices = Choices(ever_moved)
+        for context, scores in [(choices.noting, first), (choices.holding, first), (choices.holding, second)]:
+            with context():
+                torch.tensor(scores).topk(1)
+        can_change.append(bool(choices.that_can_change()))
+    assert can_change == [False, True, True]
 
 
 def test_with_no_model_a_column_of_scores_is_held_to_its_own_size_and_a_dead_channel_is_not():

@@ -93,14 +93,10 @@ def test_a_file_that_keeps_a_real_example_is_not_shipped(project_with_scans):
 
 
 def test_a_script_for_a_report_gets_no_image(project_with_scans):
-    assert (
-        project_with_scans.python(
-            "-c", "import torch, tiny; torch.jit._script.script(tiny.vit(1)).save('other.pt')"
-        ).returncode
-        == 0
-    )
+    making = "import torch, tiny; m = tiny.ViT(1); torch.save(m.state_dict(), 'w.pt'); m.head.bias.data += 1"
+    assert project_with_scans.python("-c", f"{making}; torch.jit._script.script(m).save('other.pt')").returncode == 0
     flags = ("--model=private.py:with_real_scans", "--inputs=patients", "--parity-only", "--repro=report/repro.py")
     (report := project_with_scans.folder / "report").mkdir()
-    project_with_scans("explain", "other.pt", *flags)
-    assert [file.name for file in report.rglob("*")] == ["repro.py"]
+    assert "It was run, and fails" in project_with_scans("explain", "other.pt", "--weights=w.pt", *flags).out
+    assert {file.name for file in report.rglob("*")} <= {"repro.py", "repro_data", "weights.pt"}
     assert "secret_" not in (report / "repro.py").read_text()

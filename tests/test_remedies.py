@@ -41,7 +41,7 @@ def test_weights_of_a_model_with_other_arguments_and_then_a_stale_export(project
 def test_a_trace_that_fixes_its_batch_is_right_as_one_file_a_shape(project):
     export = ("export", "shapes.py:FixesItsBatch", "--format=torchscript:trace", "--batch=2", "--device=cpu")
     project(*export, "--dynamic=batch=1:4")
-    assert "Leave out --dynamic" in finding(project.check_parity().case("trace"), "wrong_output")["remedy"]
+    assert "or for one shape" in finding(project.check_parity().case("trace"), "wrong_output")["remedy"]
     assert "vitbench explain" not in project("explain", "trace").out
     project(*export)
     assert project.check_parity().code == 0

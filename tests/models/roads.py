@@ -81,9 +81,6 @@ def save(variant, file):
     torch.export.save(torch.export.export(make(variant)[0], inputs(4, (32, 32)), dynamic_shapes=(batch, batch)), file)
 
 
-def _exporter(variant):
+def exporter(variant):
     """It hands in the file that `save` made earlier."""
     return lambda model, example, folder: shutil.copy(Path(__file__).with_name(f"{variant}.pt2"), folder)
-
-
-globals().update({f"as_{variant}": _exporter(variant) for variant in VARIANTS})

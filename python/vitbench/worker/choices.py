@@ -81,11 +81,17 @@ def _with_choice(operator: str, result: Any, other: Any) -> Any:
     return tree_map(lambda own, its: its.to(own, copy=True) if _is_chosen(operator, own) else own, result, other)
 
 
+def _at_any_batch(key: Key) -> Key:
+    return key[0], key[1][1:], key[2]
+
+
 class Choices:
     """Those of one probe. Each method gives a context for one call of the model."""
 
-    def __init__(self) -> None:
+    def __init__(self, ever_moved: set[Key]) -> None:
+        """`ever_moved` is shared by a model's probes, for on one of them rounding may happen to move no score."""
         self.found: dict[Key, Choice] = {}
+        self._ever_moved = ever_moved
         self.has_a_sigmoid, self._holds = False, 0
 
     def noting(self) -> Any:
@@ -125,17 +131,24 @@ class Choices:
 
     def that_can_change(self) -> dict[Key, Choice]:
         """One that is made from constants, such as a table of positions, is the same in every file."""
-        return {key: each for key, each in self.found.items() if each.squares is not None and each.squares.any()}
+        held = {key: each.squares for key, each in self.found.items() if each.squares is not None}
+        self._ever_moved.update(_at_any_batch(key) for key, squares in held.items() if squares.any())
+        return {key: self.found[key] for key in held if _at_any_batch(key) in self._ever_moved}
 
     def breaking_ties(self, reach: Callable[[Choice], torch.Tensor], run: int) -> Any:
-        """Moves each score up or down by its reach. Runs 0 and 1 push every two neighbours towards each other."""
+        """Moves each score up or down by its reach.
+
+        Runs 0 and 1 push every two neighbours towards each other. The next four lift each score in turn over the three
+        before it, so that each of several that tie for the last place of a top-k gets it. Later runs are random.
+        """
         changing, generator = self.that_can_change(), torch.Generator().manual_seed(run)
 
         def shake(key: Key, scores: torch.Tensor, result: Any, repeat: Any, axis: int) -> Any:
             if key not in changing:
                 return result
-            if run < 2:
-                up = (scores.argsort(dim=axis, stable=True).argsort(dim=axis) + run) % 2
+            if run < 6:
+                ranks = scores.argsort(dim=axis, stable=True).argsort(dim=axis)
+                up = (ranks + run) % (2 if run < 2 else 4) == 0
             else:
                 up = torch.rand(scores.shape, generator=generator).to(scores.device)
             moved = scores.float() + reach(changing[key]) * (2 * up.float() - 1)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from vitbench.records.limits import NOISE_RUNS, ONE_VALUE_LIMIT, RMS_LIMIT
-from vitbench.worker.choices import SIGMOID_ERROR, Choice, Choices
+from vitbench.worker.choices import SIGMOID_ERROR, Choice, Choices, Key
 from vitbench.worker.expected import Expected, arranged, gaps, in_the_truths_order
 
 # A prime, so that the values that are moved lie in every row and column.
@@ -84,14 +84,15 @@ class NoiseMeter:
     generator: torch.Generator = field(default_factory=lambda: torch.Generator().manual_seed(0))
     steps: list[float] = field(default_factory=list)
     """By how much the weights are moved, for each output."""
+    ever_moved: set[Key] = field(default_factory=set)
 
     def expected(self, inputs: Any, eager: Sequence[torch.Tensor], images: int) -> list[Expected | None]:
         """`eager` is its plain answer. Nothing is expected of an output whose very shape hangs on a tie."""
-        choices = Choices()
+        choices = Choices(self.ever_moved)
         try:
             truth = self.truth(inputs, choices.noting)
         except Exception:  # Some operators cannot be watched. Any other error comes again.
-            choices, truth = Choices(), self.truth(inputs, contextlib.nullcontext)
+            choices, truth = Choices(self.ever_moved), self.truth(inputs, contextlib.nullcontext)
         if len(truth) != len(eager):
             raise TypeError("The number of the model's outputs changes from call to call")
         holding = choices.holding if choices.found or choices.has_a_sigmoid else contextlib.nullcontext
