@@ -12,7 +12,7 @@ from faults.scoring import CHECKERS, GROUPS, PRECISIONS, PROMISES, score_family
 from vitbench.system import machine
 from vitbench.system.toolchain import open_toolchain
 
-SETS = {"tuning": (TUNING, [2]), "held_out": (HELD_OUT, [1, 64, 2])}
+SETS = {"tuning": (TUNING, [2]), "held_out": (HELD_OUT, [1, 64, 2, 1, 2])}
 LEAST_SHARE_CAUGHT = {"float32": 1.0, "float16": 0.917, "bfloat16": 0.84}
 
 

@@ -181,10 +181,18 @@ def test_the_truth_moves_to_the_cpu_where_a_gpu_has_no_room():
 )
 def test_each_argument_gets_other_values_that_suit_it(argument, words):
     ((place, others),) = other_arguments((torch.randn(2, 3, 8, 8), argument))
-    assert (place, [each for each, _ in others]) == (1, words)
+    assert (place, list(dict.fromkeys(each for each, _ in others))) == (1, words)
     for _, (_, value) in others:
         assert (value.shape, value.dtype) == (argument.shape, argument.dtype)
         assert argument.is_floating_point() or 0 <= int(value.min()) <= int(value.max()) <= max(1, int(argument.max()))
+
+
+@pytest.mark.parametrize("side", [2, 3, 7])
+def test_padding_is_seen_by_a_model_that_shrinks_its_mask(side):
+    ((_, others),) = other_arguments((torch.randn(1, 3, 96, 96), torch.ones(1, 96, 96, dtype=torch.int64)))
+    shrunk = [nn.functional.interpolate(mask[None].float(), side) for _, (_, mask) in others]
+    assert all(mask.any() for mask in shrunk)
+    assert not all(mask.all() for mask in shrunk)
 
 
 def test_a_value_that_the_model_looks_for_is_tried():

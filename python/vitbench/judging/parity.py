@@ -85,7 +85,8 @@ def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) ->
     (first, found), gravest = faults[0], max(faults, key=lambda each: each[1].ratio)[1].why.rstrip(".")
     fault, varies = found.why.rstrip("."), answers.probes[first.probe].varies
     if varies is Varies.ARGUMENT:
-        others = f" It is wrong with {labels(wrong - {first.probe})} too." if len(wrong) > 1 else ""
+        rest = labels(probe for probe in wrong if answers.probes[probe].label != labels([first.probe]))
+        others = f" It is wrong with {rest} too." if rest else ""
         return (
             f"With {labels([first.probe])}, {fault}.{others}\nRight with the usual arguments.",
             "The export fixed, lost or mishandles that argument. A value that is meant to be fixed must be no tensor.",

@@ -11,6 +11,8 @@ from vitbench.worker.drawing import images_in
 from vitbench.worker.structure import Inputs, map_tensors, tensors_of
 
 _MASKED, _MOST_SOUGHT = -1e4, 4
+# Shares of a row, for the first item of a batch and the last. A model that shrinks its mask may see only the larger.
+_SOME_PADDING, _MOST_PADDING = (0.25, 0.5), (0.8, 0.6)
 
 
 class Comparisons(TorchDispatchMode):
@@ -63,6 +65,8 @@ def _other_values(tensor: torch.Tensor, comparisons: Comparisons | None) -> Iter
     if is_a_mask:
         padding, kept = _padding(tensor.shape), float(values.flatten()[0])
         yield "padding", values.masked_fill(padding, 1 - kept)
+        if (more := _padding(tensor.shape, _MOST_PADDING)).sum() > padding.sum():
+            yield "padding", values.masked_fill(more, 1 - kept)
         if len(values.unique()) > 1:  # A mask that has its own pattern may be the one that was compiled in.
             yield "no padding", torch.full_like(values, kept)
         elif tensor.is_floating_point() and not kept and tensor.numel() > 1:  # It may be added to the scores.
@@ -82,11 +86,11 @@ def _other_values(tensor: torch.Tensor, comparisons: Comparisons | None) -> Iter
             yield "other values", torch.randint(least, most + 1, tensor.shape, generator=generator)
 
 
-def _padding(shape: torch.Size) -> torch.Tensor:
-    """The last quarter of each row, and of a map's rows too. Later items of the batch have more of it."""
+def _padding(shape: torch.Size, shares: tuple[float, float] = _SOME_PADDING) -> torch.Tensor:
+    """The end of each row, and of a map's rows too."""
     if len(shape) == 0:
         return torch.ones((), dtype=torch.bool)
-    share = torch.linspace(0.25, 0.5, shape[0]).view(-1, *[1] * (len(shape) - 1)) if len(shape) > 1 else 0.25
+    share = torch.linspace(*shares, shape[0]).view(-1, *[1] * (len(shape) - 1)) if len(shape) > 1 else shares[0]
 
     def end_of(axis: int) -> torch.Tensor:
         left = torch.arange(shape[axis], 0, -1).view(-1, *[1] * (-axis - 1))
