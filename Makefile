@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 JOBS ?= 2
+MARKS = not thorough
 # Many containers set this. Each script that a test starts would then compile torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-quick test-gpu qualify-gpu lint benchmark
+.PHONY: run test test-all test-quick test-gpu qualify-gpu lint benchmark
 
 run: $(VENV)/installed
 	$(BIN)/vitbench export
@@ -16,7 +17,10 @@ test: $(VENV)/installed-dev
 		-DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 	$(BIN)/cmake --build build -j $(JOBS)
 	$(BIN)/ctest --test-dir build --output-on-failure
-	$(BIN)/pytest -n $(JOBS) --dist loadfile
+	$(BIN)/pytest -n $(JOBS) --dist loadfile -m "$(MARKS)"
+
+test-all: MARKS =
+test-all: test
 
 test-quick: $(VENV)/installed-dev
 	$(BIN)/pytest -n $(JOBS) -m "not end_to_end"

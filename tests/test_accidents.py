@@ -103,6 +103,7 @@ def test_a_launch_that_dies_or_hangs_in_mid_round_costs_its_own_case(exported, a
     assert [(case["verdict"], len(case["latency"]["launches"])) for case in (eager, fx)] == [("ok", 2)] * 2
 
 
+@pytest.mark.thorough
 def test_two_exports_into_one_folder_leave_it_whole(project):
     hosts = [project.start(*EXPORT, "--force", f"--model-kwargs=depth={depth}") for depth in (1, 1, 2)]
     assert [(host.communicate()[0].count(" saved\n"), host.returncode) for host in hosts] == [(1, 0)] * 3

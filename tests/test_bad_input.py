@@ -68,6 +68,7 @@ def test_with_no_compiler_it_says_how_to_get_one(exported, command):
     assert (ran.code, "apt-get install g++" in ran.out + ran.err) == (2, True)
 
 
+@pytest.mark.thorough
 def test_a_model_that_hangs_costs_its_own_cases_and_no_others(project):
     suite = table("faults.py:Hangs") + table("tiny.py:vit")
     assert project.export_suite(suite, "--format=torchscript", "--timeout=15").code == 0

@@ -119,7 +119,7 @@ def test_an_expected_failure_is_shown_and_fails_nothing(ran, shared_project):
     assert "broken (expected)" in picked.out
 
 
-@pytest.mark.parametrize("format", ["torchscript", "fx", "aoti"])
+@pytest.mark.parametrize("format", ["torchscript", "fx", pytest.param("aoti", marks=pytest.mark.thorough)])
 def test_explain_names_the_module_that_was_planted_and_its_script_shows_the_fault(ran, shared_project, format):
     explained = shared_project("explain", f"slightly_off/{format}/", "--json", "out.json", "--repro", "repro.py")
     assert "It was run, and fails: call 0: the output is" in explained.out
@@ -127,6 +127,7 @@ def test_explain_names_the_module_that_was_planted_and_its_script_shows_the_faul
     assert not any(layer["differs"] for layer in explained.result["layers"] if layer["module"].startswith("blocks.0"))
 
 
+@pytest.mark.thorough
 def test_a_repro_fails_without_vitbench_until_the_model_is_mended(ran, shared_project):
     shared_project("explain", "slightly_off/torchscript/", "--repro", "repro.py")
     assert "vitbench" not in (shared_project.folder / "repro.py").read_text()

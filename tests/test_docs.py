@@ -20,7 +20,10 @@ def lines_of_shell(text):
     return [line for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) for line in block.splitlines()]
 
 
-@pytest.mark.parametrize("path", ["Try it", "Check your own model or file", "Gate a night", "Tune and ship"])
+LATER_PATHS = ["Check your own model or file", "Gate a night", "Tune and ship"]
+
+
+@pytest.mark.parametrize("path", ["Try it", *(pytest.param(each, marks=pytest.mark.thorough) for each in LATER_PATHS)])
 def test_each_path_in_the_readme_runs(shared_project, path):
     text, folder = PAGES[0].read_text().partition(f"\n## {path}\n")[2].partition("\n## ")[0], shared_project.folder
     for name, script in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):

@@ -41,6 +41,7 @@ def test_a_file_is_explained_and_its_script_follows_the_flags_that_chose_the_mod
     assert files.python("repro.py").stdout.startswith("ok")
 
 
+@pytest.mark.thorough
 def test_a_hook_that_cpp_skips_is_named_and_its_script_shows_the_fault(project):
     assert project("export", "insides.py:hooked", "--format=torchscript", "--device=cpu").code == 0
     ran = project("explain", "hooked/torchscript", "--json=out.json", "--repro=repro.py")

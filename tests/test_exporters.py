@@ -126,6 +126,7 @@ def test_what_says_nothing_about_the_export_is_not_judged(ran, name, said):
     assert said in message(ran.case(name), "not_judged")
 
 
+@pytest.mark.thorough
 def test_explain_looks_inside_its_file_and_its_script_calls_the_exporter(ran, shared_project):
     told = shared_project("explain", "spoils_the_model", "--json", "out.json", "--repro", "repro.py")
     assert told.result["first_difference"] == "embed"
@@ -169,6 +170,7 @@ def test_it_runs_on_every_export_and_is_stale_once_what_it_used_has_changed(proj
         assert findings() == []
 
 
+@pytest.mark.thorough
 def test_the_example_in_the_docs_leads_to_a_gate_that_closes(project):
     page = (Path(__file__).parents[1] / "docs" / "exporters.md").read_text()
     for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", page, re.DOTALL):

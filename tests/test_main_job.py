@@ -100,6 +100,7 @@ def test_what_cannot_reach_its_min_speedup_is_slow_and_exits_3(project):
     assert (ran.code, case["verdict"], len(case["latency"]["launches"])) == (3, "slow", 2)
 
 
+@pytest.mark.thorough
 def test_an_artifact_is_rebuilt_when_anything_that_it_was_made_from_changes(project):
     def export():
         ran = project("export", "mine.py:make", "--format=torchscript", "--device=cpu")

@@ -132,6 +132,7 @@ def test_a_package_that_finds_the_card_full_is_not_judged(vitbench):
     assert "CUDA out of memory" in str(case["findings"])
 
 
+@pytest.mark.thorough
 def test_a_round_that_does_not_fit_on_the_card_is_split(vitbench):
     ran, gpu = vitbench("run", "-k", "vit/fx", *TIMED, memory_bytes=CONTEXT_BYTES + 10 * MIB)
     assert gpu.events("out_of_memory")
@@ -139,6 +140,7 @@ def test_a_round_that_does_not_fit_on_the_card_is_split(vitbench):
     assert "split_round" in kinds(ran.case("/fx/"))
 
 
+@pytest.mark.thorough
 def test_a_card_in_exclusive_process_mode_gets_one_process_at_a_time(vitbench):
     flags = ("--precision=float32", "--format=torchscript,fx", "--artifacts=exclusive")
     exported, first = vitbench("export", "tiny.py:vit", *flags, "--jobs=2", "--strict", exclusive=True)
@@ -155,6 +157,7 @@ def test_the_load_check_takes_torchvisions_vit_through_the_fuser_and_nvrtc(vitbe
     assert gpu.events("kernel_loaded")
 
 
+@pytest.mark.thorough
 def test_a_sweep_on_ray_gives_each_card_a_model(project, new_gpu):
     pytest.importorskip("ray")
     gpu = new_gpu()

@@ -36,6 +36,7 @@ def test_a_case_that_ran_out_of_memory_beside_others_is_tried_alone(with_images,
     assert ("split_round" in kinds(ran.case("/torchscript"))) == ("--parity-only" not in flags)
 
 
+@pytest.mark.thorough
 def test_pretrained_weights_come_from_the_hubs_cache_into_the_file(project):
     model = timm.create_model("test_vit", depth=1)
     repository = project.folder / "hub" / f"models--{model.pretrained_cfg['hf_hub_id'].replace('/', '--')}"
@@ -53,6 +54,7 @@ def test_pretrained_weights_come_from_the_hubs_cache_into_the_file(project):
     assert any(torch.equal(each, model.head.weight) for each in saved.state_dict().values())
 
 
+@pytest.mark.thorough
 def test_max_autotune_reaches_the_compiler_and_its_package_is_right(project):
     flags = ("--format=aoti:max_autotune", "--size=32", "--device=cpu")
     assert project("export", "options.py:tells_of_autotuning", *flags).code == 0

@@ -78,6 +78,7 @@ def test_one_file_is_right_at_each_batch_and_size(ran, parts):
     assert (first["artifact"], first["sha256"]) == (second["artifact"], second["sha256"])
 
 
+@pytest.mark.thorough
 def test_explain_exports_again_at_the_size_that_the_shared_file_was_traced_at(ran, shared_project):
     case = ran.case("FixesItsSize/torchscript", "/48x48")
     assert case["verdict"] == "broken"

@@ -50,6 +50,7 @@ def test_releases_take_turns_and_a_removed_api_exits_1(shared_project, later_pyt
     assert ran.out.count("vs first") == 2
 
 
+@pytest.mark.thorough
 def test_bisect_names_the_first_interpreter_that_shows_the_change(shared_project, later_python):
     latest = later_python.with_name("python3")
     ran = shared_project("releases", sys.executable, later_python, latest, *TINY, "--bisect", "--parity-only")
@@ -83,6 +84,7 @@ def test_bisect_finds_the_first_in_log_n_steps_and_steps_over_what_cannot_be_tri
     assert len(asked) <= count.bit_length() + len(broken)
 
 
+@pytest.mark.thorough
 def test_a_case_that_is_slower_than_its_baseline_in_fresh_rounds_too_exits_3(project):
     assert project("export", "tiny.py:vit", "--format=torchscript", "--device=cpu").code == 0
     flags = ("run", "--rounds=1", "--patience=0", "--margin=1000", "--json=out.json")

@@ -72,6 +72,7 @@ def test_the_reports_set_the_figures_beside_one_callers(loaded, shared_project):
     assert page.count('aria-label="p99, from one caller to all"') == len(loaded.result["cases"])
 
 
+@pytest.mark.thorough
 def test_a_deadlock_ends_at_the_timeout(check):
     ran = check("Hangs.pt", "--device=cpu", "--callers=2", "--soak=0.5", "--timeout=15")
     assert ran.code == 1, ran.out

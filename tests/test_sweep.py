@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from driving import end, wait_for
 from vitbench.system import files
 
@@ -35,6 +37,7 @@ def cut_short(project, at, ending):
     return built(project)
 
 
+@pytest.mark.thorough
 def test_patterns_are_expanded_and_a_bad_model_costs_only_itself(project):
     reports = ("--markdown=out.md", "--html=out.html")
     ran = project(
@@ -57,6 +60,7 @@ def test_patterns_are_expanded_and_a_bad_model_costs_only_itself(project):
     assert not (project.folder / "artifacts").exists()
 
 
+@pytest.mark.thorough
 def test_a_sweep_goes_on_where_it_stopped_and_keeps_no_verdict_past_its_end(project):
     assert (cut_short(project, "b", signal.SIGKILL), cut_short(project, "c", signal.SIGINT)) == ("ab", "bc")
     ran = project("sweep", *WATCHED, *QUICK)

@@ -137,6 +137,7 @@ def test_it_names_the_ship_command_and_a_second_time_reuses_the_files(tune, shar
     assert tune(*flags).code == 0 and stamps() == before and len(before) == 2
 
 
+@pytest.mark.thorough
 def test_on_the_simulated_gpu_it_tries_the_lower_precisions(tune, new_gpu):
     ran = tune("--device=cuda", "--format=torchscript:trace", "--precision=fp32,tf32,fp16", **new_gpu().environment)
     cases = [(case["precision"], case["verdict"]) for case in ran.result["cases"][1:]]

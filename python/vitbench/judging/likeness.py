@@ -114,7 +114,7 @@ def _part(likeness: Likeness, model: Model, tolerance: float) -> _Match | None:
             remedy = f"Check it with {submodule(part.path)}{narrowed}." if part.takes_inputs else _FACTORY
             return _Match(f"It returns what the model's submodule {part.path} does.", remedy, excuses)
     if likeness.namesakes and excuses:
-        paths = likeness.namesakes[:3]
+        paths = likeness.namesakes[:5]
         message = f"Its weights are named like those of the model's submodule {' or '.join(paths)}."
         return _Match(message, f"Check it with {', or with '.join(map(submodule, paths))}.", excuses)
     return None
