@@ -37,6 +37,8 @@ GROUPS = IN_THE_GRAPH, ON_PLAIN_IMAGES, MIXED_SCALE, BESIDE_THE_ANSWER, PROMISES
     "shapes, masks, top-k",
 )
 PRECISIONS = (Precision.FLOAT32, Precision.FLOAT16, Precision.BFLOAT16)
+LARGE_BATCH = 64
+"""It is scored in float32 alone, for half precision is too slow there on a CPU."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +70,7 @@ def score_family(family, batch, native_folder, compiler_cache, compiled_in):
                 words = trial.words(lambda rewrite=rewrite: rewrite(trial.graph, trial.example), mode)
                 rows.append(Row(family, batch, str(trial.reference.precision), group, name in faults, name, words))
 
-    for precision in PRECISIONS:
+    for precision in PRECISIONS if batch < LARGE_BATCH else PRECISIONS[:1]:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
             trial = Trial(family, batch, precision, None, folder, compiler_cache)
