@@ -151,6 +151,11 @@ FAULTS = {
 
 def in_float32(module, example):
     wide = copy.deepcopy(module).float()
+    for node in wide.graph.nodes:  # The model's own casts widen too.
+        node.args, node.kwargs = torch.fx.node.map_aggregate(
+            (node.args, node.kwargs), lambda value: torch.float32 if value is example.dtype else value
+        )
+    wide.recompile()
     return lambda x: tree_map(lambda output: output.to(x.dtype), wide(x.float()))
 
 
