@@ -3,7 +3,7 @@
 from vitbench.records.answers import Answers, OutputInfo
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.manifest import ModelFacts
-from vitbench.records.words import Precision
+from vitbench.records.words import Precision, listed
 
 # An output is blind unless the answer to one probe is twice as far from the next one's as is allowed.
 _LEAST_RESPONSE, _MOST_TIED_SHARE = 2, 0.5
@@ -36,6 +36,7 @@ def caveats(facts: ModelFacts) -> list[Finding]:
     for output in (each for each in facts.answers.outputs if each.tied_share > _MOST_TIED_SHARE):
         message = f"Rounding alone can change so much of {output.title} that only gross faults would show there."
         found.append(Finding(Kind.BLIND_OUTPUT, message, "Check it in float32 too."))
+    found += _left_to_ties(facts.answers)
     if facts.stateful:
         message = "Eager answers one probe differently each time, so only the first calls are checked."
         remedy = "If the model should have no state, look for a buffer that it updates."
@@ -44,6 +45,19 @@ def caveats(facts: ModelFacts) -> list[Finding]:
         message = f"The model does not run in float64, so float32 is taken as exact. {facts.float64_problem}"
         found.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
     return found
+
+
+def _left_to_ties(answers: Answers) -> list[Finding]:
+    partly = [probe for probe in answers.probes if not probe.is_wholly_compared]
+    if not partly:
+        return []
+    outputs = [each.title for index, each in enumerate(answers.outputs) if any(not own.due[index] for own in partly)]
+    labels = listed(list(dict.fromkeys(probe.label for probe in partly)), 6)
+    message = (
+        f"On {len(partly)} of {len(answers.probes)} probes ({labels}), rounding decides how many values "
+        f"{' and '.join(outputs)} has, so it was not compared there."
+    )
+    return [Finding(Kind.UNCHECKED, message, "Return a fixed number of rows, or check it in float32.")]
 
 
 def unrepeatable(error: float | None) -> Finding:

@@ -54,6 +54,10 @@ class ProbeInfo:
     user_images: tuple[str | None, ...] = ()
     """The name of each of the user's images in it. None for one that only fills the batch."""
 
+    @property
+    def is_wholly_compared(self) -> bool:
+        return None not in self.due
+
 
 @dataclass(frozen=True)
 class OutputInfo:

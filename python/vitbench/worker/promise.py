@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from vitbench.records.answers import Varies
+from vitbench.records.answers import ProbeInfo, Varies
 from vitbench.records.case import size_text
 from vitbench.records.shipment import Guards
 from vitbench.worker import arguments
@@ -30,6 +30,11 @@ def tensor_names(module: torch.nn.Module | None, inputs: Inputs) -> list[str]:
         for (first, *rest), value in arguments.of_call(inputs)
         if torch.is_tensor(value)
     ]
+
+
+def wholly_compared(checked: Sequence[Probe], known: Sequence[ProbeInfo]) -> list[Probe]:
+    """A shape or a value is not covered by a probe on which a tie left an output out. The timed shape always is."""
+    return [probe for probe, own in zip(checked, known, strict=True) if own.timed_shape or own.is_wholly_compared]
 
 
 def covered(checked: Sequence[Probe], names: Sequence[str], size_step: int) -> tuple[str, ...]:

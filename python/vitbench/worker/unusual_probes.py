@@ -14,7 +14,7 @@ from vitbench.worker.answer_book import AnswerBook, Entry
 from vitbench.worker.answering import Answerer
 from vitbench.worker.models.built import first_line
 from vitbench.worker.other_values import Comparisons, other_arguments
-from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.probes import Answer, Caller, Probe
 from vitbench.worker.refusals import lacks_memory
 from vitbench.worker.structure import Inputs, map_tensors, placed, tensors_of
 
@@ -35,8 +35,8 @@ class UnusualProbes:
         inputs = placed(inputs, "cpu", self.dtype)
         return dataclasses.replace(self.usual.probe, label=label, varies=varies, inputs=inputs, user_images=())
 
-    def answered(self, probe: Probe) -> Entry | str:
-        """Or why nothing can be expected on it."""
+    def answered(self, probe: Probe, unlike: Answer | None = None) -> Entry | str:
+        """Or why nothing can be expected on it. A probe whose answer must be `unlike` another shows nothing else."""
         try:
             answer = self.eager(probe.inputs)
         except Exception as error:
@@ -45,6 +45,8 @@ class UnusualProbes:
             return f"eager raises {first_line(error).rstrip('.')}"
         if len(answer) != len(self.book.names):
             return "eager's answer has another form"
+        if unlike is not None and all(map(torch.equal, answer, unlike)):
+            return "eager's answer is the usual one"
         entry = self.book.add(probe, self.answerer(probe, answer), answer)
         return _NOT_FINITE if entry.is_unsound_beside(self.usual) else entry
 
@@ -72,8 +74,8 @@ class UnusualProbes:
                     usual, label=label, varies=Varies.ARGUMENT, inputs=inputs, timed_shape=False
                 )
                 may_index = not tensors_of(inputs)[place].is_floating_point()
-                if (not may_index or is_safe(inputs)) and isinstance(entry := self.answered(probe), Entry):
-                    own += [] if all(map(torch.equal, self.eager(inputs), before)) else [entry]
+                if (not may_index or is_safe(inputs)) and isinstance(entry := self.answered(probe, before), Entry):
+                    own.append(entry)
             if not own:
                 message = f"The values of {names[place]} were not checked: no others were found that change the answer."
                 self.findings.append(Finding(Kind.UNCHECKED, message, "Give --inputs a .pt file with such arguments."))

@@ -59,7 +59,9 @@ def run(job: PackJob) -> Packed:
     results = [dict(zip(names, answer, strict=True)) if len(names) > 1 else answer[0] for answer in answers]
     torch.save({"inputs": inputs, "outputs": results, PAIRS_NOTES: notes}, job.file)
     return Packed(
-        promise.guards_of(checked, model.precision.dtype, model.facts.size_step),
+        promise.guards_of(
+            promise.wholly_compared(checked, model.facts.answers.probes), model.precision.dtype, model.facts.size_step
+        ),
         labels=tuple(probe.label for probe, _ in kept),
         holds_users_inputs=job.with_inputs and (packer.draws_its_own or any(each.user_images for each in checked)),
         is_sampled=any(due and due.stride > 1 for _, expected in kept for due in expected),

@@ -89,7 +89,8 @@ class ReferenceMaker:
         else:
             checked, hazards, unchecked = self._answered(book, eager, timed, promised)
         answers = book.close(checked, hazards)
-        covers = promise.covered([entry.probe for entry in checked], self._tensor_names(timed[0].inputs), self.patch)
+        compared = promise.wholly_compared([entry.probe for entry in checked], answers.probes)
+        covers = promise.covered(compared, self._tensor_names(timed[0].inputs), self.patch)
         return ModelFacts(
             size=self.size,
             size_range=self.size_range,
@@ -137,11 +138,12 @@ class ReferenceMaker:
         kept = [index for index, probe in enumerate(hazards) if shapes_of(probe.inputs) not in inside]
         probes.save(Path(folder, PROBES_FILE), known["names"], known["scales"], checked)
         probes.save(Path(folder, HAZARDS_FILE), known["names"], known["scales"], [hazards[index] for index in kept])
+        every = (*facts.answers.probes, *(described(entry, known["scales"]) for entry in added))
         answers = dataclasses.replace(
             facts.answers,
-            probes=(*facts.answers.probes, *(described(entry, known["scales"]) for entry in added)),
+            probes=every,
             hazards=tuple(facts.answers.hazards[index] for index in kept),
-            covers=promise.covered(checked, names, shapes_of_the_file.size_step),
+            covers=promise.covered(promise.wholly_compared(checked, every), names, shapes_of_the_file.size_step),
         )
         return dataclasses.replace(facts, answers=answers, size_step=shapes_of_the_file.size_step)
 
