@@ -13,6 +13,7 @@ from vitbench.records.job import Loadable, Mode, StoredModel
 from vitbench.records.launch import Check, Distance, ImageDistance, Observation, Output, Round, Stage
 from vitbench.records.manifest import ModelFacts, ReferenceManifest
 from vitbench.records.result import Environment
+from vitbench.records.serving import Served, Stretch
 from vitbench.records.target import Target
 from vitbench.records.words import Precision, Weights
 from vitbench.system.progress import Silent
@@ -47,12 +48,15 @@ def answer(error, cosine=1.0, size=1.0, agreement=1.0):
     return (Output("float32", (1, 10), Distance(error / NOISE, error / NOISE, 0, error, images=(image,))),)
 
 
-def ready(*formats, device="cpu"):
-    """The cases of one reference, with eager first. Each one's id is its format."""
-    reference = Reference(parse_model("timm:vit"), device, Precision.FLOAT32, 1, None)
-    model, manifest = StoredModel(reference, FACTS, ""), ReferenceManifest("", (8, 8), FACTS)
+def ready(*formats, device="cpu", batch=1):
+    """The cases of one reference, with eager first. Each one's id is its format, and its batch unless that is 1."""
+    reference = Reference(parse_model("timm:vit"), device, Precision.FLOAT32, batch, None)
+    facts, suffix = replace(FACTS, images=batch), f"/b{batch}" * (batch > 1)
+    model, manifest = StoredModel(reference, facts, ""), ReferenceManifest("", (8, 8), facts)
     return [
-        Evidence(name, Case(reference, Target(name)), manifest, artifact=file, loadable=Loadable(model, name, file))
+        Evidence(
+            name + suffix, Case(reference, Target(name)), manifest, artifact=file, loadable=Loadable(model, name, file)
+        )
         for name, file in [("eager", None), *((format, "model.pt") for format in formats)]
     ]
 
@@ -60,7 +64,8 @@ def ready(*formats, device="cpu"):
 @dataclass
 class FakeLauncher:
     calls_us: dict = field(default_factory=dict)
-    """By format: a number, or a function of the round's number. The default is 1000."""
+    """By format, or by format and batch: a number, or a function of the round's number. The default is 1000."""
+    late_share: dict = field(default_factory=dict)
     errors: dict = field(default_factory=dict)
     round_seconds: float = 5
     uncapturable: tuple = ()
@@ -80,10 +85,26 @@ class FakeLauncher:
         self.log.append(("round", " ".join(loadables)))
         launches = {}
         for key, loadable in loadables.items():
-            call_us = self.calls_us.get(loadable.format, 1000)
-            turns = ((call_us(len(earlier)) if callable(call_us) else call_us,) * 2,) * 12
+            turns = ((self._call_us(loadable, len(earlier)),) * 2,) * 12
             launches[key] = replace(self._seen(loadable.format, key in as_graphs), turns=turns)
         return Round((launches,), seconds=self.round_seconds)
+
+    def ask(self, loadable, job, answer, **_):
+        return answer()
+
+    def serve(self, loadable, load):
+        """`late_share` of the calls take ten times as long."""
+        self.log.append(("serve", f"{loadable.format} b{loadable.reference.batch}"))
+        call_us, calls = self._call_us(loadable, 0), load.least_calls
+        late = round(calls * self.late_share.get((loadable.format, loadable.reference.batch), 0))
+        latencies = {call_us: calls - late, 10 * call_us: late}
+        return Served(1, calls, stretches=(Stretch(calls, 1e6 * self.round_seconds),), latencies=latencies)
+
+    def _call_us(self, loadable, number):
+        call_us = self.calls_us.get(
+            (loadable.format, loadable.reference.batch), self.calls_us.get(loadable.format, 1000)
+        )
+        return call_us(number) if callable(call_us) else call_us
 
     def renew(self):
         self.log.append(("renew", ""))

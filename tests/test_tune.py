@@ -11,18 +11,18 @@ import made_up
 from driving import kinds
 from fake_launcher import FakeLauncher, ready
 from vitbench.cli.main import main
-from vitbench.commands.tune import RankingObserver, rank
+from vitbench.commands.racing import Race
+from vitbench.commands.tune import why_not_to_make
 from vitbench.formats import FORMATS
 from vitbench.formats.description import Format, Route
-from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request
 from vitbench.planning.selection import parse_selection
 from vitbench.planning.specs import parse_model
 from vitbench.planning.tuning import Machine, plan_tuning
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate, parse_gate
+from vitbench.records.words import Verdict
 from vitbench.reporting import html, standings, tradeoff, wording
-from vitbench.system.progress import Silent
 
 BUDGET = {"min_cosine": 0.9, "inputs": __file__}
 TIMED = ("--rounds=1", "--patience=0", "--margin=100000", "--json=out.json")
@@ -61,22 +61,73 @@ def test_lower_precisions_need_a_budget_and_the_hardware_unless_they_are_named()
     assert precisions(device="cuda", precision="fp32", **BUDGET) == {"float32", "tf32", "float16", "bfloat16"}
 
 
-@pytest.mark.parametrize(("keys", "said"), [({"batch": "1,8"}, "one --batch"), ({"precision": "fp32,bf16"}, "budget")])
+@pytest.mark.parametrize(("keys", "said"), [({"size": "32,64"}, "one --size"), ({"precision": "fp32,bf16"}, "budget")])
 def test_what_cannot_be_ranked_against_one_eager_is_refused(keys, said):
     with pytest.raises(UsageError, match=said):
         planned(**keys)
 
 
-def ranked(launcher, gate=None):
-    observer = RankingObserver(launcher, MeasureOptions(), Silent(), gate or Gate())
-    return rank(observer, ready("torchscript", "fx", "aoti"))
+def ranked(launcher, gate=None, batches=(1,), max_p99_us=None, **options):
+    race = Race(launcher.observer(**options), gate or Gate(), max_p99_us)
+    return race.run(race.entered([], [ready("torchscript", "fx", "aoti", batch=each) for each in batches]))
+
+
+def test_what_is_slow_to_make_waits_and_is_made_only_if_it_could_win():
+    machine = Machine(lambda _: "cpu", lambda _: "1", ["avx512_bf16"])
+    plan = plan_tuning(Request((parse_model("timm:vit"),), None, parse_selection(BUDGET)), machine)
+    held_back = {str(case.target): case for case in plan.held_back}
+    assert {"aoti:max_autotune", "onnx:int8_mixed"} <= held_back.keys()
+    assert "onnx in bfloat16" in plan.left_out
+
+    def why(target, fx_us, **changes):
+        rows = ranked(FakeLauncher({"aoti": 900, "fx": fx_us})).cases
+        return why_not_to_make(held_back[target], [*rows[:3], replace(rows[3], **changes)], rows[2:3])
+
+    assert why("aoti:max_autotune", 800) is None
+    assert "could not win" in why("aoti:max_autotune", 300)
+    int8 = {"format": "onnx", "route": "int8", "pinned": True}
+    assert "not beyond the budget" in why("onnx:int8_mixed", 1000, **int8)
+    assert why("onnx:int8_mixed", 1000, verdict=Verdict.BROKEN, **int8) is None
+    assert "could not win" in why("onnx:int8_mixed", 300, verdict=Verdict.BROKEN, **int8)
+
+
+BATCHES = {("aoti", 1): 500, ("aoti", 4): 1500, ("aoti", 16): 5000, "fx": 20_000, "torchscript": 20_000}
+
+
+@pytest.mark.parametrize(
+    ("limit_us", "late_share", "best", "called"),
+    [
+        (None, {}, "aoti/b16", []),
+        (2000, {}, "aoti/b4", ["aoti b4"]),
+        (2000, {("aoti", 4): 0.05}, "aoti", ["aoti b4", "aoti b1"]),
+        (400, {}, None, []),
+    ],
+)
+def test_the_batch_with_the_most_images_a_second_inside_the_limit_wins(limit_us, late_share, best, called):
+    result = ranked(launcher := FakeLauncher(BATCHES, late_share), batches=(1, 4, 16), max_p99_us=limit_us)
+
+    assert result.best == best
+    assert [case for step, case in launcher.log if step == "serve"] == called
+    assert Gate().of_result(result) == (Exit.OK if best else Exit.BROKEN)
+    assert all(case.latency.p99_calls >= 459 for case in result.cases if called and case.id == best)
+    assert ("limit" in str(tradeoff.throughput_plot(result).limit)) == (limit_us is not None)
+    assert "images a second against p99" in html.render(result, Gate())
+
+
+def test_a_p99_that_is_too_close_to_call_is_said_to_be():
+    launcher = FakeLauncher(BATCHES, {("aoti", 1): 0.008})
+    result = ranked(launcher, max_p99_us=600, patience_seconds=12)
+
+    assert [case for step, case in launcher.log if step == "serve"] == ["aoti b1"] * 3
+    assert "too few calls" in result.cases[-1].findings[-1].message
+    assert "Its p99 is not settled" in wording.headline(result, Gate())
 
 
 def test_the_fastest_right_case_wins_and_a_wrong_one_costs_only_its_row():
     result = ranked(FakeLauncher({"aoti": 300, "fx": 500, "torchscript": 2000}, errors={"aoti": 0.5}))
     assert (result.best, Gate().of_result(result)) == ("fx", Exit.OK)
     rows = [(row[0], row[1], row[-1]) for row in standings.table(result.cases, Gate())[1:]]
-    assert rows == [("1", "fx", "ok"), ("2", "torchscript", "slow"), ("", "aoti", "broken"), ("", "eager", "ok")]
+    assert rows == [("1", "fx", "ok"), ("2", "torchscript", "ok?"), ("", "aoti", "broken"), ("", "eager", "ok")]
 
 
 def test_eager_never_wins():
@@ -92,6 +143,7 @@ def test_only_a_tie_gets_more_rounds_and_it_is_shown_as_one():
     launcher = FakeLauncher({"aoti": lambda n: 500 + 20 * (n % 2), "fx": lambda n: 521 - 20 * (n % 2)})
     result = ranked(launcher)
     assert {keys for step, keys in launcher.log if step == "round"} == {"eager torchscript fx aoti", "eager fx aoti"}
+    assert launcher.log.count(("round", "eager torchscript fx aoti")) == 1
     assert [row[0] for row in standings.table(result.cases, Gate())[1:]] == ["1 (tie)", "1 (tie)", "3", ""]
     assert "in a tie with" in wording.headline(result, Gate())
 

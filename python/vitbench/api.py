@@ -158,6 +158,8 @@ def _selection(selection: dict[str, Any]) -> Selection:
     }
     if isinstance(size := lists.get("size"), tuple):
         lists["size"] = "x".join(map(str, size))
+    for key in (key for key in ("metric", "runtime") if lists.get(key) is not None):
+        lists[key] = _in_its_file(selection[key])
     if (formats := lists.get("format")) is not None:
         lists["format"] = [_spec_of(each) for each in (formats if isinstance(formats, list) else [formats])]
     return parse_selection(lists)
@@ -166,6 +168,15 @@ def _selection(selection: dict[str, Any]) -> Selection:
 def _outcome(result: Result, gate: Gate) -> Outcome:
     terminal.print_result(Console(file=(text := io.StringIO()), soft_wrap=True, color_system=None), result, gate)
     return Outcome(int(gate.of_result(result)), msgspec.json.decode(msgspec.json.encode(result)), text.getvalue())
+
+
+def _in_its_file(function: _Path | Callable[..., Any]) -> str:
+    spec = _spec_of(function)
+    return (
+        spec
+        if isinstance(function, str | os.PathLike)
+        else f"{os.path.relpath(inspect.getfile(function))}:{function.__name__}"
+    )
 
 
 def _spec_of(model: _Path | Callable[..., Any]) -> str:

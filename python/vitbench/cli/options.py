@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request
-from vitbench.planning.selection import parse_margin, parse_selection
+from vitbench.planning.selection import Selection, parse_margin, parse_selection
 from vitbench.planning.specs import parse_model
 from vitbench.planning.suites import load_suite
 from vitbench.records.errors import UsageError
@@ -14,30 +14,12 @@ from vitbench.reporting.console import open_console
 from vitbench.reporting.progress import ProgressDisplay
 from vitbench.trends.baseline import StoredNights
 
-_SELECT = (
-    "format",
-    "device",
-    "precision",
-    "batch",
-    "size",
-    "dynamic",
-    "inputs",
-    "pretrained",
-    "weights",
-    "weights_key",
-    "submodule",
-    "output",
-    "model_kwargs",
-    "min_cosine",
-    "min_top1",
-)
-
 
 def request_of(flags: argparse.Namespace, models: Sequence[str]) -> Request:
     return Request(
         models=tuple(parse_model(spec) for spec in models),
         suite=None if flags.suite is None else load_suite(flags.suite),
-        flags=parse_selection({key: getattr(flags, key) for key in _SELECT}),
+        flags=parse_selection({key: getattr(flags, key, None) for key in vars(Selection()) if key != "margin"}),
     )
 
 
@@ -54,7 +36,7 @@ def baseline_of(flags: argparse.Namespace) -> StoredNights | None:
 
 def measure_options(flags: argparse.Namespace) -> MeasureOptions:
     return MeasureOptions(
-        flags.parity_only,
+        getattr(flags, "parity_only", False),
         flags.rounds,
         flags.threads,
         margin_of(flags),

@@ -52,6 +52,13 @@ def _seconds(text: str, *, may_be_zero: bool = False) -> float:
     return seconds
 
 
+def _milliseconds(text: str) -> float:
+    try:
+        return _seconds(text.strip().lower().removesuffix("ms"))
+    except argparse.ArgumentTypeError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of milliseconds above 0, such as 50") from None
+
+
 def _shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([0-9]{1,5})\s*/\s*([0-9]{1,5})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
@@ -108,11 +115,15 @@ def _select(parser: argparse.ArgumentParser) -> None:
     )
     add("--min-cosine", metavar="X", help="allow a lossy file whose cosine with eager is X or more on all --inputs")
     add("--min-top1", metavar="X", help="allow a lossy file that keeps eager's top class on this share of --inputs")
+    add("--validation", metavar="DIR|FILE.csv", help="labelled images, on which to measure each case's accuracy")
+    add("--metric", metavar="FILE.py:FUNCTION", help="scores one image of --validation, in place of top-1")
+    add("--max-accuracy-drop", metavar="POINTS", help="allow a lossy file that loses no more accuracy than this")
 
 
-def _measure(parser: argparse.ArgumentParser) -> None:
+def _measure(parser: argparse.ArgumentParser, *, always_times: bool = False) -> None:
     add = parser.add_argument_group("how to measure").add_argument
-    add("--parity-only", action="store_true", help="check the answers, and skip the timing")
+    if not always_times:
+        add("--parity-only", action="store_true", help="check the answers, and skip the timing")
     add("--rounds", type=_count, default=3, metavar="N", help="the least number of rounds (default: 3)")
     add(
         "--patience",
@@ -177,10 +188,14 @@ def _making(parser: argparse.ArgumentParser) -> None:
 
 def _tune(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument(
+        "--max-p99", type=_milliseconds, metavar="MILLISECONDS", help="only a case whose p99 is within this can win"
+    )
     _making(parser)
     parser.epilog = (
         "Without --format, every route that suits the device is tried. With a budget, so are the lossy ones and lower "
-        "precisions. Exit codes: 0 if a case is right; 2 usage or environment; else 1."
+        "precisions. Several batches are ranked by images a second. "
+        "Exit codes: 0 if a case is right; 2 usage or environment; else 1."
     )
 
 
@@ -294,7 +309,10 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     ),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
     "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
-    "tune": ("Find the fastest file that is right.", (_tune, _artifacts, _timeout, _select, _measure, _output)),
+    "tune": (
+        "Find the fastest file that is right.",
+        (_tune, _artifacts, _timeout, _select, functools.partial(_measure, always_times=True), _output),
+    ),
     "explain": (
         "Say where a case or a file goes wrong, or where its time goes.",
         (_explain, _artifacts, _timeout, _select),

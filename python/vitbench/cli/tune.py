@@ -21,5 +21,5 @@ def command(flags: argparse.Namespace) -> Exit:
     with progress_display() as progress, open_toolchain(sys.executable, flags.timeout) as toolchain:
         jobs = flags.jobs or machine.default_jobs(spare=1)
         context = ExportContext(toolchain, store, progress, jobs, flags.force)
-        result = tune(context, request, options, outputs.gate)
+        result = tune(context, request, options, outputs.gate, flags.max_p99 and 1000 * flags.max_p99)
     return outputs.deliver(result)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vitbench.commands.observing import Observer
 from vitbench.commands.pipeline import Judged, Pipeline
-from vitbench.explaining.locating import located
+from vitbench.explaining.locating import located, ranked
 from vitbench.explaining.profiling import profiled
 from vitbench.explaining.repro import write_repro
 from vitbench.exporting import stored_cases
@@ -95,4 +95,5 @@ def _explained(
             explanation = located(launcher, explanation, evidence, progress)
         elif explanation.case.verdict is not None and explanation.case.latency is not None:
             explanation = profiled(launcher, explanation, loadable, trace, progress)
+        explanation = ranked(launcher, explanation, evidence, progress)
     return explanation, write_repro(launcher.toolchains[0], evidence, explanation, script, progress) if script else None

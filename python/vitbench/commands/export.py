@@ -1,6 +1,6 @@
 """`vitbench export`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from vitbench.exporting import artifacts, needs
 from vitbench.exporting.context import ExportContext
@@ -8,7 +8,7 @@ from vitbench.exporting.references import ensure_references, sharing_files, unif
 from vitbench.formats import FORMATS
 from vitbench.judging import failures
 from vitbench.records import secrets
-from vitbench.records.case import Case
+from vitbench.records.case import Case, Reference
 from vitbench.records.export import Exported
 from vitbench.records.manifest import ArtifactManifest, ReferenceManifest
 
@@ -22,21 +22,41 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
         in_python = any(FORMATS[case.target.format].must_load_in_python for case in planned)
         toolchain.workers.expect((case.reference.model.source for case in planned), loads_in_python=in_python)
         toolchain.build_runner_beside()
+        needs.require_validation_sets(toolchain.workers, planned)
         references = ensure_references(context, [case.reference for case in planned])
-        cases = list({case.id(references[case.reference].size): case for case in unified(planned, references)}.values())
-        cases = sharing_files(cases, references)
-        store.put_plan(cases)
+        return _saved(context, _settled(planned, references), references)
 
-        wanted = {
-            case: references[case.reference]
-            for case in cases
-            if FORMATS[case.target.format].has_file
-            and references[case.reference].failure is None
-            and not case.file_from
-        }
-        reused = {case: kept for case in wanted if (kept := artifacts.reusable(context, case, wanted[case]))}
-        made = artifacts.make_all(context, {case: wanted[case] for case in wanted if case not in reused})
-        toolchain.native.ensure(toolchain.workers)
+
+def export_more(context: ExportContext, exported: Sequence[Case], planned: Sequence[Case]) -> list[Case]:
+    """Adds cases to an export that was made just now, and has their references."""
+    with context.store.writing():
+        stored = {case.reference: context.store.reference(case.reference) for case in [*exported, *planned]}
+        references = {reference: manifest for reference, manifest in stored.items() if manifest}
+        cases = _settled([case for case in planned if case.reference in references], references)
+        return [each.case for each in _saved(context, cases, references, exported)]
+
+
+def _settled(planned: Sequence[Case], references: Mapping[Reference, ReferenceManifest]) -> list[Case]:
+    cases = {case.id(references[case.reference].size): case for case in unified(planned, references)}
+    return sharing_files(list(cases.values()), references)
+
+
+def _saved(
+    context: ExportContext,
+    cases: Sequence[Case],
+    references: Mapping[Reference, ReferenceManifest],
+    besides: Sequence[Case] = (),
+) -> list[Exported]:
+    store = context.store
+    store.put_plan([*besides, *cases])
+    wanted = {
+        case: references[case.reference]
+        for case in cases
+        if FORMATS[case.target.format].has_file and references[case.reference].failure is None and not case.file_from
+    }
+    reused = {case: kept for case in wanted if (kept := artifacts.reusable(context, case, wanted[case]))}
+    made = artifacts.make_all(context, {case: wanted[case] for case in wanted if case not in reused})
+    context.toolchain.native.ensure(context.toolchain.workers)
     saved = {store.case_folder(case): (each, case in reused) for case, each in {**reused, **made}.items()}
     return [
         _outcome(case, references[case.reference], *saved.get(store.case_folder(case), (None, False))) for case in cases

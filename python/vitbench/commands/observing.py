@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.commands.under_load import put_under_load
+from vitbench.commands.validating import validated
+from vitbench.formats import FORMATS
 from vitbench.judging import likeness, verdicts
 from vitbench.judging.estimates import CONFIRMING_ROUNDS
 from vitbench.judging.groups import is_right, speeds_of, unsettled
@@ -21,6 +23,7 @@ from vitbench.records.answers import Origin
 from vitbench.records.errors import Cause
 from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
 from vitbench.records.finding import Finding
+from vitbench.records.inside import Elsewhere, ElsewhereJob
 from vitbench.records.job import Loadable, Mode
 from vitbench.records.launch import Comparison, Observation
 from vitbench.records.result import RESULT_SCHEMA, Command, Result
@@ -41,8 +44,7 @@ class Observer:
     def observe(self, groups: Sequence[Group]) -> list[Group]:
         if self.options.parity_only:
             return self.check(groups)
-        groups = self._settle(self._try_hazards(self._screen(groups)))
-        return self._under_load(self._look_again(groups))
+        return self.finish(self._settle(self.ask_once(self._screen(groups))))
 
     def check(self, groups: Sequence[Group]) -> list[Group]:
         """All but the timing."""
@@ -54,7 +56,7 @@ class Observer:
         groups = self._each(
             "Checking again, one at a time, what ran out of memory", groups, is_starved, self._checked, at_once=1
         )
-        return self._under_load(self._look_again(self._try_hazards(groups)))
+        return self.finish(self.ask_once(groups))
 
     def confirm(self, groups: Sequence[Group], suspected: Sequence[tuple[Comparison, ...]]) -> list[Group]:
         """Fresh rounds for each group's suspects, each beside what it is held against and its eager."""
@@ -64,7 +66,7 @@ class Observer:
             self.launcher.renew()
         confirmed = []
         for group, own in zip(groups, suspected, strict=True):
-            confirmed.append(self._after_rounds(group, _keys_for(group, own), count, own) if own else group)
+            confirmed.append(self.after_rounds(group, _keys_for(group, own), count, own) if own else group)
         return confirmed
 
     def result(self, groups: Sequence[Group], command: Command, slower: Mapping[str, Finding] | None = None) -> Result:
@@ -72,14 +74,10 @@ class Observer:
         environment = self.launcher.environment({row.device for row in rows}, self.options.cuda_graphs)
         return Result(RESULT_SCHEMA, results.now(), environment, rows, command)
 
-    def open_comparisons(self, group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
-        """Those that get more rounds while patience lasts."""
-        return unsettled(group, speeds)
-
     def _screen(self, groups: Sequence[Group]) -> list[Group]:
         count = self.options.rounds
         self.progress.phase("Checking and timing, in rounds", count * sum(bool(group.loadables()) for group in groups))
-        return [self._after_rounds(each, each.cases, count, None) if each.loadables() else each for each in groups]
+        return [self.after_rounds(each, each.cases, count) if each.loadables() else each for each in groups]
 
     def _settle(self, screened: Sequence[Group]) -> list[Group]:
         """One more round for the cases whose speed is still open, and so on until none is, or patience ends."""
@@ -93,19 +91,19 @@ class Observer:
                 self.launcher.renew()
             self.progress.phase(f"Round {self.options.rounds + number + 1}, where the speed is not settled", len(todo))
             for index, own in todo.items():
-                groups[index] = self._after_rounds(groups[index], _keys_for(groups[index], own), 1, None)
+                groups[index] = self.after_rounds(groups[index], _keys_for(groups[index], own), 1)
         return groups
 
     def _worth_a_round(self, group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
         """A case that looks slow gets its rounds whatever the patience, so that none passes for want of time."""
-        further, still_open = group.rounds[self.options.rounds :], self.open_comparisons(group, speeds)
+        further, still_open = group.rounds[self.options.rounds :], unsettled(group, speeds)
         if sum(taken.seconds for taken in further) < self.options.patience_seconds:
             return still_open
         looking_slow = [each for each in still_open if speeds[each].log_ratio > each.limit]
         return looking_slow if len(further) < CONFIRMING_ROUNDS else []
 
-    def _after_rounds(
-        self, group: Group, keys: Collection[str], count: int, confirms: tuple[Comparison, ...] | None
+    def after_rounds(
+        self, group: Group, keys: Collection[str], count: int, confirms: tuple[Comparison, ...] | None = None
     ) -> Group:
         for _ in range(count):
             with self.progress.step(group.label):
@@ -117,7 +115,9 @@ class Observer:
         alive = {key: loadable for key, loadable in group.loadables().items() if key in keys}
         pairs = [(each.baseline, each.key) for each in group.comparisons if {each.key, each.baseline} <= alive.keys()]
         as_graphs = {key for key in alive if self._is_to_be_captured(group.cases[key])}
-        taken = self.launcher.take_round(alive, pairs, as_graphs, group.rounds)
+        # A round that a case joins late is a first round, in which every probe is checked.
+        earlier = group.rounds if all(group.cases[key].launches for key in alive) else ()
+        taken = self.launcher.take_round(alive, pairs, as_graphs, earlier)
         for key, launch in (each for together in taken.groups for each in together.items()):
             group = group.updated(_with_launch(group.cases[key], launch))
         if any(group.cases[key].not_captured for key in as_graphs):
@@ -134,8 +134,18 @@ class Observer:
             evidence = _with_launch(evidence, launch)
         return evidence
 
+    def ask_once(self, groups: Sequence[Group]) -> list[Group]:
+        """What is asked of a file once, and not in every round. A file that has been asked is passed over."""
+        groups = self._try_hazards(self._try_other_precisions(groups))
+        return [validated(self.launcher, self.progress, group) for group in groups]
+
+    def finish(self, groups: Sequence[Group]) -> list[Group]:
+        """Looks for the cause of each wrong answer, and puts what is right under load."""
+        return put_under_load(self.launcher, self.options, self.progress, self._look_again(groups))
+
     def _try_hazards(self, groups: Sequence[Group]) -> list[Group]:
-        """What is asked of a right file once, and not in every round."""
+        def is_wanted(group: Group, each: Evidence) -> bool:
+            return bool(each.artifact) and not each.case.is_eager and not each.hazards and is_right(group, each.key)
 
         def tried(evidence: Evidence, loadable: Loadable) -> Evidence:
             if evidence.untried_in_python:
@@ -144,12 +154,17 @@ class Observer:
             hazards, cut_short = probe_hazards(self.launcher, loadable)
             return replace(evidence, hazards=hazards, hazards_cut_short=cut_short)
 
-        return self._each(
-            "Trying inputs that it was not exported for",
-            groups,
-            lambda group, each: bool(each.artifact) and not each.case.is_eager and is_right(group, each.key),
-            tried,
-        )
+        return self._each("Trying inputs that it was not exported for", groups, is_wanted, tried)
+
+    def _try_other_precisions(self, groups: Sequence[Group]) -> list[Group]:
+        def is_wanted(group: Group, each: Evidence) -> bool:
+            varies = FORMATS[each.file_format].precision_varies and not each.case.is_eager
+            return varies and each.elsewhere is None and each.key in group.loadables()
+
+        def tried(evidence: Evidence, loadable: Loadable) -> Evidence:
+            return replace(evidence, elsewhere=self.launcher.ask(loadable, ElsewhereJob(loadable), Elsewhere))
+
+        return self._each("Trying it as another machine would compute it", groups, is_wanted, tried)
 
     def _look_again(self, groups: Sequence[Group]) -> list[Group]:
         """At users' files that answer wrongly."""
@@ -166,9 +181,6 @@ class Observer:
             return replace(evidence, likeness=likeness_of(self.launcher, loadable, evidence.file_facts))
 
         return self._each("Looking for the cause of a wrong answer", groups, is_wrong, compared)
-
-    def _under_load(self, groups: Sequence[Group]) -> list[Group]:
-        return put_under_load(self.launcher, self.options, self.progress, groups)
 
     def _each(
         self,

@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,17 +16,20 @@ from vitbench.judging.standard import WithinBudget, standard_of
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
 from vitbench.records import secrets
+from vitbench.records.case import Budget
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Kind
 from vitbench.records.gate import Exit, Gate
-from vitbench.records.manifest import Plan
+from vitbench.records.manifest import Hardware, Plan
 from vitbench.records.result import Command, Result
 from vitbench.records.shipment import (
     EVIDENCE,
     GIVEN_WEIGHTS,
+    LABELS,
     LOAD_SCRIPT,
     PAIRS,
+    PREPROCESSING,
     LoadScriptAnswer,
     LoadScriptJob,
     Packed,
@@ -154,7 +157,7 @@ def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Re
     notes = {
         "precision": str(loadable.reference.precision),
         "lowered_to": evidence.case.lowered_to and str(evidence.case.lowered_to),
-        "budget": asdict(budget) if budget and request.with_inputs else None,
+        "budget": _on_images_alone(budget) if budget and request.with_inputs else None,
         "stateful": model.facts.stateful,
         "float64_problem": model.facts.float64_problem,
         "side_effects": effects_of(eager.checks),
@@ -163,7 +166,10 @@ def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Re
     own = tuple(str(staged / name) for name in stamps)
     job = PackJob(loadable, str(staged / PAIRS), own, request.with_inputs, is_lossy, notes)
     packed = _done(Launcher([toolchain]).ask(loadable, job, Packed), f"{PAIRS} could not be written")
-    hardware = export.hardware if FORMATS[loadable.format].compiles else None
+    for name, data in {PREPROCESSING: packed.preprocessing, LABELS: packed.labels_of_classes}.items():
+        if data is not None and name not in stamps:  # An exporter may have saved its own.
+            files.write_record(staged / name, data)
+    hardware = Hardware(export.instruction_sets, None) if export.instruction_sets else None
     return Shipment(
         result,
         cases,
@@ -171,11 +177,17 @@ def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Re
         names[export.file],
         stamps,
         export.torch,
-        hardware,
+        export.hardware if FORMATS[loadable.format].compiles else hardware,
         packed,
         files.sha256(staged / PAIRS),
         native.measuring_source(),
     )
+
+
+def _on_images_alone(budget: Budget) -> dict[str, float | None] | None:
+    """The part of it that pairs can show. The validation set stays behind."""
+    part = {"min_cosine": budget.min_cosine, "min_top1": budget.min_top1}
+    return part if any(part.values()) else None
 
 
 def _copy(source: Path, names: Mapping[str, str], staged: Path) -> None:

@@ -2,62 +2,77 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
-from vitbench.commands.export import export
-from vitbench.commands.observing import Observer
-from vitbench.commands.pipeline import Pipeline, judged
+from vitbench.commands.export import export, export_more
+from vitbench.commands.pipeline import Pipeline
+from vitbench.commands.racing import Race
 from vitbench.exporting.context import ExportContext
 from vitbench.judging import ranking
-from vitbench.judging.rows import rows_of
-from vitbench.judging.speed import Speed
-from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request
-from vitbench.planning.tuning import Machine, plan_tuning
-from vitbench.records.errors import UsageError
-from vitbench.records.evidence import Evidence, Group
+from vitbench.planning.tuning import Machine, plan_tuning, route_of
+from vitbench.records.case import Case
 from vitbench.records.gate import Gate
-from vitbench.records.launch import Comparison
-from vitbench.records.result import CaseResult, Command, Result
+from vitbench.records.result import CaseResult, Result
+from vitbench.records.words import Verdict
 from vitbench.system import machine
 
 
-def tune(context: ExportContext, request: Request, options: MeasureOptions, gate: Gate) -> Result:
-    if options.parity_only:
-        raise UsageError("`tune` ranks by speed, so it must time. Leave out --parity-only, or use `export` and `run`.")
-    store, toolchain, progress = context.store, context.toolchain, context.progress
+def tune(
+    context: ExportContext, request: Request, options: MeasureOptions, gate: Gate, max_p99_us: float | None = None
+) -> Result:
+    store, toolchain = context.store, context.toolchain
     plan = plan_tuning(request, Machine(toolchain.resolve, toolchain.installation.version_of, machine.cpu_features()))
     options.require_fit(plan.cases)
+    pipeline = Pipeline(toolchain, options, context.progress)
+    race = Race(pipeline.observer, gate, max_p99_us)
+
     cases = [exported.case for exported in export(context, plan.cases)]
     with store.reading():
-        (ready,) = Pipeline(toolchain, options, progress).prepare_exported(store, cases)
-        result = rank(RankingObserver(Launcher([toolchain], options.threads), options, progress, gate), ready)
-    notes = [*_left_out(plan.left_out), *_how_to_ship(result, gate, store.shown)]
-    return replace(result, left_out=dict(plan.left_out), notes=(*result.notes, *notes))
+        groups = race.entered([], pipeline.prepare_exported(store, cases))
+    rows = race.rows(groups)
+    leaders = [case for case in race.first(groups) if _is_well_within(case, max_p99_us)]
+    hopeless = {case: why for case in plan.held_back if (why := why_not_to_make(case, rows, leaders))}
+    more = export_more(context, cases, [case for case in plan.held_back if case not in hopeless])
+    with store.reading():
+        eagers = [case for case in cases if case.is_eager and any(each.reference == case.reference for each in more)]
+        result = race.run(race.entered(groups, pipeline.prepare_exported(store, [*eagers, *more])) if more else groups)
+
+    made = {case.target for case in more}
+    left_out = {**plan.left_out, **{str(case.target): why for case, why in hopeless.items() if case.target not in made}}
+    notes = [*_left_out(left_out), *_how_to_ship(result, gate, store.shown)]
+    return replace(result, left_out=left_out, notes=(*result.notes, *notes))
 
 
-@dataclass(frozen=True)
-class RankingObserver(Observer):
-    """Its patience goes to the cases that tie for first, and not to those that may be a little slower than eager."""
+def why_not_to_make(case: Case, rows: Sequence[CaseResult], leaders: Sequence[CaseResult]) -> str | None:
+    """Of one that was held back."""
+    route = route_of(case)
+    assert route is not None
+    alike = [row for row in rows if (row.format, row.batch) == (case.target.format, case.reference.batch)]
+    plain = next(
+        (row for row in alike if not row.eager_precision and (row.route if row.pinned else None) == route.mends), None
+    )
+    if plain is None or plain.latency is None:
+        return (
+            f"{case.target.format} gave no file that runs"
+            if plain and plain.verdict is Verdict.BROKEN and route.mends
+            else None
+        )
+    if route.mends and plain.verdict is not Verdict.BROKEN:
+        return f"{route.mends} is not beyond the budget"
+    reach = _rate(plain) * (route.most_gain or 1) * ranking.ONE_ROUND
+    return "another case is so far ahead that it could not win" if leaders and reach < _rate(leaders[0]) else None
 
-    gate: Gate = field(default_factory=Gate)
 
-    def open_comparisons(self, group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
-        first = {case.id for case in _first(list(rows_of([group]).values()), self.gate)}
-        comparisons = group.comparisons if len(first) > 1 else super().open_comparisons(group, speeds)
-        return [each for each in comparisons if each.key in first]
+def _is_well_within(row: CaseResult, max_p99_us: float | None) -> bool:
+    """One that may yet turn out late is no reason to leave another out."""
+    return max_p99_us is None or bool(row.latency and 1.5 * (row.latency.p99_us or max_p99_us) < max_p99_us)
 
 
-def rank(observer: RankingObserver, ready: Sequence[Evidence]) -> Result:
-    result = judged(observer, [ready], Command.TUNE).result
-    return replace(result, best=next((case.id for case in _first(result.cases, observer.gate)), None))
-
-
-def _first(cases: Sequence[CaseResult], gate: Gate) -> list[CaseResult]:
-    """The fastest, and those that tie with it."""
-    return next(iter(ranking.ranks(filter(gate.lets_win, cases))), [])
+def _rate(row: CaseResult) -> float:
+    return (row.latency.images_per_second if row.latency else None) or 0
 
 
 def _left_out(left_out: Mapping[str, str]) -> Iterator[str]:
@@ -66,7 +81,9 @@ def _left_out(left_out: Mapping[str, str]) -> Iterator[str]:
 
 
 def _how_to_ship(result: Result, gate: Gate, artifacts: Path) -> Iterator[str]:
-    for case in _first([case for case in result.cases if case.artifact], gate)[:1]:
+    for case in next(iter(ranking.ranks(each for each in result.cases if each.artifact and gate.lets_win(each))), [])[
+        :1
+    ]:
         folder = [] if artifacts == Path("artifacts") else ["--artifacts", str(artifacts)]
         yield "To ship it:" if case.id == result.best else "The fastest case has no file. To ship the fastest file:"
         yield shlex.join(["vitbench", "ship", case.id, "--to", "shipped", *folder])

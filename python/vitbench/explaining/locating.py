@@ -5,13 +5,16 @@ from dataclasses import replace
 from vitbench.exporting import artifacts
 from vitbench.formats import FORMATS
 from vitbench.judging import inside, location, verdicts
-from vitbench.judging.standard import Exact, standard_of
+from vitbench.judging.elsewhere import overflow_in_words
+from vitbench.judging.parity import faults_in
+from vitbench.judging.standard import Exact, WithinBudget, standard_of
 from vitbench.measuring.launcher import Launcher
+from vitbench.records.answers import Varies
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.explanation import Explanation, Location
 from vitbench.records.finding import Kind
-from vitbench.records.inside import Hooks, HooksJob, Inside, InsideJob
+from vitbench.records.inside import Elsewhere, Hooks, HooksJob, Inside, InsideJob, Ranking, RankingJob
 from vitbench.records.job import ExposureAnswer, ExposureJob, Loadable, Mode, StoredModel
 from vitbench.records.launch import Check, Stage
 from vitbench.system import machine
@@ -24,6 +27,11 @@ _NOT_EXPOSED = "The model cannot be exported so that it returns every layer's va
 def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, progress: Progress) -> Explanation:
     """Hooks come first, for any way of looking inside may run those that a launch skips."""
     kinds, loadable = {finding.kind for finding in explanation.case.findings}, evidence.loadable
+    if Kind.OVERFLOW in kinds and isinstance(seen := evidence.elsewhere, Elsewhere) and seen.overflow:
+        summary = f"The fault is that {overflow_in_words(seen.overflow)}"
+        return replace(
+            explanation, first_difference=seen.overflow.module, first_node=seen.overflow.node, summary=summary
+        )
     if loadable is None or not kinds & {Kind.WRONG_OUTPUT, Kind.CALL_FAILED}:
         return explanation
     progress.phase("Looking for the first layer that differs", 1)
@@ -36,8 +44,33 @@ def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, pr
         wrong = next(iter(verdicts.wrong_checks(evidence)), None)
         if wrong is not None and (wrong.calls > 1 or wrong.stage in (Stage.TIMING, Stage.REPLAY)):
             return replace(explanation, **vars(location.of_a_later_call(wrong.stage is Stage.REPLAY)))
-        locate = _export_exposed if evidence.file_facts is None else _look_inside
+        is_made_again = evidence.file_facts is None and not FORMATS[loadable.format].shows_its_graph
+        locate = _export_exposed if is_made_again else _look_inside
         return replace(explanation, **vars(locate(launcher, evidence, loadable, wrong)))
+
+
+def ranked(launcher: Launcher, explanation: Explanation, evidence: Evidence, progress: Progress) -> Explanation:
+    """Every layer of a lossy file differs. What tells is the error that each adds itself, on the worst probe."""
+    loadable, standard = evidence.loadable, standard_of(evidence)
+    answered = [check for check in evidence.checks if check.failure is None]
+    if loadable is None or not answered or not isinstance(standard, WithinBudget):
+        return explanation
+    if not FORMATS[loadable.format].shows_its_graph or not faults_in(Exact(standard.answers), answered):
+        return explanation
+
+    def gravity(check: Check) -> tuple[bool, float]:
+        error = max((each.distance.error for each in check.outputs if each.distance), default=0)
+        return standard.probe_of(check).varies is Varies.USERS, error
+
+    progress.phase("Measuring the error that each layer adds", 1)
+    with progress.step(explanation.id):
+        answer = launcher.ask(loadable, RankingJob(loadable, max(answered, key=gravity).probe), Ranking)
+    if isinstance(answer, Failure) or not answer.layers:
+        why = answer if isinstance(answer, Failure) else "none of the model's was found in it."
+        return replace(explanation, summary=f"{explanation.summary} Its layers cannot be ranked: {why}")
+    worst = answer.layers[0]
+    summary = f"{explanation.summary} The layer that adds the most error is {worst.module}, with {worst.error:.2g}."
+    return replace(explanation, summary=summary, added_errors=answer.layers)
 
 
 def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, wrong: Check | None) -> Location:

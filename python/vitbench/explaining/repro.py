@@ -36,7 +36,7 @@ def write_repro(
     repro = _gather(toolchain, evidence, explanation, script)
     files.write_whole(script, render(repro).encode())
     repeats = f"`python {script}` repeats {'the export and ' if repro.file is None else ''}the check without vitbench."
-    if repro.file is not None and Path(repro.folder).is_dir():
+    if evidence.export is None and Path(repro.folder).is_dir():
         repeats += f" It reads the model's weights from {Path(repro.folder).name}, beside it."
     if verdict is not Verdict.BROKEN:
         return repeats
@@ -80,13 +80,16 @@ def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, 
         given = script.absolute().with_name(f"{script.stem}_data") / "given.pt"
         given.parent.mkdir(parents=True, exist_ok=True)
         calling = dataclasses.replace(calling, weights=str(shutil.copyfile(calling.weights, given)))
+    file = str(Path(str(evidence.artifact)).absolute()) if export is None else None
+    if evidence.made_with and evidence.loadable:  # No script holds the images that it was made with.
+        file = evidence.loadable.file
     return Repro(
         explanation,
         reference,
         facts,
         format=evidence.file_format,
         route=None if export is None else export.route or export.attempts[0].route,
-        file=str(Path(str(evidence.artifact)).absolute()) if export is None else None,
+        file=file,
         calling=calling,
         workdir=str(toolchain.workers.workdir),
         folder=str(folder),

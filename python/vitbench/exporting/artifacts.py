@@ -11,12 +11,11 @@ from vitbench.exporting import exporters, needs
 from vitbench.exporting.context import ExportContext
 from vitbench.formats import FORMATS
 from vitbench.measuring.launcher import core_job
-from vitbench.records.case import Case, Reference, digest
+from vitbench.records.case import Budget, Case, Reference, digest
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.finding import Finding
 from vitbench.records.job import ExportAnswer, ExportJob, Loadable, Mode, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ReferenceManifest, Step
-from vitbench.system import diagnosis, files
+from vitbench.system import diagnosis, files, machine
 from vitbench.system.toolchain import Toolchain
 
 
@@ -73,11 +72,11 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
         staged = context.store.stage()
         loadable = Loadable(model, format.name, str(staged / route.file))
         if lack := needs.lack_for_route(toolchain.installation, format, route, case.reference.device):
-            attempt, findings = Attempt(route.name, 0, Step.EXPORT, lack), tuple[Finding, ...]()
+            attempt, answer = Attempt(route.name, 0, Step.EXPORT, lack), None
         else:
-            attempt, findings = _attempt(context, loadable, route.name, threads)
+            attempt, answer = _attempt(context, loadable, route.name, threads, case.budget)
         manifest = dataclasses.replace(manifest, attempts=(*manifest.attempts, attempt))
-        if attempt.failure is None:
+        if attempt.failure is None and answer is not None:
             stamps = files.stamps_below(staged)
             manifest = dataclasses.replace(
                 manifest,
@@ -85,13 +84,16 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
                 stamp=stamps.pop(route.file),
                 companions=stamps,
                 outputs=tuple(output.name for output in model.facts.answers.outputs),
-                findings=(*findings, *filter(None, [toolchain.removed_for(format)])),
+                findings=(*answer.findings, *filter(None, [toolchain.removed_for(format)])),
+                made_with=answer.made_with,
+                mix=answer.mix,
+                instruction_sets=answer.instruction_sets,
             )
             _leave_job_file(loadable, staged / "job.json")
             break
         shutil.rmtree(staged)
         staged.mkdir()
-        if attempt.failure.cause.blameless:  # The next route would hide it behind a fallback.
+        if attempt.failure and attempt.failure.cause.blameless:  # The next route would hide it behind a fallback.
             break
     context.store.put_artifact(case, manifest, staged)
     return manifest
@@ -126,17 +128,22 @@ def _key(context: ExportContext, case: Case) -> str:
         [item for item in settings if "CACHE_DIR" not in item[0]],
         [toolchain.installation.version_of(name) for name in format.needs_for(case.target.route)],
         format.compiles and (toolchain.hardware(case.reference.device), toolchain.native.compiler),
+        [
+            (case.budget, machine.cpu_features())
+            for each in format.routes_for(case.target.route)
+            if each.chooses_on_images
+        ],
     )
 
 
 def _attempt(
-    context: ExportContext, loadable: Loadable, route: str, threads: int
-) -> tuple[Attempt, tuple[Finding, ...]]:
+    context: ExportContext, loadable: Loadable, route: str, threads: int, budget: Budget | None
+) -> tuple[Attempt, ExportAnswer | None]:
     start = time.monotonic()
-    answer = save(context.toolchain, loadable, route, threads)
+    answer = save(context.toolchain, loadable, route, threads, budget=budget)
     if isinstance(answer, Failure):
-        return Attempt(route, time.monotonic() - start, Step.EXPORT, answer), ()
-    return _loaded(context, loadable, Attempt(route, answer.seconds)), answer.findings
+        return Attempt(route, time.monotonic() - start, Step.EXPORT, answer), None
+    return _loaded(context, loadable, Attempt(route, answer.seconds)), answer
 
 
 def _loaded(context: ExportContext, loadable: Loadable, saved: Attempt) -> Attempt:
@@ -152,11 +159,27 @@ def _loaded(context: ExportContext, loadable: Loadable, saved: Attempt) -> Attem
 
 
 def save(
-    toolchain: Toolchain, loadable: Loadable, route: str, threads: int, example_from: Reference | None = None
+    toolchain: Toolchain,
+    loadable: Loadable,
+    route: str,
+    threads: int,
+    example_from: Reference | None = None,
+    budget: Budget | None = None,
 ) -> ExportAnswer | Failure:
     """Makes the file that is to be loaded."""
     model, file, compiles = loadable.model, str(loadable.file), FORMATS[loadable.format].compiles
-    job = ExportJob(model, loadable.format, route, file, str(toolchain.compiler_cache), threads, compiles, example_from)
+    job = ExportJob(
+        model,
+        loadable.format,
+        route,
+        file,
+        str(toolchain.compiler_cache),
+        threads,
+        compiles,
+        example_from,
+        budget,
+        machine.cpu_features(),
+    )
     environment = {"CXX": toolchain.native.compiler.path}
     answer = toolchain.workers.call(job, ExportAnswer, model_files=model.facts.model_files, environment=environment)
     return diagnosis.unless_disk_is_full(answer, Path(file).parent) if isinstance(answer, Failure) else answer

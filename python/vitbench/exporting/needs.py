@@ -4,9 +4,12 @@ from collections.abc import Iterable
 
 from vitbench.formats import FORMATS
 from vitbench.formats.description import Format, Route
+from vitbench.records.accuracy import Listed, ListingJob
 from vitbench.records.case import Case
 from vitbench.records.environment import Installation
 from vitbench.records.errors import Cause, Failure, UsageError
+from vitbench.system import machine
+from vitbench.system.workers import Workers
 
 
 def lack_for_loading(installation: Installation, format: Format) -> Failure | None:
@@ -18,6 +21,9 @@ def lack_for_route(installation: Installation, format: Format, route: Route, dev
     if device.partition(":")[0] not in route.devices:
         reason = f"{name} is for {' and '.join(route.devices)} only, and not for {device}."
         return Failure(Cause.USAGE, reason, remedy=f"Give --device {route.devices[0]}, or use another route.")
+    if route.instruction_sets and set(route.instruction_sets).isdisjoint(machine.cpu_features()):
+        reason = f"{name} needs a CPU with {' or '.join(route.instruction_sets)}, which this one lacks."
+        return Failure(Cause.MACHINE, reason, remedy="Use another route.")
     return _missing(installation, name, (*format.needs, *route.needs))
 
 
@@ -35,3 +41,10 @@ def _missing(installation: Installation, user: str, needs: Iterable[str]) -> Fai
         return None
     reason = f"{user} needs {', '.join(missing)}, which the Python of torch {installation.torch} lacks."
     return Failure(Cause.USAGE, reason, remedy=f"Run `pip install {' '.join(missing)}` there.")
+
+
+def require_validation_sets(workers: Workers, cases: Iterable[Case]) -> None:
+    """A slip in a list of images must not wait behind the exports."""
+    for validation in dict.fromkeys(case.validation for case in cases if case.validation):
+        if isinstance(answer := workers.call(ListingJob(validation), Listed), Failure):
+            raise UsageError(f"Bad validation: {answer}")

@@ -100,7 +100,9 @@ def _unusable(old: UserFile, failure: Failure) -> UsageError:
 def against_pairs(context: ExportContext, files: Sequence[UserFile], request: Request) -> list[list[Evidence]]:
     """By reference. There is no eager among them."""
     model, toolchain, flags = request.models[0], context.toolchain, request.flags
-    _refuse(request, (*_OF_MODEL_CODE, "inputs", "dynamic"), f"{model.spec} holds all the inputs and answers")
+    _refuse(
+        request, (*_OF_MODEL_CODE, "inputs", "dynamic", "validation"), f"{model.spec} holds all the inputs and answers"
+    )
     files = user_files.inspect_files(context, files, model)
     folder = toolchain.workers.scratch()
     pairs = _read_pairs(toolchain, model, folder, request)

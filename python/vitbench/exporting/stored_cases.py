@@ -14,7 +14,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import Loadable, StoredModel
 from vitbench.records.manifest import Hardware, Plan, ReferenceManifest
-from vitbench.system import files
+from vitbench.system import files, machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain
@@ -128,6 +128,9 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
         return replace(evidence, obstacle=lack)
     if format.compiles and (other := other_hardware(export.hardware, toolchain.hardware(model.reference.device))):
         return replace(evidence, obstacle=other)
+    if lacking := [name for name in export.instruction_sets if name not in machine.cpu_features()]:
+        reason = f"It was made for a CPU with {', '.join(lacking)}, and would compute otherwise on this one."
+        return replace(evidence, obstacle=Failure(Cause.MACHINE, reason, remedy="Export on this machine."))
     file, findings = store.folder / evidence.artifact, list(evidence.findings)
     sha256, folder = files.sha256(file), store.case_folder(evidence.case)
     companions = {name: files.sha256(folder / name) for name in export.companions}

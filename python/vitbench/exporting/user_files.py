@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vitbench.exporting import calling, fit
 from vitbench.exporting.context import ExportContext
-from vitbench.exporting.needs import lack_for_loading
+from vitbench.exporting.needs import lack_for_loading, require_validation_sets
 from vitbench.exporting.own_answers import with_its_declared_shapes
 from vitbench.exporting.references import ensure_references, unified
 from vitbench.formats import FORMATS
@@ -54,6 +54,7 @@ def plan_files(context: ExportContext, files: Sequence[UserFile], request: Reque
 
 def ready_to_launch(context: ExportContext, planned: Sequence[tuple[UserFile, Case]]) -> list[list[Evidence]]:
     """By reference, with eager first. The context's store is a temporary one, for the references."""
+    require_validation_sets(context.toolchain.workers, (case for _, case in planned))
     with context.store.writing():
         references = ensure_references(context, [case.reference for _, case in planned])
     by_reference: dict[Reference, dict[UserFile, Case]] = {}

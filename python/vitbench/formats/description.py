@@ -8,6 +8,7 @@ from types import FrameType
 from vitbench.formats.archive import Archive
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.user_file import FileFacts
+from vitbench.records.words import Precision
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,18 @@ class Route:
     needs: tuple[str, ...] = ()
     """The distributions that must be installed besides the format's own, as pip names them."""
     devices: tuple[str, ...] = ("cpu", "cuda")
+    instruction_sets: tuple[str, ...] = ()
+    """The CPU must have one of these, as Linux names them."""
+    chooses_on_images: bool = False
+    """It is given half of the user's images and the budget, and is judged on the other half."""
+    mends: str | None = None
+    """The route whose file it improves on. `tune` takes it only where that one is beyond the budget."""
+    most_gain: float | None = None
+    """Over the format's first route, where it is slow to make. `tune` leaves it out if even that could not win."""
+
+    @property
+    def is_held_back(self) -> bool:
+        return self.mends is not None or self.most_gain is not None
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,12 @@ class Format:
     """Variables that every job gets, unless the user has set them."""
     has_own_runtime: bool = False
     """It does not run on libtorch, so torch's allocator and profiler see nothing of it."""
+    shows_its_graph: bool = False
+    """`explain` can read every value in the file itself, and need not export the model again."""
+    precision_varies: bool = False
+    """Its runtime may compute in another precision elsewhere. Its `inside.py` has `elsewhere`, to say what then."""
+    lowers_on_cpu: tuple[Precision, ...] = (Precision.FLOAT16, Precision.BFLOAT16)
+    """The lower precisions that it can run in there."""
     tied_to: str = ""
     """What its files need wherever they are loaded, as a sentence for the evidence that `ship` writes."""
     kinds_of_file: tuple[str, ...] = ()

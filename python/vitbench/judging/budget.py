@@ -17,6 +17,8 @@ from vitbench.records.words import Verdict, cosine_text, listed
 
 _MOST_NAMED = 3
 _LEAST_SHARE_OF_LABELS = 0.5
+# Accuracy is measured at the timed shape. At any other, this share of the top classes must be eager's.
+_LEAST_SHARE_WITHOUT_LABELS = 0.8
 # Another shape holds only some of the images, so its share must be below the budget by more than chance.
 _CONFIDENCE_AT_ANOTHER_SHAPE = 0.99
 _WHERE = "(as --inputs of `export` or `check`, or in the pairs)"
@@ -43,7 +45,9 @@ def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault
         return Correctness(Verdict.UNVERIFIABLE, [Finding(Kind.BLIND_OUTPUT, message, remedy)], parity)
     if beyond := [*_of_single_calls(answers, over), *short_shares(standard, checks)]:
         message = f"It is beyond its budget: {beyond[0]}.\n{figures}"
-        remedy = "Do not ship this file. Quantise fewer layers, or by channel, or use a wider precision."
+        remedy = (
+            "Do not ship this file. `vitbench explain` ranks its layers by error, and `vitbench tune` spares the worst."
+        )
         return Correctness(Verdict.BROKEN, [Finding(Kind.OVER_BUDGET, message, remedy)], parity)
     if (doubt := _cannot_fail(losses, budget, figures)) is not None:
         return Correctness(Verdict.UNVERIFIABLE, [doubt], parity)
@@ -53,7 +57,8 @@ def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault
         f"It is not exact{f' ({why})' if why else ''}, and is within its budget. {figures}",
         *_dtypes(answers, checks),
     ]
-    lossy = Finding(Kind.LOSSY, "\n".join(lines), "Measure your task's own metric before you ship it.")
+    remedy = "" if budget.max_accuracy_drop else "To see what that costs in accuracy, give --validation."
+    lossy = Finding(Kind.LOSSY, "\n".join(lines), remedy)
     return Correctness(Verdict.OK, [lossy, *_held_loosely(losses, budget)], parity)
 
 
@@ -72,6 +77,8 @@ def short_shares(standard: WithinBudget, checks: Sequence[Check]) -> Iterator[st
     for loss, least in _least_shares(losses, budget):
         if loss.share < least - ROUNDING_OF_A_COSINE:
             yield _short(loss, least)
+    if budget.max_accuracy_drop is not None and budget.min_top1 is None:
+        budget = replace(budget, min_top1=min(_LEAST_SHARE_WITHOUT_LABELS, 1 - budget.max_accuracy_drop / 50))
     elsewhere = (probe for probe in answers.probes if probe.user_images and probe.varies is not Varies.USERS)
     for label in dict.fromkeys(probe.label for probe in elsewhere):
         there = Losses.of(answers, checks, lambda probe, label=label: probe.label == label and bool(probe.user_images))  # type: ignore[misc]
@@ -120,6 +127,8 @@ def _cannot_fail(losses: Losses, budget: Budget, figures: str) -> Finding | None
     if budget.min_top1 is not None and share is None:
         message = "No output has a row of scores for each image, so there is no top class for --min-top1 to compare."
         return Finding(Kind.BLIND_OUTPUT, message, "Give --min-cosine alone.")
+    if budget.max_accuracy_drop is not None:  # Whether that can fail is seen on the validation set.
+        return None
     if cosine + ROUNDING_OF_A_COSINE < (budget.min_cosine or -1) or (share or 0) < (budget.min_top1 or 0):
         return None
     reached = [f"a cosine of {cosine_text(cosine)}"] if budget.min_cosine is not None else []
@@ -132,7 +141,7 @@ def _cannot_fail(losses: Losses, budget: Budget, figures: str) -> Finding | None
 
 
 def _lacks_a_budget(why: str, figures: str, losses: Losses, are_users: bool) -> Finding:
-    flags = "--min-cosine X or --min-top1 X" if losses.with_classes else "--min-cosine X"
+    flags = "--min-cosine X, --min-top1 X or --max-accuracy-drop POINTS" if losses.with_classes else "--min-cosine X"
     images = "" if are_users else ", and --inputs with real images: figures on drawn ones mean little"
     return Finding(
         Kind.NOT_JUDGED,
@@ -150,11 +159,12 @@ def _dtypes(answers: Answers, checks: Sequence[Check]) -> list[str]:
 def _held_loosely(losses: Losses, budget: Budget) -> Iterator[Finding]:
     """The outputs that the budget, as it was given, holds only to their size and to being better than zeros."""
     for each in losses.with_cosine:
-        if each in losses.with_classes and (each.output.constant_top1 or 1) < (budget.min_top1 or 0):
+        holds_its_classes = budget.max_accuracy_drop or (each.output.constant_top1 or 1) < (budget.min_top1 or 0)
+        if each in losses.with_classes and holds_its_classes:
             continue
         if budget.min_cosine is None:
             message = (
-                f"--min-top1 asks no cosine of {each.output.title}, whose worst is {cosine_text(each.by_cosine[0][0])}."
+                f"The budget asks no cosine of {each.output.title}, whose worst is {cosine_text(each.by_cosine[0][0])}."
             )
             yield Finding(Kind.UNCHECKED, message, "Add --min-cosine.")
         elif _constant_cosine(each) >= budget.min_cosine:
@@ -173,7 +183,7 @@ def _figures(losses: Losses, budget: Budget, are_users: bool) -> str:
         lines.append(f"The lowest cosine{_place(each)} is {cosine_text(each.by_cosine[0][0])}{least}.{worst}")
     for each in losses.with_classes[:1]:
         least = "" if budget.min_top1 is None else f", and the budget needs a share of {budget.min_top1}"
-        said = f"In top-1{_place(each)}, {each.kept:.0f} of {len(each.agreements)} agree with eager{least}."
+        said = f"The top class{_place(each)} is eager's on {each.kept:.0f} of {len(each.agreements)}{least}."
         if are_users:
             changed = [name for share, name in each.agreements if not share]
             said += f" Changed: {listed(changed, _MOST_NAMED)}." if changed else ""

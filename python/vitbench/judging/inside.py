@@ -8,10 +8,11 @@ from vitbench.records.explanation import Layer, Location
 from vitbench.records.inside import Hooks, Inside, Sought, WeightsSeen
 from vitbench.records.launch import Check
 from vitbench.records.limits import RMS_LIMIT, share_of_limit
+from vitbench.records.words import listed
 
 # Beyond this, the nearest of a file's values need not be its version of the tap at all.
 _MOST_ERROR_OF_A_VERSION = 0.5
-_NAMES_SHOWN = 5
+_NAMES_SHOWN, _NODES_SHOWN = 5, 8
 _RIGHT_IN_PYTHON = (
     "No module can be named: the fault vanishes when the file is run in Python, operator by operator. "
     "So it probably lies in what the runtime fuses or optimises."
@@ -114,12 +115,17 @@ def _first(seen: Sequence[Sought], index: int, shown: bool) -> Location:
     else:
         how = f"{where} has an error of {first.error:.2g}, where {first.allowed:.2g} is allowed"
     summary = f"The first module that differs is {author or 'the model itself'}: {how}."
+    node, before = (first.nodes[0], first.nodes[1:]) if shown and first.nodes else (None, ())
+    if node is not None:
+        summary += f" The first node that is seen to differ is {node}."
+    if before:
+        summary += f" The cause may lie in those that lead to it: {listed(before, _NODES_SHOWN)}."
     if not first.labelled:
         summary += (
             " The file does not mark where that module starts and ends, so its values were matched by content, "
             "and the cause may be a step right beside it."
         )
-    return Location(author, summary)
+    return Location(author, summary, first_node=node)
 
 
 def _outermost_missing(module: str, labelled: set[str]) -> str:
@@ -132,14 +138,14 @@ def _of_weights(weights: WeightsSeen, *, all_that_is_known: bool) -> str:
     rest = f" The other {unseen} of the model's {weights.total} are not in it by name." if unseen else ""
     if weights.changed:
         names = [weight.name for weight in weights.changed]
-        listed = ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
         mended = {
             True: " With the model's weights put into it, it is right.",
             False: " With the model's weights put into it, it is still wrong.",
             None: "",
         }[weights.only_fault]
         verb = "differs" if len(names) == 1 else "differ"
-        return f"Of {weights.compared} weights, {len(names)} {verb} from the model's: {listed}.{rest}{mended}"
+        some = listed(names, _NAMES_SHOWN)
+        return f"Of {weights.compared} weights, {len(names)} {verb} from the model's: {some}.{rest}{mended}"
     if not weights.compared:
         return "Its weights cannot be compared either." if all_that_is_known else ""
     if unseen:

@@ -29,11 +29,15 @@ def of_verdict(row: CaseResult) -> str:
         is_lossy = any(finding.kind == Kind.LOSSY for finding in row.findings)
         how = "It is not exact, and is within its budget" if is_lossy else "It computes what eager does"
         return how + (f", at {speedup:.2f}× its speed." if speedup else ".")
+    if row.verdict is None and row.parity and row.parity.loss:
+        return "It differs from eager on purpose, and has no budget."
     if row.verdict is not Verdict.BROKEN:
         return "It could not be held against eager."
     if row.artifact is None:
         return "No route gave a file that runs."
     kinds = [finding.kind for finding in row.findings]
+    if Kind.OVER_BUDGET in kinds:
+        return "It is beyond its budget."
     if effects := [_SIDE_EFFECTS[kind] for kind in kinds if kind in _SIDE_EFFECTS]:
         return f"The fault is a side effect: {', and '.join(effects)}. No module's values differ for that."
     if any(kind in (Kind.LOAD_FAILED, Kind.CALL_FAILED, Kind.CRASHED, Kind.TIMED_OUT) for kind in kinds):

@@ -1,4 +1,4 @@
-"""The cases of one reference by speed. Those that the measurement cannot separate share a rank."""
+"""The cases of one model by speed. Those that the measurement cannot separate share a rank."""
 
 import math
 from collections.abc import Iterable
@@ -9,6 +9,9 @@ from vitbench.records.result import CaseResult
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
+ONE_ROUND = 1.15
+"""A single round may be off by this factor, either way."""
+
 
 def speedup_of(case: CaseResult) -> float:
     """0 for one that was not timed."""
@@ -17,17 +20,23 @@ def speedup_of(case: CaseResult) -> float:
 
 def ranks(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     """Of those that are right and timed. Each rank holds the fastest that is left, and all whose interval meets its."""
-    right = (case for case in cases if case.verdict in (Verdict.OK, Verdict.SLOW) and speedup_of(case))
-    left, found = sorted(right, key=speedup_of, reverse=True), []
+    right = [case for case in cases if case.verdict in (Verdict.OK, Verdict.SLOW) and speedup_of(case)]
+    has_one_eager = len({(case.batch, case.threads) for case in right}) < 2
+
+    def pace(case: CaseResult) -> float:
+        """Cases that are held against several eagers are ranked by images a second."""
+        rate = case.latency.images_per_second if case.latency else None
+        return 1.0 if has_one_eager or rate is None else rate / speedup_of(case)
+
+    left, found = sorted(right, key=lambda case: pace(case) * speedup_of(case), reverse=True), []
     while left:
-        least = min(_interval(left[0]))
-        found.append([case for case in left if max(_interval(case)) >= least])
-        left = [case for case in left if max(_interval(case)) < least]
+        least = pace(left[0]) * min(_interval(left[0]))
+        found.append([case for case in left if pace(case) * max(_interval(case)) >= least])
+        left = [case for case in left if pace(case) * max(_interval(case)) < least]
     return found
 
 
 def _interval(case: CaseResult) -> tuple[float, float]:
-    """One round gives none, and so separates nothing."""
     assert case.latency is not None
     if case.format == EAGER:
         return 1.0, 1.0
@@ -35,6 +44,6 @@ def _interval(case: CaseResult) -> tuple[float, float]:
         return case.latency.speedup_interval
     logs = [math.log(launch.speedup) for launch in case.latency.launches if launch.speedup]
     if len(logs) < 2:
-        return 0.0, math.inf
+        return speedup_of(case) / ONE_ROUND, speedup_of(case) * ONE_ROUND
     low, high = Estimate.of(logs, BETWEEN_RUNS).interval()
     return math.exp(low), math.exp(high)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from vitbench.judging import compiles, gpu, latency, serving
+from vitbench.judging import accuracy, compiles, gpu, latency, serving
 from vitbench.judging.groups import speeds_of
 from vitbench.judging.speed import Speed
 from vitbench.judging.verdicts import correctness_of
@@ -90,6 +90,9 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         serving=serving.figures(evidence),
         file_format=export.file_format if export else None,
         covers=evidence.answers.covers if verdict in (Verdict.OK, Verdict.SLOW) else (),
+        accuracy=accuracy.figures(evidence),
+        images_chosen_on=len(evidence.made_with) or None,
+        mix=export.mix if export else None,
         eager_precision=reference.precision if case.lowered_to else None,
     )
 

@@ -137,7 +137,7 @@ def names_of(probe: ProbeInfo, distance: Distance) -> tuple[str | None, ...]:
     """Of the user's images, for each part of an output. One that does not divide as they do is named for the probe."""
     if len(probe.user_images) == len(distance.images):
         return probe.user_images
-    return (probe.label if probe.user_images else None,) * len(distance.images)
+    return (probe.label if any(probe.user_images) else None,) * len(distance.images)
 
 
 def _of_its_direction(image: ImageDistance, name: str, info: OutputInfo, budget: Budget) -> _Found:

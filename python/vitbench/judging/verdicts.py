@@ -1,8 +1,9 @@
 """Whether a case is right, from all the evidence on it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from vitbench.judging import budget, doubts, failures, hazards, likeness, parity, serving
+from vitbench.judging import accuracy, budget, doubts, elsewhere, failures, hazards, likeness, parity, serving
 from vitbench.judging.failures import Correctness
 from vitbench.judging.side_effects import side_effects
 from vitbench.judging.standard import Exact, Standard, WithinBudget, standard_of
@@ -12,6 +13,7 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.limits import RMS_LIMIT
 from vitbench.records.result import Parity
+from vitbench.records.serving import UnderLoad
 from vitbench.records.words import Verdict
 
 
@@ -21,8 +23,12 @@ def correctness_of(evidence: Evidence, eager: Evidence | None) -> Correctness:
     if found.verdict is Verdict.OK:
         launched = likeness.reconsidered(_on_launches(evidence, eager), evidence)
         found = Correctness(launched.verdict, [*launched.findings, *found.findings], launched.parity)
+    found = accuracy.reconsidered(elsewhere.reconsidered(found, evidence), evidence, eager)
     if evidence.under_load is not None:
         found = serving.reconsidered(found, evidence, eager, fault_under_load(evidence))
+    if evidence.tail is not None:
+        alone = replace(evidence, under_load=UnderLoad(evidence.tail, evidence.tail))
+        found = serving.reconsidered(found, alone, None, fault_under_load(evidence))
     altered = any(finding.kind == Kind.ALTERED for finding in evidence.findings)
     verdict = None if altered and found.verdict is Verdict.OK else found.verdict
     return Correctness(verdict, [*evidence.findings, *found.findings], found.parity)

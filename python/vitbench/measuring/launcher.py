@@ -95,7 +95,7 @@ class Launcher:
             proven = loadable.file is None or brief or mode is Mode.HAZARDS
             imported = Imported.MODELS if proven else Imported.TORCH
             launch = LaunchJob(job, loadable, str(native.folder), str(toolchain.compiler_cache))
-            process = workers.start(launch, imported, self._settings(loadable))
+            process = workers.start(launch, imported, self.settings(loadable))
         model_files, on_libtorch = loadable.model.facts.model_files, not FORMATS[loadable.format].has_own_runtime
         return Launch(process, workers, model_files, toolchain.installation.torch_folder, on_libtorch)
 
@@ -138,10 +138,10 @@ class Launcher:
             grouping, start = earlier[-1].grouping if earlier else Grouping.TOGETHER, time.monotonic()
             return replace(rounds.take_round(starters, pairs, setup, grouping), seconds=time.monotonic() - start)
 
-    def ask(self, loadable: Loadable, job: Job, answer: type[T]) -> T | Failure:
+    def ask(self, loadable: Loadable, job: Job, answer: type[T], **options: Any) -> T | Failure:
         """A job that loads the case in Python, to look at it."""
         workers, model_files = self.toolchains[loadable.release].workers, loadable.model.facts.model_files
-        return workers.call(job, answer, model_files=model_files, environment=self._settings(loadable))
+        return workers.call(job, answer, model_files=model_files, environment=self.settings(loadable), **options)
 
     def scratch(self) -> Path:
         return self.toolchains[0].workers.scratch()
@@ -154,7 +154,7 @@ class Launcher:
     def environment(self, devices: Collection[str], cuda_graphs: bool, release: int = 0) -> Environment:
         return self.toolchains[release].environment(devices, self.threads, cuda_graphs)
 
-    def _settings(self, loadable: Loadable) -> Mapping[str, str]:
+    def settings(self, loadable: Loadable) -> Mapping[str, str]:
         toolchain, format = self.toolchains[loadable.release], FORMATS[loadable.format]
         if format.compiles_in_launch:  # A case's launches share a cache, so only the first pays for the whole compile.
             cache = toolchain.workers.named_scratch(digest(loadable.model))

@@ -11,7 +11,7 @@ from vitbench.formats import FORMATS
 from vitbench.planning import ranges
 from vitbench.planning.selection import BARE_RANGE, ForEveryFormat, Selection
 from vitbench.planning.suites import Suite, load_suite
-from vitbench.records.case import DEFAULT_SIZE, Budget, Case, Dynamic, Model, Reference, Source, size_text
+from vitbench.records.case import DEFAULT_SIZE, Budget, Case, Dynamic, Model, Reference, Source, Validation, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.target import EAGER, Target
 from vitbench.records.words import Precision
@@ -106,12 +106,21 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
         submodule=selection.submodule,
         outputs=selection.output or (),
     )
+    budget, validation = _budget(model, selection), _validation(selection)
+    stand_in = (validation.path,) if budget and validation and not selection.inputs else ()
     precisions = selection.precision or [Precision.FLOAT32 if device == "cpu" else Precision.FLOAT16]
     for precision, batch, size in product(precisions, selection.batch or [1], selection.size or [None]):
         dynamic = _dynamic_at(batch, Dynamic() if selection.dynamic is None else selection.dynamic)
-        reference = Reference(model, device, precision, batch, size, dynamic, selection.inputs or ())
+        reference = Reference(
+            model, device, precision, batch, size, dynamic, selection.inputs or stand_in, samples_inputs=bool(stand_in)
+        )
         _refuse_too_large(reference)
         for target in _targets(selection):
+            if budget is None and any(each.mends for each in FORMATS[target.format].routes_for(target.route)):
+                raise UsageError(
+                    f"{target} leaves in float what a budget needs. "
+                    "Give --min-cosine, --min-top1 or --max-accuracy-drop."
+                )
             yield Case(
                 reference,
                 target,
@@ -119,19 +128,29 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
                 margin_percent=selection.margin,
                 min_speedup=_for(target, selection.min_speedup),
                 expected=_for(target, selection.expect),
-                budget=None if target.format == EAGER else _budget(model, selection),
+                budget=None if target.format == EAGER else budget,
+                validation=validation,
             )
 
 
 def _budget(model: Model, selection: Selection) -> Budget | None:
-    if selection.min_cosine is None and selection.min_top1 is None:
+    budget = Budget(selection.min_cosine, selection.min_top1, selection.max_accuracy_drop)
+    if budget == Budget():
         return None
-    if not selection.inputs:
+    if budget.max_accuracy_drop is not None and selection.validation is None:
+        raise UsageError("--max-accuracy-drop is judged on labelled images. Add --validation DIR or FILE.csv.")
+    if not selection.inputs and selection.validation is None:
         raise UsageError(
             f"A budget is judged on your own images, and {model.spec} has none. On drawn ones, a file that ignores "
             "its input can score higher than a healthy one. Add --inputs with a few dozen real images."
         )
-    return Budget(selection.min_cosine, selection.min_top1)
+    return budget
+
+
+def _validation(selection: Selection) -> Validation | None:
+    if selection.validation is None and selection.metric is not None:
+        raise UsageError("--metric scores the images of a validation set. Add --validation DIR or FILE.csv.")
+    return None if selection.validation is None else Validation(selection.validation, selection.metric)
 
 
 def _for(target: Target, table: Mapping[Target, T] | None) -> T | None:

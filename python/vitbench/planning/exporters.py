@@ -1,4 +1,4 @@
-"""`--format FILE.py:FUNCTION` and `--format package.module:FUNCTION`."""
+"""The user's own functions: exporters, metrics and runtimes."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from vitbench.formats import CUSTOM, NAMED
 from vitbench.planning.specs import existing
 from vitbench.records.errors import UsageError, suggestion
-from vitbench.records.target import Exporter, Target
+from vitbench.records.target import Exporter, Target, UserFunction
 
 
 def parse_exporter(text: str, folder: Path) -> Target:
@@ -18,7 +18,7 @@ def parse_exporter(text: str, folder: Path) -> Target:
     location, _, name = (part.strip() for part in typed.rpartition(":"))
     if location.endswith(".py") and name.isidentifier():
         file = existing(location, folder, file=True)
-        _require_named(name, file)
+        _require_named(name, file, "model, example, folder")
         return Target(CUSTOM, typed, Exporter(file, name, in_file=True))
     first = typed.partition(":")[0].strip().lower()
     hint = suggestion(first, NAMED)
@@ -32,9 +32,17 @@ def parse_exporter(text: str, folder: Path) -> Target:
     )
 
 
-def _require_named(name: str, file: str) -> None:
+def parse_function(text: str, folder: Path, parameters: str) -> UserFunction:
+    location, _, name = (part.strip() for part in text.rpartition(":"))
+    if not location.endswith(".py") or not name.isidentifier():
+        raise UsageError(f"{text!r} is not FILE.py:FUNCTION. Name a function that takes ({parameters}).")
+    _require_named(name, file := existing(location, folder, file=True), parameters)
+    return UserFunction(file, name)
+
+
+def _require_named(name: str, file: str, parameters: str) -> None:
     """So that a slip costs no export. The file is not run here, so all else waits for the worker."""
     source = Path(file).read_text("utf-8", errors="replace")
     if not re.search(rf"\b{name}\b|import\s+\*", source):
         hint = suggestion(name, re.findall(r"^def (\w+)", source, re.MULTILINE))
-        raise UsageError(f"{file} has no function {name!r}.{hint or ' Name one that takes (model, example, folder).'}")
+        raise UsageError(f"{file} has no function {name!r}.{hint or f' Name one that takes ({parameters}).'}")

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vitbench.formats import CUSTOM, FORMATS, NAMED
-from vitbench.planning.exporters import parse_exporter
+from vitbench.planning.exporters import parse_exporter, parse_function
 from vitbench.planning.specs import existing, located
 from vitbench.records import secrets
 from vitbench.records.case import Dynamic, Range, Size
 from vitbench.records.errors import UsageError, suggestion
-from vitbench.records.target import EAGER, Target
+from vitbench.records.target import EAGER, Target, UserFunction
 from vitbench.records.words import Precision, Verdict, Word
 
 W = TypeVar("W", bound=Word)
@@ -47,6 +47,9 @@ class Selection:
     model_kwargs: Mapping[str, str] | None = None
     min_cosine: float | None = None
     min_top1: float | None = None
+    validation: str | None = None
+    metric: UserFunction | None = None
+    max_accuracy_drop: float | None = None
     min_speedup: Mapping[Target, float] | None = None
     margin: float | None = None
     expect: Mapping[Target, Verdict] | None = None
@@ -82,6 +85,9 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "model_kwargs": _kwargs,
         "min_cosine": _share,
         "min_top1": _share,
+        "validation": lambda value: existing(value, folder),
+        "metric": lambda value: parse_function(str(value), folder, "outputs, path"),
+        "max_accuracy_drop": _points,
         "min_speedup": lambda value: _min_speedups(value, folder),
         "margin": parse_margin,
         "expect": lambda value: {_key(key, folder): parse_word(Verdict, item) for key, item in _table(value).items()},
@@ -173,6 +179,12 @@ def _share(value: Any) -> float:
     if not 0 < (share := _number(value)) <= 1:
         raise UsageError(f"{value!r} is not above 0 and at most 1. Give a number such as 0.95.")
     return share
+
+
+def _points(value: Any) -> float:
+    if not 0 < (points := _number(str(value).strip().removesuffix("%"))) <= 100:
+        raise UsageError(f"{value!r} is not above 0 and at most 100. Give points of accuracy, such as 1 or 0.5.")
+    return points
 
 
 def _size(text: str) -> Size:

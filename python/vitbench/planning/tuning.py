@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.formats import CUSTOM, FORMATS
+from vitbench.formats.description import Format, Route
 from vitbench.planning.cases import Request, plan_cases
-from vitbench.records.case import Case
+from vitbench.records.case import Case, Dynamic, Reference
 from vitbench.records.errors import UsageError
 from vitbench.records.target import EAGER, Target
 from vitbench.records.words import Precision
@@ -16,7 +17,7 @@ _CPU_INSTRUCTIONS = {
     Precision.FLOAT16: {"avx512_fp16", "amx_fp16", "asimdhp"},
     Precision.BFLOAT16: {"avx512_bf16", "amx_bf16", "bf16"},
 }
-_NO_BUDGET = "lossy, and there is no budget. Add --inputs, and --min-cosine or --min-top1"
+_NO_BUDGET = "lossy, and there is no budget. Add --min-cosine, --min-top1 or --max-accuracy-drop"
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,17 @@ class Machine:
 @dataclass(frozen=True)
 class TuningPlan:
     cases: Sequence[Case]
-    """Of one reference, with eager first."""
+    """Of one reference a batch, each with eager first."""
     left_out: Mapping[str, str]
     """Why, for each route and precision."""
+    held_back: Sequence[Case] = ()
+    """Those that are slow to make. The first round shows whether they are worth it."""
 
 
 def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
     usual = plan_cases(request, machine.resolve_device)
-    eager, *others = _widest_first([case for case in usual if case.is_eager])
-    device, precision = eager.reference.device.partition(":")[0], eager.reference.precision
+    precision, *others = _precisions([case.reference for case in usual])
+    device = usual[0].reference.device.partition(":")[0]
     has_budget = any(case.budget for case in usual)
     named = list(dict.fromkeys(case.target for case in usual if case.asked_by_name and not case.is_eager))
 
@@ -52,7 +55,7 @@ def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
 
     if others and not has_budget:
         raise UsageError(f"A precision below {precision} is {_NO_BUDGET}, or give one --precision.")
-    lower = [case.reference.precision for case in others] or _below(precision, device)
+    lower = others or _below(precision, device)
     for each in () if others else lower:
         if device == "cpu" and _CPU_INSTRUCTIONS[each].isdisjoint(machine.cpu_features):
             left_out[str(each)] = f"this CPU has no instructions for it. --precision {precision},{each} tries it"
@@ -61,16 +64,30 @@ def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
     if not (to_lower := _to_lower(cases, named)):
         left_out |= dict.fromkeys(map(str, lower), "only an exact, built-in route is tried in a lower precision")
     lowered = [replace(case, lowered_to=each) for each in lower if str(each) not in left_out for case in to_lower]
-    return TuningPlan([*cases, *lowered], left_out)
+    for case in [each for each in lowered if device == "cpu" and each.precision not in _format(each).lowers_on_cpu]:
+        left_out[f"{case.target} in {case.precision}"] = "its runtime cannot be given that precision on a CPU"
+        lowered.remove(case)
+    later = [case for case in cases if case.target not in named and (route := route_of(case)) and route.is_held_back]
+    return TuningPlan([*(case for case in cases if case not in later), *lowered], left_out, later)
 
 
-def _widest_first(eagers: Sequence[Case]) -> list[Case]:
-    if len({replace(case.reference, precision=Precision.FLOAT32) for case in eagers}) > 1:
+def route_of(case: Case) -> Route | None:
+    """The first that it tries."""
+    return next(iter(_format(case).routes_for(case.target.route)), None)
+
+
+def _format(case: Case) -> Format:
+    return FORMATS[case.target.format]
+
+
+def _precisions(references: Sequence[Reference]) -> list[Precision]:
+    """The widest first."""
+    if len({replace(each, precision=Precision.FLOAT32, batch=1, dynamic=Dynamic()) for each in references}) > 1:
         raise UsageError(
-            "`tune` ranks files against one eager, and the fastest differs from one batch or size to the next. "
-            "Give one --batch and one --size, and tune each of the others into its own --artifacts."
+            "`tune` ranks the files of one model at one size, for another size is another task. "
+            "Give one --size, and tune each of the others into its own --artifacts."
         )
-    return sorted(eagers, key=lambda case: _WIDEST_FIRST.index(case.reference.precision))
+    return [each for each in _WIDEST_FIRST if any(reference.precision is each for reference in references)]
 
 
 def _every_route() -> Iterator[Target]:
@@ -98,6 +115,8 @@ def _lack(target: Target, device: str, has_budget: bool, machine: Machine) -> st
         return "it makes the same file as the route before it, unless that one fails"
     if device not in routes[0].devices:
         return f"not for {device}"
+    if routes[0].instruction_sets and set(routes[0].instruction_sets).isdisjoint(machine.cpu_features):
+        return "this CPU has no instructions for it"
     if missing := [name for name in format.needs_for(target.route) if machine.version_of(name) is None]:
         return f"not installed. Run `pip install {' '.join(missing)}`"
     return _NO_BUDGET if routes[0].lossy and not has_budget else None
@@ -114,7 +133,7 @@ def _to_lower(cases: Sequence[Case], named: Sequence[Target]) -> list[Case]:
     exact = [case for case in cases if _is_exact(case.target)]
     if named:
         return exact
-    return list({case.target.format: replace(case, target=Target(case.target.format)) for case in exact}.values())
+    return list(dict.fromkeys(replace(case, target=Target(case.target.format)) for case in exact))
 
 
 def _is_exact(target: Target) -> bool:

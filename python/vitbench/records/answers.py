@@ -1,6 +1,6 @@
 """What the files of one reference are held against. The values themselves lie in the reference's folder."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vitbench.records.case import Size
 from vitbench.records.words import Word
@@ -95,3 +95,11 @@ class Answers:
     """Their noise is that of a lossy file, as it was shipped. So they need no budget."""
     covers: tuple[str, ...] = ()
     """The promise, in words."""
+
+    def without(self, images: tuple[str, ...]) -> "Answers":
+        """Those of the user's images then count as if they only filled a batch."""
+
+        def unnamed(probe: ProbeInfo) -> ProbeInfo:
+            return replace(probe, user_images=tuple(None if name in images else name for name in probe.user_images))
+
+        return replace(self, probes=tuple(map(unnamed, self.probes))) if images else self

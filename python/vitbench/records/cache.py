@@ -10,6 +10,7 @@ class Content(Word):
     ENVIRONMENT = "environment"
     RUNNER = "runner"
     COMPILER_SETUP = "compiler setup"
+    SCORES = "eager's scores"
     SWEEP = "unfinished sweep"
 
 

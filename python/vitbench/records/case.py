@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from vitbench.records.target import EAGER, Target
+from vitbench.records.target import EAGER, Target, UserFunction
 from vitbench.records.words import Precision, Verdict, Word
 
 Size = tuple[int, int]
@@ -99,6 +99,8 @@ class Reference:
     inputs: tuple[str, ...] = ()
     built_at: Size | None = None
     """The first size of its range, where that is another. All the sizes of one range are one model."""
+    samples_inputs: bool = False
+    """`inputs` is a validation set, some of whose images stand in for `--inputs`."""
 
     @property
     def model_size(self) -> Size | None:
@@ -134,6 +136,15 @@ class Budget:
 
     min_cosine: float | None = None
     min_top1: float | None = None
+    max_accuracy_drop: float | None = None
+    """In points, on the validation set."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    path: str
+    """A folder with a subfolder a class, or a CSV."""
+    metric: UserFunction | None = None
 
 
 @dataclass(frozen=True)
@@ -150,6 +161,7 @@ class Case:
     """As it was asked for. An exact route of vitbench's own stays under the parity rule."""
     lowered_to: Precision | None = None
     """In `tune`: a precision below its reference's, to which the weights and the inputs are cast."""
+    validation: Validation | None = None
 
     @property
     def precision(self) -> Precision:

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from vitbench.records.accuracy import Scores
 from vitbench.records.answers import Answers
 from vitbench.records.case import DEFAULT_SIZE, Case
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
+from vitbench.records.inside import Elsewhere
 from vitbench.records.job import Loadable
 from vitbench.records.launch import Check, Comparison, Observation, Round
 from vitbench.records.manifest import ArtifactManifest, ModelFacts, ReferenceManifest
-from vitbench.records.serving import UnderLoad
+from vitbench.records.serving import Served, UnderLoad
 from vitbench.records.user_file import FileFacts, Likeness
 
 FIRST_LOOK = 2  # At the earliest, for one round gives no interval.
@@ -50,6 +52,12 @@ class Evidence:
     likeness: Likeness | None = None
     """Of a user's file that answers wrongly."""
     under_load: UnderLoad | None = None
+    tail: Served | None = None
+    """One caller's many calls, for a p99."""
+    elsewhere: Elsewhere | Failure | None = None
+    """Where its runtime computes in another precision."""
+    scores: Scores | Failure | None = None
+    """On the validation set."""
 
     @classmethod
     def lacking(cls, case: Case, obstacle: Failure) -> "Evidence":
@@ -75,7 +83,12 @@ class Evidence:
     @property
     def answers(self) -> Answers:
         """What it is held against."""
-        return self.facts.answers if self.facts else Answers()
+        return self.facts.answers.without(self.made_with) if self.facts else Answers()
+
+    @property
+    def made_with(self) -> tuple[str, ...]:
+        """Those of the user's images that its route chose its settings on. It is not judged on them."""
+        return self.export.made_with if self.export else ()
 
     @property
     def checks(self) -> list[Check]:

@@ -30,12 +30,20 @@ class Weight:
 
 
 @dataclass(frozen=True)
+class AddedError:
+    module: str
+    error: float
+    """Of its output in the file, against what the model's layer makes of the file's own input."""
+
+
+@dataclass(frozen=True)
 class Location:
     first_difference: str | None
     """A module's name, which is empty for the model's own `forward`. None where no module can be named."""
     summary: str
     layers: tuple[Layer, ...] = ()
     weights: tuple[Weight, ...] = ()
+    first_node: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,9 @@ class Explanation:
     environment: Environment
     operators: tuple[Operator, ...] = ()
     trace: str | None = None
+    added_errors: tuple[AddedError, ...] = ()
     weights: tuple[Weight, ...] = ()
+    first_node: str | None = None
 
 
 @dataclass(frozen=True)

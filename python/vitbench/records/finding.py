@@ -16,6 +16,10 @@ class Kind(Word):
     REUSES_OUTPUT = "reuses_output"
     OVER_BUDGET = "over_budget"
     LOSSY = "lossy"
+    OVERFLOW = "overflow"
+    LOSSY_BY_DEFAULT = "lossy_by_default"
+    TOO_FEW_IMAGES = "too_few_images"
+    EAGER_NEAR_CHANCE = "eager_near_chance"
     RACE = "race"
     LEAK = "leak"
     EAGER_UNDER_LOAD = "eager_under_load"
@@ -46,6 +50,8 @@ class Kind(Word):
     NOT_JUDGED = "not_judged"
     SLOWER = "slower"
     INCONCLUSIVE = "inconclusive"
+    OVER_P99 = "over_p99"
+    TOO_FEW_CALLS = "too_few_calls"
     SPLIT_ROUND = "split_round"
     NOT_CAPTURED = "not_captured"
     MEMORY = "memory"
@@ -66,6 +72,7 @@ GAPS = (Kind.STALE, Kind.INCOMPLETE, Kind.SHORT_SOAK)
 ABOUT_THE_MEASUREMENT = (
     *GAPS,
     Kind.INCONCLUSIVE,
+    Kind.TOO_FEW_CALLS,
     Kind.SPLIT_ROUND,
     Kind.HOST_BOUND,
     Kind.THROTTLED,

@@ -68,7 +68,8 @@ class Gate:
 
     def lets_win(self, case: CaseResult) -> bool:
         """In `tune`."""
-        return case.format != EAGER and self.of_verdict(case) in (Exit.OK, Exit.SLOW)
+        is_late = any(finding.kind == Kind.OVER_P99 for finding in case.findings)
+        return case.format != EAGER and not is_late and self.of_verdict(case) in (Exit.OK, Exit.SLOW)
 
     def _of_tuned(self, case: CaseResult, result: Result) -> Exit:
         """Where there is a winner, the others fail nothing."""

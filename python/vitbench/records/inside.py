@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vitbench.records.explanation import Weight
+from vitbench.records.explanation import AddedError, Weight
 from vitbench.records.job import Job, Loadable, Tap
 
 
@@ -51,6 +51,8 @@ class Sought:
     """Which of the file's values it is. Taps may share one."""
     labelled: bool
     """The file itself says that the value enters or leaves this module."""
+    nodes: tuple[str, ...] = ()
+    """In a graph: the node that makes the value, and then those that lead to it from values that are right."""
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,50 @@ class Inside:
     """Those that the wrong outputs are computed from."""
     hidden: str | None = None
     """Why its intermediate values cannot be seen."""
+
+
+@dataclass(frozen=True)
+class RankingJob(Job):
+    """Measures the error that each layer of a lossy file adds itself."""
+
+    loadable: Loadable
+    probe: int
+
+
+@dataclass(frozen=True)
+class Ranking:
+    layers: tuple[AddedError, ...]
+    """The worst first."""
+
+
+@dataclass(frozen=True)
+class ElsewhereJob(Job):
+    """Asks what a file gives where its runtime computes in another precision than it did here."""
+
+    loadable: Loadable
+
+
+@dataclass(frozen=True)
+class Overflow:
+    node: str
+    module: str | None
+    peak: float
+    probe: int
+
+
+@dataclass(frozen=True)
+class ByDefault:
+    """What the runtime's own settings give on this machine."""
+
+    settings: str
+    """Those that vitbench sets, and that the runtime would not."""
+    error: float
+    """Against the answers as they were checked, like the next."""
+    cosine: float
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    overflow: Overflow | None = None
+    """The first that spoils an answer where float16 is really computed in."""
+    by_default: ByDefault | None = None

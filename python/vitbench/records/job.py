@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from vitbench.records.case import Model, Reference
+from vitbench.records.case import Budget, Model, Reference
 from vitbench.records.finding import Finding
 from vitbench.records.manifest import Identity, ModelFacts
+from vitbench.records.mix import Mix
 from vitbench.records.target import Exporter
 from vitbench.records.user_file import PLAINLY, Calling, FileFacts
 from vitbench.records.words import Precision, Word
@@ -16,6 +17,8 @@ CONTROL_FD = 201
 INSTRUCTION_TESTS = "instructions"
 # What a compile writes before and after it times a kernel. It waits for a line from the host in between.
 TUNING, TUNED = "tuning", "tuned"
+# What a long job writes whenever it has done some more.
+PROGRESS = "progress"
 # What a launch writes after each compile of its own.
 COMPILED = "compiled"
 
@@ -170,6 +173,8 @@ class ExportJob(Job):
     compiles: bool
     example_from: Reference | None = None
     """The reference whose batch and size the example has, where that is not the model's."""
+    budget: Budget | None = None
+    cpu_features: tuple[str, ...] = ()
 
     @property
     def gpu_use(self) -> GpuUse:
@@ -180,6 +185,10 @@ class ExportJob(Job):
 class ExportAnswer:
     seconds: float
     findings: tuple[Finding, ...]
+    made_with: tuple[str, ...] = ()
+    mix: Mix | None = None
+    instruction_sets: tuple[str, ...] = ()
+    """See `ArtifactManifest` for these three."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from vitbench.records.answers import Answers
 from vitbench.records.case import Case, Range, Size
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
+from vitbench.records.mix import Mix
 from vitbench.records.user_file import FileFacts
 from vitbench.records.words import Weights, Word
 
@@ -145,6 +146,11 @@ class ArtifactManifest:
     companions: dict[str, Stamp] = field(default_factory=dict)
     """The other files that were saved with it, such as its weights, by their paths in the case's folder."""
     exporter: ExporterFacts | None = None
+    made_with: tuple[str, ...] = ()
+    """The user's images on which its route chose its settings."""
+    mix: Mix | None = None
+    instruction_sets: tuple[str, ...] = ()
+    """A file that is no machine code may still need these, to compute as it was checked."""
 
     @property
     def file_format(self) -> str | None:

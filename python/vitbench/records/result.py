@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from vitbench.records.accuracy import ClassLoss
 from vitbench.records.case import Size
 from vitbench.records.environment import GpuReading
 from vitbench.records.finding import Finding
 from vitbench.records.manifest import Attempt
+from vitbench.records.mix import Mix
 from vitbench.records.words import Precision, Verdict, Weights, Word
 
 RESULT_SCHEMA = 1
@@ -70,6 +72,23 @@ class Parity:
 
 
 @dataclass(frozen=True)
+class Accuracy:
+    """On the validation set, as shares."""
+
+    images: int
+    eager: float
+    file: float
+    drop_interval: tuple[float, float]
+    """Paired, at 90%."""
+    max_drop: float | None = None
+    metric: str | None = None
+    """None for top-1."""
+    worst_classes: tuple[ClassLoss, ...] = ()
+    preprocessing: str | None = None
+    class_order: str | None = None
+
+
+@dataclass(frozen=True)
 class LaunchTiming:
     wall_us: tuple[float, ...] = ()
     speedup: float | None = None
@@ -91,6 +110,8 @@ class Latency:
     samples: int | None = None
     p90_us: float | None = None
     p99_us: float | None = None
+    p99_calls: int | None = None
+    """Where `tune` made that many calls to measure the p99."""
     enqueue_us: float | None = None
     device_us: float | None = None
     tflops_per_second: float | None = None
@@ -162,6 +183,12 @@ class CaseResult:
     """Where it is held against eager in a higher precision than its own."""
     covers: tuple[str, ...] = ()
     """The inputs that it was tried on, in words."""
+    accuracy: Accuracy | None = None
+    threads: int | None = None
+    """Where a report shows runs with different numbers of them."""
+    images_chosen_on: int | None = None
+    """How many of the user's images its route chose its settings on. They did not judge it."""
+    mix: Mix | None = None
 
 
 class Shift(Word):
@@ -254,6 +281,8 @@ class Result:
     """From `tune`: the id of the fastest case that is right."""
     left_out: dict[str, str] = field(default_factory=dict)
     """From `tune`: why a route or a precision was not tried."""
+    max_p99_us: float | None = None
+    """From `tune`: the limit that the best case had to meet."""
     accepted: bool = False
     """`--accept` made it the baseline."""
     single_night: bool = False

@@ -9,6 +9,7 @@ from vitbench.records.result import CaseResult, Result
 
 PAIRS, EVIDENCE, LOAD_SCRIPT = "pairs.pt", "EVIDENCE.md", "load.py"
 CPP_EXAMPLE, CMAKE_LISTS = "example.cpp", "CMakeLists.txt"
+PREPROCESSING, LABELS = "preprocessing.json", "labels.json"
 GIVEN_WEIGHTS = "given-weights.pt"
 """Those of a file whose loader finds none in it."""
 
@@ -44,6 +45,8 @@ class Packed:
     holds_users_inputs: bool
     is_sampled: bool
     """An output is so large that the pairs hold only some of its values."""
+    preprocessing: dict[str, Any] | None = None
+    labels_of_classes: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

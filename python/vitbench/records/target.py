@@ -17,6 +17,17 @@ class Exporter:
 
 
 @dataclass(frozen=True)
+class UserFunction:
+    """A metric or a runtime, written FILE.py:FUNCTION."""
+
+    file: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}"
+
+
+@dataclass(frozen=True)
 class Target:
     """A format, perhaps with its route pinned. An exporter's route is the exporter as it was typed."""
 

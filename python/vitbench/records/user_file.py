@@ -16,6 +16,8 @@ class Input:
     """The argument's position or keyword, and then the keys that lead into it."""
     is_tensor: bool | None
     """None where the file does not say."""
+    dtype: str | None = None
+    """Where it says. Any floating one counts as float32."""
 
 
 class WeightsPlace(Word):

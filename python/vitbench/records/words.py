@@ -59,6 +59,10 @@ def cosine_text(cosine: float) -> str:
     return f"{math.floor(cosine * 10**places) / 10**places:.{places}f}"
 
 
+def points_text(share: float) -> str:
+    return f"{round(100 * share, 2) + 0.0:.2f}"
+
+
 def listed(names: Sequence[str], most: int) -> str:
     """The first few, and a count of the rest."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

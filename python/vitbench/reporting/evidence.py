@@ -8,9 +8,9 @@ from vitbench.formats.standalone import cpp_model_of
 from vitbench.records.answers import Varies
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import CaseResult
-from vitbench.records.shipment import CMAKE_LISTS, CPP_EXAMPLE, LOAD_SCRIPT, PAIRS, Shipment
+from vitbench.records.shipment import CMAKE_LISTS, CPP_EXAMPLE, LABELS, LOAD_SCRIPT, PAIRS, PREPROCESSING, Shipment
 from vitbench.records.words import Precision, Weights
-from vitbench.reporting import details, wording
+from vitbench.reporting import accuracy, details, mixing, wording
 from vitbench.reporting.markdown import as_table, as_text
 
 
@@ -55,7 +55,7 @@ def _ties(shipment: Shipment) -> Iterator[str]:
     if hardware is None:
         lines.append("It holds no machine code, and is tied to no instruction set.")
     else:
-        lines.append(f"Its code needs a CPU with these instruction sets: {', '.join(hardware.cpu_features)}.")
+        lines.append(f"It needs a CPU with these instruction sets: {', '.join(hardware.cpu_features)}.")
         lines += [f"It needs a GPU of CUDA capability {hardware.cuda_capability}."] if hardware.cuda_capability else []
     lines.append(
         needs_in_words(shipment) if shipment.needs else f"{LOAD_SCRIPT} ran without vitbench and the model's library."
@@ -84,6 +84,10 @@ def _checked_on(shipment: Shipment) -> Iterator[str]:
     yield _list(lines)
     yield as_text(f"load() raises ValueError for any arguments but these. {returns}")
     yield _list(packed.guards.in_words)
+    if packed.preprocessing:
+        yield as_text(f"{PREPROCESSING} says how an image becomes such a tensor: resize, crop, scale, mean and std.")
+    if packed.labels_of_classes:
+        yield as_text(f"{LABELS} names the classes, in order.")
 
 
 def _error_and_speed(shipment: Shipment) -> Iterator[str]:
@@ -92,6 +96,12 @@ def _error_and_speed(shipment: Shipment) -> Iterator[str]:
     for cases in wording.by_reference(shipment.result.cases):
         yield as_text(wording.heading(cases[0], shipment.result.environment))
         yield as_table(wording.COLUMNS, [wording.cells(case) for case in cases])
+        if scored := accuracy.table(cases):
+            yield as_table(scored[0], scored[1:])
+            yield from map(as_text, accuracy.notes(cases))
+        if chosen := mixing.table(cases):
+            yield as_table(chosen[0], chosen[1:])
+            yield from map(as_text, mixing.notes(cases))
         if more := details.table(cases):
             yield as_table(more[0], more[1:])
     timed = all(case.latency for case in shipment.cases)

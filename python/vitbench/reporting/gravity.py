@@ -6,13 +6,15 @@ from vitbench.records.finding import GAPS, Finding, Kind
 
 # A file that is silently wrong does more harm than one that fails loudly, and that more than one that is slow.
 _WORST_FIRST: tuple[str, ...] = (
-    *(Kind.WRONG_OUTPUT, Kind.RACE, Kind.OVER_BUDGET, Kind.REUSES_OUTPUT, Kind.CHANGES_INPUT, Kind.LEAK),
+    *(Kind.OVERFLOW, Kind.WRONG_OUTPUT, Kind.RACE, Kind.OVER_BUDGET, Kind.REUSES_OUTPUT, Kind.CHANGES_INPUT, Kind.LEAK),
     *(Kind.CRASHED, Kind.CALL_FAILED, Kind.TIMED_OUT, Kind.LOAD_FAILED, Kind.EXPORT_FAILED, Kind.ALTERED),
     *(Kind.EAGER_FAILED, Kind.EAGER_NONFINITE, Kind.UNREPEATABLE, Kind.BLIND_OUTPUT, Kind.NOT_JUDGED),
+    *(Kind.EAGER_NEAR_CHANCE, Kind.TOO_FEW_IMAGES),
     *GAPS,
     *(
         Kind.SLOWER,
         Kind.HAZARD,
+        Kind.LOSSY_BY_DEFAULT,
         Kind.EAGER_UNDER_LOAD,
         Kind.UNSOUND_DRAFT,
         Kind.UNCHECKED,

@@ -2,7 +2,8 @@
 
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
-from vitbench.reporting import charts, details, matrix, serving, standings, tradeoff, wording
+from vitbench.reporting import charts, matrix, mixing, serving, standings, tradeoff, wording
+from vitbench.reporting.further_tables import further_tables
 from vitbench.reporting.templating import template
 
 _TONES = {Exit.OK: "good", Exit.BROKEN: "bad", Exit.USAGE: "warn", Exit.SLOW: "warn"}
@@ -16,7 +17,8 @@ def render(result: Result, gate: Gate) -> str:
         gate=gate,
         wording=wording,
         charts=charts,
-        details=details,
+        further_tables=further_tables,
+        mixing=mixing,
         serving=serving,
         standings=standings,
         tradeoff=tradeoff,

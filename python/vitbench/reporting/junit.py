@@ -7,7 +7,7 @@ from vitbench.records.finding import GAPS
 from vitbench.records.gate import Exit, Gate, first_that_applies
 from vitbench.records.result import CaseResult, Change, Result
 from vitbench.records.words import Verdict
-from vitbench.reporting import gravity, wording
+from vitbench.reporting import accuracy, gravity, wording
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -47,6 +47,7 @@ def _test(id: str, case: CaseResult | None, changes: list[Change], result: Resul
         f"{finding.kind}: {finding.message}\n{finding.remedy}"
         for finding in gravity.worst_first(case.findings if case else ())
     ]
+    lines += [accuracy.in_words(case.accuracy)] if case and case.accuracy else []
     rows = [(case, "")] if case else []
     for release in result.releases:
         for earlier in (each for each in release.cases if each.id == id and each != case):

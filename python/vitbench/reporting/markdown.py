@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Result
-from vitbench.reporting import details, matrix, serving, standings, wording
+from vitbench.reporting import matrix, standings, wording
+from vitbench.reporting.further_tables import further_tables
 
 _MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
 
@@ -40,11 +41,9 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield as_table(header, rows)
         else:
             yield as_table(wording.COLUMNS, [wording.cells(case) for case in cases])
-            if more := details.table(cases):
-                yield as_table(more[0], more[1:])
-            if loaded := serving.table(cases):
-                yield as_table(loaded[0], loaded[1:])
-                yield from map(as_text, serving.notes(cases))
+        for table in further_tables(result, cases):
+            yield as_table(table.rows[0], table.rows[1:])
+            yield from map(as_text, table.notes)
         yield from map(as_text, [] if result.releases else wording.covered(cases))
     yield from faults if result.best else ()  # In `tune`, the others' faults matter less than the ranking.
     yield from _findings("Worth knowing", findings, faults=False)

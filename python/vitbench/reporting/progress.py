@@ -33,7 +33,7 @@ class ProgressDisplay:
     def phase(self, title: str, steps: int) -> None:
         with self._lock:
             self._title, self._steps, self._done, self._failed, self._start = title, steps, 0, 0, time.monotonic()
-            self._show(f"{title}: {steps} {'step' if steps == 1 else 'steps'}")
+            self._show(f"{title}: {steps} {'step' if steps == 1 else 'steps'}" if steps else title)
 
     @contextlib.contextmanager
     def step(self, label: str) -> Iterator[threading.Event]:
@@ -47,6 +47,13 @@ class ProgressDisplay:
             self._done, self._failed = self._done + 1, self._failed + failed.is_set()
             mark = "failed:" if failed.is_set() else f"[{self._done}/{self._steps}]"
             self._show(f"  {mark} {label} ({time.monotonic() - start:.0f} s{self._time_left()})")
+
+    def advance(self, done: int, steps: int) -> None:
+        with self._lock:
+            self._done, self._steps = done, steps
+            is_due = done == steps or time.monotonic() - self._last_said > _MOST_SILENT_SECONDS / 2
+            seconds = time.monotonic() - self._start
+            self._show(f"  [{done:,}/{steps:,}] ({seconds:.0f} s{self._time_left()})" if is_due else None)
 
     def close(self) -> None:
         with self._lock:

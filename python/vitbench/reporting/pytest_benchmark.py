@@ -24,7 +24,11 @@ def group_of(case: CaseResult) -> str:
 
 def extra_info(case: CaseResult) -> dict[str, Any]:
     speedup, error = case.latency and case.latency.speedup, case.parity and case.parity.error
-    return {"verdict": case.verdict, "route": case.route, "speedup": speedup, "error": error}
+    own = case.accuracy
+    scored = (
+        {"accuracy": {key: getattr(own, key) for key in ("images", "eager", "file", "drop_interval")}} if own else {}
+    )
+    return {"verdict": case.verdict, "route": case.route, "speedup": speedup, "error": error, **scored}
 
 
 def render(result: Result, gate: Gate) -> str:

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 
 from vitbench.judging import ranking
+from vitbench.records.finding import Kind
 from vitbench.records.gate import Gate
 from vitbench.records.result import CaseResult
 from vitbench.reporting import wording
 
-RIGHT_ALIGNED = ("vs eager", "load", "memory", "file")
+RIGHT_ALIGNED = ("vs eager", "images/s", "p99", "load", "memory", "file")
 _HEADER = (
     "rank",
     "case",
     "latency",
     "vs eager",
     "90% interval",
+    "images/s",
+    "p99",
     "error / allowed",
     "load",
     "memory",
@@ -43,9 +46,19 @@ def _cells(case: CaseResult) -> list[str]:
         cells["latency"],
         cells["vs eager"],
         f"{interval[0]:.2f} to {interval[1]:.2f}" if interval else "",
+        cells["images/s"],
+        _p99(case),
         cells["error / allowed"],
         wording.duration(case.load_us) if case.load_us else "",
         wording.megabytes(memory) if memory else "",
         wording.megabytes(case.artifact_bytes) if case.artifact_bytes else "",
         cells["verdict"],
     ]
+
+
+def _p99(case: CaseResult) -> str:
+    """With the number of calls behind it."""
+    if case.latency is None or case.latency.p99_us is None:
+        return ""
+    late = ", late" if any(finding.kind == Kind.OVER_P99 for finding in case.findings) else ""
+    return f"{wording.duration(case.latency.p99_us)} of {case.latency.p99_calls or case.latency.samples:,}{late}"

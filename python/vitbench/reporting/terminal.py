@@ -14,8 +14,9 @@ from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
-from vitbench.reporting import details, gravity, matrix, serving, standings, wording
+from vitbench.reporting import gravity, matrix, standings, wording
 from vitbench.reporting.console import plain, print_finding, print_table
+from vitbench.reporting.further_tables import further_tables
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}
 _NEAR_LAYERS, _MOST_WEIGHTS, _MOST_OPERATORS, _OPERATOR_LETTERS = 5, 20, 15, 70
@@ -39,14 +40,11 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
         else:
             rows = [[*wording.cells(case), wording.fastest(case, cases)] for case in cases]
             print_table(console, [*wording.COLUMNS, ""], rows, right=("vs eager", "images/s"))
-            if more := details.table(cases):
-                console.print()
-                print_table(console, more[0], more[1:], right=more[0][1:])
-            if loaded := serving.table(cases):
-                console.print()
-                print_table(console, loaded[0], loaded[1:], right=loaded[0][1:])
-                for note in serving.notes(cases):
-                    console.print(plain(f"  {note}", "dim"))
+        for table in further_tables(result, cases):
+            console.print()
+            print_table(console, table.rows[0], table.rows[1:], right=table.rows[0][1:])
+            for note in table.notes:
+                console.print(plain(f"  {note}", "dim"))
         for line in [] if result.releases else wording.covered(cases):
             console.print(plain(f"  {line}", "dim"))
     told = [(each, [case.id for case in cases], wording.is_fault(each, cases)) for each, cases in findings.items()]
@@ -137,6 +135,10 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         more = [[f"and {len(weights) - len(rows)} more", ""]] if len(weights) > len(rows) else []
         console.print()
         print_table(console, ["weight that differs", "error" if any(row[1] for row in rows) else ""], rows + more)
+    if added := explanation.added_errors:
+        rows = [[each.module, wording.error(each.error)] for each in added[:_MOST_OPERATORS]]
+        console.print()
+        print_table(console, [f"the worst of {len(added)} layers", "error that it adds"], rows)
     if explanation.operators:
         header = [str(case.format), "calls", "eager", "calls", "where the time of a call goes"]
         console.print()

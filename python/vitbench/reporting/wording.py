@@ -19,6 +19,8 @@ COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowe
 _ASIDES = (
     Kind.FALLBACK,
     Kind.LOSSY,
+    Kind.LOSSY_BY_DEFAULT,
+    Kind.OVER_P99,
     Kind.OTHER_TORCH,
     Kind.NEEDS_IMPORT,
     Kind.WEIGHTS_CHOSEN,
@@ -154,7 +156,7 @@ def loss(case: CaseResult) -> str:
     if parity.cosine is not None:
         parts.append(f"cosine {cosine_text(parity.cosine)}" + (f" / {least_cosine}" if least_cosine else ""))
     if parity.top1_agreement is not None and (least_top1 or not least_cosine):
-        parts.append(f"top-1 {parity.top1_agreement:.3g}" + (f" / {least_top1}" if least_top1 else ""))
+        parts.append(f"same class {parity.top1_agreement:.1%}" + (f" / {least_top1:.1%}" if least_top1 else ""))
     return ", ".join(parts)
 
 
@@ -260,6 +262,11 @@ def target(case: CaseResult) -> str:
     return f"{name} in {case.precision}" if case.eager_precision else name
 
 
+def name(case: CaseResult) -> str:
+    """What tells it from the other cases of its table. The files of `check` may share a format."""
+    return case.artifact if case.route is None and case.artifact else target(case)
+
+
 def megabytes(count: int) -> str:
     return f"{count / 1e6:,.1f} MB"
 
@@ -347,12 +354,24 @@ def _winner(result: Result, gate: Gate) -> str:
     ranks = ranking.ranks(filter(gate.lets_win, result.cases))
     if not ranks or ranks[0][0].id != result.best:
         barred = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""
+        barred += f" and has a p99 within {duration(result.max_p99_us)}" if result.max_p99_us else ""
         tried = tally(case for case in result.cases if case.format != EAGER) or "none was tried"
         return f"The winner fails --fail-on: {tried}." if result.best else f"No file is right{barred}: {tried}."
     best, *tied = ranks[0]
     speedup = ranking.speedup_of(best)
-    tie = f", in a tie with {', '.join(map(target, tied))}" if tied else ""
-    return f"Fastest: {target(best)}, at {speedup:.2f}× eager{tie}.{' No file beat eager.' if speedup < 1 else ''}"
+    has_batches = len({case.batch for case in result.cases}) > 1
+
+    def named(case: CaseResult) -> str:
+        return f"{target(case)} at batch {case.batch}" if has_batches else target(case)
+
+    assert best.latency is not None
+    figures = [f"{best.latency.images_per_second:,.1f} images/s"] if has_batches else []
+    figures += [f"a p99 of {duration(best.latency.p99_us)}"] if result.max_p99_us and best.latency.p99_us else []
+    tie = f", in a tie with {', '.join(map(named, tied))}" if tied else ""
+    more = f", with {' and '.join(figures)}" if figures else ""
+    doubt = " Its p99 is not settled." if any(each.kind == Kind.TOO_FEW_CALLS for each in best.findings) else ""
+    slower = " No file beat eager." if speedup < 1 else ""
+    return f"Fastest: {named(best)}, at {speedup:.2f}× eager{more}{tie}.{slower}{doubt}"
 
 
 def particulars(environment: Environment) -> dict[str, object]:

@@ -25,6 +25,7 @@ _LAYOUT = {
     Content.ENVIRONMENT: ("torch", _BY_RELEASE, ("{}/" + WHOLE_ENVIRONMENT, "{}.lock")),
     Content.RUNNER: ("native", _BY_RELEASE, ("{}/vitbench-runner", "{}/lock", "{}/build.log")),
     Content.COMPILER_SETUP: ("inductor", _BY_RELEASE, ("{}/lock", "{}/instructions")),
+    Content.SCORES: ("scores", "[0-9a-f]{24}", ("{}/scores.npz",)),
     Content.SWEEP: ("sweeps", "[0-9a-f]{24}", ("{}.lock", "{}/ended")),
 }
 _BEING_REMOVED = ".vitbench-pruned"

@@ -14,9 +14,15 @@ class Progress(Protocol):
     def step(self, label: str) -> AbstractContextManager[Event]:
         """Wraps one step of it. Several may be under way. The work sets the event if it fails."""
 
+    def advance(self, done: int, steps: int) -> None:
+        """For a phase of very many small steps, whose number its job finds out."""
+
 
 class Silent:
     def phase(self, title: str, steps: int) -> None:
+        pass
+
+    def advance(self, done: int, steps: int) -> None:
         pass
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ import msgspec
 from vitbench.formats import FORMATS
 from vitbench.records.case import Source
 from vitbench.records.errors import Failure
-from vitbench.records.job import TUNING, GpuUse, Job
+from vitbench.records.job import PROGRESS, TUNING, GpuUse, Job
 from vitbench.records.words import Word
 from vitbench.system import diagnosis
 from vitbench.system.locks import GpuLock
@@ -106,13 +106,14 @@ class Workers:
         imported: Imported = Imported.MODELS,
         model_files: Sequence[str] | None = None,
         environment: Mapping[str, str] | None = None,
+        advance: Callable[[int, int], None] = lambda done, steps: None,
     ) -> T | Failure:
         with (
             self.using(job.runs_on, job.gpu_use),
             contextlib.closing(self.start(job, imported, environment)) as process,
         ):
             try:
-                line = self._last_line(process, job.runs_on)
+                line = self._last_line(process, job.runs_on, advance)
             except TimeoutError:
                 return diagnosis.timed_out(self.timeout_seconds, process.output())
             if line is None:
@@ -130,10 +131,17 @@ class Workers:
         lock = self.gpu_lock(device)
         return contextlib.nullcontext() if lock is None else lock.held_for(use)
 
-    def _last_line(self, process: Process, device: str) -> dict[str, Any] | None:
-        """Gives a compile the GPU to itself whenever it asks. The wait for that is not on its deadline."""
+    def _last_line(self, process: Process, device: str, advance: Callable[[int, int], None]) -> dict[str, Any] | None:
+        """Gives a compile the GPU to itself whenever it asks. The wait for that is not on its deadline.
+
+        A job that reports progress gets a new deadline each time.
+        """
         deadline, lock = self.deadline(process), self.gpu_lock(device)
-        while (line := process.next_line(deadline)) and line["event"] == TUNING:
+        while (line := process.next_line(deadline)) and line["event"] in (TUNING, PROGRESS):
+            if line["event"] == PROGRESS:
+                advance(line["done"], line["steps"])
+                deadline = self.deadline(process)
+                continue
             asked = time.monotonic()
             with contextlib.nullcontext() if lock is None else lock.tuning():
                 deadline += time.monotonic() - asked

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch.utils import _pytree as pytree
 
 from vitbench.records.user_file import Calling, Input
@@ -37,3 +38,19 @@ def rearranged(function: Any, structure: Any, calling: Calling, constants: Seque
 
     vars(call)["__wrapped__"] = function
     return call
+
+
+def flat_inputs(arguments: Sequence[Any], calling: Calling) -> list[Any]:
+    """For a file that takes a flat list. Those of the built-in routes take the model's tensors, in order."""
+    values = pytree.tree_leaves(arguments)
+    if calling.inputs is None:
+        return [value for value in values if isinstance(value, torch.Tensor)]
+    return [values[index] for index in calling.inputs]
+
+
+def as_a_result(outputs: Sequence[Any], names: Sequence[str], calling: Calling) -> Any:
+    """Outputs that someone has named after the model's are held against those, in whatever order they come."""
+    if len(outputs) == 1:
+        return outputs[0]
+    is_named = calling.inputs is not None and len(set(names)) == len(outputs)
+    return dict(zip(names, outputs, strict=True)) if is_named else tuple(outputs)

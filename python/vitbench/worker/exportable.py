@@ -6,7 +6,29 @@ from typing import Any
 
 import torch
 
+from vitbench.records.case import Budget
+from vitbench.records.mix import Mix
 from vitbench.worker.structure import Inputs, as_tuples
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What a route may choose its settings on."""
+
+    batches: list[Inputs]
+    images: int
+    """How many of their rows count. The last batch is filled up from the first."""
+    other_images: int
+    """How many it will be judged on."""
+    budget: Budget | None
+
+
+@dataclass(frozen=True)
+class Made:
+    """What a route may return. See `ArtifactManifest`."""
+
+    mix: Mix | None = None
+    instruction_sets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -22,6 +44,11 @@ class Exportable:
     """Undoes what a call did to the model's state."""
     assumptions: list[str] = field(default_factory=list)
     """A route adds what its exporter says it took for granted."""
+    input_names: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
+    """The model's own, for each tensor, where they are known."""
+    calibration: Calibration | None = None
+    cpu_features: tuple[str, ...] = ()
 
     def for_export(self) -> torch.nn.Module:
         """Unwrapped where it can be, or the program's module would look up every weight through the wrapper."""

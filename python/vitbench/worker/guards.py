@@ -95,10 +95,10 @@ def _by_name(result: Any, names: Sequence[str]) -> Any:
 
 
 def require_hardware(cpu_features: Sequence[str], cuda_capability: str | None, device: str) -> None:
-    """Compiled code would end the process with an illegal instruction."""
+    """Compiled code would end the process with an illegal instruction, and other files would give other answers."""
     here = {platform.machine(), *re.findall(r"\w+", Path("/proc/cpuinfo").read_text())}
     if lacking := [feature for feature in cpu_features if feature not in here]:
-        raise RuntimeError(f"It was compiled for a CPU with {', '.join(lacking)}. Export it on this machine.")
+        raise RuntimeError(f"It was made for a CPU with {', '.join(lacking)}. Export it on this machine.")
     if cuda_capability and cuda_capability != "{}.{}".format(*torch.cuda.get_device_capability(device)):
         raise RuntimeError(f"It was compiled for CUDA capability {cuda_capability}. Export it on this GPU.")
 

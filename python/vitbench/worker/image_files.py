@@ -10,7 +10,7 @@ from vitbench.records.errors import UsageError
 from vitbench.worker.models.built import library, some_of
 
 TENSOR_SUFFIXES = (".npy", ".pt", ".pth")
-_IMAGE_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".mpo", ".jp2", ".j2k"),
     *(".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".tga"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
@@ -30,7 +30,7 @@ def find(path: Path) -> tuple[list[Path], list[str]]:
     """The files to read, and the names of what is skipped: all that is hidden, and what is no image."""
     if not path.is_dir():
         return [path], []
-    suffixes, files, skipped, seen = _IMAGE_SUFFIXES + TENSOR_SUFFIXES, [], [], set()
+    suffixes, files, skipped, seen = IMAGE_SUFFIXES + TENSOR_SUFFIXES, [], [], set()
     unreadable: list[str] = []
 
     def refuse(error: OSError) -> None:
@@ -46,9 +46,9 @@ def find(path: Path) -> tuple[list[Path], list[str]]:
         for file in (Path(folder, name) for name in names):
             if file.name.startswith("."):
                 skipped.append(str(file.relative_to(path)))
-            elif _is_unreadable(file):
+            elif is_unreadable(file):
                 unreadable.append(str(file.relative_to(path)))
-            elif file.suffix.lower() in suffixes or _looks_like_an_image(file):
+            elif file.suffix.lower() in suffixes or looks_like_an_image(file):
                 files.append(file)
             else:
                 skipped.append(str(file.relative_to(path)))
@@ -62,16 +62,16 @@ def find(path: Path) -> tuple[list[Path], list[str]]:
     return sorted(files), sorted(skipped)
 
 
-def _is_unreadable(file: Path) -> bool:
+def is_unreadable(file: Path) -> bool:
     """An image of a kind that Pillow does not read, or of which it reads only a preview, or a link to nothing."""
     if not file.is_file():
-        return file.suffix.lower() in _IMAGE_SUFFIXES + TENSOR_SUFFIXES + _UNREADABLE_SUFFIXES
-    if file.suffix.lower() in _IMAGE_SUFFIXES + TENSOR_SUFFIXES:
+        return file.suffix.lower() in IMAGE_SUFFIXES + TENSOR_SUFFIXES + _UNREADABLE_SUFFIXES
+    if file.suffix.lower() in IMAGE_SUFFIXES + TENSOR_SUFFIXES:
         return False
     return file.name.lower().endswith(_UNREADABLE_SUFFIXES) or _head(file)[128:132] == b"DICM"
 
 
-def _looks_like_an_image(file: Path) -> bool:
+def looks_like_an_image(file: Path) -> bool:
     """Of a file whose suffix does not say so."""
     if not file.is_file():
         return False

@@ -1,7 +1,7 @@
 """Nested inputs and outputs."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -79,6 +79,12 @@ def flatten(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
         tensor = _as_tensor(value)
         return [(name, tensor)] if isinstance(tensor, torch.Tensor) else []
     return [leaf for key, _, item in children for leaf in flatten(item, f"{name}.{key}" if name else key)]
+
+
+def in_the_models_order(result: Any, names: Sequence[str]) -> list[torch.Tensor]:
+    """A file's outputs: by their names where it has the model's, and else as they come."""
+    found = dict(flatten(result))
+    return [found[name] for name in names] if found.keys() == set(names) else list(found.values())
 
 
 def named_items(value: Any) -> dict[str, tuple[str, Any]]:

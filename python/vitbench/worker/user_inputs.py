@@ -1,27 +1,28 @@
 """Reads `--inputs`: images, folders of them, `.npy` and `.pt`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count
+import functools
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from vitbench.records.accuracy import STAND_IN_IMAGES
 from vitbench.records.case import Size, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
-from vitbench.worker import image_files
+from vitbench.worker import image_files, validation_set
 from vitbench.worker.drawing import Drawer, channel_axis
-from vitbench.worker.models.built import Built, first_line, library, some_of
+from vitbench.worker.image_slot import ImageSlot, like, preprocessor_for
+from vitbench.worker.models.built import library, some_of
 from vitbench.worker.models.checkpoint import read_tensor_file
-from vitbench.worker.shapes import image_size
+from vitbench.worker.models.preprocessing import Preprocessor
 from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
 
 MOST_IMAGES = 256
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,16 @@ class Given:
     """For each probe, its images. None for one that only fills the batch."""
 
 
-def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> Given:
-    """The last batch is filled up from the first images."""
+def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size, *, are_sampled: bool = False) -> Given:
+    """The last batch is filled up from the first images. Paths that are sampled are validation sets."""
     if not paths:
         return Given([])
-    found = [image_files.find(Path(path)) for path in paths]
+    find = _some_of_a_set if are_sampled else image_files.find
+    found = [find(Path(path)) for path in paths]
     files, skipped = [file for each, _ in found for file in each], [name for _, each in found for name in each]
     _refuse_too_many(len(files))
     example = drawer.example(batch, size)
+    preprocessor = functools.cache(lambda: preprocessor_for(drawer.built, ImageSlot.of(example, size)))
     probes: list[tuple[str, Inputs]] = []
     images: list[tuple[str, torch.Tensor]] = []
     names_by_probe: list[tuple[str | None, ...]] = []
@@ -51,25 +54,36 @@ def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size) -> Give
             probes.append((file.name, _arguments(file, content, example)))
             names_by_probe.append(tuple(_numbered(file, batch)))
         else:
-            own = list(_images(file, content, drawer.built, _Slot.of(example, size)))
+            own = list(_images(file, content, preprocessor, ImageSlot.of(example, size)))
             images += [(file.name, image) for image in own]
             image_names += _numbered(file, len(own))
             _refuse_too_many(len(images))
     if images:
-        slot = _Slot.of(example, size)
+        slot = ImageSlot.of(example, size)
         for start in range(0, len(images), slot.rows):
             names, group = zip(*(images[(start + row) % len(images)] for row in range(slot.rows)), strict=True)
             label = names[0] if len(set(names)) == 1 else f"the batch from {names[0]}"
             probes.append((label, slot.filled(drawer.probe(batch, size, start), torch.stack(group))))
             names_by_probe.append((*image_names[start:], *[None] * slot.rows)[: slot.rows])
-    return Given(probes, (_what_was_read(len(files), skipped),), tuple(names_by_probe))
+    found_out = _what_was_read(len(files), skipped, are_sampled)
+    if preprocessor.cache_info().currsize:
+        found_out = replace(found_out, message=f"{found_out.message} Preprocessed with {preprocessor().in_words}.")
+    return Given(probes, (found_out,), tuple(names_by_probe))
+
+
+def _some_of_a_set(path: Path) -> tuple[list[Path], list[str]]:
+    """Drawn, for a set is often sorted by class, or goes round its classes."""
+    files = validation_set.read(str(path)).files
+    return [*map(Path, sorted(random.Random(0).sample(files, min(len(files), STAND_IN_IMAGES))))], []
 
 
 def _numbered(file: Path, images: int) -> list[str]:
     return [str(file)] if images == 1 else [f"{file}[{index}]" for index in range(images)]
 
 
-def _what_was_read(files: int, skipped: list[str]) -> Finding:
+def _what_was_read(files: int, skipped: list[str], are_sampled: bool) -> Finding:
+    if are_sampled:
+        return Finding(Kind.INPUTS_READ, f"{files} images of --validation stand in for --inputs.")
     read = f"Read {files} file{'s' * (files != 1)} of --inputs, and skipped"
     if not skipped:
         return Finding(Kind.INPUTS_READ, f"{read} none.")
@@ -80,59 +94,6 @@ def _what_was_read(files: int, skipped: list[str]) -> Finding:
 def _refuse_too_many(count: int) -> None:
     if count > MOST_IMAGES:
         raise UsageError(f"--inputs holds {count} images, and the limit is {MOST_IMAGES}. A few dozen are plenty.")
-
-
-@dataclass(frozen=True)
-class _Slot:
-    """The argument that takes the user's images. The other arguments stay as drawn."""
-
-    index: int
-    """Among the tensors of a call."""
-    example: torch.Tensor
-    """As [N, C, H, W], whatever the model's order."""
-    channels_last: bool
-
-    @staticmethod
-    def of(example: Inputs, size: Size) -> "_Slot":
-        """The first that has three channels at the size, for a mask may come before the images."""
-        slots = [
-            _Slot(index, tensor.movedim(axis, -3).reshape(-1, tensor.shape[axis], *sides), axis == -1)
-            for index, tensor in enumerate(tensors_of(example))
-            if tensor.dim() < 5 and (axis := channel_axis(tensor)) and (sides := image_size(tensor))
-        ]
-        if not slots:
-            raise UsageError(
-                f"The model takes arguments of the shapes {shapes_of(example)}, and none is a batch of images. "
-                "Give --inputs a .pt with a tuple of the arguments."
-            )
-        return min(slots, key=lambda slot: (slot.channels != 3, slot.size != size))
-
-    @property
-    def rows(self) -> int:
-        return len(self.example)
-
-    @property
-    def channels(self) -> int:
-        return int(self.example.shape[1])
-
-    @property
-    def size(self) -> Size:
-        return self.example.shape[2], self.example.shape[3]
-
-    @property
-    def takes_raw_pixels(self) -> bool:
-        """Values of 0 to 255, which no normalised image reaches."""
-        return self.example.dtype == torch.uint8 or bool(self.example.min() >= 0 and self.example.max() > 127)
-
-    def filled(self, drawn: Inputs, images: torch.Tensor) -> Inputs:
-        ordered, indexes = images.movedim(1, -1) if self.channels_last else images, count()
-        inputs: Inputs = map_tensors(lambda old: _like(old, ordered) if next(indexes) == self.index else old, drawn)
-        return inputs
-
-
-def _like(mould: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """In the example's layout and dtype, for that is what the artifacts are exported for."""
-    return torch.empty_like(mould).copy_(tensor.reshape(mould.shape))
 
 
 def _content(file: Path) -> Any:
@@ -156,14 +117,16 @@ def _arguments(file: Path, content: Any, example: Inputs) -> Inputs:
             "Give the --batch and --size that they were made for."
         )
     moulds = iter(tensors_of(example))
-    moulded: Inputs = map_tensors(lambda tensor: _like(next(moulds), tensor), inputs)
+    moulded: Inputs = map_tensors(lambda tensor: like(next(moulds), tensor), inputs)
     return moulded
 
 
-def _images(file: Path, content: Any, built: Built, slot: _Slot) -> Iterator[torch.Tensor]:
+def _images(
+    file: Path, content: Any, preprocessor: Callable[[], Preprocessor], slot: ImageSlot
+) -> Iterator[torch.Tensor]:
     """Each as [C, H, W]."""
     if not isinstance(content, torch.Tensor) and file.suffix.lower() not in image_files.TENSOR_SUFFIXES:
-        yield _preprocessed(file, content, built, slot)
+        yield preprocessed(file, content, preprocessor())
         return
     if not isinstance(content, torch.Tensor) or content.dim() not in (3, 4):
         held = f"shape {list(content.shape)}" if isinstance(content, torch.Tensor) else f"a {type(content).__name__}"
@@ -177,7 +140,7 @@ def _images(file: Path, content: Any, built: Built, slot: _Slot) -> Iterator[tor
     for row in rows.movedim(axis or -3, -3):
         if row.dtype == torch.uint8 and axis is not None:
             pixels = row.permute(1, 2, 0).squeeze(2).numpy()
-            yield _preprocessed(file, library("PIL.Image", "pillow").fromarray(pixels), built, slot)
+            yield preprocessed(file, library("PIL.Image", "pillow").fromarray(pixels), preprocessor())
         elif row.is_floating_point() and slot.example.is_floating_point() and row.shape == taken:
             yield row.float()
         else:
@@ -189,32 +152,8 @@ def _images(file: Path, content: Any, built: Built, slot: _Slot) -> Iterator[tor
             )
 
 
-def _preprocessed(file: Path, image: Any, built: Built, slot: _Slot) -> torch.Tensor:
-    if built.preprocess is None:
-        return _fitted(image, slot)
+def preprocessed(file: Path | str, image: Any, preprocessor: Preprocessor) -> torch.Tensor:
     try:
-        pixels = built.preprocess(image.convert("RGB"), slot.size)
-    except (UsageError, MemoryError):
-        raise
-    except Exception as error:
-        raise UsageError(_cannot_preprocess(file, slot, first_line(error))) from error
-    if pixels.shape != slot.example.shape[1:]:
-        raise UsageError(_cannot_preprocess(file, slot, f"It gives the shape {list(pixels.shape)}."))
-    return pixels
-
-
-def _cannot_preprocess(file: Path, slot: _Slot, reason: str) -> str:
-    return (
-        f"The library's preprocessing cannot bring {file} to {size_text(slot.size)}. {reason} "
-        "Preprocess the images yourself, and give --inputs as .npy or .pt."
-    )
-
-
-def _fitted(image: Any, slot: _Slot) -> torch.Tensor:
-    """For a model that does not say how it wants images: raw pixels where it draws those, and else ImageNet's."""
-    fitted = library("PIL.ImageOps", "pillow").fit(image.convert(_MODES[slot.channels]), slot.size[::-1])
-    pixels = np.atleast_3d(np.asarray(fitted, dtype=np.float64))
-    if not slot.takes_raw_pixels:
-        mean, std = (each if slot.channels == 3 else np.mean(each) for each in (_IMAGENET_MEAN, _IMAGENET_STD))
-        pixels = (pixels / 255 - mean) / std
-    return torch.from_numpy(pixels).permute(2, 0, 1).float()
+        return preprocessor.apply(image)
+    except UsageError as error:
+        raise UsageError(f"{file}: {error}") from None

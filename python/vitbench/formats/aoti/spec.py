@@ -69,9 +69,11 @@ FORMAT = Format(
     routes=(
         Route("export", "model.pt2"),
         Route("draft_export", "model.pt2", last_resort=True),
-        Route("freezing", "model.pt2", only_when_pinned=True),
-        Route("max_autotune", "model.pt2", only_when_pinned=True),
-        Route("int8", "model.pt2", only_when_pinned=True, lossy=True, needs=("torchao",), devices=("cpu",)),
+        Route("freezing", "model.pt2", only_when_pinned=True, most_gain=1.5),
+        Route("max_autotune", "model.pt2", only_when_pinned=True, most_gain=1.5),
+        Route(
+            "int8", "model.pt2", only_when_pinned=True, lossy=True, needs=("torchao",), devices=("cpu",), most_gain=1.5
+        ),
     ),
     by_default=True,
     runs_in_cpp=True,

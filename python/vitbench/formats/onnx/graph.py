@@ -11,6 +11,7 @@ from vitbench.records.words import Precision
 
 # As ONNX numbers them.
 _PRECISIONS = {1: Precision.FLOAT32, 10: Precision.FLOAT16, 16: Precision.BFLOAT16}
+_DTYPES = {6: "int32", 7: "int64", 9: "bool", **dict.fromkeys(_PRECISIONS, "float32")}
 _QUANTISED = re.compile(r"[qQ]uantize|Integer|NBits|Bnb4|^Q(Linear|Ordered|Attention|Gemm|MoE)")
 _NO_NAMES = ("", "?", "-1", "None")
 _MATRIX_PRODUCT = re.compile(r"MatMul|Gemm|Conv$|Einsum|Attention")
@@ -24,7 +25,7 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
     places = (entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location")
     facts = dataclasses.replace(
         facts,
-        inputs=tuple(Input((value.name,), True) for value in inputs),
+        inputs=tuple(Input((value.name,), True, _DTYPES.get(value.type.tensor_type.elem_type)) for value in inputs),
         inputs_are_flat=True,
         tensors=len(inputs),
         shapes=tuple(tuple(map(_axis, value.type.tensor_type.shape.dim)) or None for value in inputs),
@@ -47,7 +48,7 @@ def _axis(side: Any) -> Axis:
 
 def _lossy(model: Any, precision: Precision | None) -> str | None:
     """A cast there and back is no sign of autocast: a matrix product must take the narrow values."""
-    nodes = list(_nodes(model))
+    nodes = list(all_nodes(model))
     if any(_QUANTISED.search(node.op_type) for node in nodes):
         return "quantised operators"
     if precision is not Precision.FLOAT32:
@@ -67,6 +68,25 @@ def read_model(file: str, *, with_weights: bool = False) -> Any:
     return onnx.load(file, format="protobuf", load_external_data=with_weights)  # Or it would go by the suffix.
 
 
+def modules_around(node: Any) -> tuple[str, ...]:
+    """From the outermost. torch's newer exporter notes them, and its older one writes them into the node's name."""
+    noted = next((each.value for each in node.metadata_props if each.key == "pkg.torch.onnx.name_scopes"), None)
+    if noted is not None:
+        return tuple(filter(None, re.findall(r"'([^']*)'", noted)[:-1]))
+    path: list[str] = []
+    for part in node.name.split("/")[1:-1] if node.name.startswith("/") else ():
+        # Within a Sequential that is called, a part repeats its parent: /blocks/blocks.0/attn.
+        outer = path[-1] if path else ""
+        repeated = next((outer[: -len(end)] for end in _endings(outer) if part.startswith(f"{end}.")), None)
+        path.append(f"{repeated}{part}" if repeated is not None else f"{outer}.{part}".lstrip("."))
+    return tuple(path)
+
+
+def _endings(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[start:]) for start in range(len(parts))] if name else []
+
+
 def _with_images(facts: FileFacts, inputs: list[Any]) -> FileFacts:
     """Adds what the first input that is a batch of images tells. A dynamic side has the length 0."""
     floating = [each for each in inputs if each.elem_type in _PRECISIONS]
@@ -79,7 +99,7 @@ def _with_images(facts: FileFacts, inputs: list[Any]) -> FileFacts:
     return dataclasses.replace(facts, precision=_PRECISIONS[images.elem_type], batch=batch or None, size=size)
 
 
-def _nodes(model: Any) -> Iterator[Any]:
+def all_nodes(model: Any) -> Iterator[Any]:
     """With those of its functions, branches and loops."""
     todo = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     while todo:
@@ -89,5 +109,5 @@ def _nodes(model: Any) -> Iterator[Any]:
 
 def _tensors(model: Any) -> Iterator[Any]:
     yield from model.graph.initializer
-    for attribute in (attribute for node in _nodes(model) for attribute in node.attribute):
+    for attribute in (attribute for node in all_nodes(model) for attribute in node.attribute):
         yield from (attribute.t, *attribute.g.initializer)

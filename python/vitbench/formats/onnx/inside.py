@@ -1,18 +1,54 @@
-"""Inside an ONNX file. Its operators do not pass through torch, and those weights can be read that kept their names."""
+"""Inside an ONNX file. Every node's value can be asked for, and those weights can be read that kept their names."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from onnx import numpy_helper
 
 from vitbench.formats.onnx import worker
-from vitbench.formats.onnx.graph import read_model
+from vitbench.formats.onnx.graph import modules_around, read_model
+from vitbench.formats.onnx.overflow import first_overflow
+from vitbench.formats.onnx.showing import FLOATING, feeds_for, showing_every_value, with_functions_inlined
+from vitbench.records.inside import Elsewhere
 from vitbench.records.user_file import Calling
 from vitbench.worker.inside import weights
+from vitbench.worker.inside.graphs import Graph, Node
 from vitbench.worker.inside.opened import Opened
+from vitbench.worker.probes import Answer
+from vitbench.worker.structure import Inputs
 
 
 def open_file(file: str, device: str, calling: Calling) -> Opened:
-    return Opened(worker.load(file, device, calling), lambda in_model, _: weights.compare(_weights(file), in_model))
+    return Opened(
+        worker.load(file, device, calling),
+        lambda in_model, _: weights.compare(_weights(file), in_model),
+        graph=lambda: _graph(file, calling),
+    )
+
+
+def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> Elsewhere:
+    return Elsewhere(overflow=first_overflow(file, calling, every))
+
+
+def _graph(file: str, calling: Calling) -> Graph:
+    """It runs on the CPU and as it is written, with nothing fused."""
+    model = with_functions_inlined(file)
+    outputs, session = [each.name for each in model.graph.output], showing_every_value(model, file)
+    names = [each.name for each in session.get_outputs() if each.type in FLOATING or each.name in outputs]
+
+    def run(inputs: Inputs) -> tuple[Answer, dict[str, torch.Tensor]]:
+        feeds = feeds_for(session, inputs, calling)
+        found = {**feeds, **dict(zip(names, session.run(names, feeds), strict=True))}
+        values = {name: torch.from_numpy(each) for name, each in found.items() if isinstance(each, np.ndarray)}
+        answer = [values[name] for name in outputs if name in values]
+        return answer, {name: each for name, each in values.items() if each.is_floating_point()}
+
+    nodes = [
+        Node(each.name, each.op_type, modules_around(each), (*each.input,), (*each.output,))
+        for each in model.graph.node
+    ]
+    return Graph(nodes, run)
 
 
 def _weights(file: str) -> dict[str, torch.Tensor]:

@@ -1,22 +1,38 @@
 """ONNX Runtime's dynamic quantisation: int8 weights, and activations that are scaled anew in each call."""
 
 import shutil
+from collections.abc import Sequence
 from typing import Any
 
 from vitbench.records.errors import UsageError
 
+QUANTISED_OPERATORS = ("MatMul", "Gemm")
+"""A ViT spends little time elsewhere, and its first convolution sees the raw pixels."""
+SUMS_OF_EIGHT_BITS = ("avx512_vnni", "avx_vnni", "aarch64")
+"""Without one of these, products of eight-bit weights are summed in sixteen bits, and overflow."""
 
-def save_quantised(model: Any, file: str) -> None:
-    """Only matrix products. A ViT spends little time elsewhere, and its first convolution sees the raw pixels."""
+
+def require_float32(model: Any) -> None:
     import onnx
-    from onnxruntime.quantization import quantize_dynamic
 
     narrow = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
     if any(weight.data_type in narrow for weight in model.graph.initializer):
-        raise UsageError("onnx:int8 starts from float32 weights. Give --precision float32.")
+        raise UsageError("ONNX's int8 starts from float32 weights. Give --precision float32.")
+
+
+def save_quantised(model: Any, file: str, bits: int = 7, spared: Sequence[str] = ()) -> None:
+    """Seven bits are right on any CPU. `spared` are the names of nodes."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    require_float32(model)
     del model.graph.value_info[:]  # The quantiser transposes weights, and then trips over their stated shapes.
-    # Weights of seven bits: with eight, the sums overflow on a CPU that lacks VNNI, which the server's may.
     quantize_dynamic(
-        model, file, ["MatMul", "Gemm"], per_channel=True, reduce_range=True, use_external_data_format=True
+        model,
+        file,
+        list(QUANTISED_OPERATORS),
+        per_channel=True,
+        reduce_range=bits < 8,
+        nodes_to_exclude=[*spared, *(f"{name}_MatMul" for name in spared)],  # It turns a Gemm into that.
+        use_external_data_format=True,
     )
     shutil.copymode(file, f"{file}.data")  # onnx lets only their owner read the weights.

@@ -36,6 +36,18 @@ def open_session(file: str, device: torch.device) -> Any:
     return session
 
 
+def session_in_memory(model: Any, folder: str = "", *, optimised: bool = True) -> Any:
+    """On the CPU, of a graph that vitbench has changed. `folder` holds the weights that lie outside it."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[_CPU_PROVIDER])
+
+
 def refuse_the_cpu(session: Any) -> None:
     """The runtime falls back to it with no error: for all of a file, or for each operator that CUDA's lacks."""
     if _CUDA_PROVIDER not in session.get_providers():
@@ -65,7 +77,7 @@ def session_caller(session: Any, device: torch.device) -> Callable[[Sequence[Any
     inputs, outputs = session.get_inputs(), session.get_outputs()
 
     def feeds(values: Sequence[Any]) -> dict[str, torch.Tensor]:
-        return {each.name: _as_input(value, each.type, device) for each, value in zip(inputs, values, strict=True)}
+        return {each.name: as_input(value, each.type, device) for each, value in zip(inputs, values, strict=True)}
 
     def through_numpy(values: Sequence[Any]) -> list[Any]:
         answers = session.run(None, {name: tensor.numpy(force=True) for name, tensor in feeds(values).items()})
@@ -92,7 +104,7 @@ def session_caller(session: Any, device: torch.device) -> Callable[[Sequence[Any
     return in_place
 
 
-def _as_input(value: Any, type_name: str, device: torch.device) -> torch.Tensor:
+def as_input(value: Any, type_name: str, device: torch.device) -> torch.Tensor:
     """A traced file takes the model's numbers as tensors."""
     if isinstance(value, torch.Tensor):
         return value

@@ -10,6 +10,7 @@ from vitbench.formats.archive import Archive
 from vitbench.formats.description import Format, Route, Symptoms
 from vitbench.records.errors import Cause
 from vitbench.records.user_file import FileFacts
+from vitbench.records.words import Precision
 
 # A file is one protobuf message. These are the numbers of its fields.
 _IR_VERSION, _MODEL_VERSION, _GRAPH, _OPERATOR_SETS, _LAST_FIELD = 1, 5, 7, 8, 40
@@ -105,11 +106,24 @@ FORMAT = Format(
         Route("export", "model.onnx", needs=_EXPORTER),
         Route("draft_export", "model.onnx", last_resort=True, needs=_EXPORTER),
         Route("int8", "model.onnx", only_when_pinned=True, lossy=True, needs=_EXPORTER, devices=("cpu",)),
+        Route(
+            "int8_mixed",
+            "model.onnx",
+            only_when_pinned=True,
+            lossy=True,
+            needs=_EXPORTER,
+            devices=("cpu",),
+            chooses_on_images=True,
+            mends="int8",
+        ),
     ),
     needs=("onnx", "onnxruntime"),
     # Its own builds report their use over the network, from a thread that would run during the turns.
     environment={"ORT_DISABLE_TELEMETRY": "1"},
     has_own_runtime=True,
+    shows_its_graph=True,
+    precision_varies=True,
+    lowers_on_cpu=(Precision.FLOAT16,),
     tied_to="It needs ONNX Runtime, on a GPU as onnxruntime-gpu. load.py also needs torch and numpy.",
     kinds_of_file=("an ONNX file",),
     recognise=_recognise,

@@ -3,48 +3,53 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from vitbench.formats.onnx.graph import inspect as inspect
-from vitbench.formats.onnx.quantising import save_quantised
+from vitbench.formats.onnx.mixing import chosen_mix
+from vitbench.formats.onnx.naming import name_inputs
+from vitbench.formats.onnx.quantising import SUMS_OF_EIGHT_BITS, require_float32, save_quantised
 from vitbench.formats.onnx.session import open_session, session_caller
+from vitbench.formats.program.names import tensor_names
 from vitbench.formats.program.worker import draft_program, exported_program
 from vitbench.records.user_file import Calling
-from vitbench.worker.exportable import Exportable
+from vitbench.worker.arguments import as_a_result, flat_inputs
+from vitbench.worker.exportable import Exportable, Made
 
 
-def _translated(program: Any) -> Any:
-    names = [f"output{index}" for index in range(len(program.graph_signature.user_outputs))]
-    return torch.onnx.export(program, output_names=names, dynamo=True, verbose=False)
+def _translated(program: Any, model: Exportable) -> Any:
+    inputs, outputs = tensor_names(model, len(program.graph_signature.user_outputs))
+    translated = torch.onnx.export(program, output_names=outputs, dynamo=True, verbose=False)
+    name_inputs(translated.model.graph, inputs, model.dynamic_dimensions)
+    return translated
 
 
 def by_export(model: Exportable, file: str) -> None:
-    _translated(exported_program(model)).save(file, external_data=True)
+    _translated(exported_program(model), model).save(file, external_data=True)
 
 
 def by_draft_export(model: Exportable, file: str) -> None:
-    _translated(draft_program(model)).save(file, external_data=True)
+    _translated(draft_program(model), model).save(file, external_data=True)
 
 
 def by_int8(model: Exportable, file: str) -> None:
-    save_quantised(_translated(exported_program(model)).model_proto, file)
+    save_quantised(_translated(exported_program(model), model).model_proto, file)
+
+
+def by_int8_mixed(model: Exportable, file: str) -> Made:
+    assert model.calibration is not None
+    graph = _translated(exported_program(model), model).model_proto
+    require_float32(graph)
+    needed = tuple(name for name in SUMS_OF_EIGHT_BITS if name in model.cpu_features)[:1]
+    mix, spared = chosen_mix(graph, model.calibration, bits=8 if needed else 7)
+    save_quantised(graph, file, mix.bits, spared)
+    return Made(mix, needed)
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
-    """A file takes a flat list of tensors. Those of the built-in routes take the model's, in order."""
     session = open_session(file, torch.device(device))
-    run, sources = session_caller(session, torch.device(device)), calling.inputs
-    names = [each.name for each in session.get_outputs()]
+    run, names = session_caller(session, torch.device(device)), [each.name for each in session.get_outputs()]
 
     def call(*arguments: Any) -> Any:
-        values = tree_leaves(arguments)
-        if sources is None:
-            outputs = run([value for value in values if isinstance(value, torch.Tensor)])
-        else:
-            outputs = run([values[index] for index in sources])
-        if len(outputs) == 1:
-            return outputs[0]
-        # Outputs that someone has named after the model's are held against those, in whatever order they come.
-        return tuple(outputs) if sources is None else dict(zip(names, outputs, strict=True))
+        return as_a_result(run(flat_inputs(arguments, calling)), names, calling)
 
     return call

@@ -8,6 +8,7 @@ import torch
 
 from vitbench.records.inside import WeightsSeen
 from vitbench.worker.inside.errors import Question
+from vitbench.worker.inside.graphs import Graph
 
 Label = Callable[[str, bool, Any], None]
 """Takes a module's name in the file, whether the value enters that module (or else leaves it), and the value."""
@@ -25,3 +26,5 @@ class Opened:
     root_hooks: tuple[str, ...] = ()
     """Those that the file holds, and `call` skips."""
     call_with_hooks: Callable[..., Any] | None = None
+    graph: Callable[[], Graph] | None = None
+    """In place of `labelling`, where another runtime runs it."""

@@ -48,14 +48,14 @@ class Values:
         return answer_of(result)
 
     def label(self, module: str, is_input: bool, value: Any) -> None:
-        self.labelled.setdefault((module, is_input), []).extend(self._keep(_tensors(value)))
+        self.labelled.setdefault((module, is_input), []).extend(self.keep(_tensors(value)))
 
     def _see(self, _: Any, arguments: list[torch.Tensor], results: list[torch.Tensor]) -> None:
         if not self._sampling:
             # An argument that no operator made is an input, or what a module came to when it was folded.
-            self._keep([*(tensor for tensor in arguments if tensor not in self._known), *results])
+            self.keep([*(tensor for tensor in arguments if tensor not in self._known), *results])
 
-    def _keep(self, tensors: Sequence[torch.Tensor]) -> list[int]:
+    def keep(self, tensors: Sequence[torch.Tensor]) -> list[int]:
         start, self._sampling = len(self.samples), True
         for tensor in tensors:
             self._known[tensor] = True

@@ -8,7 +8,7 @@ import pickle
 from pathlib import Path
 
 from vitbench.records.errors import Cause, ExporterError, UnavailableError, UsageError
-from vitbench.records.job import ANSWERS_FD
+from vitbench.records.job import ANSWERS_FD, PROGRESS
 from vitbench.worker.gpu_condition import gpu_condition
 from vitbench.worker.tracebacks import frames_of
 
@@ -28,6 +28,10 @@ def run(job_file: Path) -> None:
     else:
         if answer is not None:
             _write(event="done", answer=dataclasses.asdict(answer))
+
+
+def report_progress(done: int, steps: int) -> None:
+    _write(event=PROGRESS, done=done, steps=steps)
 
 
 def _write_raised(error: BaseException, device: str, **more: object) -> None:

@@ -8,38 +8,46 @@ from pathlib import Path
 
 import torch
 
-from vitbench.formats import worker_of
+from vitbench.formats import FORMATS, worker_of
 from vitbench.records.case import Reference
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import ExportAnswer, ExportJob, StoredModel
-from vitbench.worker import models, taps
+from vitbench.worker import models, probes, promise, taps
+from vitbench.worker.calibration import set_aside
 from vitbench.worker.drawing import Drawer
-from vitbench.worker.exportable import Exportable
+from vitbench.worker.exportable import Exportable, Made
 from vitbench.worker.structure import placed, shapes_of
 
 
 def run(job: ExportJob) -> ExportAnswer:
     torch.set_num_threads(job.threads)
     model, start = exportable(job.model, job.example_from), time.perf_counter()
+    model, made_with = dataclasses.replace(model, cpu_features=job.cpu_features), tuple[str, ...]()
+    if FORMATS[job.format].routes_for(job.route)[0].chooses_on_images:
+        calibration, made_with = set_aside(probes.load(job.model.folder), job.budget)
+        model = dataclasses.replace(model, calibration=calibration)
     if job.compiles:
         worker_of(job.format).prepare(job.compiler_cache, job.runs_on)
     # With gradients on, torchvision's attention takes another path than it does in a deployment.
     with torch.no_grad():
-        _take_route(job, model)
+        made = _take_route(job, model) or Made()
     if not Path(job.file).is_file():
         raise FileNotFoundError("The exporter returned, and wrote no file")
-    return ExportAnswer(time.perf_counter() - start, _unsound(model.assumptions))
+    return ExportAnswer(
+        time.perf_counter() - start, _unsound(model.assumptions), made_with, made.mix, made.instruction_sets
+    )
 
 
-def _take_route(job: ExportJob, model: Exportable) -> None:
+def _take_route(job: ExportJob, model: Exportable) -> Made | None:
     """A route that does not run the model's Python has a twin, which exposes the taps in its own way."""
     worker, tapped = worker_of(job.format), job.model.taps
     if tapped and (twin := getattr(worker, f"by_{job.route}_with_taps", None)):
         twin(model, job.file, tapped)
-        return
+        return None
     if tapped:
         model = dataclasses.replace(model, module=taps.Exposed(model.module, tapped), returns_one_tensor=False)
-    getattr(worker, f"by_{job.route}")(model, job.file)
+    made: Made | None = getattr(worker, f"by_{job.route}")(model, job.file)
+    return made
 
 
 def _unsound(assumptions: Sequence[str]) -> tuple[Finding, ...]:
@@ -73,4 +81,6 @@ def exportable(stored: StoredModel, example_from: Reference | None = None) -> Ex
         and [output.name for output in facts.answers.outputs[: -len(stored.taps) or None]] == [""],
         dynamic_dimensions=dimensions,
         reset=lambda: models.restore_weights(built.module, stored.folder),
+        input_names=tuple(promise.tensor_names(built.module, example)),
+        output_names=tuple(output.name for output in facts.answers.outputs),
     )

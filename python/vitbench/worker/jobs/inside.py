@@ -7,18 +7,19 @@ import torch
 
 from vitbench.records.inside import Inside, InsideJob, Sought, WeightsSeen
 from vitbench.records.job import StoredModel, Tap
-from vitbench.records.limits import rms_limit
+from vitbench.records.limits import rms_limit, share_of_limit
 from vitbench.worker import loading, models, probes, taps
 from vitbench.worker.expected import Expected, deviation, in_the_truths_order
 from vitbench.worker.inside import names, weights
 from vitbench.worker.inside.errors import Question
+from vitbench.worker.inside.graphs import GraphValues
 from vitbench.worker.inside.operators import Flow, Values
 from vitbench.worker.jobs import exposure
 from vitbench.worker.models.built import first_line
 from vitbench.worker.noise import held_against
 from vitbench.worker.probes import Answer, norm_of
 
-_COMPILED = "Its code is compiled, so its modules and operators cannot be seen."
+_COMPILED = "Its code is compiled, or another runtime runs it, so its modules and operators cannot be seen."
 
 
 def run(job: InsideJob) -> Inside:
@@ -30,21 +31,27 @@ def run(job: InsideJob) -> Inside:
         compared = opened.compare_weights(in_model, question)
     except Exception:
         compared = WeightsSeen(total=len(in_model))
-    if opened.labelling is None:
+    if opened.labelling is None and opened.graph is None:
         return Inside(True, compared, hidden=_COMPILED)
 
     tapped = taps.find_taps(model, question.inputs, inside_torch_layers=True)
     flow = Flow(model, tapped, question.inputs)
-    values = Values(flow.sizes)
+    values, nodes = Values(flow.sizes), None
     try:
-        call = opened.labelling(values.label)
-        for each in earlier:
-            each.ask(call)
-        answer = values.record(call, question.inputs)
+        if opened.graph is not None:
+            answer = (nodes := GraphValues(opened.graph(), values, question.inputs)).answer
+        elif opened.labelling is not None:
+            call = opened.labelling(values.label)
+            for each in earlier:
+                each.ask(call)
+            answer = values.record(call, question.inputs)
     except Exception as error:
         return Inside(True, compared, hidden=f"Its operators cannot be watched: {first_line(error)}")
 
     sought = _sought(tapped, flow, values, *_expected_of_taps(job.loadable.model, tapped, earlier, question))
+    if nodes is not None:
+        right = {each.value for each in sought if each.error is not None and share_of_limit(*each.deviation) <= 1}
+        sought = tuple(dataclasses.replace(each, nodes=nodes.nodes_behind(each.value, right)) for each in sought)
     followed = [sources for sources, gap in zip(flow.of_outputs, job.gaps, strict=True) if gap is not None]
     return Inside(_repeats(answer, question, job.gaps), compared, sought, tuple(sorted(set[int]().union(*followed))))
 

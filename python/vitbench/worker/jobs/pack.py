@@ -24,7 +24,8 @@ from vitbench.worker.estimated_noise import NoiseEstimate
 from vitbench.worker.expected import Expected
 from vitbench.worker.models.built import Built
 from vitbench.worker.probes import Answer, Caller, Probe
-from vitbench.worker.structure import Inputs, flatten, placed
+from vitbench.worker.serving_data import labels_of, preprocessing_of
+from vitbench.worker.structure import Inputs, in_the_models_order, placed
 
 _MOST_VALUES = 1 << 22
 """Of all the answers together."""
@@ -65,6 +66,8 @@ def run(job: PackJob) -> Packed:
         labels=tuple(probe.label for probe, _ in kept),
         holds_users_inputs=job.with_inputs and (packer.draws_its_own or any(each.user_images for each in checked)),
         is_sampled=any(due and due.stride > 1 for _, expected in kept for due in expected),
+        preprocessing=preprocessing_of(packer.built, model.facts.size),
+        labels_of_classes=labels_of(packer.built, model.facts),
     )
 
 
@@ -97,17 +100,17 @@ class _Packer:
             models.dtype_of(self._reference.precision),
             probes.rounding_of(self._reference.precision),
         )
-        self.draws_its_own = self._reference.model.is_a_factory and self._built.inputs is not None
+        self.draws_its_own = self._reference.model.is_a_factory and self.built.inputs is not None
         """A factory's `inputs()` may hand out real data."""
 
     @functools.cached_property
-    def _built(self) -> Built:
+    def built(self) -> Built:
         return models.rebuild(self._reference, self._model.folder)
 
     def refuse_a_file_with_the_example(self) -> None:
         loadable, name = self._job.loadable, None
         if self.draws_its_own:
-            example = Drawer(self._built).example(self._reference.example_batch, self._model.facts.size)
+            example = Drawer(self.built).example(self._reference.example_batch, self._model.facts.size)
             name = holds_the_example(self._job.files, placed(example, "cpu", models.dtype_of(self._model.precision)))
         if kept_inputs := getattr(worker_of(loadable.format), "kept_inputs", None):
             loading.import_what_it_needs(loadable)
@@ -147,7 +150,7 @@ class _Packer:
     @functools.cached_property
     def _eager(self) -> Caller:
         return Caller(
-            self._built.module, self._reference.device, self._dtype, self._reference.precision is Precision.TF32
+            self.built.module, self._reference.device, self._dtype, self._reference.precision is Precision.TF32
         )
 
     @functools.cached_property
@@ -156,11 +159,8 @@ class _Packer:
         return Caller(loaded, self._reference.device, dtype, self._model.precision is Precision.TF32)
 
     def _of_the_file(self, inputs: Inputs) -> Answer:
-        found, names = (
-            dict(flatten(self._loaded.raw(inputs))),
-            [each.name for each in self._model.facts.answers.outputs],
-        )
-        return probes.answer_of([found[name] for name in names] if set(found) == set(names) else [*found.values()])
+        names = [each.name for each in self._model.facts.answers.outputs]
+        return probes.answer_of(in_the_models_order(self._loaded.raw(inputs), names))
 
     def _sound_answer(self, inputs: Inputs) -> Answer | None:
         try:

@@ -64,7 +64,9 @@ class ReferenceMaker:
 
     @functools.cached_property
     def given(self) -> user_inputs.Given:
-        return user_inputs.read(self.reference.inputs, self.drawer, *self.timed)
+        return user_inputs.read(
+            self.reference.inputs, self.drawer, *self.timed, are_sampled=self.reference.samples_inputs
+        )
 
     def identity(self) -> Identity:
         """Before any call, which may fill a cache."""

@@ -4,7 +4,7 @@ import ast
 import contextlib
 import importlib
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -16,6 +16,7 @@ from vitbench.records.case import Model, Size, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding
 from vitbench.records.words import Weights
+from vitbench.worker.models.preprocessing import Preprocessor
 
 _NAMES_SHOWN = 5
 
@@ -39,8 +40,9 @@ class Built:
     """`SEEDED` asks for them to be drawn."""
     own_size: Size | None = None
     inputs: Callable[[int, Size], Any] | None = None
-    preprocess: Callable[[Any, Size], torch.Tensor] | None = None
-    """From an RGB image to a tensor of the size."""
+    preprocessor: Callable[[Size], Preprocessor] | None = None
+    labels: Callable[[], Sequence[str] | None] = lambda: None
+    """The name of each class."""
     class_arguments: dict[str, Any] = field(default_factory=dict)
     """Where vitbench chose them, so that a script can build the same model."""
     findings: tuple[Finding, ...] = ()

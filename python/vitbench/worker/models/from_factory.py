@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import os
 import sys
+from collections.abc import Callable
 from importlib import machinery
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -12,11 +13,15 @@ from typing import Any
 
 import torch
 
-from vitbench.records.case import Model, Source
+from vitbench.records.case import Model, Size, Source
 from vitbench.records.errors import UsageError, suggestion
+from vitbench.records.target import UserFunction
 from vitbench.records.words import Weights
 from vitbench.worker.dependencies import library_folders
 from vitbench.worker.models.built import Built, Request, seed_everything
+from vitbench.worker.models.preprocessing import Preprocessor, steps_of_a_transform
+
+_KEYS = ("model", "inputs", "preprocess", "labels")
 
 
 def build(request: Request) -> Built:
@@ -36,13 +41,39 @@ def build(request: Request) -> Built:
         raise UsageError(f"{error}.{hint or ' Install it, or run from the folder that holds it.'}") from error
     except SyntaxError as error:
         raise UsageError(f"{error.filename}, line {error.lineno}: {error.msg}. Mend the file.") from error
-    module, inputs = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-    if not isinstance(module, torch.nn.Module) or not (inputs is None or callable(inputs)):
+    return as_built(made, model.name)
+
+
+def as_built(made: Any, factory: str) -> Built:
+    """A factory returns the module, the pair (module, inputs), or a dict that may hold more."""
+    if isinstance(made, dict):
+        parts = made
+    else:
+        parts = dict(zip(_KEYS, made if isinstance(made, tuple) and len(made) == 2 else (made,), strict=False))
+    module, inputs, preprocess, labels = map(parts.get, _KEYS)
+    functions = [each for each in (inputs, preprocess) if each is not None]
+    if not isinstance(module, torch.nn.Module) or not all(map(callable, functions)) or parts.keys() - set(_KEYS):
         raise UsageError(
-            f"{model.name}() returned a {type(made).__name__}. Return a torch.nn.Module, or (module, inputs) "
-            "where inputs(batch, (height, width)) is a function that gives the arguments."
+            f"{factory}() returned a {type(made).__name__}. Return a torch.nn.Module, or (module, inputs) "
+            "where inputs(batch, (height, width)) is a function that gives the arguments, "
+            "or a dict with the key model and any of inputs, preprocess and labels."
         )
-    return Built(module, Weights.OWN, inputs=inputs)
+    if labels is not None and not isinstance(labels, list | tuple):
+        raise UsageError(
+            f"The labels of {factory}() are a {type(labels).__name__}. Give a list, in the order of the classes."
+        )
+
+    def preprocessor(size: Size) -> Preprocessor:
+        assert preprocess is not None
+        return Preprocessor(preprocess, "the factory's preprocess", steps_of_a_transform(preprocess, size))
+
+    return Built(
+        module,
+        Weights.OWN,
+        inputs=inputs,
+        preprocessor=None if preprocess is None else preprocessor,
+        labels=lambda: labels and [*map(str, labels)],
+    )
 
 
 def make_importable(model: Model) -> None:
@@ -92,6 +123,14 @@ def import_file(location: str) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     loader.exec_module(module)
     return module
+
+
+def user_function(function: UserFunction) -> Callable[..., Any]:
+    sys.path.insert(0, str(Path(function.file).absolute().parent))
+    found: Callable[..., Any] | None = getattr(import_file(function.file), function.name, None)
+    if not callable(found):
+        raise UsageError(f"{function.file} has no function {function.name!r}.")
+    return found
 
 
 def _find(module: ModuleType, model: Model) -> Any:

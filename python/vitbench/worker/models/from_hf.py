@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
 from vitbench.records.words import Weights
 from vitbench.worker.models import hf_images
@@ -52,16 +51,12 @@ def build(request: Request) -> Built:
             return renamed
         return {name.removeprefix("vision_model."): value for name, value in renamed.items() if name.startswith(used)}
 
-    processor = functools.cache(lambda: hf_images.processor_of(transformers, model.name))
-
-    def preprocess(image: Any, size: Size) -> torch.Tensor:
-        return hf_images.preprocess(processor(), image, size)
-
     return Built(
         module,
         Weights.OWN,
         own_size,
-        preprocess=preprocess,
+        preprocessor=lambda size: hf_images.preprocessor(hf_images.processor_of(transformers, model.name), size),
+        labels=lambda: _labels(config),
         class_arguments=request.kwargs,
         other_outputs=(_EMBEDDING,) if two_towers and not embeds else (),
         rename=rename,
@@ -76,6 +71,12 @@ def _config(transformers: Any, name: str) -> Any:
             f"{name} is neither a folder with a config.json nor a Hugging Face repository that can be reached. "
             "Check the name, the network, and for a private model `hf auth login`."
         ) from error
+
+
+def _labels(config: Any) -> list[str] | None:
+    """transformers makes up names where a checkpoint has none."""
+    names = [name for _, name in sorted((getattr(config, "id2label", None) or {}).items())]
+    return None if all(name == f"LABEL_{index}" for index, name in enumerate(names)) else names
 
 
 def _named(transformers: Any, config: Any) -> Any:

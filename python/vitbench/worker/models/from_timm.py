@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
-
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.words import Weights
 from vitbench.worker.models.built import Built, Request, as_size, library, library_fault
+from vitbench.worker.models.preprocessing import Preprocessor, steps_of_a_transform
 
 
 def names() -> list[str]:
@@ -33,12 +32,24 @@ def build(request: Request) -> Built:
                 raise
             module = timm.create_model(name, pretrained=request.pretrained, **kwargs)
 
-    def preprocess(image: Any, size: Size) -> torch.Tensor:
+    def preprocessor(size: Size) -> Preprocessor:
         config = timm.data.resolve_model_data_config(module)
-        return timm.data.create_transform(**{**config, "input_size": (3, *size)})(image)
+        transform = timm.data.create_transform(**{**config, "input_size": (3, *size)})
+        return Preprocessor(transform, "timm's own preprocessing", steps_of_a_transform(transform, size))
+
+    def labels() -> list[str] | None:
+        """Only the published weights are known to have the published classes."""
+        if not request.model.pretrained:
+            return None
+        if names := module.pretrained_cfg.get("label_names"):
+            return list(names)
+        subset = timm.data.infer_imagenet_subset(module)
+        return timm.data.ImageNetInfo(subset).label_descriptions(detailed=False) if subset else None
 
     weights = Weights.PRETRAINED if request.pretrained else Weights.SEEDED
-    return Built(module, weights, as_size(kwargs.get("img_size")), preprocess=preprocess, ema_first=True)
+    return Built(
+        module, weights, as_size(kwargs.get("img_size")), preprocessor=preprocessor, labels=labels, ema_first=True
+    )
 
 
 def _size_kwarg(size: Size | None) -> dict[str, Any]:

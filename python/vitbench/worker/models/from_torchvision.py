@@ -1,13 +1,10 @@
 """`torchvision:NAME`."""
 
-from typing import Any
-
-import torch
-
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.words import Weights
 from vitbench.worker.models.built import Built, Request, library, library_fault
+from vitbench.worker.models.preprocessing import Preprocessor, steps_of
 
 
 def names() -> list[str]:
@@ -34,10 +31,16 @@ def build(request: Request) -> Built:
     with library_fault(request):
         module = models.get_model(name, weights=published if request.pretrained else None, **kwargs)
 
-    def preprocess(image: Any, size: Size) -> torch.Tensor:
+    def preprocessor(size: Size) -> Preprocessor:
         own = published.transforms()
         resized = round(max(size) * own.resize_size[0] / own.crop_size[0])
         own.resize_size, own.crop_size = [resized], list(size)
-        return own(image)
+        steps = steps_of(resized, own.interpolation, size, own.mean, own.std)
+        return Preprocessor(own, "torchvision's own preprocessing", steps)
 
-    return Built(module, Weights.PRETRAINED if request.pretrained else Weights.SEEDED, preprocess=preprocess)
+    return Built(
+        module,
+        Weights.PRETRAINED if request.pretrained else Weights.SEEDED,
+        preprocessor=preprocessor,
+        labels=lambda: published.meta.get("categories") if request.model.pretrained else None,
+    )

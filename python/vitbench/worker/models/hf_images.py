@@ -6,6 +6,7 @@ import torch
 
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
+from vitbench.worker.models.preprocessing import Preprocessor, steps_of
 
 _NO_LIMIT = 1 << 20
 
@@ -17,10 +18,30 @@ def processor_of(transformers: Any, name: str) -> Any:
         raise UsageError(f"{name} has no preprocessor_config.json. Give --inputs as .npy or .pt.") from error
 
 
-def preprocess(processor: Any, image: Any, size: Size) -> torch.Tensor:
-    pixels = processor(image, return_tensors="pt", **_sizes(processor, size))["pixel_values"][0]
-    top, left = (max(0, have - want) // 2 for have, want in zip(pixels.shape[-2:], size, strict=True))
-    return pixels[..., top : top + size[0], left : left + size[1]]
+def preprocessor(processor: Any, size: Size) -> Preprocessor:
+    sizes = _sizes(processor, size)
+
+    def apply(image: Any) -> torch.Tensor:
+        pixels = processor(image, return_tensors="pt", **sizes)["pixel_values"][0]
+        top, left = (max(0, have - want) // 2 for have, want in zip(pixels.shape[-2:], size, strict=True))
+        return pixels[..., top : top + size[0], left : left + size[1]]
+
+    return Preprocessor(apply, "the model's own image processor", _steps(processor, sizes["size"], size))
+
+
+def _steps(processor: Any, resize: dict[str, int], size: Size) -> dict[str, Any] | None:
+    normalises = getattr(processor, "do_normalize", False)
+    try:
+        return steps_of(
+            resize.get("shortest_edge") or (resize["height"], resize["width"]),
+            processor.resample,
+            size,
+            processor.image_mean if normalises else 0,
+            processor.image_std if normalises else 1,
+            processor.rescale_factor if processor.do_rescale else 1,
+        )
+    except (AttributeError, KeyError, RuntimeError):  # It has steps of other kinds.
+        return None
 
 
 def _sizes(processor: Any, size: Size) -> dict[str, Any]:

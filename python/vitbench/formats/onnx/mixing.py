@@ -1,0 +1,128 @@
+"""Finds the fewest matrix products that must stay in float for a budget. docs/method.md gives the reasons."""
+
+import copy
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from vitbench.formats.onnx.graph import modules_around
+from vitbench.formats.onnx.quantising import QUANTISED_OPERATORS
+from vitbench.formats.onnx.session import session_in_memory
+from vitbench.records.mix import Mix, MixStep
+from vitbench.worker.exportable import Calibration
+from vitbench.worker.foreseen_loss import distances, will_meet
+from vitbench.worker.structure import tensors_of
+
+_IMAGES_TO_RANK_ON = 3
+
+
+@dataclass(frozen=True)
+class _Layer:
+    node: str
+    module: str
+    switch: str
+    """The input that makes it round its activations."""
+    weight: str
+    rounded: np.ndarray
+    outputs: int
+
+
+class _Trial:
+    """The float graph, in which each layer can be told to round as int8 does. So no choice needs a new session."""
+
+    def __init__(self, model: Any, bits: int) -> None:
+        from onnx import TensorProto, helper, numpy_helper
+
+        graph = (model := copy.deepcopy(model)).graph
+        weights, nodes = {each.name: each for each in graph.initializer}, []
+        self.inputs, self.outputs = [each.name for each in graph.input], [each.name for each in graph.output]
+        self.layers: list[_Layer] = []
+        for node in graph.node:
+            weight = weights.get(node.input[1]) if node.op_type in QUANTISED_OPERATORS else None
+            if weight is not None and weight.data_type == TensorProto.FLOAT and len(weight.dims) == 2:
+                own, given = f"trial.{len(self.layers)}", node.input[0]
+                is_transposed = any(each.name == "transB" and each.i for each in node.attribute)
+                rounded = _rounded(numpy_helper.to_array(weight), bits, axis=int(is_transposed))
+                module = next(reversed(modules_around(node)), node.name)
+                self.layers.append(
+                    _Layer(node.name, module, f"{own}.on", weight.name, rounded, weight.dims[not is_transposed])
+                )
+                parts = [f"{own}.{part}" for part in ("integers", "scale", "zero")]
+                nodes += [
+                    helper.make_node("DynamicQuantizeLinear", [given], parts),
+                    helper.make_node("DequantizeLinear", parts, [f"{own}.rounded"]),
+                    helper.make_node("Where", [f"{own}.on", f"{own}.rounded", given], [f"{own}.given"]),
+                    helper.make_node("Size", [given], [f"{own}.on.size"]),
+                ]
+                node.input[0] = f"{own}.given"
+                graph.input.append(helper.make_tensor_value_info(f"{own}.on", TensorProto.BOOL, []))
+                graph.output.append(helper.make_tensor_value_info(f"{own}.on.size", TensorProto.INT64, []))
+                if all(each.name != weight.name for each in graph.input):  # A weight that is an input can be replaced.
+                    graph.input.append(helper.make_tensor_value_info(weight.name, TensorProto.FLOAT, weight.dims))
+            nodes.append(copy.deepcopy(node))
+        del graph.node[:]
+        graph.node.extend(nodes)
+        self._session = session_in_memory(model)
+
+    def answer(self, batches: Sequence[Any], in_int8: Collection[int]) -> list[list[np.ndarray]]:
+        return [self._session.run(self.outputs, self._feeds(batch, in_int8)) for batch in batches]
+
+    def multiplications(self, batch: Any) -> list[float]:
+        """Each value that enters a layer meets one weight of every output."""
+        sizes = self._session.run([f"{each.switch}.size" for each in self.layers], self._feeds(batch, ()))
+        return [float(size) * each.outputs for size, each in zip(sizes, self.layers, strict=True)]
+
+    def _feeds(self, batch: Any, in_int8: Collection[int]) -> dict[str, np.ndarray]:
+        feeds = dict(zip(self.inputs, map(torch.Tensor.numpy, tensors_of(batch)), strict=True))
+        feeds |= {each.switch: np.array(index in in_int8) for index, each in enumerate(self.layers)}
+        return feeds | {self.layers[index].weight: self.layers[index].rounded for index in in_int8}
+
+
+def _rounded(weight: np.ndarray, bits: int, axis: int) -> np.ndarray:
+    """Each output has a scale of its own, as the quantiser gives it."""
+    scale = np.maximum(np.abs(weight).max(axis, keepdims=True), 1e-30) / min(127, 2 ** (bits - 1))
+    return np.asarray(np.round(weight / scale) * scale, np.float32)
+
+
+def chosen_mix(model: Any, calibration: Calibration, bits: int) -> tuple[Mix, list[str]]:
+    """With the names of the nodes to spare."""
+    trial, batches = _Trial(model, bits), calibration.batches
+    every = range(len(trial.layers))
+    exact, rounded = trial.answer(batches, ()), trial.answer(batches, every)
+    work = trial.multiplications(batches[0]) if trial.layers else []
+    ranked: list[int] = []
+    path: dict[int, MixStep] = {}
+
+    def is_enough(spared: int) -> bool:
+        answers = trial.answer(batches, ranked[spared:]) if spared else rounded
+        share = 1 - sum(work[index] for index in ranked[:spared]) / (sum(work) or 1)
+        path[spared] = MixStep(spared, share, 1 - float(distances(answers, exact, calibration).max()))
+        return spared == len(every) or will_meet(answers, exact, calibration)
+
+    too_few, enough = -1, 0
+    while not is_enough(enough):
+        ranked = ranked or _by_damage_for_work(trial, calibration, exact, rounded, work)
+        too_few, enough = enough, min(len(every), 2 * enough or 2)
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if is_enough(middle) else (middle, enough)
+    spared = [trial.layers[index] for index in ranked[:enough]]
+    mix = Mix(len(every), tuple(each.module for each in spared), bits, tuple(path[count] for count in sorted(path)))
+    return mix, [each.node for each in spared]
+
+
+def _by_damage_for_work(
+    trial: _Trial, calibration: Calibration, exact: Sequence[Any], rounded: Sequence[Any], work: Sequence[float]
+) -> list[int]:
+    """Each layer is rounded alone, on the batches that suffer most. The time that it saves goes by its work."""
+    rows = len(tensors_of(calibration.batches[0])[0])
+    worst = dict.fromkeys(int(image) // rows for image in np.argsort(-distances(rounded, exact, calibration)))
+    chosen = list(worst)[: math.ceil(_IMAGES_TO_RANK_ON / rows)]
+    batches, wanted = [calibration.batches[index] for index in chosen], [exact[index] for index in chosen]
+    few = Calibration(batches, len(batches) * rows, 0, None)
+    damage = [float(distances(trial.answer(batches, [index]), wanted, few).sum()) for index in range(len(work))]
+    return sorted(range(len(work)), key=lambda index: -damage[index] / work[index])

@@ -1,0 +1,22 @@
+"""The tables and notes that follow a reference's main table, in every report."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vitbench.records.result import CaseResult, Command, Result
+from vitbench.reporting import accuracy, details, mixing, serving
+
+
+class Table(NamedTuple):
+    rows: list[list[str]]
+    """The header comes first, and all columns but the first hold figures."""
+    notes: list[str]
+
+
+def further_tables(result: Result, cases: Sequence[CaseResult], *, with_load: bool = True) -> list[Table]:
+    """A page draws the table of the load itself."""
+    tables = [Table(accuracy.table(cases), accuracy.notes(cases)), Table(mixing.table(cases), mixing.notes(cases))]
+    if not result.releases and result.command is not Command.TUNE:
+        tables.append(Table(details.table(cases), []))
+        tables += [Table(serving.table(cases), serving.notes(cases))] if with_load else []
+    return [each for each in tables if each.rows]

@@ -1,0 +1,127 @@
+"""Calls eager and some files on a validation set. Each image is decoded once, and none is kept."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from vitbench.records.accuracy import Validated, ValidationJob
+from vitbench.records.answers import Origin
+from vitbench.records.errors import UsageError
+from vitbench.records.job import Loadable
+from vitbench.records.words import Precision
+from vitbench.worker import compat, image_files, kept_scores, loading, models, probes, scoring, validation_set
+from vitbench.worker.dependencies import Dependencies
+from vitbench.worker.image_slot import ImageSlot, preprocessor_for
+from vitbench.worker.jobs import report_progress
+from vitbench.worker.models.built import first_line
+from vitbench.worker.models.preprocessing import Preprocessor
+from vitbench.worker.structure import Inputs, in_the_models_order, placed
+from vitbench.worker.user_inputs import preprocessed
+
+_MOST_DECODERS, _LEAST_IMAGES_AT_ONCE, _SECONDS_BETWEEN_REPORTS = 8, 32, 0.5
+
+
+def run(job: ValidationJob) -> Validated:
+    torch.set_num_threads(job.threads)
+    model, images = job.eager.model, validation_set.read(job.validation.path)
+    answers, usual = model.facts.answers, probes.load(model.folder)[0].inputs
+    built = models.rebuild(model.reference, model.folder) if answers.origin is Origin.MODEL else None
+    slot = ImageSlot.of(usual, model.facts.size)
+    preprocessor, listener = preprocessor_for(built, slot), None
+    scorer: scoring.TopOne | scoring.ByMetric
+    if (metric := job.validation.metric) is None:
+        scorer = scoring.TopOne.of(answers, slot.rows, images, built.labels() if built else None)
+    else:
+        listener, names = Dependencies(tempfile.gettempdir()), [each.name for each in answers.outputs]
+        scorer = scoring.ByMetric(metric, scoring.metric_of(metric), names, images.files)
+
+    order = scorer.wanted.tobytes() if isinstance(scorer, scoring.TopOne) else metric
+    folder = kept_scores.folder_for(job.scores_folder, images, job.eager_key, order, torch.__version__)
+    known = kept_scores.read(folder) if job.eager_key else None
+    callers = [_caller(each, loading.load(each), slot.rows) for each in job.files]
+    if known is None:
+        callers.append(_caller(job.eager, built.module if built else loading.load(job.eager), slot.rows))
+    records = [np.zeros(len(images.files), scoring.RECORD) for _ in callers]
+    for start, pixels in _decoded(images.files if callers else [], preprocessor, slot.rows, job.threads):
+        batches = [slot.filled(usual, each) for each in _in_whole_batches(pixels, slot.rows)]
+        for index in reversed(range(len(callers))):  # Eager first, for a metric that fails on its answer.
+            own = records[index][start : start + len(pixels)]
+            scorer.fill(own, start, callers[index](batches), is_eager=index == len(job.files))
+    eager = records.pop() if known is None else known
+    if known is None and job.eager_key:
+        kept_scores.write(folder, eager, listener.files(None) if listener else ())
+
+    def compared(own: np.ndarray, left_out: Sequence[str]) -> Any:
+        others = {Path(name).resolve() for name in left_out}
+        names = {each.name for each in others} | {Path(name).name for name in left_out}
+        is_kept = (file.rpartition("/")[2] not in names or Path(file).resolve() not in others for file in images.files)
+        if not (kept := np.fromiter(is_kept, bool)).any():
+            raise UsageError("The file was made with every image of the validation set, so none is left to judge it.")
+        return scoring.compared(scorer, eager, own, kept, preprocessor.in_words)
+
+    return Validated(compared(eager, ()), tuple(map(compared, records, job.left_out)))
+
+
+def _caller(loadable: Loadable, function: Any, rows: int) -> Callable[[Sequence[Inputs]], list[list[torch.Tensor]]]:
+    model = loadable.model
+    names, dtype = [each.name for each in model.facts.answers.outputs], models.dtype_of(model.precision)
+
+    def answer(inputs: Inputs) -> list[torch.Tensor]:
+        outputs = in_the_models_order(function(*placed(inputs, model.reference.device, dtype)), names)
+        # An output that is not one row an image belongs to all of them.
+        by_image = (each if each.shape[:1] == (rows,) else each.expand(rows, *each.shape) for each in outputs)
+        return [each.to("cpu", copy=True) for each in by_image]
+
+    def answer_all(batches: Sequence[Inputs]) -> list[list[torch.Tensor]]:
+        compat.set_tf32(model.precision is Precision.TF32)
+        with torch.inference_mode():
+            return [answer(each) for each in batches]
+
+    return answer_all
+
+
+def _in_whole_batches(pixels: torch.Tensor, rows: int) -> Sequence[torch.Tensor]:
+    """The last is filled up from the first images."""
+    if len(pixels) % rows:
+        pixels = pixels[torch.arange(len(pixels) + -len(pixels) % rows) % len(pixels)]
+    return list(pixels.split(rows))
+
+
+def _decoded(
+    files: Sequence[str], preprocessor: Preprocessor, rows: int, cores: int
+) -> Iterator[tuple[int, torch.Tensor]]:
+    """Some batches at a time. They travel as arrays, for tensors would need shared memory, of which a container has
+    little."""
+    step, reported = -(-_LEAST_IMAGES_AT_ONCE // rows) * rows, 0.0
+
+    def decode(starts: Sequence[int]) -> np.ndarray | str:
+        try:
+            return np.stack([_pixels(file, preprocessor).numpy() for file in files[starts[0] : starts[0] + step]])
+        except UsageError as error:  # A loader would raise it anew, with a traceback in its message.
+            return str(error)
+
+    starts = range(0, len(files), step)
+    workers = min(cores, _MOST_DECODERS, len(starts) - 1) if starts else 0
+    loader = torch.utils.data.DataLoader(starts, collate_fn=decode, num_workers=workers)
+    for start, pixels in zip(starts, loader, strict=True):
+        if isinstance(pixels, str):
+            raise UsageError(pixels)
+        yield start, torch.from_numpy(pixels)
+        if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS or start == starts[-1]:
+            report_progress(start + len(pixels), len(files))
+            reported = time.monotonic()
+
+
+def _pixels(file: str, preprocessor: Preprocessor) -> torch.Tensor:
+    try:
+        image = image_files.open_image(Path(file))
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        raise UsageError(f"{file} cannot be read: {first_line(error)} Mend it, or take it out of the set.") from error
+    return preprocessed(file, image, preprocessor)

@@ -1,0 +1,61 @@
+"""How a model wants its images: the function, and the same steps as data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vitbench.records.case import Size
+
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    apply: Callable[[Any], torch.Tensor]
+    """From an RGB image of Pillow's to a tensor, as [C, H, W]."""
+    source: str
+    """Whose it is, as in "timm's own preprocessing"."""
+    steps: dict[str, Any] | None = None
+    """See `steps_of`. None where they cannot be told."""
+
+    @property
+    def in_words(self) -> str:
+        if self.steps is None:
+            return self.source
+        mean, std = (", ".join(f"{each:.3g}" for each in self.steps[key]) for key in ("mean", "std"))
+        return f"{self.source} (mean {mean}; std {std})"
+
+
+def steps_of(
+    resize: int | Size, interpolation: Any, crop: Size, mean: Any, std: Any, scale: float = 1 / 255
+) -> dict[str, Any]:
+    """Resize, crop the centre, multiply by `scale`, subtract `mean` and divide by `std`. One number resizes the
+    shorter side."""
+    kind = getattr(interpolation, "value", interpolation)
+    return {
+        "color": "RGB",
+        "resize": {"shortest_edge": resize} if isinstance(resize, int) else {"height": resize[0], "width": resize[1]},
+        "interpolation": _INTERPOLATIONS.get(kind, str(kind)),
+        "center_crop": {"height": crop[0], "width": crop[1]},
+        "scale": scale,
+        "mean": _three(mean),
+        "std": _three(std),
+    }
+
+
+def _three(values: Any) -> list[float]:
+    return [round(each, 7) for each in torch.as_tensor(values, dtype=torch.float64).expand(3).tolist()]
+
+
+def steps_of_a_transform(transform: Any, size: Size) -> dict[str, Any] | None:
+    """Of one that is composed of torchvision's."""
+    parts = {type(each).__name__: each for each in getattr(transform, "transforms", ())}
+    if "Resize" not in parts or "Normalize" not in parts or len(parts["Normalize"].mean) not in (1, 3):
+        return None
+    resize, normalize = parts["Resize"], parts["Normalize"]
+    sides = torch.as_tensor(resize.size).flatten().tolist()
+    return steps_of(
+        sides[0] if len(sides) == 1 else (sides[0], sides[1]), resize.interpolation, size, normalize.mean, normalize.std
+    )

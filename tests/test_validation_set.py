@@ -1,0 +1,112 @@
+"""Validation sets as people save them, and the order of their classes."""
+
+import numpy as np
+import pytest
+
+from vitbench.records.errors import UsageError
+from vitbench.worker import kept_scores, validation_set
+from vitbench.worker.class_order import class_order
+from vitbench.worker.validation_set import ValidationSet
+
+
+@pytest.fixture
+def listed(tmp_path):
+    for name in ("cat/a 1.jpg", "dog/B.PNG", "dog/.hidden.jpg", "dog/notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+
+    def read(text=None):
+        if text is not None:
+            (tmp_path / "set.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        found = validation_set.read(str(tmp_path / "set.csv" if text is not None else tmp_path))
+        return [
+            (file.removeprefix(f"{tmp_path}/"), label) for file, label in zip(found.files, found.labels, strict=True)
+        ]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        None,
+        "cat/a 1.jpg,cat\ndog/B.PNG,dog",
+        "\ufeffPath , LABEL\r\n cat/a 1.jpg , cat\r\n\r\ndog\\B.PNG,dog\r\n,\r\n",
+        'label;filename\rcat;"cat/a 1.jpg"\rdog;./dog/B.PNG\r',
+        "cat\tcat/a 1.jpg\ndog\tdog/B.PNG\n",
+        ",image_id,image_path,class\n0,7,cat/a 1.jpg,cat\n1,8,dog/B.PNG,dog\n",
+        "Bild,Tier\ncat/a 1.jpg,cat\ndog/B.PNG,dog\n",
+    ],
+)
+def test_a_folder_and_every_spelling_of_its_csv_are_the_same_set(listed, text):
+    assert listed(text) == [("cat/a 1.jpg", "cat"), ("dog/B.PNG", "dog")]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "is empty"),
+        ("path,label\n", "has no images"),
+        ("cat/gone.jpg,cat", "1 files that are not there"),
+        ("cat/a 1.jpg,cat\n./cat/a 1.jpg,dog", "more than once"),
+        ("cat/a 1.jpg,cat\ndog/B.PNG,dog,big", "line 2"),
+        ("path,label,class\ncat/a 1.jpg,0,cat", "Name one `path` and one `label`"),
+        ("cat/a 1.jpg,cat".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_csv_that_cannot_be_read_says_why(listed, text, said):
+    with pytest.raises(UsageError, match=said):
+        listed(text)
+
+
+def test_a_set_past_the_limit_is_refused(listed, monkeypatch):
+    monkeypatch.setattr(validation_set, "MOST_IMAGES", 1)
+    with pytest.raises(UsageError, match="the limit"):
+        listed()
+
+
+IMAGENET = ["tench, Tinca tinca", *map("class {}".format, range(998)), "toilet tissue"]
+
+
+def order(labels, names, classes=3, in_folders=True):
+    images = ValidationSet("val", [f"{each}.png" for each in labels], labels, sorted(labels) if in_folders else ())
+    return [class_order(images, names, classes).indexes[label] for label in labels]
+
+
+def test_labels_go_by_the_models_names_and_else_by_torchvisions_order():
+    assert order(["Sea_Lion", "ant"], ["sea lion", "bee", "ant, emmet"]) == [0, 2]
+    assert order(["n01440764", "n15075141"], IMAGENET, 1000) == [0, 999]
+    assert order(["2", "10", "1"], None) == [2, 1, 0]
+    assert order(["2", "0.0"], None, in_folders=False) == [2, 0]
+    assert order(["Dog", "cat", "dog", "emu"], None, in_folders=False) == [1, 0, 1, 2]
+    assert order(["b", "a", "c"], ["c", "a"]) == [1, 0, 2]  # The names are of a head that was replaced.
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "said"),
+    [
+        (["ant", "bees", "cow"], ["cow", "bee", "ant"], "'bees' names no one class"),
+        (["ant", "bee"], None, "order is unknown"),
+        (["1", "3"], None, "classes are 0 to 2"),
+        (["ant", ""], None, "no label"),
+    ],
+)
+def test_labels_whose_classes_cannot_be_told_are_refused(labels, names, said):
+    with pytest.raises(UsageError, match=said):
+        order(labels, names, in_folders=False)
+
+
+def test_eagers_scores_are_kept_until_an_image_a_label_or_a_file_of_the_metric_changes(tmp_path):
+    for name in ("a.png", "mask.png"):
+        (tmp_path / name).write_text("1")
+
+    def folder(label="cat"):
+        return kept_scores.folder_for(str(tmp_path), ValidationSet("val", [str(tmp_path / "a.png")], [label]), "key")
+
+    kept_scores.write(first := folder(), np.arange(3), [str(tmp_path / "mask.png")])
+    assert kept_scores.read(folder()).tolist() == [0, 1, 2]
+    assert kept_scores.read(folder("dog")) is None
+    (tmp_path / "mask.png").write_text("22")
+    assert kept_scores.read(folder()) is None
+    (tmp_path / "a.png").write_text("22")
+    assert folder() != first
