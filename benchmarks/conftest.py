@@ -9,6 +9,10 @@ import pytest
 
 from driving import Project
 from launching import DEVICE
+from vitbench.formats import FORMATS
+
+for name, value in (setting for format in FORMATS.values() for setting in format.environment.items()):
+    os.environ.setdefault(name, value)  # They turn telemetry off.
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,8 @@ import sys
 from importlib import resources
 from pathlib import Path
 
+from PIL import Image
+
 # The credits are those that `skimage.data` gives.
 CREDITS = {
     "astronaut.png": "NASA, public domain",
@@ -26,6 +28,15 @@ def copy_to(folder):
     folder.mkdir(parents=True, exist_ok=True)
     for name in CREDITS:
         shutil.copyfile(resources.files("skimage") / "data" / name, folder / name)
+
+
+def crops_to(folder):
+    """Two of each, which do not overlap."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in CREDITS:
+        image = Image.open(resources.files("skimage") / "data" / name).convert("RGB")
+        for side, left in (("left", 0), ("right", image.width // 2)):
+            image.crop((left, 0, left + image.width // 2, image.height)).save(folder / f"{Path(name).stem}-{side}.png")
 
 
 if __name__ == "__main__":

@@ -8,12 +8,15 @@ import stub_indexes
 import warm_start
 from driving import Project
 from simulated_gpu import SimulatedGpu, UnsupportedError, libraries
+from vitbench.formats import FORMATS
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    for name, value in (setting for format in FORMATS.values() for setting in format.environment.items()):
+        os.environ.setdefault(name, value)  # They turn telemetry off.
     os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")  # No test needs a package to be fast.
     if warm_start.FOLDER not in os.environ and not os.environ.get("VITBENCH_TESTS_COLD"):
         folder = tempfile.TemporaryDirectory(prefix="vitbench-tests-", ignore_cleanup_errors=True)

@@ -127,11 +127,11 @@ def check(
     paths = [os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
         raise UsageError("There is no file to check. Name at least one.")
-    known = [recognise(path) for path in dict.fromkeys(paths)]
     against = parse_held_against(
         None if model is None else _spec_of(model), None if pairs is None else os.fspath(pairs)
     )
     request, gate = Request((against,), None, _selection(selection)), _gate(fail_on)
+    known = [recognise(path, request.runtime) for path in dict.fromkeys(paths)]
     options = MeasureOptions(
         parity_only, rounds, threads, None, cuda_graphs, callers=callers, soak_seconds=soak, patience_seconds=patience
     )

@@ -18,9 +18,9 @@ from vitbench.system.toolchain import open_toolchain
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    files = [recognise(path) for path in dict.fromkeys(flags.files)]
     model = parse_held_against(flags.model, flags.pairs)
     request = replace(request_of(flags, []), models=(model,))
+    files = [recognise(path, request.runtime) for path in dict.fromkeys(flags.files)]
     outputs = Outputs.of(flags, [*map(Path, flags.files), *read_files.of_request(request)])
     options, baseline = measure_options(flags), baseline_of(flags)
     python = sys.executable if flags.python is None else interpreter(flags.python)

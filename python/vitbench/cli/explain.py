@@ -46,7 +46,8 @@ def _of_a_case(flags: argparse.Namespace, options: ExplainOptions) -> Explained:
 def _of_a_file(flags: argparse.Namespace, options: ExplainOptions) -> Explained:
     if not parse_held_against(flags.model, None).has_code:
         raise UsageError(f"explain looks into the model's layers, and {flags.model} is a file. Give its code.")
-    file, request = recognise(flags.text), request_of(flags, [flags.model])
+    request = request_of(flags, [flags.model])
+    file = recognise(flags.text, request.runtime)
     _require_places(flags, [Path(file.path), *read_files.of_request(request)])
     with secrets.concealing(request.kwargs), progress_display() as progress:
         return secrets.concealed(explain_file(file, request, options, progress), request.kwargs)

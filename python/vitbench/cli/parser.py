@@ -84,6 +84,7 @@ def _select(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(NAMED[1:])}; FORMAT:ROUTE pins a route; FILE.py:FUNCTION is your own exporter "
         f"(default: {', '.join(_USUAL_FORMATS)})",
     )
+    add("--runtime", metavar="FILE.py:FUNCTION", help="loads a file of a format that vitbench does not know")
     add("--device", metavar="D", help="auto, cpu or cuda[:N] (default: auto)")
     add(
         "--precision",

@@ -21,7 +21,7 @@ def of_request(request: Request) -> Iterator[Path]:
         yield from _of_model(model)
     for each in selections:
         yield from map(Path, filter(None, [each.weights, *(each.inputs or ()), each.validation]))
-        yield from (Path(function.file) for function in [each.metric] if function)
+        yield from (Path(function.file) for function in (each.metric, each.runtime) if function)
         yield from _of_exporters(each.format or ())
 
 
@@ -38,6 +38,7 @@ def of_store(store: ArtifactStore) -> Iterator[Path]:
             *(reference.read_files if reference else ()),
             *(artifact.exporter.read_files if artifact and artifact.exporter else ()),
         ]
+        read += [case.runtime.file] if case.runtime else []
         if (validation := case.validation) is not None:
             read += [validation.path, *([validation.metric.file] if validation.metric else [])]
         yield from (workdir / path for path in [*read, *_of_model(case.reference.model), *_of_exporters([case.target])])

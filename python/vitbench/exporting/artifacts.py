@@ -103,7 +103,7 @@ def _make_by_exporter(
     context: ExportContext, case: Case, model: StoredModel, manifest: ArtifactManifest, threads: int
 ) -> ArtifactManifest:
     staged = context.store.stage()
-    manifest, loadable = exporters.save(context, manifest, case.target, model, staged, threads)
+    manifest, loadable = exporters.save(context, manifest, case, model, staged, threads)
     if loadable is not None and manifest.exporter is not None:
         attempt = _loaded(context, loadable, manifest.attempts[0])
         if attempt.failure is not None:

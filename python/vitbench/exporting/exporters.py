@@ -7,10 +7,10 @@ from pathlib import Path
 from vitbench.exporting import calling, fit, user_files
 from vitbench.exporting.context import ExportContext
 from vitbench.formats.recognition import recognise
+from vitbench.records.case import Case
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import ExporterAnswer, ExporterJob, Loadable, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ExporterFacts, Step
-from vitbench.records.target import Target
 from vitbench.records.user_file import UserFile
 from vitbench.system import diagnosis, files
 from vitbench.system.toolchain import Toolchain
@@ -20,10 +20,15 @@ FOLDER = "saved"
 
 
 def save(
-    context: ExportContext, manifest: ArtifactManifest, target: Target, model: StoredModel, staged: Path, threads: int
+    context: ExportContext, manifest: ArtifactManifest, case: Case, model: StoredModel, staged: Path, threads: int
 ) -> tuple[ArtifactManifest, Loadable | None]:
     """The manifest with its one attempt, and the file where there is one to load."""
-    exporter, route, toolchain, start = target.exporter, str(target.route), context.toolchain, time.monotonic()
+    exporter, route, toolchain, start = (
+        case.target.exporter,
+        str(case.target.route),
+        context.toolchain,
+        time.monotonic(),
+    )
     assert exporter is not None
 
     def failed(failure: Failure, known: ExporterFacts) -> tuple[ArtifactManifest, None]:
@@ -41,7 +46,7 @@ def save(
     read_files = {path: files.stamp(Path(path)) for path in answer.read_files} | own_file
     known, path = ExporterFacts(read_files), folder / answer.file
     try:
-        file = user_files.inspected(toolchain, recognise(str(path)), model.reference.model)
+        file = user_files.inspected(toolchain, recognise(str(path), case.runtime), model.reference.model)
     except UsageError as error:
         reason = f"What it saved cannot be used: {str(error).replace(str(path), answer.file)}"
         return failed(Failure(Cause.RAISED, reason, remedy="Return the path of the exported model."), known)

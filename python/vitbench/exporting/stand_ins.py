@@ -27,7 +27,7 @@ def against_old_file(context: ExportContext, files: Sequence[UserFile], request:
     _refuse(request, _OF_MODEL_CODE, f"{model.spec} is a file and not the model's code")
     if same := next((file for file in files if Path(file.path).samefile(model.spec)), None):
         raise UsageError(f"{same.path} would be held against itself, which cannot fail. Give --model the older file.")
-    old, *files = user_files.inspect_files(context, [recognise(model.spec), *files], model)
+    old, *files = user_files.inspect_files(context, [recognise(model.spec, request.runtime), *files], model)
     every = [file.facts for file in (old, *files)]
     by_reference: dict[Reference, dict[UserFile, Case]] = {}
     for file in files:
@@ -58,6 +58,7 @@ def _job_for(context: ExportContext, old: UserFile, reference: Reference) -> Old
     )
     if isinstance(how, Failure):
         raise _unusable(old, how)
+    how = user_files.with_its_runtime(toolchain, how, facts)
     if facts.weights is not WeightsPlace.INSIDE:
         raise UsageError(f"{old.path} loads without its weights, and cannot stand in for the model. Use --pairs.")
     (folder := context.store.reference_folder(reference)).mkdir(parents=True)

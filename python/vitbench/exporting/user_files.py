@@ -1,6 +1,7 @@
 """Gets files that vitbench did not make ready to be launched: what each is, its reference, and how to call it."""
 
 import os
+import tokenize
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +15,14 @@ from vitbench.formats import FORMATS
 from vitbench.measuring.launcher import Launcher
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.answers import Origin
-from vitbench.records.case import Case, Model, Reference
-from vitbench.records.errors import Failure, UsageError
+from vitbench.records.case import Argument, Case, Model, Reference, Source
+from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Done, InspectionJob, Loadable, Mode, SignatureJob, StoredModel, WeightsJob
 from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
 from vitbench.records.stand_in import OldFileJob
 from vitbench.records.target import EAGER, Target
-from vitbench.records.user_file import FileFacts, Signature, UserFile, WeightsPlace
+from vitbench.records.user_file import Calling, FileFacts, Signature, UserFile, WeightsPlace
 from vitbench.system import machine
 from vitbench.system.files import artifact_sha256, sha256
 from vitbench.system.parallel import in_parallel
@@ -88,7 +89,22 @@ def cases_of(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Re
         batch=flags.batch or ((facts.batch,) if facts.batch else None),
         size=flags.size or ((facts.size,) if facts.size else None),
     )
-    return [case for case in plan_cases(replace(request, flags=told), toolchain.resolve) if not case.is_eager]
+    models = tuple(_taking_what_the_file_does(model, facts) for model in request.models)
+    cases = plan_cases(replace(request, models=models, flags=told), toolchain.resolve)
+    return [case for case in cases if not case.is_eager]
+
+
+def _taking_what_the_file_does(model: Model, facts: FileFacts) -> Model:
+    """A model of transformers takes many optional tensors, by name. It is given those that the file has."""
+    tensors = [each for each in facts.inputs or () if each.is_tensor is not False]
+    if model.source is not Source.HF or any(len(each.path) > 1 for each in tensors) or len(tensors) < 2:
+        return model
+    shapes = facts.shapes if len(facts.shapes) == len(tensors) else (None,) * len(tensors)
+    arguments = (
+        Argument(each.path[0], each.dtype, tuple(axis.least if axis.least == axis.most else 0 for axis in shape or ()))
+        for each, shape in zip(tensors, shapes, strict=True)
+    )
+    return replace(model, arguments=tuple(arguments))
 
 
 def _eager(context: ExportContext, reference: Reference, manifest: ReferenceManifest) -> Evidence:
@@ -153,12 +169,23 @@ def called(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable
     how = calling.calling_of(facts, reference.device, arguments, signature)
     if isinstance(how, Failure):
         return how
+    if facts.runtime is not None and not (workers.workdir / facts.runtime.file).is_file():
+        return Failure(Cause.USAGE, f"There is no file {facts.runtime.file}.", remedy="Run where it was exported.")
+    how = with_its_runtime(toolchain, how, facts)
     if facts.weights is not WeightsPlace.INSIDE:
         how = replace(how, weights=str(workers.scratch() / WEIGHTS_FILE))
         done = workers.call(WeightsJob(_absolute(file), file.format, facts, model, str(how.weights)), Done)
         if isinstance(done, Failure):
             return calling.lacking_weights(done)
     return Loadable(model, file.format, _absolute(file), how)
+
+
+def with_its_runtime(toolchain: Toolchain, how: Calling, facts: FileFacts) -> Calling:
+    """It is read once, so that every launch and a shipped copy have the same function."""
+    if (runtime := facts.runtime) is None:
+        return how
+    with tokenize.open(toolchain.workers.workdir / runtime.file) as stream:
+        return replace(how, runtime=(runtime.file, runtime.name, stream.read()))
 
 
 def _refused_by_its_own_check(toolchain: Toolchain, loadable: Loadable) -> Failure | None:

@@ -17,13 +17,17 @@ _FOLDERS = (
     "fx",
     "aoti",
     "onnx",
+    "openvino",
     "compile",
+    "runtime",
 )
 
 FORMATS: Mapping[str, Format] = {name: importlib.import_module(f"{__name__}.{name}.spec").FORMAT for name in _FOLDERS}
 CUSTOM = next(name for name, format in FORMATS.items() if format.made_by_exporters)
 """The format of an exporter's case."""
-NAMED = tuple(name for name in FORMATS if name != CUSTOM)
+RUNTIME = next(name for name, format in FORMATS.items() if format.loaded_by_users)
+"""The format of a file that the function of `--runtime` loads."""
+NAMED = tuple(name for name in FORMATS if name not in (CUSTOM, RUNTIME))
 """Those that `--format` takes by name."""
 NEEDS = tuple(dict.fromkeys(name for each in FORMATS.values() for name in each.all_needs))
 """The distributions that some format or route needs, beyond torch."""

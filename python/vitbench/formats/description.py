@@ -81,6 +81,7 @@ class Format:
     routes: tuple[Route, ...] = ()
     """In the order in which they are tried. A format with none has no file, unless an exporter makes it."""
     made_by_exporters: bool = False
+    loaded_by_users: bool = False
     by_default: bool = False
     """Whether it is exported when no format is named."""
     needs: tuple[str, ...] = ()
@@ -115,7 +116,7 @@ class Format:
 
     @property
     def has_file(self) -> bool:
-        return bool(self.routes) or self.made_by_exporters
+        return bool(self.routes) or self.made_by_exporters or self.loaded_by_users
 
     @property
     def compiles_in_launch(self) -> bool:

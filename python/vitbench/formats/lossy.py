@@ -11,7 +11,7 @@ _QUANTISED = re.compile(
     r"\b_?q(linear|conv)\w*|\b_?linear_dynamic_fp16|wrapped_fbgemm|fbgemm_linear"
 )
 # A table of indexes may be narrow too, and is a small part of a model.
-_LEAST_SHARE = 0.1
+LEAST_SHARE = 0.1
 
 
 def of_operators(code: str) -> str | None:
@@ -24,7 +24,7 @@ def of_weights(weights: Iterable[tuple[str, int]]) -> str | None:
     for dtype, count in weights:
         values[dtype.removeprefix("torch.")] += count
     for dtype, count in values.most_common():
-        if re.fullmatch(r"q?u?int[1-8](x\d)?|float[48]_\w+", dtype) and count >= _LEAST_SHARE * values.total() > 0:
+        if re.fullmatch(r"q?u?int[1-8](x\d)?|float[48]_\w+", dtype) and count >= LEAST_SHARE * values.total() > 0:
             return f"{dtype} weights"
     return None
 

@@ -4,10 +4,11 @@ import contextlib
 import zipfile
 from pathlib import Path
 
-from vitbench.formats import FORMATS
+from vitbench.formats import FORMATS, RUNTIME
 from vitbench.formats.archive import Archive
 from vitbench.records.errors import UsageError
-from vitbench.records.user_file import UserFile
+from vitbench.records.target import UserFunction
+from vitbench.records.user_file import FileFacts, UserFile
 
 
 def kinds_of_file() -> str:
@@ -15,7 +16,7 @@ def kinds_of_file() -> str:
     return f"{', '.join(first)} or {last}"
 
 
-def recognise(path: str) -> UserFile:
+def recognise(path: str, runtime: UserFunction | None = None) -> UserFile:
     """By content, for `.pt` and `.pt2` each stand for several things."""
     if not Path(path).is_file():
         raise UsageError(f"There is no file {path}. Check the path.")
@@ -27,11 +28,20 @@ def recognise(path: str) -> UserFile:
                     return UserFile(path, format.name, facts)
     except (zipfile.BadZipFile, ValueError) as error:
         raise UsageError(f"{path} is damaged: {error}. Copy or export it again.") from None
-    raise UsageError(f"{path} {_what_else(path, archive)}. Give {kinds_of_file()}.")
+    if runtime is not None:
+        return UserFile(path, RUNTIME, FileFacts(runtime=runtime))
+    raise UsageError(
+        f"{path} {_what_else(path, archive)}. Give {kinds_of_file()}. "
+        "For a file of any other runtime, add --runtime FILE.py:FUNCTION."
+    )
 
 
 def _what_else(path: str, archive: Archive | None) -> str:
     if archive is not None and "data.pkl" in archive.names:
         return "holds weights or a pickled model, and no export. Weights go after --weights"
     with open(path, "rb") as stream:
-        return "is cut short. Copy it again" if archive is None and stream.read(2) == b"PK" else "is not an export"
+        return (
+            "is cut short. Copy it again"
+            if archive is None and stream.read(2) == b"PK"
+            else "is no export that vitbench knows"
+        )

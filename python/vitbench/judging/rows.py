@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from vitbench.formats import RUNTIME
 from vitbench.judging import accuracy, compiles, gpu, latency, serving
 from vitbench.judging.groups import speeds_of
 from vitbench.judging.speed import Speed
@@ -88,7 +89,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         latency=timing,
         sha256=evidence.sha256,
         serving=serving.figures(evidence),
-        file_format=export.file_format if export else None,
+        file_format=export.file_format if export else RUNTIME if case.target.format == RUNTIME else None,
         covers=evidence.answers.covers if verdict in (Verdict.OK, Verdict.SLOW) else (),
         accuracy=accuracy.figures(evidence),
         images_chosen_on=len(evidence.made_with) or None,

@@ -96,7 +96,7 @@ class Launcher:
             imported = Imported.MODELS if proven else Imported.TORCH
             launch = LaunchJob(job, loadable, str(native.folder), str(toolchain.compiler_cache))
             process = workers.start(launch, imported, self.settings(loadable))
-        model_files, on_libtorch = loadable.model.facts.model_files, not FORMATS[loadable.format].has_own_runtime
+        model_files, on_libtorch = loadable.users_files, not FORMATS[loadable.format].has_own_runtime
         return Launch(process, workers, model_files, toolchain.installation.torch_folder, on_libtorch)
 
     def run(self, loadable: Loadable, mode: Mode, **options: Any) -> Observation:
@@ -140,7 +140,7 @@ class Launcher:
 
     def ask(self, loadable: Loadable, job: Job, answer: type[T], **options: Any) -> T | Failure:
         """A job that loads the case in Python, to look at it."""
-        workers, model_files = self.toolchains[loadable.release].workers, loadable.model.facts.model_files
+        workers, model_files = self.toolchains[loadable.release].workers, loadable.users_files
         return workers.call(job, answer, model_files=model_files, environment=self.settings(loadable), **options)
 
     def scratch(self) -> Path:

@@ -13,7 +13,7 @@ from vitbench.planning.selection import BARE_RANGE, ForEveryFormat, Selection
 from vitbench.planning.suites import Suite, load_suite
 from vitbench.records.case import DEFAULT_SIZE, Budget, Case, Dynamic, Model, Reference, Source, Validation, size_text
 from vitbench.records.errors import UsageError
-from vitbench.records.target import EAGER, Target
+from vitbench.records.target import EAGER, Target, UserFunction
 from vitbench.records.words import Precision
 
 T = TypeVar("T")
@@ -26,6 +26,13 @@ class Request:
     models: tuple[Model, ...] = ()
     suite: Suite | None = None
     flags: Selection = dataclasses.field(default_factory=Selection)
+
+    @property
+    def runtime(self) -> UserFunction | None:
+        """For the files of `check`."""
+        suite = self.suite or Suite(Selection(), ())
+        tables = (table for model in self.models for _, table in _entries_for(model, suite))
+        return next((each.runtime for each in [self.flags, *tables, suite.top] if each.runtime), None)
 
     @property
     def kwargs(self) -> list[tuple[str, str]]:
@@ -130,6 +137,7 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
                 expected=_for(target, selection.expect),
                 budget=None if target.format == EAGER else budget,
                 validation=validation,
+                runtime=selection.runtime if target.exporter else None,
             )
 
 

@@ -50,6 +50,7 @@ class Selection:
     validation: str | None = None
     metric: UserFunction | None = None
     max_accuracy_drop: float | None = None
+    runtime: UserFunction | None = None
     min_speedup: Mapping[Target, float] | None = None
     margin: float | None = None
     expect: Mapping[Target, Verdict] | None = None
@@ -88,6 +89,7 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "validation": lambda value: existing(value, folder),
         "metric": lambda value: parse_function(str(value), folder, "outputs, path"),
         "max_accuracy_drop": _points,
+        "runtime": lambda value: parse_function(str(value), folder, "path, device"),
         "min_speedup": lambda value: _min_speedups(value, folder),
         "margin": parse_margin,
         "expect": lambda value: {_key(key, folder): parse_word(Verdict, item) for key, item in _table(value).items()},

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vitbench.formats import CUSTOM, FORMATS
+from vitbench.formats import FORMATS, NAMED
 from vitbench.formats.description import Format, Route
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.case import Case, Dynamic, Reference
@@ -91,7 +91,7 @@ def _precisions(references: Sequence[Reference]) -> list[Precision]:
 
 
 def _every_route() -> Iterator[Target]:
-    for format in (each for each in FORMATS.values() if each.name not in (EAGER, CUSTOM)):
+    for format in (FORMATS[name] for name in NAMED if name != EAGER):
         usual = format.routes_for(None)
         if sum(not route.last_resort for route in usual) <= 1:
             yield Target(format.name)

@@ -38,6 +38,17 @@ CATALOGUED = (Source.TIMM, Source.TORCHVISION)
 
 
 @dataclass(frozen=True)
+class Argument:
+    """A tensor that a user's file takes."""
+
+    name: str | int
+    """Or its position."""
+    dtype: str | None
+    lengths: tuple[int, ...]
+    """0 for a free axis. Empty where the file does not say."""
+
+
+@dataclass(frozen=True)
 class Model:
     spec: str
     source: Source
@@ -54,6 +65,8 @@ class Model:
     submodule: str | None = None
     outputs: tuple[str, ...] = ()
     """The outputs to keep, in order. Empty for all."""
+    arguments: tuple[Argument, ...] = ()
+    """Those of the file that is checked, where it takes more than images and the model can be given them by name."""
 
     @property
     def is_a_factory(self) -> bool:
@@ -125,6 +138,8 @@ class Reference:
         model, dynamic = self.model, self.dynamic
         parts = (model.kwargs, model.pretrained, model.weights, self.inputs, dynamic.batch, dynamic.size)
         chosen = (model.weights_key, model.submodule, model.outputs)
+        if model.arguments:
+            return digest(*parts, dynamic.size_range, *chosen, [each.name for each in model.arguments])[:8]
         if any(chosen):
             return digest(*parts, dynamic.size_range, *chosen)[:8]
         return digest(*parts, dynamic.size_range)[:8] if any(parts) else None
@@ -162,6 +177,8 @@ class Case:
     lowered_to: Precision | None = None
     """In `tune`: a precision below its reference's, to which the weights and the inputs are cast."""
     validation: Validation | None = None
+    runtime: UserFunction | None = None
+    """For an exporter's file, should that be of no known format."""
 
     @property
     def precision(self) -> Precision:

@@ -161,6 +161,11 @@ class Loadable:
     def reference(self) -> Reference:
         return self.model.reference
 
+    @property
+    def users_files(self) -> tuple[str, ...]:
+        """Those whose lines an error is traced back to."""
+        return (*self.model.facts.model_files, *(self.calling.runtime or ())[:1])
+
 
 @dataclass(frozen=True)
 class ExportJob(Job):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vitbench.records.case import Range, Size
 from vitbench.records.finding import Finding
 from vitbench.records.promise import Shapes
+from vitbench.records.target import UserFunction
 from vitbench.records.words import Precision, Word
 
 
@@ -77,6 +78,8 @@ class FileFacts:
     shapes: Shapes = ()
     has_guards: bool = False
     """See `Declared`."""
+    runtime: UserFunction | None = None
+    """What loads it, where it is of no known format."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ class Calling:
     """A file of weights to give it."""
     most_arguments: int | None = None
     """Of a file that lacks the model's last ones."""
+    runtime: tuple[str, str, str] | None = None
+    """The file, the name and the source of the user's function that loads it."""
 
 
 PLAINLY = Calling()

@@ -151,9 +151,10 @@ def _other_findings(shipment: Shipment) -> Iterator[str]:
 def _repeating(shipment: Shipment) -> Iterator[str]:
     case = shipment.cases[0]
     file = f"./{shipment.file}" if shipment.file.startswith("-") else shipment.file
+    loader = f" --runtime {LOAD_SCRIPT}:runtime" if shipment.loadable.calling.runtime else ""
     lines = [
         f"python {LOAD_SCRIPT}  # The checksums, and each answer's error. It does not need vitbench.",
-        f"vitbench check {shlex.quote(file)} --pairs {PAIRS} --device {case.device}  # The whole check, and a timing.",
+        f"vitbench check {shlex.quote(file)} --pairs {PAIRS} --device {case.device}{loader}  # With a timing.",
     ]
     if cpp_model_of(shipment.loadable.format):
         lines.append(f"cmake -B build && cmake --build build && build/example  # {CPP_EXAMPLE}, by {CMAKE_LISTS}.")

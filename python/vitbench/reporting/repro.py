@@ -1,6 +1,7 @@
 """A script that repeats one case with torch alone. Whatever came from a user goes in as a Python literal."""
 
 import ast
+from dataclasses import replace
 
 from vitbench.formats import CUSTOM, FORMATS
 from vitbench.formats.standalone import source_of
@@ -8,6 +9,7 @@ from vitbench.records import secrets
 from vitbench.records.answers import Varies
 from vitbench.records.explanation import Repro
 from vitbench.records.words import Weights
+from vitbench.reporting.excerpt import excerpt
 from vitbench.reporting.image_names import without_image_names
 from vitbench.reporting.templating import template
 
@@ -26,6 +28,8 @@ _OF_A_PROBE = {
 
 
 def render(repro: Repro) -> str:
+    if (own := repro.calling.runtime) is not None:
+        repro = replace(repro, calling=replace(repro.calling, runtime=(*own[:2], excerpt(own[2], own[1]))))
     reference, case, weights = repro.reference, repro.explanation.case, repro.facts.weights
     stored_weights = weights is Weights.FILE or (
         weights is Weights.SEEDED and (repro.file or reference.model.submodule)
@@ -46,6 +50,12 @@ def render(repro: Repro) -> str:
     told = without_image_names(case, reference, repro.facts.answers).findings
     return template("repro.py.jinja").render(
         **vars(repro),
+        environment={
+            name: value
+            for each in FORMATS.values()
+            if repro.format in (each.name, CUSTOM)
+            for name, value in each.environment.items()
+        },
         borrowed=source_of(*needed),
         stored_weights=stored_weights,
         file_name=next((each.file for each in FORMATS[repro.format].routes if each.name == repro.route), None),

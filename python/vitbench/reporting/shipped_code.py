@@ -7,6 +7,7 @@ from vitbench.formats import FORMATS
 from vitbench.formats.standalone import cpp_model_of, source_of
 from vitbench.records.shipment import CMAKE_LISTS, CPP_EXAMPLE, GIVEN_WEIGHTS, LOAD_SCRIPT, Shipment
 from vitbench.records.words import Precision
+from vitbench.reporting.excerpt import excerpt
 from vitbench.reporting.templating import template
 
 _GUARDS = "vitbench.worker.guards"
@@ -33,6 +34,7 @@ def render(shipment: Shipment) -> Mapping[str, str]:
         "tf32": shipment.cases[0].precision is Precision.TF32,
         "outputs": [output.name for output in loadable.model.facts.answers.outputs],
         "calling": vars(loadable.calling),
+        "runtime_lines": excerpt(own[2], own[1]).splitlines(keepends=True) if (own := loadable.calling.runtime) else [],
         "given_weights": GIVEN_WEIGHTS,
         "imports": sorted({*borrowed.imports, *own_imports}, key=lambda line: (line.startswith("from"), line)),
         "definitions": re.sub(r"^def load\(", "def load_unguarded(", borrowed.definitions, flags=re.MULTILINE),

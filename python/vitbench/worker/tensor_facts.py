@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
+from vitbench.records.promise import Axis
 from vitbench.records.user_file import FileFacts
 from vitbench.records.words import Precision
 
@@ -36,3 +37,15 @@ def with_images(facts: FileFacts, inputs: Iterable[torch.Tensor]) -> FileFacts:
                 device=images.device.type,
             )
     return facts
+
+
+def with_image_shape(facts: FileFacts, floating: Sequence[tuple[Precision, Sequence[Axis] | None]]) -> FileFacts:
+    """The same, from what a graph declares of its floating inputs. Its images may have their channels last."""
+    images = next(((precision, axes) for precision, axes in floating if axes and len(axes) in (4, 5)), None)
+    if images is None:
+        return dataclasses.replace(facts, precision=floating[0][0] if floating else None)
+    batch, *_, channels, height, width = (axis.least if axis.least == axis.most else 0 for axis in images[1])
+    if width in (1, 3) and channels not in (1, 3):
+        height, width = channels, height
+    size = (height, width) if height and width else None
+    return dataclasses.replace(facts, precision=images[0], batch=batch or None, size=size)

@@ -8,6 +8,7 @@ from typing import Any
 from vitbench.records.promise import Axis
 from vitbench.records.user_file import FileFacts, Input
 from vitbench.records.words import Precision
+from vitbench.worker.tensor_facts import with_image_shape
 
 # As ONNX numbers them.
 _PRECISIONS = {1: Precision.FLOAT32, 10: Precision.FLOAT16, 16: Precision.BFLOAT16}
@@ -32,7 +33,8 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         weight_names=tuple(weights),
         companions=tuple(sorted(set(places))),
     )
-    facts = _with_images(facts, [value.type.tensor_type for value in inputs])
+    typed = zip((value.type.tensor_type.elem_type for value in inputs), facts.shapes, strict=True)
+    facts = with_image_shape(facts, [(_PRECISIONS[kind], shape) for kind, shape in typed if kind in _PRECISIONS])
     return dataclasses.replace(facts, lossy=_lossy(model, facts.precision))
 
 
@@ -85,18 +87,6 @@ def modules_around(node: Any) -> tuple[str, ...]:
 def _endings(name: str) -> list[str]:
     parts = name.split(".")
     return [".".join(parts[start:]) for start in range(len(parts))] if name else []
-
-
-def _with_images(facts: FileFacts, inputs: list[Any]) -> FileFacts:
-    """Adds what the first input that is a batch of images tells. A dynamic side has the length 0."""
-    floating = [each for each in inputs if each.elem_type in _PRECISIONS]
-    if (images := next((each for each in floating if len(each.shape.dim) == 4), None)) is None:
-        return dataclasses.replace(facts, precision=_PRECISIONS[floating[0].elem_type] if floating else None)
-    batch, channels, height, width = (max(0, side.dim_value) for side in images.shape.dim)
-    if width in (1, 3) and channels not in (1, 3):  # The channels come last.
-        height, width = channels, height
-    size = (height, width) if height and width else None
-    return dataclasses.replace(facts, precision=_PRECISIONS[images.elem_type], batch=batch or None, size=size)
 
 
 def all_nodes(model: Any) -> Iterator[Any]:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,35 +94,42 @@ def chosen_mix(model: Any, calibration: Calibration, bits: int) -> tuple[Mix, li
     every = range(len(trial.layers))
     exact, rounded = trial.answer(batches, ()), trial.answer(batches, every)
     work = trial.multiplications(batches[0]) if trial.layers else []
-    ranked: list[int] = []
     path: dict[int, MixStep] = {}
 
-    def is_enough(spared: int) -> bool:
-        answers = trial.answer(batches, ranked[spared:]) if spared else rounded
-        share = 1 - sum(work[index] for index in ranked[:spared]) / (sum(work) or 1)
-        path[spared] = MixStep(spared, share, 1 - float(distances(answers, exact, calibration).max()))
-        return spared == len(every) or will_meet(answers, exact, calibration)
+    def is_enough(spared: Sequence[int]) -> bool:
+        answers = trial.answer(batches, set(every) - set(spared)) if spared else rounded
+        share = 1 - sum(work[index] for index in spared) / (sum(work) or 1)
+        step = MixStep(len(spared), share, 1 - float(distances(answers, exact, calibration).max()))
+        meets = len(spared) == len(every) or will_meet(answers, exact, calibration)
+        path[len(spared)] = step if meets else path.get(len(spared), step)
+        return meets
 
-    too_few, enough = -1, 0
-    while not is_enough(enough):
-        ranked = ranked or _by_damage_for_work(trial, calibration, exact, rounded, work)
-        too_few, enough = enough, min(len(every), 2 * enough or 2)
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if is_enough(middle) else (middle, enough)
-    spared = [trial.layers[index] for index in ranked[:enough]]
+    chosen = [] if is_enough([]) else _fewest(_damages(trial, calibration, exact, rounded), work, is_enough)
+    spared = [trial.layers[index] for index in chosen]
     mix = Mix(len(every), tuple(each.module for each in spared), bits, tuple(path[count] for count in sorted(path)))
     return mix, [each.node for each in spared]
 
 
-def _by_damage_for_work(
-    trial: _Trial, calibration: Calibration, exact: Sequence[Any], rounded: Sequence[Any], work: Sequence[float]
-) -> list[int]:
-    """Each layer is rounded alone, on the batches that suffer most. The time that it saves goes by its work."""
+def _fewest(damages: Sequence[float], work: Sequence[float], is_enough: Callable[[Sequence[int]], bool]) -> list[int]:
+    """By damage for the time that they save, which goes by their work. A small layer may rank high and be idle."""
+    ranked = sorted(range(len(work)), key=lambda index: -damages[index] / work[index])
+    too_few, enough = 0, min(2, len(ranked))
+    while not is_enough(ranked[:enough]):
+        too_few, enough = enough, min(2 * enough, len(ranked))
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if is_enough(ranked[:middle]) else (middle, enough)
+    spared = sorted(ranked[:enough], key=lambda index: -damages[index])
+    while len(spared) > 1 and spared[-1] != ranked[enough - 1] and is_enough(spared[:-1]):
+        spared.pop()
+    return spared
+
+
+def _damages(trial: _Trial, calibration: Calibration, exact: Sequence[Any], rounded: Sequence[Any]) -> list[float]:
+    """Each layer is rounded alone, on the batches that suffer most."""
     rows = len(tensors_of(calibration.batches[0])[0])
     worst = dict.fromkeys(int(image) // rows for image in np.argsort(-distances(rounded, exact, calibration)))
     chosen = list(worst)[: math.ceil(_IMAGES_TO_RANK_ON / rows)]
     batches, wanted = [calibration.batches[index] for index in chosen], [exact[index] for index in chosen]
     few = Calibration(batches, len(batches) * rows, 0, None)
-    damage = [float(distances(trial.answer(batches, [index]), wanted, few).sum()) for index in range(len(work))]
-    return sorted(range(len(work)), key=lambda index: -damage[index] / work[index])
+    return [float(distances(trial.answer(batches, [index]), wanted, few).sum()) for index in range(len(trial.layers))]

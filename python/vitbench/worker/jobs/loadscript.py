@@ -17,8 +17,9 @@ def run(job: LoadScriptJob) -> LoadScriptAnswer:
     while True:
         try:
             faults = runpy.run_path(str(Path(job.folder, LOAD_SCRIPT)))["faults"]()
-        except ModuleNotFoundError as error:
-            name = (error.name or "").partition(".")[0]
+        except Exception as error:
+            lack = next((each for each in (error, error.__cause__) if isinstance(each, ModuleNotFoundError)), None)
+            name = (lack.name or "").partition(".")[0] if lack else ""
             if name in (*needs, "vitbench", ""):
                 raise
             needs.append(name)

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import pathlib
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from vitbench.records.words import Weights
 from vitbench.worker import compat
 from vitbench.worker.models import heads, parts
 from vitbench.worker.models.built import Built, library, some_of
+from vitbench.worker.models.hf_adapter import ADAPTER_CONFIG
 from vitbench.worker.models.weight_sets import Tensors, WeightSets
 
 _QUANTISED = "Give the floating weights that it was made from."
@@ -26,6 +28,10 @@ _QUANTISED = "Give the floating weights that it was made from."
 def load(built: Built, model: Model) -> Built:
     """With `--submodule`, the file may hold the whole model or that part."""
     file, whole = str(model.weights), built.module.state_dict().keys()
+    if Path(file).stem == "adapter_model" and Path(file).with_name(ADAPTER_CONFIG).is_file():
+        raise UsageError(
+            f"{file} is a peft adapter. Name its folder as the model, hf:{Path(file).parent}, and leave out --weights."
+        )
     sets = WeightSets(
         read_tensor_file(file), file, {*_part(built.module, model).state_dict()} if model.submodule else whole
     )

@@ -9,7 +9,7 @@ import torch
 
 from vitbench.records.errors import UsageError
 from vitbench.records.words import Weights
-from vitbench.worker.models import hf_images
+from vitbench.worker.models import hf_adapter, hf_arguments, hf_images
 from vitbench.worker.models.built import Built, Request, as_size, library, library_fault, some_of
 from vitbench.worker.models.parts import find_submodule
 
@@ -19,11 +19,13 @@ _EMBEDDING = "image_embeds"
 def build(request: Request) -> Built:
     transformers, model = library("transformers", "'transformers>=4.56'"), request.model
     with library_fault(request):
-        config = _config(transformers, model.name)
+        adapter = hf_adapter.adapter_at(transformers, model.name)
+        name = adapter.base if adapter else model.name
+        config = _config(transformers, name) if adapter is None else _adapted_config(transformers, adapter)
         vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
         two_towers = None if model.submodule else _two_towers(transformers, config)
-        embeds = two_towers is not None and _EMBEDDING in model.outputs
-        if model.submodule or embeds:
+        embeds = two_towers is not None and _EMBEDDING in model.outputs and not model.arguments
+        if model.submodule or embeds or hf_arguments.takes_text(model.arguments):
             model_class = two_towers or _named(transformers, config) or transformers.MODEL_MAPPING[type(config)]
             settings = [vision, config]
         else:
@@ -34,16 +36,20 @@ def build(request: Request) -> Built:
             if owner := next((each for each in settings if hasattr(each, key)), None):
                 setattr(owner, key, kwargs.pop(key))
         load = functools.partial(model_class.from_pretrained, config=config, dtype=torch.float32, **kwargs)
-        loaded, report = load(model.name, output_loading_info=True)
+        loaded, report = load(name, output_loading_info=True, ignore_mismatched_sizes=adapter is not None)
+        loaded = hf_adapter.merged(loaded, adapter) if adapter else loaded
+    missing = {*report["missing_keys"], *_resized(report)} - set(adapter.tensors if adapter else ())
 
     used = (model.submodule,) if model.submodule else ("vision_model", "visual_projection") if embeds else ()
-    _refuse_missing(loaded, report["missing_keys"], used)
+    _refuse_missing(loaded, missing, used)
     module = _embedding_tower(loaded) if embeds else loaded
     called = find_submodule(module, model.submodule) if model.submodule else module
     own_size = as_size(getattr(vision, "image_size", None))
     resized = request.dynamic_size or request.size not in (None, own_size)
     if resized and "interpolate_pos_encoding" in inspect.signature(called.forward).parameters:
         called.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
+    inputs = hf_arguments.taking(called, config, model.arguments)
+    processors = model.name if adapter is None or adapter.holds("preprocessor_config.json") else name
 
     def rename(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         renamed = _as_transformers_reads(load, tensors, unused=report["unexpected_keys"])
@@ -55,10 +61,11 @@ def build(request: Request) -> Built:
         module,
         Weights.OWN,
         own_size,
-        preprocessor=lambda size: hf_images.preprocessor(hf_images.processor_of(transformers, model.name), size),
+        inputs=inputs,
+        preprocessor=lambda size: hf_images.preprocessor(hf_images.processor_of(transformers, processors), size),
         labels=lambda: _labels(config),
         class_arguments=request.kwargs,
-        other_outputs=(_EMBEDDING,) if two_towers and not embeds else (),
+        other_outputs=(_EMBEDDING,) if two_towers and not embeds and not model.arguments else (),
         rename=rename,
     )
 
@@ -71,6 +78,18 @@ def _config(transformers: Any, name: str) -> Any:
             f"{name} is neither a folder with a config.json nor a Hugging Face repository that can be reached. "
             "Check the name, the network, and for a private model `hf auth login`."
         ) from error
+
+
+def _adapted_config(transformers: Any, adapter: hf_adapter.Adapter) -> Any:
+    """A head that the adapter brings has classes of its own, whose names only a config.json beside it can give."""
+    config = _config(transformers, adapter.place if adapter.holds("config.json") else adapter.base)
+    if adapter.classes is not None:
+        if not adapter.holds("config.json") or config.num_labels != adapter.classes:
+            config.id2label = {index: f"LABEL_{index}" for index in range(adapter.classes)}
+        if (classifier := transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING.get(type(config), None)) is not None:
+            config.architectures = [(classifier[0] if isinstance(classifier, tuple) else classifier).__name__]
+    config.architectures = [adapter.model_class] if adapter.model_class else config.architectures
+    return config
 
 
 def _labels(config: Any) -> list[str] | None:
@@ -86,7 +105,7 @@ def _named(transformers: Any, config: Any) -> Any:
 
 def _is_classifier(model_class: Any) -> bool:
     return bool(
-        model_class and model_class.main_input_name == "pixel_values" and "Classification" in model_class.__name__
+        model_class and model_class.main_input_name in hf_arguments.IMAGES and "Classification" in model_class.__name__
     )
 
 
@@ -109,7 +128,7 @@ def _vision_part(transformers: Any, config: Any) -> tuple[Any, Any]:
     if isinstance(config, transformers.VisionEncoderDecoderConfig):
         raise UsageError("Its decoder takes text too. Give --submodule encoder, or write a factory that draws both.")
     model_class = named or transformers.MODEL_MAPPING[type(config)]
-    if model_class.main_input_name != "pixel_values":
+    if model_class.main_input_name not in hf_arguments.IMAGES:
         raise UsageError(f"{model_class.__name__} does not take images. Name a vision model, or write a factory.")
     return model_class, config
 
@@ -150,14 +169,18 @@ def _as_transformers_reads(
     `unused` is what the model's own checkpoint holds besides, such as CLIP's text tower.
     """
     module, report = load(None, state_dict=dict(tensors), output_loading_info=True, ignore_mismatched_sizes=True)
-    # transformers 5 gives the shapes too.
-    resized = {each if isinstance(each, str) else each[0] for each in report["mismatched_keys"]}
+    resized = _resized(report)
     drawn = {*report["missing_keys"], *resized}
     return {
         **{name: value for name, value in module.state_dict().items() if name not in drawn},
         **{name: tensors[name] for name in resized if name in tensors},
         **{name: torch.zeros(0) for name in sorted(report["unexpected_keys"]) if name not in unused},
     }
+
+
+def _resized(report: dict[str, Any]) -> set[str]:
+    """transformers 5 gives the shapes too."""
+    return {each if isinstance(each, str) else each[0] for each in report["mismatched_keys"]}
 
 
 def _interpolate_positions(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""OpenVINO's IR: a graph in XML, with its weights beside it."""

@@ -1,0 +1,60 @@
+"""Compiles a graph for the CPU in the precision that its file asks for, and calls it with tensors."""
+
+import queue
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+import torch
+
+from vitbench.records.errors import UsageError
+
+PRECISION_NOTE = ["vitbench", "precision"]
+"""Where a file notes that it is to be computed in less than float32."""
+PRECISION = "INFERENCE_PRECISION_HINT"
+
+
+def read_graph(file: str) -> Any:
+    weights = Path(file).with_suffix(".bin")
+    return openvino.Core().read_model(Path(file).read_bytes(), weights.read_bytes() if weights.exists() else b"")
+
+
+def exact_settings(graph: Any) -> dict[str, str]:
+    """By default it computes in bfloat16 where it can, and rounds the activations that meet compressed weights."""
+    noted = graph.get_rt_info(PRECISION_NOTE).astype(str) if graph.has_rt_info(PRECISION_NOTE) else "f32"
+    return {PRECISION: noted, "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+
+
+def compiled(graph: Any, settings: Mapping[str, str]) -> Any:
+    """With as many threads as torch has, on whichever cores the process is given."""
+    threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+    model = openvino.Core().compile_model(graph, "CPU", {**threads, **settings})
+    if settings.get(PRECISION) == "bf16" and model.get_property(PRECISION) != openvino.Type.bf16:
+        raise UsageError("It is to be computed in bfloat16, which this CPU cannot. Run it on one that can.")
+    return model
+
+
+def graph_caller(model: Any) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
+    """From a value for each input to the outputs. A request serves one call at a time, so each caller takes its own."""
+    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    dtypes = [each.get_element_type().to_dtype() for each in model.inputs]
+
+    def call(values: Sequence[Any]) -> list[torch.Tensor]:
+        arrays = [_as_array(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
+        try:
+            request = idle.get_nowait()
+        except queue.Empty:
+            request = model.create_infer_request()
+        request.infer(arrays, share_inputs=True, share_outputs=True)
+        outputs = [torch.from_numpy(each.data.copy()) for each in request.output_tensors]
+        idle.put(request)
+        return outputs
+
+    return call
+
+
+def _as_array(value: Any, dtype: Any) -> np.ndarray:
+    """A traced file takes the model's numbers as tensors."""
+    return np.asarray(value.numpy(force=True) if isinstance(value, torch.Tensor) else np.array(value, dtype), order="C")

@@ -1,0 +1,98 @@
+"""Inside OpenVINO's graph. Any node's value can be made an output, and a traced graph names its modules."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import openvino
+import torch
+
+from vitbench.formats.openvino import worker
+from vitbench.formats.openvino.compiling import compiled, exact_settings, graph_caller, read_graph
+from vitbench.records.inside import ByDefault, Elsewhere
+from vitbench.records.user_file import Calling
+from vitbench.worker.arguments import flat_inputs
+from vitbench.worker.inside import weights
+from vitbench.worker.inside.graphs import Graph, Node
+from vitbench.worker.inside.opened import Opened
+from vitbench.worker.probes import Answer, difference
+from vitbench.worker.structure import Inputs
+
+_PROBES_FOR_THE_DEFAULTS = 16
+
+
+def open_file(file: str, device: str, calling: Calling) -> Opened:
+    return Opened(
+        worker.load(file, device, calling),
+        lambda in_model, _: weights.compare(_weights(file), in_model),
+        graph=lambda: _graph(file, calling),
+    )
+
+
+def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> Elsewhere:
+    """What its own defaults give."""
+    settings = exact_settings(graph := read_graph(file))
+    plain = compiled(graph, {})
+    own = {name: getattr(value := plain.get_property(name), "get_type_name", value.__str__)() for name in settings}
+    if not (differing := [f"{name}={value}" for name, value in settings.items() if own[name] != value]):
+        return Elsewhere()
+    as_checked, by_default, errors, cosines = graph_caller(compiled(graph, settings)), graph_caller(plain), [0.0], [1.0]
+    for inputs in (flat_inputs(each, calling) for each in islice(every, _PROBES_FOR_THE_DEFAULTS)):
+        checked, other = as_checked(inputs), by_default(inputs)
+        errors.append(difference(other, checked))
+        pairs = (
+            (one.flatten(), its.flatten()) for one, its in zip(checked, other, strict=True) if one.shape == its.shape
+        )
+        cosines += [
+            float(torch.cosine_similarity(one.double(), its.double(), 0).nan_to_num(1))
+            for one, its in pairs
+            if one.any()
+        ]
+    return Elsewhere(by_default=ByDefault(" and ".join(differing), max(errors), min(cosines)))
+
+
+def _weights(file: str) -> dict[str, torch.Tensor]:
+    constants = (node for node in read_graph(file).get_ops() if node.get_type_name() == "Constant")
+    return {
+        node.get_friendly_name(): torch.tensor(node.get_data())
+        for node in constants
+        if node.get_element_type() == openvino.Type.f32
+    }
+
+
+def _graph(file: str, calling: Calling) -> Graph:
+    graph = read_graph(file)
+    operators, own = (
+        [each for each in graph.get_ordered_ops() if each.get_type_name() not in ("Constant", "Result")],
+        len(graph.outputs),
+    )
+    nodes = [
+        Node(
+            each.get_friendly_name(),
+            each.get_type_name(),
+            _modules_around(each.get_friendly_name()),
+            tuple(map(_value_name, each.input_values())),
+            tuple(map(_value_name, each.outputs())),
+        )
+        for each in operators
+    ]
+    shown = [port for each in operators for port in each.outputs() if port.get_element_type() == openvino.Type.f32]
+    graph.add_results([openvino.opset13.result(port) for port in shown])
+    call = graph_caller(compiled(graph, exact_settings(graph)))
+
+    def run(inputs: Inputs) -> tuple[Answer, dict[str, torch.Tensor]]:
+        values = call(flat_inputs(inputs, calling))
+        return values[:own], dict(zip(map(_value_name, shown), values[own:], strict=True))
+
+    return Graph(nodes, run)
+
+
+def _value_name(port: Any) -> str:
+    return f"{port.get_node().get_name()}:{port.get_index()}"
+
+
+def _modules_around(name: str) -> tuple[str, ...]:
+    """A trace names a node as in `__module.blocks.0.attn/aten::linear/Add`."""
+    parts = found[1].split(".") if (found := re.match(r"__module\.([^/]+)/", name)) else []
+    return tuple(".".join(parts[: end + 1]) for end in range(len(parts)))

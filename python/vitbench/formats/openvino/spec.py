@@ -1,0 +1,68 @@
+"""OpenVINO's routes, its files and its errors."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from vitbench.formats.archive import Archive
+from vitbench.formats.description import Format, Route, Symptoms
+from vitbench.records.user_file import FileFacts
+
+_HEAD_BYTES = 4096
+
+
+def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
+    with file.open("rb") as stream:
+        if archive is not None or not re.match(
+            rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<net\s", stream.read(_HEAD_BYTES)
+        ):
+            return None
+    return FileFacts(device="cpu", companions=(file.with_suffix(".bin").name,))
+
+
+def _reason(message: str) -> str | None:
+    """Each layer of it adds a line that says where the error passed."""
+    if not re.search(r"(Exception from|failed at) src/", message):
+        return None
+    lines = [line.strip() for line in message.splitlines()]
+    summary = [line.lstrip("- ") for line in lines if line.startswith("-- ")]
+    told = summary or [line for line in lines if line and not re.search(r"(Exception from|failed at) src/", line)]
+    return f"OpenVINO: {' '.join(told)[:400]}"
+
+
+_PLAIN = Route("export", "model.xml", devices=("cpu",))
+_LOSSY = replace(_PLAIN, only_when_pinned=True, lossy=True)
+
+FORMAT = Format(
+    "openvino",
+    routes=(
+        _PLAIN,
+        replace(_PLAIN, name="trace", last_resort=True),
+        replace(_LOSSY, name="bfloat16", instruction_sets=("avx512_bf16", "amx_bf16")),
+        replace(_LOSSY, name="int8", needs=("nncf",), chooses_on_images=True),
+    ),
+    needs=("openvino",),
+    # It and NNCF report their import over the network.
+    environment={"OPENVINO_TELEMETRY_OPTOUT": "1"},
+    has_own_runtime=True,
+    shows_its_graph=True,
+    precision_varies=True,
+    lowers_on_cpu=(),
+    tied_to="It needs OpenVINO, which by default computes in bfloat16 or float16 on a CPU that can. load.py sets the "
+    "precision that was checked, and also needs torch and numpy.",
+    kinds_of_file=("OpenVINO's .xml",),
+    recognise=_recognise,
+    symptoms=Symptoms(
+        remedies=(
+            (
+                r"No conversion rule found for operations",
+                "OpenVINO has no translation for that operator. Write it in others, or use another format.",
+            ),
+            (
+                r"Empty weights data in bin file|Incorrect weights in bin file",
+                "Its weights lie in a .bin of the same name. Keep that beside it, and whole.",
+            ),
+        ),
+        reason=_reason,
+    ),
+)

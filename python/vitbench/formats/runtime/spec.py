@@ -1,0 +1,10 @@
+"""It has no route, and any file may be one."""
+
+from vitbench.formats.description import Format
+
+FORMAT = Format(
+    "runtime",
+    loaded_by_users=True,
+    has_own_runtime=True,
+    tied_to="It is loaded by your own function, a copy of which is in load.py. It needs whatever that imports.",
+)
