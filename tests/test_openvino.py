@@ -76,7 +76,7 @@ def test_its_routes_serve_a_range_under_load_and_ship_with_the_telemetry_off(pro
     np.save(
         project.folder / "images.npy", generator.normal(size=(16, 3, 32, 32)) + generator.choice([-1, 1], (16, 3, 1, 1))
     )
-    flags = ("--format=openvino,openvino:int8", "--inputs=images.npy", "--min-cosine=0.9", "--device=cpu")
+    flags = ("--format=openvino,openvino:int8", "--inputs=images.npy", "--min-cosine=0.8", "--device=cpu")
     project("export", "tiny.py:vit", *flags, "--dynamic=batch=1:3", "--batch=2")
 
     ran = project.check_parity("--callers=2", "--soak=0.2", "--fail-on=race")

@@ -25,7 +25,14 @@ from pathlib import Path
 FOLDER, OWNER = "VITBENCH_TESTS_KEEPERS", "VITBENCH_TESTS_OWNER"
 """The variables that name the folder for the keepers' sockets, and pytest's process."""
 _IDLE_SECONDS = 400
-_NOT_READ_BY_IMPORTS = ("TMPDIR", "PYTEST_", "SIMULATED_GPU_FOLDER", "SIMULATED_GPU_BYTES", "SIMULATED_GPU_EXCLUSIVE")
+_NOT_READ_BY_IMPORTS = (
+    "TMPDIR",
+    "VITBENCH_CHECKOUT",
+    "PYTEST_",
+    "SIMULATED_GPU_FOLDER",
+    "SIMULATED_GPU_BYTES",
+    "SIMULATED_GPU_EXCLUSIVE",
+)
 
 
 class ForkedServer:

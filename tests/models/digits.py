@@ -9,7 +9,9 @@ from torchvision import transforms
 from tiny import ViT
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
-PREPROCESS = transforms.Compose([transforms.Resize(32), transforms.ToTensor(), transforms.Normalize([0.3], [0.4])])
+PREPROCESS = transforms.Compose(
+    [transforms.Resize(32), transforms.CenterCrop(32), transforms.ToTensor(), transforms.Normalize([0.3], [0.4])]
+)
 
 
 def make():

@@ -46,10 +46,11 @@ class Outputs:
         refuse_to_overwrite(named, chain(inputs, read_files.of_nights(nights, named)))
         if folder is not None:
             results.require_writable(folder, folder=True)
-        baseline = flags.baseline if getattr(flags, "accept", False) else None
+        accepts_a_night = hasattr(flags, "baseline") and flags.accept
+        baseline = flags.baseline if accepts_a_night else None
         if baseline is not None:
             results.require_writable(baseline, folder=True)
-        elif getattr(flags, "accept", False):
+        elif accepts_a_night:
             raise UsageError("--accept needs --baseline DIR, the folder whose baseline tonight becomes.")
         return cls(parse_gate(flags.fail_on or []), flags.json, folder, reports, baseline)
 

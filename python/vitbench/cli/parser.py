@@ -21,7 +21,7 @@ _EXIT_CODES = (
     "3 something is slow; else 0."
 )
 _EXIT_CODES_OF_CHANGE = (
-    "Exit codes: 1 a case broke, vanished, or gained fallback or removed_api; "
+    "Exit codes: 1 a case broke, vanished, changed its answers, or gained fallback or removed_api; "
     "2 usage or environment, or something was not compared; 3 one got slower; else 0."
 )
 _USUAL_FORMATS = [format.name for format in FORMATS.values() if format.by_default and format.has_file]
@@ -281,6 +281,13 @@ def _releases(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXIT_CODES_OF_CHANGE
 
 
+def _diff(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("base", metavar="BASE", help="the git revision to hold the working tree against, such as main")
+    parser.add_argument("--model", action="append", default=[], help=_MODEL)
+    parser.add_argument("--accept", action="store_true", help="list the changes, and exit as `run` would")
+    parser.epilog = _EXIT_CODES_OF_CHANGE
+
+
 def _sweep(parser: argparse.ArgumentParser) -> None:
     patterns = "a model, or a quoted pattern over timm's or torchvision's, such as 'timm:*vit*'"
     parser.add_argument("models", nargs="*", metavar="MODEL", help=patterns)
@@ -325,6 +332,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "compare": ("Say what changed between two results.", (_compare, _output)),
     "history": ("Say what changed over the nights in a folder, and when.", (_history, _output)),
     "releases": ("Say whether torch can be upgraded.", (_releases, _timeout, _select, _measure, _output)),
+    "diff": ("Say what your changes do to the exports.", (_diff, _timeout, _select, _measure, _output)),
     "sweep": ("Export, judge and delete many models, one at a time.", (_sweep, _timeout, _select, _measure, _output)),
     "report": ("Write reports from stored results.", (_report, _output)),
     "doctor": ("Say what is missing, and how to get it.", (_timeout,)),

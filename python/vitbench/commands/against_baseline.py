@@ -30,7 +30,11 @@ def held_against_baseline(
     findings = {change.id: Finding(Kind.SLOWER, change.message, _SINCE_THEN) for change in slower}
     result = replace(screened, cases=observer.result(groups, command, findings).cases)
     tonight = Night.of(result)
-    result = replace(result, changes=(*baseline.other_changes(tonight), *slower), notes=tuple(baseline.notes()))
+    result = replace(
+        result,
+        changes=(*baseline.other_changes(tonight), *slower),
+        notes=(*baseline.notes(), *baseline.notes_on_answers(tonight)),
+    )
     return incomplete.marked(result, *baseline.gaps(tonight))
 
 

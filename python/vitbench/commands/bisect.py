@@ -46,7 +46,7 @@ def bisect_releases(comparer: ReleaseComparer, torches: Sequence[Torch], gate: G
     """Among those given, or where two are given, among all that lie between them."""
     with comparer.exported([torches[0], torches[-1]]) as (good, bad):
         whole = comparer.compare([good, bad])
-        bad.toolchain.workers.close()
+        bad.side.toolchain.workers.close()
         worse = [each for each in whole.changes or () if gate.of_change(each) is not Exit.OK]
         gravest = first_that_applies(map(gate.of_change, worse))
         sought = {(each.id, each.change) for each in worse if gate.of_change(each) is gravest}

@@ -91,7 +91,13 @@ def typical(values: Iterable[float | None]) -> float | None:
 def _timing(launch: Observation, samples: Sequence[float], log_ratio: float | None) -> LaunchTiming:
     speedup = None if log_ratio is None else _short(math.exp(-log_ratio))
     return LaunchTiming(
-        _thinned(samples), speedup, launch.gpu_before, launch.gpu_after, launch.retaken_turns, launch.disturbed_turns
+        _thinned(samples),
+        speedup,
+        launch.gpu_before,
+        launch.gpu_after,
+        launch.retaken_turns,
+        launch.disturbed_turns,
+        launch.peak_device_bytes or launch.peak_host_bytes,
     )
 
 
@@ -151,7 +157,7 @@ def _unsettled(message: str, measured: Speed, rounds: Sequence[Round]) -> Findin
 def against_first_release(measured: Speed | None, rounds: Sequence[Round]) -> list[Finding]:
     if measured is None or measured.is_settled:
         return []
-    taken = f"{measured.ratio.value:.3f}× the first release's time{measured.ratio.interval_text}"
+    taken = f"{measured.ratio.value:.3f}× the first side's time{measured.ratio.interval_text}"
     return [_unsettled(f"It takes {taken}, which does not settle if it is slower.", measured, rounds)]
 
 

@@ -94,6 +94,7 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         accuracy=accuracy.figures(evidence),
         images_chosen_on=len(evidence.made_with) or None,
         mix=export.mix if export else None,
+        answers=facts.sketch if facts and case.is_eager else None,
         eager_precision=reference.precision if case.lowered_to else None,
     )
 

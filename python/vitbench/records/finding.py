@@ -54,6 +54,7 @@ class Kind(Word):
     TOO_FEW_CALLS = "too_few_calls"
     SPLIT_ROUND = "split_round"
     NOT_CAPTURED = "not_captured"
+    ANSWERS_CHANGED = "answers_changed"
     MEMORY = "memory"
     DEVICE_MEMORY = "device_memory"
     EXPORT_TIME = "export_time"

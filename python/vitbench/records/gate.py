@@ -10,6 +10,8 @@ from vitbench.records.result import CaseResult, Change, Command, Result, Shift
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
+FAILING_CHANGES = (Shift.BROKE, Shift.VANISHED, Kind.FALLBACK, Kind.REMOVED_API, Kind.ANSWERS_CHANGED)
+
 
 class Exit(IntEnum):
     OK = 0
@@ -51,7 +53,7 @@ class Gate:
         if self.lenient or not change.current:
             return Exit.OK
         named = change.change in self.fail_on or (change.change == Shift.SLOWER and Verdict.SLOW in self.fail_on)
-        if named or change.change in (Shift.BROKE, Shift.VANISHED, Kind.FALLBACK, Kind.REMOVED_API):
+        if named or change.change in FAILING_CHANGES:
             return Exit.BROKEN
         return Exit.SLOW if change.change == Shift.SLOWER else Exit.OK
 
@@ -59,7 +61,7 @@ class Gate:
         """Where a command asks what changed, a case that was already broken fails nothing."""
         if result.command is Command.TUNE:
             return self._of_tuned(case, result)
-        if result.command.is_a_night or case.verdict is None:
+        if result.command.is_a_night or result.accepted or case.verdict is None:
             return self.of_case(case)
         noted = {finding.kind for finding in case.findings if finding.kind in ABOUT_THE_MEASUREMENT}
         if self.fail_on & {*noted, case.verdict}:
@@ -83,7 +85,7 @@ class Gate:
 
     def of_result(self, result: Result) -> Exit:
         """A run that judged no case never passes."""
-        cases = [*result.cases, *(case for release in result.releases for case in release.cases)]
+        cases = [*result.cases, *(case for release in result.releases if not result.accepted for case in release.cases)]
         rows = [self.of_row(case, result) for case in cases] or [Exit.USAGE]
         return first_that_applies([*rows, *map(self.of_change, result.changes or ())])
 

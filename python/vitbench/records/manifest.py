@@ -7,6 +7,7 @@ from vitbench.records.case import Case, Range, Size
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
 from vitbench.records.mix import Mix
+from vitbench.records.sketch import Sketch
 from vitbench.records.user_file import FileFacts
 from vitbench.records.words import Weights, Word
 
@@ -65,6 +66,7 @@ class ModelFacts:
     """About its weights and its inputs. Every case of the reference shows them."""
     other_outputs: tuple[str, ...] = ()
     """Outputs that the model gives only when `--output` names them."""
+    sketch: Sketch | None = None
     answers: Answers = field(default_factory=Answers)
     """They have no probes in a folder of artifacts schema 1, until `exporting/upgrade.py` has made them."""
 

@@ -8,6 +8,7 @@ from vitbench.records.environment import GpuReading
 from vitbench.records.finding import Finding
 from vitbench.records.manifest import Attempt
 from vitbench.records.mix import Mix
+from vitbench.records.sketch import Sketch
 from vitbench.records.words import Precision, Verdict, Weights, Word
 
 RESULT_SCHEMA = 1
@@ -96,6 +97,8 @@ class LaunchTiming:
     gpu_after: GpuReading | None = None
     retaken_turns: int = 0
     disturbed_turns: int = 0
+    peak_bytes: int | None = None
+    """On the device that it ran on."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +192,8 @@ class CaseResult:
     images_chosen_on: int | None = None
     """How many of the user's images its route chose its settings on. They did not judge it."""
     mix: Mix | None = None
+    answers: Sketch | None = None
+    """In eager's row: what shows whether the model's own answers have changed."""
 
 
 class Shift(Word):
@@ -253,6 +258,7 @@ class Command(Word):
     COMPARE = "compare"
     HISTORY = "history"
     RELEASES = "releases"
+    DIFF = "diff"
     SWEEP = "sweep"
     TUNE = "tune"
 
@@ -274,6 +280,8 @@ class Result:
     changes: tuple[Change, ...] | None = None
     notes: tuple[str, ...] = ()
     releases: tuple[Release, ...] = ()
+    before: Release | None = None
+    """From `compare`: the older result."""
     history: tuple[Track, ...] = ()
     shard: tuple[int, int] | None = None
     """K of N, counted from 1."""

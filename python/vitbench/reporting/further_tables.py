@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vitbench.records.result import CaseResult, Command, Result
-from vitbench.reporting import accuracy, details, mixing, serving
+from vitbench.reporting import accuracy, before_and_after, details, mixing, serving
 
 
 class Table(NamedTuple):
@@ -15,7 +15,11 @@ class Table(NamedTuple):
 
 def further_tables(result: Result, cases: Sequence[CaseResult], *, with_load: bool = True) -> list[Table]:
     """A page draws the table of the load itself."""
-    tables = [Table(accuracy.table(cases), accuracy.notes(cases)), Table(mixing.table(cases), mixing.notes(cases))]
+    tables = [
+        Table(before_and_after.table(result, cases), []),
+        Table(accuracy.table(cases), accuracy.notes(cases)),
+        Table(mixing.table(cases), mixing.notes(cases)),
+    ]
     if not result.releases and result.command is not Command.TUNE:
         tables.append(Table(details.table(cases), []))
         tables += [Table(serving.table(cases), serving.notes(cases))] if with_load else []

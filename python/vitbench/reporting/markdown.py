@@ -18,8 +18,7 @@ def render(result: Result, gate: Gate) -> str:
 
 def _blocks(result: Result, gate: Gate) -> Iterator[str]:
     yield f"## {_MARKS[gate.of_result(result)]} vitbench: {as_text(wording.headline(result, gate))}"
-    for environment in [release.environment for release in result.releases] or [result.environment]:
-        yield as_text(wording.setting(environment))
+    yield from map(as_text, wording.settings(result))
     findings, notes = wording.brief_findings(result)
     yield from map(as_text, notes)
     faults = _findings("What is wrong", findings, faults=True)
@@ -33,13 +32,13 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
         yield as_table(header, rows)
     for cases in wording.sections(result):
         yield f"### {as_text(wording.heading(cases[0], result.environment))}"
-        if result.releases:
+        if result.command is Command.RELEASES:
             labels = [release.label for release in result.releases]
             yield as_table(["format", "", *labels], wording.release_rows(result.releases, cases))
         elif result.command is Command.TUNE:
             header, *rows = standings.table(cases, gate)
             yield as_table(header, rows)
-        else:
+        elif not result.releases:
             yield as_table(wording.COLUMNS, [wording.cells(case) for case in cases])
         for table in further_tables(result, cases):
             yield as_table(table.rows[0], table.rows[1:])

@@ -31,13 +31,13 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
     for cases in wording.sections(result):
         console.print()
         console.print(plain(wording.heading(cases[0], result.environment), "bold"))
-        if result.releases:
+        if result.command is Command.RELEASES:
             header = ["format", "", *(release.label for release in result.releases)]
             print_table(console, header, wording.release_rows(result.releases, cases))
         elif result.command is Command.TUNE:
             header, *rows = standings.table(cases, gate)
             print_table(console, header, rows, right=standings.RIGHT_ALIGNED)
-        else:
+        elif not result.releases:
             rows = [[*wording.cells(case), wording.fastest(case, cases)] for case in cases]
             print_table(console, [*wording.COLUMNS, ""], rows, right=("vs eager", "images/s"))
         for table in further_tables(result, cases):
@@ -57,8 +57,8 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
     console.print()
     for note in [*wording.advice_to_explain(result), *notes]:
         console.print(plain(note))
-    for environment in [release.environment for release in result.releases] or [result.environment]:
-        console.print(plain(wording.setting(environment), "dim"))
+    for setting in wording.settings(result):
+        console.print(plain(setting, "dim"))
     console.print(plain(wording.headline(result, gate), "bold"))
 
 

@@ -111,6 +111,7 @@ def cells(case: CaseResult) -> list[str]:
     if case.format == CUSTOM:
         route = f"{case.route} ({case.file_format})" if case.file_format else str(case.route)
     route += f" in {case.precision}" if case.eager_precision else ""
+    route += _threads(case)
     return [str(case.format), route.strip(), *timing, loss(case) or _errors(case), verdict(case)]
 
 
@@ -219,6 +220,13 @@ def setting(environment: Environment) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
+def settings(result: Result) -> list[str]:
+    if result.command is Command.DIFF:
+        old, new = result.releases
+        return [f"{old.label} ({str(old.environment.commit)[:10]}) against {new.label} · {setting(new.environment)}"]
+    return [setting(each.environment) for each in result.releases] or [setting(result.environment)]
+
+
 RELEASE_MEASURES = ("verdict", "route", "error", "latency", "vs first", "export")
 
 
@@ -259,7 +267,11 @@ def every_case(result: Result) -> list[CaseResult]:
 
 def target(case: CaseResult) -> str:
     name = f"{case.format}:{case.route}" if case.pinned else str(case.format)
-    return f"{name} in {case.precision}" if case.eager_precision else name
+    return (f"{name} in {case.precision}" if case.eager_precision else name) + _threads(case)
+
+
+def _threads(case: CaseResult) -> str:
+    return f" ({case.threads} thread{'s' * (case.threads > 1)})" if case.threads else ""
 
 
 def name(case: CaseResult) -> str:
@@ -298,7 +310,7 @@ def headline(result: Result, gate: Gate) -> str:
     passes = f"Passes{' (--fail-on none)' if gate.lenient else ''}"
     if gaps:
         return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"
-    if gate.lenient or result.command.is_a_night:
+    if gate.lenient or result.command.is_a_night or result.accepted:
         return f"{passes}: {tally(result.cases)}."
     failing = [case for case in result.cases if Gate().of_case(case) is not Exit.OK]
     untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
@@ -322,7 +334,11 @@ def _doubts(result: Result) -> str:
 def _failures(result: Result, gate: Gate) -> str:
     worse = Counter(change.change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
-    spelled = {**{str(shift): shift for shift in Shift}, Kind.NOT_JUDGED: "not judged"}
+    spelled = {
+        **{str(shift): shift for shift in Shift},
+        Kind.NOT_JUDGED: "not judged",
+        Kind.ANSWERS_CHANGED: "changed its answers",
+    }
     parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
     parts += _why_they_fail(rows, result, gate)
     return "; ".join(parts) or "a case could not be judged"
@@ -333,7 +349,7 @@ def _why_they_fail(rows: Sequence[CaseResult], result: Result, gate: Gate) -> li
     unasked = replace(gate, fail_on=frozenset())
 
     def is_by_a_finding(case: CaseResult) -> bool:
-        verdict_counts = case.verdict is None or result.command.is_a_night
+        verdict_counts = case.verdict is None or result.command.is_a_night or result.accepted
         return case.verdict not in gate.fail_on and not (verdict_counts and unasked.of_verdict(case))
 
     named, failing = list(filter(is_by_a_finding, rows)), {*gate.fail_on, *GAPS}

@@ -17,6 +17,7 @@ import msgspec
 
 from vitbench.formats import FORMATS
 from vitbench.records.case import Source
+from vitbench.records.checkout import CHECKOUT_VARIABLE, Checkout
 from vitbench.records.errors import Failure
 from vitbench.records.job import PROGRESS, TUNING, GpuUse, Job
 from vitbench.records.words import Word
@@ -64,6 +65,7 @@ class Workers:
     def __init__(self, python: str, timeout_seconds: float, workdir: Path | None = None) -> None:
         self.python, self.timeout_seconds, self.workdir = python, timeout_seconds, workdir or Path.cwd()
         self.gpu_locks: Sequence[GpuLock] = ()  # In torch's order, once it is known which GPUs it sees.
+        self.checkout: Checkout | None = None  # Its servers must be renewed once this is set.
         self._libraries: set[str] = set()
         self._expected = {Imported.MODELS}
         self._servers: dict[Imported, Server] = {}
@@ -194,5 +196,6 @@ class Workers:
                 # `-I` drops PYTHONPATH and the user's site folder, where this very torch may be installed.
                 path = [folder for folder in sys.path[1:] if folder] if self.python == sys.executable else []
                 environment = {**job_variables(), "VITBENCH_IMPORT_PATH": json.dumps(path)}
+                environment |= {CHECKOUT_VARIABLE: json.dumps(vars(self.checkout))} if self.checkout else {}
                 self._servers[imported] = Server(self.python, modules, self.scratch(), environment)
             return self._servers[imported]

@@ -8,7 +8,7 @@ from pathlib import Path
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Environment, Shift
-from vitbench.trends import changes, incomplete, nights, results
+from vitbench.trends import answers, changes, incomplete, nights, results
 from vitbench.trends.level import Level, Reading, Rule
 from vitbench.trends.nights import CaseSummary, Night
 from vitbench.trends.steps import LEAST_BASELINE_NIGHTS
@@ -66,6 +66,14 @@ class Baseline:
         for id in {id: None for night in [*self.own, tonight] for id in night.cases} if self.own else ():
             yield from self._of_verdict(id, tonight)
             yield from self._of_costs(id, tonight)
+            yield from self._of_answers(id, tonight)
+
+    def notes_on_answers(self, tonight: Night) -> list[str]:
+        """Of those that no night can be compared with, by the latest."""
+        unmatched = (
+            (id, case, self._since_accepted(id)) for id, case in tonight.cases.items() if not self._alike(id, case)
+        )
+        return answers.notes((id, held[-1].cases[id], case) for id, case, held in unmatched if held)
 
     def gaps(self, tonight: Night) -> tuple[list[Finding], dict[str, Finding]]:
         """What was not compared: of every case, and by id."""
@@ -124,6 +132,23 @@ class Baseline:
         for signal, rule, how in signals:
             if signal(tonight) and (level := Level.of(_readings(comparable, id, signal), rule)):
                 yield level, Reading("", signal(tonight)).value, how
+
+    def _since_accepted(self, id: str) -> list[Night]:
+        holders = [night for night in self.own if id in night.cases and night.cases[id].is_right]
+        return holders[max((index for index, night in enumerate(holders) if night.accepted), default=0) :]
+
+    def _alike(self, id: str, tonight: CaseSummary) -> list[Night]:
+        """Those whose answers can be held against tonight's."""
+        return [night for night in self._since_accepted(id) if not answers.why_not_compared(night.cases[id], tonight)]
+
+    def _of_answers(self, id: str, tonight: Night) -> Iterator[Change]:
+        """Against the first night with these weights, so that a change fails until it is accepted."""
+        case = tonight.cases.get(id)
+        alike = self._alike(id, case) if case and case.sketch else []
+        for change in answers.between(id, alike[0].cases[id], case, tonight.created) if alike else ():
+            since = (each.created for each in alike[1:] if (id, Kind.ANSWERS_CHANGED) in each.failed_on)
+            advice = "" if self.stored.accept else f" {TO_ACCEPT}"
+            yield replace(change, message=change.message + advice, since=next(since, tonight.created))
 
     def _of_costs(self, id: str, tonight: Night) -> Iterator[Change]:
         for kind, cost in tonight.cases[id].costs.items() if id in tonight.cases else ():

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.result import Change, Command, Result
-from vitbench.trends import changes, incomplete, nights
+from vitbench.records.result import Change, Command, Release, Result
+from vitbench.trends import answers, changes, incomplete, nights
 from vitbench.trends.nights import Night
 
 DEVIATIONS = 5
@@ -28,11 +28,13 @@ def compare(old: Result, new: Result, margin_percent: float) -> Result:
     for id in {**before.cases, **after.cases}:
         one, other = before.cases.get(id), after.cases.get(id)
         found += changes.between(id, one, other, new.created)
+        found += answers.between(id, one, other, new.created)
         found += changes.costlier(id, one, other, new.created) if one and other else ()
 
     differences, moves = nights.differences(old.environment, new.environment), {}
     notes = [f"Between the two: {'; '.join(differences)}."] if differences else []
     notes += ["The newer holds only a part of its cases, as -k or --shard leaves it."] if new.partial else []
+    notes += answers.notes_between(before.cases, after.cases)
     if nights.incomparable(old.environment, new.environment) is None:
         moves = _speed_moves(before, after, math.log1p(margin_percent / 100))
     found += [changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled]
@@ -42,7 +44,14 @@ def compare(old: Result, new: Result, margin_percent: float) -> Result:
         for case in map(incomplete.unmarked, new.cases)
     )
     result = Result(
-        new.schema, new.created, new.environment, cases, Command.COMPARE, changes=tuple(found), notes=tuple(notes)
+        new.schema,
+        new.created,
+        new.environment,
+        cases,
+        Command.COMPARE,
+        changes=tuple(found),
+        notes=tuple(notes),
+        before=Release("before", old.environment, old.cases),
     )
     sides = {"The older result": before, "The newer result": after}
     shards = [

@@ -20,6 +20,8 @@ def merge(files: Sequence[Path]) -> Result:
         raise UsageError(
             f"{other} comes from a comparison or from `tune`, and only runs can be merged. Report it alone."
         )
+    read = _by_threads(read)
+    newest = read[-1][0]
     parts = sorted((result for result, _ in read), key=lambda result: result.shard or (0, 0))
     latest = {case.id: case for result, _ in read for case in result.cases}
     notes = [f"{len(read)} results are merged."]
@@ -48,6 +50,23 @@ def merge(files: Sequence[Path]) -> Result:
         accepted=all(part.accepted for part in parts),
     )
     return _with_lack(merged, shards)
+
+
+def _by_threads(read: list[tuple[Result, Path]]) -> list[tuple[Result, Path]]:
+    """Runs with different numbers of threads stand side by side, and each case says which it is from."""
+    if len({result.environment.threads or 1 for result, _ in read}) < 2:
+        return read
+
+    def marked(result: Result) -> Result:
+        threads = result.environment.threads or 1
+        cases = (
+            case if case.threads else dataclasses.replace(case, id=f"{case.id}/threads={threads}", threads=threads)
+            for case in result.cases
+        )
+        environment = dataclasses.replace(result.environment, threads=None)
+        return dataclasses.replace(result, cases=tuple(cases), environment=environment, partial=True)
+
+    return [(marked(result), file) for result, file in read]
 
 
 def shown(result: Result) -> Result:

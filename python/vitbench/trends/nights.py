@@ -10,6 +10,7 @@ from vitbench.formats import FORMATS
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Environment, Result
+from vitbench.records.sketch import Sketch
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
@@ -31,6 +32,8 @@ class CaseSummary:
     log_slowdowns: tuple[float, ...]
     """Against eager: a speedup's negative, so that more is worse in both."""
     costs: Mapping[Kind, float]
+    is_the_model: bool = False
+    sketch: Sketch | None = None
 
     @classmethod
     def of(cls, case: CaseResult) -> "CaseSummary":
@@ -57,6 +60,8 @@ class CaseSummary:
             log_latencies=tuple(math.log(median) for median in medians if right and median > 0),
             log_slowdowns=tuple(-math.log(speedup) for speedup in speedups if right and speedup > 0),
             costs={kind: value for kind, value in costs.items() if right and value and value > 0},
+            is_the_model=case.format == EAGER and case.artifact is None,
+            sketch=case.answers,
         )
 
     @property

@@ -20,11 +20,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from vitbench.records.checkout import CHECKOUT_VARIABLE, Checkout
 from vitbench.records.job import ANSWERS_FD, CONTROL_FD
+from vitbench.worker.checkout import import_from
 
 
 def serve(socket_fd: int, modules: Sequence[str]) -> NoReturn:
     sys.path[:0] = json.loads(os.environ.get("VITBENCH_IMPORT_PATH", "[]"))
+    if checkout := os.environ.get(CHECKOUT_VARIABLE):
+        import_from(Checkout(**json.loads(checkout)))
     if os.environ.pop("VITBENCH_ONE_JOB", None):
         _run_job()
     gc.disable()

@@ -16,8 +16,10 @@ from vitbench.records.finding import Finding
 from vitbench.records.job import ReferenceAnswer, ReferenceJob, StoredModel
 from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE, Identity, ModelFacts
 from vitbench.records.promise import Declared
+from vitbench.records.sketch import Sketch, Sums
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import answering, flops, identity, models, probes, promise, shapes, user_inputs
+from vitbench.worker import answering, flops, identity, models, probes, promise, shapes, sketching, user_inputs
+from vitbench.worker.anonymous import anonymous
 from vitbench.worker.answer_book import AnswerBook, Entry, described
 from vitbench.worker.answering import Answerer, Truth
 from vitbench.worker.declared_shapes import DeclaredShapes
@@ -28,10 +30,11 @@ from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.own_images import with_users_images
 from vitbench.worker.probes import Answer, Caller, Probe
 from vitbench.worker.refusals import blaming_the_promise, blaming_the_size
-from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed, shapes_of
+from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed, shapes_of, tensors_of
 from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts, without_nonfinite
 
 LEAST_IMAGES = 16
+_SKETCHED_PROBES = 2
 _MOST_DRAWN_VALUES, _LEAST_DENSE_PROBES = 1 << 25, 4
 
 
@@ -78,6 +81,7 @@ class ReferenceMaker:
         with blaming_the_size(self.reference, self.size):
             eager = self.ready(self.built)
             models.store_weights(self.built, self.folder)
+            weights = sketching.sums_of(self.built.module.state_dict().values())
             result = eager.raw(timed[0].inputs)
         names, first = [name for name, _ in flatten(result)], probes.answer_of(result)
         if not names:
@@ -90,6 +94,7 @@ class ReferenceMaker:
             checked, hazards, unchecked = self._in_order(book, timed + promised), list[Entry](), list[Finding]()
         else:
             checked, hazards, unchecked = self._answered(book, eager, timed, promised)
+        sketch = self._sketch(book, eager, checked, weights, stateful) if self.has_a_truth else None
         answers = book.close(checked, hazards)
         compared = promise.wholly_compared([entry.probe for entry in checked], answers.probes)
         covers = promise.covered(compared, self._tensor_names(timed[0].inputs), self.patch)
@@ -110,6 +115,7 @@ class ReferenceMaker:
             flops=counted,
             findings=(*self.built.findings, *self.given.findings, *unchecked),
             other_outputs=self.built.other_outputs,
+            sketch=sketch,
             answers=dataclasses.replace(answers, covers=covers),
         )
 
@@ -194,6 +200,22 @@ class ReferenceMaker:
         plain = unusual.plain(self.drawer.plain(*self.timed))
         varied = unusual.with_other_arguments(self._tensor_names(timed[0].inputs), self._is_safe)
         return [*usual, *plain, *at_other_shapes, *varied], list(self._hazards(unusual)), unusual.findings
+
+    def _sketch(
+        self, book: AnswerBook, eager: Caller, checked: Sequence[Entry], weights: Sums, stateful: bool
+    ) -> Sketch | None:
+        """A factory's `inputs()` may hand out real data, and a model with state remembers the user's images."""
+        drawn = [entry for entry in checked if entry.probe.varies is Varies.DRAWN][:_SKETCHED_PROBES]
+        may_be_real = self.reference.model.is_a_factory and self.built.inputs is not None
+        if not drawn or (stateful and (may_be_real or self.given.probes)):
+            return None
+        if may_be_real:
+            unusual = UnusualProbes(book, eager, self._answerer(eager, []), drawn[0], self.dtype)
+            found = unusual.answered(unusual.like_the_usual("", Varies.DRAWN, anonymous(drawn[0].probe.inputs, 0)))
+            drawn = [found] if isinstance(found, Entry) else []
+        sketched = (map(sketching.sketch_of, book.names, probes.expected_of(self.folder, each.probe)) for each in drawn)
+        inputs = sketching.sums_of(tensors_of([each.probe.inputs for each in drawn]))
+        return Sketch(weights, inputs, tuple(map(tuple, sketched))) if drawn else None
 
     def _in_order(self, book: AnswerBook, checked: Sequence[Probe]) -> list[Entry]:
         for probe in (each for each in checked if not each.timed_shape):

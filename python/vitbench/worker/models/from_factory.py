@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from importlib import machinery
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from vitbench.records.case import Model, Size, Source
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.target import UserFunction
 from vitbench.records.words import Weights
+from vitbench.worker.checkout import SourceLoader
 from vitbench.worker.dependencies import library_folders
 from vitbench.worker.models.built import Built, Request, seed_everything
 from vitbench.worker.models.preprocessing import Preprocessor, steps_of_a_transform
@@ -87,18 +88,11 @@ def make_importable(model: Model) -> None:
             sys.path.insert(0, str(Path(str(model.location)).absolute().parent))
 
 
-class _SourceLoader(machinery.SourceFileLoader):
-    """Passes over cached bytecode, which misses an edit made within a second that keeps the file's length."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-
 def _from_source(folder: str) -> machinery.FileFinder:
     if not os.path.isdir(folder) or os.path.join(folder, "").startswith(library_folders()):
         raise ImportError(folder)
     extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
-    return machinery.FileFinder(folder, extensions, (_SourceLoader, machinery.SOURCE_SUFFIXES))
+    return machinery.FileFinder(folder, extensions, (SourceLoader, machinery.SOURCE_SUFFIXES))
 
 
 def _import(model: Model) -> ModuleType:
@@ -117,7 +111,7 @@ def import_file(location: str) -> ModuleType:
             break
         if getattr(sys.modules[name], "__file__", None) == str(file):
             return sys.modules[name]
-    loader = _SourceLoader(name, str(file))
+    loader = SourceLoader(name, str(file))
     spec = importlib.util.spec_from_loader(name, loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

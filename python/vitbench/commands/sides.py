@@ -1,0 +1,74 @@
+"""What `releases` and `diff` share: each side exports its own files, and all take turns in the same rounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vitbench.commands.export import export
+from vitbench.commands.observing import Observer
+from vitbench.commands.pipeline import Pipeline
+from vitbench.exporting.context import ExportContext
+from vitbench.exporting.store import ArtifactStore
+from vitbench.judging.groups import across_releases, speeds_of
+from vitbench.judging.rows import rows_of
+from vitbench.measuring.launcher import Launcher
+from vitbench.measuring.options import MeasureOptions
+from vitbench.records.case import Case
+from vitbench.records.evidence import Evidence, Group
+from vitbench.records.result import RESULT_SCHEMA, Command, Release, Result
+from vitbench.system import machine
+from vitbench.system.progress import Progress
+from vitbench.system.toolchain import Toolchain
+from vitbench.trends import results
+from vitbench.trends.releases import changes_across, notes_on_answers
+
+
+@dataclass(frozen=True)
+class Side:
+    """A torch, or a revision of the user's code, that has made its exports."""
+
+    toolchain: Toolchain
+    store: ArtifactStore
+    cases: Sequence[Case]
+
+    @classmethod
+    def exported(cls, toolchain: Toolchain, plan: Sequence[Case], progress: Progress) -> "Side":
+        store = ArtifactStore(toolchain.workers.scratch() / "artifacts")
+        exports = export(ExportContext(toolchain, store, progress, machine.default_jobs(spare=1)), plan)
+        return cls(toolchain, store, [exported.case for exported in exports])
+
+
+def compare_sides(
+    sides: Sequence[Side], labels: Sequence[str], options: MeasureOptions, progress: Progress, command: Command
+) -> Result:
+    """Each is held against the first."""
+    launcher = Launcher([each.toolchain for each in sides], options.threads)
+    groups = Observer(launcher, options, progress).observe(_groups(sides, options, progress))
+    rows, speeds = rows_of(groups), speeds_of(groups)
+    cases = [each for group in groups for each in group.cases.values()]
+    by_pair = {(comparison.key, comparison.baseline): speed for comparison, speed in speeds.items()}
+    columns, against_first = [], []
+    for index, label in enumerate(labels):
+        own = [each for each in cases if each.release == index]
+        against_first.append({each.id: by_pair[each.key, each.id] for each in own if (each.key, each.id) in by_pair})
+        environment = launcher.environment({each.case.reference.device for each in own}, options.cuda_graphs, index)
+        ratios = {id: speed.ratio for id, speed in against_first[index].items()}
+        columns.append(Release(label, environment, tuple(rows[each.key] for each in own), ratios))
+    return Result(
+        RESULT_SCHEMA,
+        results.now(),
+        columns[-1].environment,
+        columns[-1].cases,
+        command,
+        changes=tuple(changes_across(columns, against_first)),
+        notes=tuple(notes_on_answers(columns)),
+        releases=tuple(columns),
+    )
+
+
+def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress) -> list[Group]:
+    """One for each reference, with its cases on every side."""
+    by_reference: dict[str, list[list[Evidence]]] = {}
+    for index, side in enumerate(sides):
+        for cases in Pipeline(side.toolchain, options, progress).prepare_exported(side.store, side.cases):
+            by_reference.setdefault(cases[0].id, []).append([each.in_release(index) for each in cases])
+    return [across_releases(own, options.margin_percent) for own in by_reference.values()]

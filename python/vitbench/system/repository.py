@@ -1,0 +1,105 @@
+"""Reads a revision out of the user's git repository. Nothing here writes into it, so a kill can harm nothing."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vitbench.records.errors import UsageError
+
+_READ_ONLY = ("core.splitIndex=false", "core.sparseCheckout=false", "core.fsmonitor=false", "core.hooksPath=/dev/null")
+# A hook of git's sets these, for its own repository.
+_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository":
+        if shutil.which("git") is None:
+            raise UsageError("`diff` needs git. Install it.")
+        return cls(
+            Path(
+                cls(folder)
+                ._git("rev-parse", "--show-toplevel", remedy="Run it inside your repository.")
+                .removesuffix("\n")
+            )
+        )
+
+    def commit_of(self, revision: str) -> str:
+        remedy = f"There is no revision {revision!r}. In CI, fetch it first: a shallow clone has only one commit."
+        return self._git(
+            "rev-parse", "--verify", "-q", "--end-of-options", f"{revision.strip()}^{{commit}}", remedy=remedy
+        ).strip()
+
+    def copy_out(self, commit: str, folder: Path, scratch: Path) -> None:
+        """With its submodules. Files that git ignores, such as weights, are linked to those of the working tree."""
+        own_index = {"GIT_INDEX_FILE": str(scratch / commit)}
+        folder.mkdir(parents=True, exist_ok=True)
+        self._git(
+            "read-tree", "--no-recurse-submodules", commit, environment=own_index, remedy=f"Fetch it in {self.root}."
+        )
+        self._git("checkout-index", "--all", f"--prefix={folder}/", environment=own_index)
+        for path, inner in self._submodules(commit):
+            Repository(self.root / path).copy_out(inner, folder / path, scratch)
+        for path in self._listed("--others", "--ignored", "--exclude-standard", "--directory"):
+            link(self.root / path, folder / path)
+
+    def own_files(self) -> set[str]:
+        """All that git does not ignore, from the root."""
+        files = set(self._listed("--cached", "--others", "--exclude-standard"))
+        inner = (path for path in files if (self.root / path / ".git").exists())
+        return files | {os.path.join(path, file) for path in inner for file in Repository(self.root / path).own_files()}
+
+    def files_at(self, commit: str) -> list[str]:
+        return self._git("ls-tree", "-r", "-z", "--name-only", commit).split("\0")[:-1]
+
+    def _submodules(self, commit: str) -> list[tuple[str, str]]:
+        """Those that are checked out here."""
+        entries = (line.partition("\t") for line in self._git("ls-tree", "-r", "-z", commit).split("\0"))
+        found = ((path, head.split()[2]) for head, _, path in entries if head.startswith("160000"))
+        return [(path, inner) for path, inner in found if (self.root / path / ".git").exists()]
+
+    def _listed(self, *flags: str) -> list[str]:
+        return self._git("ls-files", "-z", *flags).split("\0")[:-1]
+
+    def _git(self, *arguments: str, environment: Mapping[str, str] | None = None, remedy: str = "") -> str:
+        inherited = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *(part for each in _READ_ONLY for part in ("-c", each)), *arguments],
+            cwd=self.root,
+            env={**inherited, **(environment or {})},
+            capture_output=True,
+            check=False,
+        )
+        if done.returncode != 0:
+            said = os.fsdecode(done.stderr).strip().partition("\n")[0]
+            raise UsageError(f"git says: {said}. {remedy}".strip() if said else remedy)
+        return os.fsdecode(done.stdout)
+
+
+def link(source: Path, place: Path) -> None:
+    """Makes `place` show what `source` holds, wherever it holds nothing of its own. Bytecode is of the other code."""
+    if source.name == "__pycache__" or source.suffix == ".pyc":
+        return
+    if not os.path.lexists(place):
+        if all(not os.path.lexists(above) or above.is_dir() for above in place.parents):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(source)
+    elif place.is_dir() and not place.is_symlink() and source.is_dir():
+        for each in source.iterdir():
+            link(each, place / each.name)
+
+
+def packages_in(files: Iterable[str]) -> dict[str, str]:
+    """The folder of each Python package that a repository's projects could install, by its name."""
+    paths = [Path(each) for each in files]
+    projects = {Path(), *(path.parent for path in paths if path.name in _PROJECT_FILES)}
+    homes = {project / inner for project in projects for inner in ("", "src", "python", "lib")}
+    found = (path.parent for path in sorted(paths, key=lambda path: -len(path.parts)) if path.name == "__init__.py")
+    return {package.name: str(package.parent) for package in found if package.name and package.parent in homes}

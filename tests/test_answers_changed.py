@@ -1,0 +1,82 @@
+"""A model's own answers, held against those of an earlier result."""
+
+import copy
+
+import msgspec
+import pytest
+import torch
+
+import made_up
+import tiny
+from vitbench.cli.main import main
+from vitbench.records.result import Environment, Result
+from vitbench.records.sketch import Sketch
+from vitbench.records.words import Precision
+from vitbench.trends.baseline import Baseline, StoredNights
+from vitbench.trends.nights import Night
+from vitbench.worker import answering, sketching
+from vitbench.worker.probes import Caller, Probe
+
+IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+
+def row(change=None, scale=1.0):
+    """Of eager, with outputs of mixed scale."""
+    torch.manual_seed(0)
+    model = tiny.vit().eval()
+    model.head.bias.data[0] *= scale
+    model.register_forward_hook(lambda *call: (change or (lambda x: x))(call[2] * torch.tensor([600.0] * 9 + [1.0])))
+    eager, probe = Caller(model, "cpu", torch.float32), Probe("", (IMAGES,), 2, (2, (32, 32)))
+    answerer = answering.measured(eager, answering.Truth(lambda: copy.deepcopy(model), "cpu"), Precision.FLOAT32)
+    outputs = tuple(sketching.sketch_of("", due) for due in answerer(probe, eager(probe.inputs)))
+    sketch = Sketch(sketching.sums_of(model.state_dict().values()), sketching.sums_of([IMAGES]), (outputs,))
+    return made_up.case("vit", format="eager", artifact=None, answers=msgspec.to_builtins(sketch))
+
+
+@pytest.mark.parametrize(
+    ("new", "code", "said"),
+    [
+        (lambda: row(), 0, "nothing got worse"),
+        (lambda: row(lambda x: (x.float() / 3 * 3).to(x.dtype)), 0, "nothing got worse"),
+        (lambda: row(lambda x: torch.cat([x[:, :9], 1.001 * x[:, 9:]], 1)), 1, "more than rounding"),
+        (lambda: row(lambda x: x[:, :5]), 1, "has the shape [2, 5]"),
+        (lambda: row(scale=1.1), 0, "because the weights differ"),
+        (lambda: {**row(), "answers": None}, 0, "keeps none"),
+    ],
+)
+def test_compare_fails_only_where_the_same_weights_give_other_answers(tmp_path, capsys, new, code, said):
+    files = [
+        made_up.write(tmp_path / f"{night}.json", made_up.result([case], night))
+        for night, case in enumerate([row(), new()])
+    ]
+
+    assert main(["compare", *map(str, files)]) == code
+    assert said in (out := capsys.readouterr().out)
+    assert "before" in out and "difference" in out
+
+
+def test_against_a_baseline_it_fails_every_night_until_it_is_accepted():
+    old, new = row(), row(lambda x: -x)
+
+    def changes(*stored):
+        nights = [
+            Night.of(msgspec.convert({**made_up.result([case], night), "accepted": accepted}, Result))
+            for night, (case, accepted) in enumerate([*stored, (new, False)])
+        ]
+        baseline = Baseline.of(StoredNights(nights[:-1]), Environment(device_name="H100"), 5)
+        return [each.change for each in baseline.other_changes(nights[-1])]
+
+    assert changes((old, True), (new, False)) == ["answers_changed"]
+    assert changes((row(scale=2), True), (old, False)) == ["answers_changed"]
+    assert changes((old, True), (new, True)) == []
+
+
+def test_runs_that_differ_only_in_threads_stand_side_by_side(tmp_path, capsys):
+    runs = [made_up.result([made_up.case("vit", pace=1 / threads)], threads, threads=threads) for threads in (1, 4)]
+
+    assert (
+        main(["report", *(str(made_up.write(tmp_path / f"{index}.json", run)) for index, run in enumerate(runs))]) == 0
+    )
+    out = capsys.readouterr().out
+    assert "export (1 thread)" in out and "export (4 threads)" in out
+    assert out.count("batch 1") == 1

@@ -1,0 +1,131 @@
+"""`vitbench diff`: each side is built from its own code, and the repository is left as it was."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import tiny
+from vitbench.records.checkout import Checkout
+from vitbench.system.repository import Repository, packages_in
+
+MODEL = """import torch
+from tiny import ViT
+from shop.pooling import pool
+
+class Pooled(ViT):
+    def forward(self, x):
+        return self.head(pool(self.tokens(x)))
+
+def make():
+    model = Pooled()
+    model.load_state_dict(torch.load("weights.pth"))
+    return model
+"""
+MEAN = "def pool(tokens):\n    return tokens.mean(1)\n"
+FLAGS = ("--model=shop.model:make", "--format=torchscript", "--device=cpu", "--json=out.json")
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com", *arguments]
+    return subprocess.check_output(command, cwd=folder, text=True)
+
+
+def committed(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    git(folder, "init", "-q", "-b", "main")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-q", "-m", "A model")
+
+
+def state_of(folder):
+    return {
+        file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.stem not in ("out", "diff")
+    }
+
+
+@pytest.fixture(scope="module")
+def repository(shared_project):
+    """Its weights are ignored, and its package is found only as an install would have it found."""
+    torch.save(tiny.vit().state_dict(), shared_project.folder / "weights.pth")
+    package = {"src/shop/__init__.py": "", "src/shop/model.py": MODEL, "src/shop/pooling.py": MEAN}
+    committed(shared_project.folder, {**package, ".gitignore": "*.pth\n"})
+    return shared_project
+
+
+def test_changed_pooling_fails_and_no_file_of_the_repository_changes(repository):
+    pooling = repository.folder / "src/shop/pooling.py"
+    pooling.write_text("# Staged.\n" + MEAN)
+    git(repository.folder, "add", "-A")
+    pooling.write_text(MEAN.replace("mean", "amax"))
+    before = state_of(repository.folder)
+
+    ran = repository("diff", "main", *FLAGS, "--rounds=2", "--patience=0", "--margin=10000", "--markdown=diff.md")
+
+    assert ran.code == 1, ran.out + ran.err
+    assert [each["change"] for each in ran.result["changes"] if each["change"] != "faster"] == ["answers_changed"]
+    assert state_of(repository.folder) == before
+    page = (repository.folder / "diff.md").read_text()
+    assert page.startswith("## ❌ vitbench: Fails: 1 changed its answers")
+    assert all(f"| {each} |" in page for each in ("before", "latency", "memory", "size", "error"))
+
+    accepted = repository("diff", "main", *FLAGS, "--parity-only", "--accept")
+    assert accepted.code == 0
+    assert "answers_changed (fails nothing)" in accepted.out
+
+
+def test_a_revision_that_reads_the_working_tree_is_not_judged(project):
+    reading = (
+        f"from tiny import ViT\ndef make():\n    return ViT(int(open({str(project.folder / 'depth')!r}).read()))\n"
+    )
+    committed(project.folder, {"reading.py": reading, "depth": "1"})
+
+    ran = project("diff", "main", "--model=reading.py:make", "--format=eager", "--device=cpu")
+
+    assert ran.code == 2
+    assert "read depth from the working tree" in ran.err
+    assert "no revision 'mian'" in project("diff", "mian", "--model=reading.py:make").err
+
+
+INSTALLS = {
+    "a path": "sys.path.append(f'{tree}/src')",
+    "a finder": (
+        "class Finder:\n"
+        "    def find_spec(name, path, target=None):\n"
+        "        if name == 'shop':\n"
+        "            return importlib.util.spec_from_file_location(name, f'{tree}/src/shop/__init__.py')\n"
+        "sys.meta_path.append(Finder)"
+    ),
+    "a copy": "sys.path.append(f'{tree}/.venv/site-packages')",
+}
+
+
+@pytest.mark.parametrize("install", INSTALLS)
+def test_the_revision_is_imported_however_the_package_is_installed(tmp_path, install):
+    tree, copy = tmp_path / "tree", tmp_path / "copy"
+    installed = {
+        f".venv/site-packages/{name}": "SIDE = 'installed'" for name in ("shop/__init__.py", "shop/part.py", "other.py")
+    }
+    committed(
+        tree, {"src/shop/__init__.py": "", "src/shop/part.py": "SIDE = 'old'", ".gitignore": ".venv", **installed}
+    )
+    (tree / "src/shop/part.py").write_text("SIDE = 'new'")
+    (tree / "src/shop/added.py").touch()
+    repository = Repository.around(tree)
+    repository.copy_out(commit := repository.commit_of("main"), copy, tmp_path)
+
+    def imported(own):
+        checkout = Checkout(str(tree), str(own), packages_in(repository.files_at(commit)))
+        script = (
+            f"import importlib.util, sys\ntree = {str(tree)!r}\n{INSTALLS[install]}\n"
+            f"from vitbench.worker.checkout import *\nimport_from({checkout!r})\n"
+            "import shop.part\nprint(shop.part.SIDE, bool(importlib.util.find_spec('shop.added')))"
+        )
+        return subprocess.check_output([sys.executable, "-c", script], text=True, env=os.environ).split()
+
+    assert imported(copy) == ["old", "False"]
+    assert imported(tree) == ["new", "True"]
