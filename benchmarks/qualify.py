@@ -89,7 +89,7 @@ def benchmark(*selection):
 
 
 def gpu_tests(step):
-    tests = step.pytest("tests/test_gpu.py")
+    tests = step.pytest("tests/end_to_end/test_gpu.py")
     others = [f"`{test.get('name')}`" for test in tests if outcome_of(test) != "passed"]
     measured = f"{len(tests) - len(others)} of {len(tests)}" + (f". Not: {', '.join(others)}" if others else "")
     yield Row("the GPU tests", "all pass", measured, bool(tests) and not others)

@@ -1,8 +1,15 @@
-"""`diff` on a whole ViT-Tiny in a git repository: a commit that changes nothing, an 8% slowdown, and other pooling."""
+"""`diff` on a whole ViT-Tiny in a git repository: a commit that changes nothing, an 8% slowdown, and other pooling.
+
+Each side is exported once. Every verdict then comes from fresh launches and rounds of its own, as in a whole command.
+"""
 
 import subprocess
 
 import pytest
+
+from vitbench.cli.main import main
+from vitbench.commands import diff
+from vitbench.records.gate import Gate
 
 MODEL = """import timm, torch
 
@@ -37,7 +44,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_the_verdict(project, row, change):
+def test_the_verdict(project, row, change, monkeypatch):
     text, code, least_share = CHANGES[change]
     for each in (MODEL, text):
         (project.folder / "model.py").write_text(each)
@@ -45,15 +52,19 @@ def test_the_verdict(project, row, change):
             subprocess.run(
                 ["git", "-c", "user.name=A", "-c", "user.email=a@example.com", *command], cwd=project.folder, check=True
             )
-    codes = []
-    for _ in range(RUNS[change]):
-        ran = project("diff", "HEAD~", "--model=model.py:make", "--format=torchscript", "--json=out.json")
-        codes.append(ran.code)
-        print(
-            ran.code,
-            [each["value"] for each in ran.result["releases"][1]["ratios"].values()],
-            ran.out.splitlines()[-2],
-            flush=True,
-        )
+    codes, compare_sides = [], diff.compare_sides
+
+    def again_and_again(sides, *others):
+        for _ in range(RUNS[change]):
+            for side in sides:
+                side.toolchain.workers.renew()
+            result = compare_sides(sides, *others)
+            codes.append(Gate().of_result(result))
+            print(int(codes[-1]), [each.value for each in result.releases[1].ratios.values()], flush=True)
+        return result
+
+    monkeypatch.setattr(diff, "compare_sides", again_and_again)
+    monkeypatch.chdir(project.folder)
+    assert main(["diff", "HEAD~", "--model=model.py:make", "--format=torchscript"]) == codes[-1]
     row(f"runs that exit {code} for {change}", f"{least_share:.0%}", f"{codes.count(code)} of {len(codes)}")
     assert codes.count(code) >= least_share * len(codes)

@@ -18,6 +18,7 @@ def pytest_configure(config):
     for name, value in (setting for format in FORMATS.values() for setting in format.environment.items()):
         os.environ.setdefault(name, value)  # They turn telemetry off.
     os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")  # No test needs a package to be fast.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and threads that wait for a core spin.
     if warm_start.FOLDER not in os.environ and not os.environ.get("VITBENCH_TESTS_COLD"):
         folder = tempfile.TemporaryDirectory(prefix="vitbench-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)

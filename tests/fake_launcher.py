@@ -37,7 +37,6 @@ FACTS = ModelFacts(
     float64_problem=None,
     model_files=(),
     model_class=("tiny", "ViT"),
-    model_arguments="{}",
     arguments=1,
     answers=ANSWERS,
 )

@@ -119,8 +119,8 @@ class Trial:
             self.graph = program.plain_graph_module(program.exported_program(self.exportable)).eval()
             (self.example,) = self.exportable.example
         dtype = models.dtype_of(precision)
-        eager = probes.Caller(models.load(self.stored), "cpu", dtype)
-        truth = probes.Caller(models.widened(models.load(self.stored), torch.float64), "cpu", torch.float64)
+        eager = probes.EagerCall(models.load(self.stored), "cpu", dtype)
+        truth = probes.EagerCall(models.widened(models.load(self.stored), torch.float64), "cpu", torch.float64)
         self.probes = [
             types.SimpleNamespace(inputs=inputs, eager=eager(inputs), truth=truth(inputs))
             for inputs in (copy.deepcopy(probe.inputs) for probe in probes.load(folder))

@@ -45,7 +45,8 @@ class _Fixture:
         if not self._benchmark.disabled:
             _record(self._benchmark, outcome)
         if outcome.exit_code:
-            pytest.fail(outcome.text, pytrace=False)
+            text = outcome.text.strip()  # It ends in the verdict, and pytest's summary shows the first line.
+            pytest.fail(f"{text.splitlines()[-1]}\n\n{text}", pytrace=False)
         return outcome
 
 

@@ -1,1 +1,1 @@
-"""Private. Flags in, and an exit code out."""
+"""Flags in, and an exit code out."""

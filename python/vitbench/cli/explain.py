@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from vitbench.cli import read_files
-from vitbench.cli.options import progress_display, request_of
+from vitbench.cli.options import margin_of, progress_display, request_of
 from vitbench.cli.overwriting import refuse_inputs, refuse_to_overwrite
 from vitbench.commands.explain import Explained, ExplainOptions, explain_case, explain_file
 from vitbench.exporting.store import ArtifactStore
@@ -22,7 +22,12 @@ from vitbench.trends import results
 
 
 def command(flags: argparse.Namespace) -> Exit:
-    measure = MeasureOptions(parity_only=flags.parity_only, threads=flags.threads, cuda_graphs=flags.cuda_graphs)
+    measure = MeasureOptions(
+        parity_only=flags.parity_only,
+        threads=flags.threads,
+        margin_percent=margin_of(flags),
+        cuda_graphs=flags.cuda_graphs,
+    )
     options = ExplainOptions(measure, flags.timeout, flags.trace, flags.repro)
     if flags.model is None and (flags.suite is not None or request_of(flags, []).flags != Selection()):
         raise UsageError("Those flags describe a file's model. Give --model too, or leave them out to explain a case.")

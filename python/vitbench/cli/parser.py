@@ -72,18 +72,20 @@ def _address(text: str) -> str:
     return text.strip().lower()
 
 
-def _select(parser: argparse.ArgumentParser) -> None:
+def _select(parser: argparse.ArgumentParser, *, exports: bool = True) -> None:
     add = parser.add_argument_group(
-        "what to export", "Repeat a flag, or give a comma list. Flags override the suite."
+        "what to export" if exports else "what the file is held against",
+        "Repeat a flag, or give a comma list. Flags override the suite.",
     ).add_argument
     add("--suite", metavar="NAME|FILE", help="a built-in suite, or a TOML file (default, with no model: the device's)")
-    add(
-        "--format",
-        action="append",
-        metavar="F",
-        help=f"{', '.join(NAMED[1:])}; FORMAT:ROUTE pins a route; FILE.py:FUNCTION is your own exporter "
-        f"(default: {', '.join(_USUAL_FORMATS)})",
-    )
+    if exports:
+        add(
+            "--format",
+            action="append",
+            metavar="F",
+            help=f"{', '.join(NAMED[1:])}; FORMAT:ROUTE pins a route; FILE.py:FUNCTION is your own exporter "
+            f"(default: {', '.join(_USUAL_FORMATS)})",
+        )
     add("--runtime", metavar="FILE.py:FUNCTION", help="loads a file of a format that vitbench does not know")
     add("--device", metavar="D", help="auto, cpu or cuda[:N] (default: auto)")
     add(
@@ -121,6 +123,9 @@ def _select(parser: argparse.ArgumentParser) -> None:
     add("--max-accuracy-drop", metavar="POINTS", help="allow a lossy file that loses no more accuracy than this")
 
 
+_describe = functools.partial(_select, exports=False)
+
+
 def _measure(parser: argparse.ArgumentParser, *, always_times: bool = False) -> None:
     add = parser.add_argument_group("how to measure").add_argument
     if not always_times:
@@ -151,7 +156,11 @@ def _launch(add: Callable[..., object]) -> None:
     add("--cuda-graphs", action="store_true", help="check and time each case, eager too, as a CUDA graph")
 
 
-def _output(parser: argparse.ArgumentParser) -> None:
+def _margin(add: Callable[..., object]) -> None:
+    add("--margin", metavar="PERCENT", help="how much slower still counts as ok (default: 5)")
+
+
+def _output(parser: argparse.ArgumentParser, *, judges: bool = True) -> None:
     add = parser.add_argument_group("what to write, and what fails").add_argument
     add("--json", type=Path, metavar="FILE", help="the result file, in place of a new one in --results")
     add("--results", type=Path, metavar="DIR", help="(default: ./results)")
@@ -159,7 +168,8 @@ def _output(parser: argparse.ArgumentParser) -> None:
     add("--junit", type=Path, metavar="FILE", help="JUnit XML")
     add("--benchmark-json", type=Path, metavar="FILE", help="as pytest-benchmark saves its runs")
     add("--html", type=Path, metavar="FILE", help="one page that works offline")
-    add("--margin", metavar="PERCENT", help="how much slower still counts as ok (default: 5)")
+    if judges:
+        _margin(add)
     add(
         "--fail-on",
         action="append",
@@ -246,6 +256,7 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--parity-only", action="store_true", help="skip the timing and the profile")
     _launch(parser.add_argument)
+    _margin(parser.add_argument)
     parser.epilog = _EXIT_CODES
 
 
@@ -308,6 +319,7 @@ def _cache(parser: argparse.ArgumentParser) -> None:
 
 def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="RESULT.json", help="several runs are merged")
+    parser.epilog = _EXIT_CODES
 
 
 COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
@@ -316,14 +328,14 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
         (_export, _artifacts, _timeout, _select),
     ),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
-    "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _select, _measure, _output)),
+    "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _describe, _measure, _output)),
     "tune": (
         "Find the fastest file that is right.",
         (_tune, _artifacts, _timeout, _select, functools.partial(_measure, always_times=True), _output),
     ),
     "explain": (
         "Say where a case or a file goes wrong, or where its time goes.",
-        (_explain, _artifacts, _timeout, _select),
+        (_explain, _artifacts, _timeout, _describe),
     ),
     "ship": (
         "Check one case afresh, and write its file with a loader, saved answers and the evidence.",
@@ -334,7 +346,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "releases": ("Say whether torch can be upgraded.", (_releases, _timeout, _select, _measure, _output)),
     "diff": ("Say what your changes do to the exports.", (_diff, _timeout, _select, _measure, _output)),
     "sweep": ("Export, judge and delete many models, one at a time.", (_sweep, _timeout, _select, _measure, _output)),
-    "report": ("Write reports from stored results.", (_report, _output)),
+    "report": ("Write reports from stored results.", (_report, functools.partial(_output, judges=False))),
     "doctor": ("Say what is missing, and how to get it.", (_timeout,)),
     "cache": ("List the torch environments and builds that are kept, or remove them.", (_cache,)),
 }

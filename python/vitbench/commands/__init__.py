@@ -1,1 +1,1 @@
-"""Private. One file a command. Each reads as its steps, and returns what the command line prints or stores."""
+"""One file a command. Each reads as its steps, and returns what the command line prints or stores."""

@@ -27,6 +27,7 @@ from vitbench.records.inside import Elsewhere, ElsewhereJob
 from vitbench.records.job import Loadable, Mode
 from vitbench.records.launch import Comparison, Observation
 from vitbench.records.result import RESULT_SCHEMA, Command, Result
+from vitbench.records.words import told_apart
 from vitbench.system import machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.progress import Progress
@@ -194,10 +195,11 @@ class Observer:
 
         def shown(evidence: Evidence) -> Evidence:
             assert evidence.loadable is not None
-            with self.progress.step(evidence.id):
+            with self.progress.step(names[evidence.id]):
                 return step(evidence, evidence.loadable)
 
         todo = [each for group in groups for each in group.cases.values() if each.loadable and wanted(group, each)]
+        names = told_apart([each.id for each in todo])
         if todo:
             self.progress.phase(title, len(todo))
         done = {each.key: each for each in in_parallel(shown, todo, min(at_once, machine.default_jobs()))}

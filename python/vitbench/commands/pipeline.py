@@ -58,7 +58,6 @@ class Pipeline:
         """Files that vitbench did not make."""
         store = ArtifactStore(self.toolchain.workers.scratch() / "references")
         context = ExportContext(self.toolchain, store, self.progress, machine.default_jobs())
-        user_files.refuse_other_formats(files, request)
         if (against := _WITH_NO_MODEL.get(request.models[0].source)) is not None:
             ready = against(context, files, request)
             self.options.require_fit(cases[0].case for cases in ready)

@@ -1,1 +1,1 @@
-"""Private. Where a case goes wrong or loses time, and a script that shows it."""
+"""Where a case goes wrong or loses time, and a script that shows it."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vitbench.exporting import artifacts
 from vitbench.formats import FORMATS
-from vitbench.judging import inside, location, verdicts
+from vitbench.judging import first_difference, location, verdicts
 from vitbench.judging.elsewhere import overflow_in_words
 from vitbench.judging.parity import faults_in
 from vitbench.judging.standard import Exact, WithinBudget, standard_of
@@ -38,7 +38,7 @@ def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, pr
     with progress.step(explanation.id):
         hooks = launcher.ask(loadable, HooksJob(loadable), Hooks)
         if isinstance(hooks, Hooks) and hooks.names:
-            return replace(explanation, **vars(inside.of_hooks(hooks)))
+            return replace(explanation, **vars(first_difference.of_hooks(hooks)))
         if Kind.WRONG_OUTPUT not in kinds:
             return explanation
         wrong = next(iter(verdicts.wrong_checks(evidence)), None)
@@ -87,7 +87,7 @@ def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, 
     model = StoredModel(loadable.reference, exposure.facts, str(folder), exposure.taps)
     exposed = replace(loadable, model=model, file=str(folder / route.file))
     saved = artifacts.save(
-        launcher.toolchains[0], exposed, route.name, machine.cores_for_jobs(), evidence.case.file_from
+        launcher.toolchains[0], exposed, route.name, machine.threads_for_jobs(), evidence.case.file_from
     )
     if isinstance(saved, Failure):
         return _failed(saved, _NOT_EXPOSED)
@@ -105,11 +105,11 @@ def _look_inside(launcher: Launcher, evidence: Evidence, loadable: Loadable, wro
     if wrong.failure is not None:
         return Location(None, f"It raises, so no layer can be compared: {wrong.failure}")
     answer = launcher.ask(
-        loadable, InsideJob(loadable, wrong.probe, inside.gaps_of(standard_of(evidence), wrong)), Inside
+        loadable, InsideJob(loadable, wrong.probe, first_difference.gaps_of(standard_of(evidence), wrong)), Inside
     )
     if isinstance(answer, Failure):
         return _failed(answer, "No module or weight can be named, for vitbench cannot look inside it")
-    return inside.locate(answer)
+    return first_difference.locate(answer)
 
 
 def _failed(failure: Failure, what: str) -> Location:

@@ -1,1 +1,1 @@
-"""Private. References and artifacts: making, storing and reusing them, and getting them ready to be launched."""
+"""References and artifacts: making, storing and reusing them, and getting them ready to be launched."""

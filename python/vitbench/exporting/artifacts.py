@@ -15,6 +15,7 @@ from vitbench.records.case import Budget, Case, Reference, digest
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.job import ExportAnswer, ExportJob, Loadable, Mode, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ReferenceManifest, Step
+from vitbench.records.words import told_apart
 from vitbench.system import diagnosis, files, machine
 from vitbench.system.toolchain import Toolchain
 
@@ -36,8 +37,10 @@ def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -
 
 
 def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest]) -> dict[Case, ArtifactManifest]:
+    names = told_apart([case.id(reference.size) for case, reference in references.items()])
+
     def make(case: Case) -> ArtifactManifest:
-        with context.progress.step(case.id(references[case].size)) as failed:
+        with context.progress.step(names[case.id(references[case].size)]) as failed:
             manifest = _make(context, case, references[case], context.threads_each(len(references)))
             if manifest.file is None:
                 failed.set()

@@ -41,7 +41,7 @@ class ExportContext:
         return done
 
     def threads_each(self, jobs: int) -> int:
-        return max(1, machine.cores_for_jobs() // max(1, min(self.jobs, jobs)))
+        return max(1, machine.threads_for_jobs() // max(1, min(self.jobs, jobs)))
 
     @property
     def launcher(self) -> Launcher:

@@ -39,7 +39,7 @@ def with_its_declared_shapes(
     if dynamic or dynamic.none or model.facts.stateful or not all(each.is_free for each in declared):
         return loadable
     widened = _in_a_new_folder(
-        workers, model, lambda folder: WideningJob(model, tuple(declared), folder, machine.cores_for_jobs(), old_file)
+        workers, model, lambda folder: WideningJob(model, tuple(declared), folder, machine.threads_for_jobs(), old_file)
     )
     return widened if isinstance(widened, Failure) else replace(loadable, model=widened)
 

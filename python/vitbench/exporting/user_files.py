@@ -16,7 +16,7 @@ from vitbench.measuring.launcher import Launcher
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.answers import Origin
 from vitbench.records.case import Argument, Case, Model, Reference, Source
-from vitbench.records.errors import Cause, Failure, UsageError
+from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Done, InspectionJob, Loadable, Mode, SignatureJob, StoredModel, WeightsJob
 from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
@@ -28,12 +28,6 @@ from vitbench.system.files import artifact_sha256, sha256
 from vitbench.system.parallel import in_parallel
 from vitbench.system.toolchain import Toolchain
 from vitbench.system.workers import Imported
-
-
-def refuse_other_formats(files: Sequence[UserFile], request: Request) -> None:
-    asked = {target.format for target in request.flags.format or ()}
-    if asked and (other := next((file for file in files if file.format not in asked), None)):
-        raise UsageError(f"{other.path} is {other.format}. Leave out --format: a file's content says what it is.")
 
 
 def inspect_files(context: ExportContext, files: Sequence[UserFile], model: Model) -> list[UserFile]:

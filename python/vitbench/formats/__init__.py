@@ -1,4 +1,4 @@
-"""Private. One folder a format, and no code outside them names one but eager.
+"""One folder a format, and no code outside them names one but eager.
 
 A folder's `spec.py` describes the format, and imports no torch. Its `worker.py` holds the routes and the loader.
 `program/` and `inductor/` are no formats: they hold what several share. docs/contributing.md says how to add one.

@@ -13,13 +13,13 @@ _PACKAGES = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
-class Source:
+class Borrowed:
     imports: tuple[str, ...]
     """Statements. The script must begin with `from __future__ import annotations`."""
     definitions: str
 
 
-def source_of(*names: str) -> Source:
+def source_of(*names: str) -> Borrowed:
     """Each name is dotted: `vitbench.formats.NAME.worker.load`."""
     imports: set[str] = set()
     definitions: dict[str, tuple[str, str]] = {}
@@ -46,7 +46,7 @@ def source_of(*names: str) -> Source:
 
     for dotted in names:
         add(*dotted.rsplit(".", 1))
-    return Source(tuple(sorted(imports)), "\n\n\n".join(dict.fromkeys(text for _, text in definitions.values())))
+    return Borrowed(tuple(sorted(imports)), "\n\n\n".join(dict.fromkeys(text for _, text in definitions.values())))
 
 
 def cpp_model_of(format: str) -> str | None:

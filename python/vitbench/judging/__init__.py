@@ -1,1 +1,1 @@
-"""Private. Pure functions from observations to verdicts. Nothing here reads or writes."""
+"""Pure functions from observations to verdicts. Nothing here reads or writes."""

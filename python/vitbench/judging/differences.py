@@ -9,7 +9,7 @@ from vitbench.records.result import Ratio
 
 
 def ratio_of(before: Sequence[float], after: Sequence[float], *, in_turns: bool, shared: float = 0.0) -> Ratio | None:
-    """From a figure for each launch. Launches that took turns are paired by their round. See `Estimate.shared`."""
+    """From a figure for each launch. Launches that took turns are paired by their round."""
     old, new = ([math.log(each) for each in side if each > 0] for side in (before, after))
     if not old or not new:
         return None

@@ -55,6 +55,7 @@ def share_of_alpha(rounds: int, first_look: int) -> float:
 
 
 def benjamini_hochberg(p_values: Mapping[K, float]) -> set[K]:
-    ranked = sorted(p_values, key=p_values.__getitem__)
-    passing = [rank for rank, key in enumerate(ranked, start=1) if p_values[key] <= ALPHA * rank / len(ranked)]
-    return set(ranked[: max(passing, default=0)])
+    from scipy.stats import false_discovery_control
+
+    adjusted = false_discovery_control(list(p_values.values())) if p_values else ()
+    return {key for key, p_value in zip(p_values, adjusted, strict=True) if p_value <= ALPHA}

@@ -1,1 +1,1 @@
-"""Private. Launches, rounds and sensors. They return observations, which nothing changes afterwards."""
+"""Launches, rounds and sensors. They return observations, which nothing changes afterwards."""

@@ -29,7 +29,7 @@ def scores_of(
             validation,
             digest(eager.reference.fingerprint, eager.case.reference) if eager.reference.fingerprint else None,
             str(files.cache_folder() / "scores"),
-            machine.cores_for_jobs(),
+            machine.threads_for_jobs(),
         )
         compiled = next((each for each in job.files if launcher.settings(each)), job.eager)
         return launcher.ask(compiled, job, Validated, advance=advance)

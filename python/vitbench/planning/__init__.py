@@ -1,1 +1,1 @@
-"""Private. What was asked for: specs, flags and suites, as cases."""
+"""What was asked for: specs, flags and suites, as cases."""

@@ -1,1 +1,1 @@
-"""Private. Plain records that the host and the workers share."""
+"""Plain records that the host and the workers share."""

@@ -43,7 +43,7 @@ class Sought:
     error: float | None
     """Of that value, over the tap's RMS value. None where the file has no value of that size."""
     deviation: tuple[float, float, int, int]
-    """See `worker/expected.py`."""
+    """How far it lies from the truth, as the fields of a `Deviation`."""
     eager_error: float
     allowed: float
     """Both in the unit of `error`."""
@@ -113,7 +113,7 @@ class ByDefault:
     settings: str
     """Those that vitbench sets, and that the runtime would not."""
     error: float
-    """Against the answers as they were checked, like the next."""
+    """It and the cosine are against the answers as they were checked."""
     cosine: float
 
 

@@ -137,7 +137,7 @@ class StoredModel:
     folder: str
     taps: tuple[Tap, ...] = ()
     lowered_to: Precision | None = None
-    """See `Case`."""
+    """A precision below the reference's, to which the weights and the inputs are cast."""
 
     @property
     def precision(self) -> Precision:
@@ -193,7 +193,7 @@ class ExportAnswer:
     made_with: tuple[str, ...] = ()
     mix: Mix | None = None
     instruction_sets: tuple[str, ...] = ()
-    """See `ArtifactManifest` for these three."""
+    """What a CPU must have for the file to be right on it."""
 
 
 @dataclass(frozen=True)

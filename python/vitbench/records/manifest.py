@@ -56,8 +56,6 @@ class ModelFacts:
     model_files: tuple[str, ...]
     model_class: tuple[str, str]
     """Its module and its name."""
-    model_arguments: str
-    """What a source passed to that class, as a Python literal."""
     arguments: int
     """How many a call takes."""
     flops: int | None = None

@@ -29,7 +29,7 @@ class Declared:
 
     shapes: Shapes
     sources: tuple[int | None, ...] | None = None
-    """See `Calling.inputs`."""
+    """For each of the file's inputs, the index of the model's. None for a constant that only the file has."""
     has_guards: bool = False
     """It may hold conditions that its ranges do not show, such as that a size is in whole patches."""
 

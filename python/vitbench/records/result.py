@@ -48,8 +48,9 @@ class Loss:
     min_cosine: float | None = None
     min_top1: float | None = None
     constant_cosine: float | None = None
-    """What one constant answer can reach there, like the next."""
+    """What one constant answer can reach there."""
     constant_top1: float | None = None
+    """The share of the images whose class one constant answer gets."""
     top1_at_least: float | None = None
     """The share on other such images, with 95% confidence."""
 
@@ -136,8 +137,9 @@ class Serving:
     p99_us: float | None = None
     growth_bytes_per_call: float | None = None
     single_images_per_second: float | None = None
-    """Of one caller, measured in the same way, like the next."""
+    """Of one caller, measured in the same way."""
     single_p99_us: float | None = None
+    """Of that one caller."""
     seconds: float | None = None
     soaked: bool = False
     """Whether a leak was looked for."""

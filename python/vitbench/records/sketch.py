@@ -19,7 +19,7 @@ class OutputSketch:
     name: str
     shape: tuple[int, ...]
     row_axis: int
-    """See `Expected`. Such rows are added up first, for a tie may put them in any order."""
+    """The axis that a sort or a top-k puts in order. Its rows are added up first, for a tie may reorder them."""
     sums: tuple[float, ...]
     noise: tuple[float, ...]
     """How far rounding moves each sum."""

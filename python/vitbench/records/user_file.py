@@ -77,7 +77,7 @@ class FileFacts:
     overhead: Overhead | None = None
     shapes: Shapes = ()
     has_guards: bool = False
-    """See `Declared`."""
+    """It may hold conditions on its inputs that its ranges do not show."""
     runtime: UserFunction | None = None
     """What loads it, where it is of no known format."""
 

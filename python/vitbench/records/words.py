@@ -1,7 +1,7 @@
 """The closed sets that flags, suites and results spell as words, and how a cosine or a long list is spelt."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum
 
 
@@ -66,3 +66,9 @@ def points_text(share: float) -> str:
 def listed(names: Sequence[str], most: int) -> str:
     """The first few, and a count of the rest."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def told_apart(ids: Collection[str]) -> dict[str, str]:
+    """Each id without the parts that all of them have."""
+    shared = set.intersection(*({*id.split("/")} for id in ids)) if ids else set()
+    return {id: "/".join(part for part in id.split("/") if part not in shared) or id for id in ids}

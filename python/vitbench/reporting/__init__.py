@@ -1,1 +1,1 @@
-"""Private. One module an output. Each reads a result and nothing else."""
+"""One module an output. Each reads a result and nothing else."""

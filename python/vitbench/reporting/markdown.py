@@ -70,4 +70,6 @@ def as_text(text: str) -> str:
     """Users' text stays text. An underscore inside a word means nothing to Markdown, and is left readable."""
     line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
-    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)]|:(?=//)", r"\\\g<0>", line)
+    return re.sub(
+        r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#=]|^[-+](?!\d)|(?<=^\d)[.)](?!\d)|:(?=//)", r"\\\g<0>", line
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vitbench.records.result import CaseResult
 from vitbench.records.words import listed
 from vitbench.reporting import wording
-from vitbench.reporting.plots import Axis, Plot, Point, laid_out
+from vitbench.reporting.plots import Plot, PlotAxis, Point, laid_out
 from vitbench.reporting.tradeoff import LEAST_DISTANCE, share_axis
 
 _MOST_NAMED = 24
@@ -54,5 +54,5 @@ def plot(case: CaseResult) -> Plot | None:
         if step.spared <= chosen
     ]
     across = share_axis("cosine with eager, on the worst image that it was made with", least)
-    up = Axis("share of the multiplications in int8", "{:.0%}".format, 1.3)
+    up = PlotAxis("share of the multiplications in int8", "{:.0%}".format, 1.3)
     return laid_out("from all-int8 to the choice", points, across, up, f"budget {least}", is_a_path=True)

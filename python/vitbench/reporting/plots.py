@@ -22,7 +22,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Axis:
+class PlotAxis:
     """Logarithmic."""
 
     title: str
@@ -57,7 +57,7 @@ class Plot:
 
 
 def laid_out(
-    name: str, points: Sequence[Point], x_axis: Axis, y_axis: Axis, limit: str = "", *, is_a_path: bool = False
+    name: str, points: Sequence[Point], x_axis: PlotAxis, y_axis: PlotAxis, limit: str = "", *, is_a_path: bool = False
 ) -> Plot | None:
     """`limit` labels a line at the value that the x axis always shows."""
     if not points:

@@ -7,6 +7,7 @@ from vitbench.formats import CUSTOM, FORMATS
 from vitbench.formats.standalone import source_of
 from vitbench.records import secrets
 from vitbench.records.answers import Varies
+from vitbench.records.case import Source
 from vitbench.records.explanation import Repro
 from vitbench.records.words import Weights
 from vitbench.reporting.excerpt import excerpt
@@ -21,6 +22,12 @@ _OF_THE_STANDARD = (
     "noise.NoiseMeter",
     "noise.Rounding",
 )
+_OF_A_SOURCE = {
+    Source.TIMM: ["vitbench.worker.models.from_timm.timm_model"],
+    Source.TORCHVISION: ["vitbench.worker.models.from_torchvision.torchvision_model"],
+    Source.HF: ["vitbench.worker.models.from_hf.hf_model", "vitbench.records.case.Argument"],
+    Source.VIT_PYTORCH: ["vitbench.worker.models.from_vit_pytorch.vit_pytorch_model"],
+}
 _OF_A_PROBE = {
     Varies.PLAIN: ["vitbench.worker.drawing.PLAIN_IMAGES"],
     Varies.ARGUMENT: ["vitbench.worker.other_values.other_arguments"],
@@ -46,7 +53,7 @@ def render(repro: Repro) -> str:
     needed += ["vitbench.worker.estimated_noise.NoiseEstimate"] if repro.facts.stateful else []
     needed += _OF_A_PROBE.get(probe.varies, [])
     needed += ["vitbench.worker.models.parts.handed_to"] if reference.model.submodule else []
-    needed += ["vitbench.worker.models.from_vit_pytorch.navit_inputs"] if reference.model.name == "navit" else []
+    needed += _OF_A_SOURCE.get(reference.model.source, [])
     told = without_image_names(case, reference, repro.facts.answers).findings
     return template("repro.py.jinja").render(
         **vars(repro),
@@ -63,7 +70,6 @@ def render(repro: Repro) -> str:
         case=case,
         model=reference.model,
         kwargs=secrets.as_source({key: ast.literal_eval(value) for key, value in reference.model.kwargs}),
-        model_arguments=secrets.as_source(ast.literal_eval(repro.facts.model_arguments)),
         shape=probe.shape,
         varies=str(probe.varies),
         said=[finding.message.splitlines()[0] for finding in told][:1],

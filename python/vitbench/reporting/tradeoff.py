@@ -6,11 +6,11 @@ from vitbench.judging.ranking import speedup_of
 from vitbench.records.result import CaseResult, Result
 from vitbench.records.words import Verdict
 from vitbench.reporting import wording
-from vitbench.reporting.plots import Axis, Plot, Point, laid_out
+from vitbench.reporting.plots import Plot, PlotAxis, Point, laid_out
 
 LEAST_DISTANCE = 1e-7
 """What lies nearer to eager than this is drawn here."""
-_SPEED = Axis("speed against eager", "{:g}×".format, 1.6, always=1.0)
+_SPEED = PlotAxis("speed against eager", "{:g}×".format, 1.6, always=1.0)
 
 
 def plot(cases: Sequence[CaseResult], best: str | None = None) -> Plot | None:
@@ -41,20 +41,20 @@ def throughput_plot(result: Result) -> Plot | None:
         if (own := case.latency) and own.p99_us and own.images_per_second
     ]
     limit = f"limit {wording.duration(result.max_p99_us)}" if result.max_p99_us else ""
-    tail = Axis("p99 of a call", wording.duration, 3, result.max_p99_us)
-    return laid_out("images a second against p99", points, tail, Axis("images/s", "{:,g}".format, 1.6), limit)
+    tail = PlotAxis("p99 of a call", wording.duration, 3, result.max_p99_us)
+    return laid_out("images a second against p99", points, tail, PlotAxis("images/s", "{:,g}".format, 1.6), limit)
 
 
-def share_axis(title: str, least: float | None) -> Axis:
+def share_axis(title: str, least: float | None) -> PlotAxis:
     """Of a cosine or a share, by its distance from 1."""
-    return Axis(title, lambda distance: f"{1 - distance:.8g}", 30, least and max(1 - least, LEAST_DISTANCE))
+    return PlotAxis(title, lambda distance: f"{1 - distance:.8g}", 30, least and max(1 - least, LEAST_DISTANCE))
 
 
 def _tone(case: CaseResult, best: str | None) -> str:
     return "good" if case.id == best else "" if case.verdict in (Verdict.OK, Verdict.SLOW) else "bad"
 
 
-def _error_axis(cases: Sequence[CaseResult]) -> tuple[Axis, str, dict[str, float]]:
+def _error_axis(cases: Sequence[CaseResult]) -> tuple[PlotAxis, str, dict[str, float]]:
     """In the unit of the budget, or else of the parity rule. With its limit's label, and each id's distance."""
     known = {case.id: case.parity for case in cases if case.parity}
     losses = [parity.loss for parity in known.values() if parity.loss]
@@ -66,4 +66,4 @@ def _error_axis(cases: Sequence[CaseResult]) -> tuple[Axis, str, dict[str, float
         return share_axis("share that keeps eager's top class", least), f"budget {least}", distances
     allowed = max((parity.allowed for parity in known.values() if parity.allowed), default=None)
     distances = {id: parity.error for id, parity in known.items() if parity.error is not None}
-    return Axis("error", wording.error, 100, allowed), "allowed", distances
+    return PlotAxis("error", wording.error, 100, allowed), "allowed", distances

@@ -178,7 +178,7 @@ def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], lis
     """For a log or a job summary, with the notes. The asides of many cases would fill either, and are only counted."""
     found = findings_of(result)
     if result.command not in (Command.SWEEP, Command.TUNE):
-        return found, list(result.notes)
+        return _with_one_hazard(found), list(result.notes)
     quiet = (Verdict.OK, Verdict.SLOW) if result.command is Command.TUNE else (Verdict.OK,)
     shown = {
         each: cases
@@ -191,6 +191,19 @@ def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], lis
         *([f"The result file and --html hold the other findings: {counts}."] if asides else []),
         *result.notes,
     ]
+
+
+def _with_one_hazard(found: dict[Finding, list[CaseResult]]) -> dict[Finding, list[CaseResult]]:
+    """Most files of one format have the same hazards, in words that differ by a size. One stands for all."""
+    hazards = [each for each in found if each.kind is Kind.HAZARD]
+    if len(hazards) < 2:
+        return found
+    first, cases = hazards[0], [case for each in hazards for case in found[each]]
+    message = (
+        "Each goes wrong on some inputs that it was not exported for. The result file and --html say which.\n"
+        f"For example, {found[first][0].id}: {first.message}"
+    )
+    return {**{each: own for each, own in found.items() if each not in hazards}, replace(first, message=message): cases}
 
 
 def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:

@@ -1,1 +1,1 @@
-"""Private. Processes, the native build, torch environments, the machine and its locks."""
+"""Processes, the native build, torch environments, the machine and its locks."""

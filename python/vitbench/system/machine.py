@@ -40,8 +40,14 @@ def cores_allowed() -> int:
 
 
 def cores_for_jobs() -> int:
-    """As many, or the fewer that a cluster has given this task."""
+    """Those that this process may use, or the fewer that a cluster has given this task."""
     return min(cores_allowed(), int(os.environ.get(_TASK_CORES) or sys.maxsize))
+
+
+def threads_for_jobs() -> int:
+    """For all of them together: one a core, or the fewer that OMP_NUM_THREADS asks for."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").strip()
+    return min(cores_for_jobs(), int(asked) or 1) if asked.isdecimal() else cores_for_jobs()
 
 
 def default_jobs(spare: int = 0) -> int:

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from vitbench.records.errors import UsageError
 
 if sys.version_info >= (3, 11):
@@ -68,7 +70,7 @@ class UvSettings:
         return UvSettings(_without(self.table, keys or _INDEX_KEYS), variables)
 
     def toml(self) -> str:
-        return "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in self.table.items())
+        return tomli_w.dumps(self.table)
 
     def origins(self) -> list[str]:
         """What tells one index's build of a release from another's. A password, which may change daily, does not."""
@@ -77,7 +79,7 @@ class UvSettings:
             table.get(key) for table in tables for key in ("index", "index-url", "extra-index-url", "torch-backend")
         ]
         named += [self.variables.get(name) for name in (*_INDEX_URLS, "UV_TORCH_BACKEND")]
-        return [re.sub(r"://[^/@]*@", "://", _toml(value)) for value in named if value]
+        return [re.sub(r"://[^/@]*@", "://", json.dumps(value, ensure_ascii=False)) for value in named if value]
 
 
 def _tables(workdir: Path) -> Iterator[tuple[Path, Mapping[str, Any]]]:
@@ -158,14 +160,6 @@ def _keys_in(table: Mapping[str, Any]) -> set[str]:
         *table.get("pip", ()),
         *("index-url" if each.get("default") else "extra-index-url" for each in indexes),
     }
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_toml, value))}]"
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _from_pip(in_uvs_files: set[str]) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Private. Stored results: reading them, and what changed between them."""
+"""Stored results: reading them, and what changed between them."""

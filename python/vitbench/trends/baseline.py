@@ -9,7 +9,7 @@ from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Environment, Shift
 from vitbench.trends import answers, changes, incomplete, nights, results
-from vitbench.trends.level import Level, Reading, Rule
+from vitbench.trends.level import Level, NightlyLimit, Reading
 from vitbench.trends.nights import CaseSummary, Night
 from vitbench.trends.steps import LEAST_BASELINE_NIGHTS
 
@@ -123,8 +123,8 @@ class Baseline:
     def _speed_levels(self, id: str, tonight: CaseSummary) -> Iterator[tuple[Level, float, str]]:
         """Each with tonight's value, and the words that tell the two apart."""
         # Until there are a few nights, nobody knows how far the machine's own pace wanders.
-        by_speedup, by_latency = Rule(self.margin, 2), Rule(self.margin, 3, LEAST_BASELINE_NIGHTS - 1)
-        signals: list[tuple[Signal, Rule, str]] = [
+        by_speedup, by_latency = NightlyLimit(self.margin, 2), NightlyLimit(self.margin, 3, LEAST_BASELINE_NIGHTS - 1)
+        signals: list[tuple[Signal, NightlyLimit, str]] = [
             (lambda case: case.log_slowdowns, by_speedup, ", measured against eager"),
             (lambda case: case.log_latencies, by_latency, ""),
         ]
@@ -156,7 +156,7 @@ class Baseline:
             def signal(case: CaseSummary, kind: Kind = kind) -> Sequence[float]:
                 return [math.log(case.costs[kind])] if kind in case.costs else []
 
-            level = Level.of(_readings(self.own, id, signal), Rule(math.log(changes.COSTS[kind].least_jump)))
+            level = Level.of(_readings(self.own, id, signal), NightlyLimit(math.log(changes.COSTS[kind].least_jump)))
             if level and (excess := level.excess(math.log(cost))):
                 yield changes.in_cost(id, kind, math.exp(excess.size), level.worse_since or tonight.created)
 

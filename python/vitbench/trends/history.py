@@ -12,7 +12,7 @@ from vitbench.trends import changes, incomplete, nights
 from vitbench.trends.baseline import Baseline, StoredNights
 from vitbench.trends.nights import CaseSummary, Night, moment
 from vitbench.trends.results import Skipped, unreadable_since
-from vitbench.trends.steps import NIGHTS_IN_A_ROW, Step, find_steps
+from vitbench.trends.steps import NIGHTS_IN_A_ROW, NightlyStep, find_steps
 
 LEAST_STEP_PERCENT = 3.0
 OLD_AFTER_NIGHTS = 10
@@ -159,7 +159,7 @@ class _Series:
                 for index, step in self._steps(id, stretch, signal, self.least, deviations):
                     yield index, self._of_step(step, changes.in_speed(id, step.size, None, how))
 
-    def _of_step(self, step: Step, change: Change) -> Change:
+    def _of_step(self, step: NightlyStep, change: Change) -> Change:
         if step.gradual is not None:
             first, start = (self.nights[index].created for index in step.gradual)
             rough = f"That is since {first[:10]}. It crept in, or noise hid it, so its date is rough."
@@ -184,7 +184,7 @@ class _Series:
         signal: Callable[[CaseSummary], float | None],
         least: float,
         deviations: float,
-    ) -> Iterator[tuple[int, Step]]:
+    ) -> Iterator[tuple[int, NightlyStep]]:
         seen = [
             (index, value)
             for index in indexes

@@ -11,7 +11,7 @@ _MAD_TO_DEVIATION, _MEDIAN_TO_MEAN_ERROR = 1.4826, 1.25
 
 
 @dataclass(frozen=True)
-class Rule:
+class NightlyLimit:
     margin: float
     deviations: float = 0.0
     """How many times the noise is allowed on top of the margin."""
@@ -46,16 +46,18 @@ class Excess:
 class Level:
     """A night that was beyond it moves neither the level nor its noise, so that no number of retries can."""
 
-    rule: Rule
+    rule: NightlyLimit
     accepted: Reading
     values: tuple[float, ...]
-    """Of the latest good nights, like the next two."""
+    """Of the latest good nights."""
     errors: tuple[float, ...]
+    """The standard error of each."""
     moves: tuple[float, ...] = ()
+    """From each good night to the next."""
     worse_since: str | None = None
 
     @classmethod
-    def of(cls, readings: Iterable[Reading], rule: Rule) -> "Level | None":
+    def of(cls, readings: Iterable[Reading], rule: NightlyLimit) -> "Level | None":
         """Oldest first. The first counts as accepted."""
         level = None
         for reading in readings:

@@ -28,9 +28,9 @@ class CaseSummary:
     kinds: tuple[str, ...]
     reason: str
     log_latencies: tuple[float, ...]
-    """One a launch, like the next."""
+    """One a launch."""
     log_slowdowns: tuple[float, ...]
-    """Against eager: a speedup's negative, so that more is worse in both."""
+    """One a launch, against eager: a speedup's negative, so that more is worse in both."""
     costs: Mapping[Kind, float]
     is_the_model: bool = False
     sketch: Sketch | None = None

@@ -10,7 +10,7 @@ DEVIATIONS_PER_CHANGE = 1.05  # For normal noise: one deviation, from the median
 
 
 @dataclass(frozen=True)
-class Step:
+class NightlyStep:
     index: int
     size: float
     holds: bool
@@ -19,7 +19,9 @@ class Step:
     """For creep, or a step that noise hid at first: the night that it is measured from, and its likeliest start."""
 
 
-def find_steps(values: Sequence[float], least: float, deviations: float, accepted: Sequence[int] = ()) -> list[Step]:
+def find_steps(
+    values: Sequence[float], least: float, deviations: float, accepted: Sequence[int] = ()
+) -> list[NightlyStep]:
     """Each night is held against the ten before it, and against the first ten since a step or an accepted night."""
     moves = [abs(after - before) for before, after in pairwise(values)]
     latest, steps, start = statistics.median(values[-NIGHTS_IN_A_ROW:] or [0]), [], 0
@@ -49,7 +51,7 @@ def find_steps(values: Sequence[float], least: float, deviations: float, accepte
         gradual = None if first is None else (first, first + _likeliest_start(shares))
         # Noise can date a step a night or two after the one on which it was accepted.
         shown = [(values[each] - baseline) / size > 0.5 for each in accepted if each > index - NIGHTS_IN_A_ROW]
-        steps.append(Step(index, size, (latest - baseline) / size > 0.5 and not any(shown), gradual))
+        steps.append(NightlyStep(index, size, (latest - baseline) / size > 0.5 and not any(shown), gradual))
         start = index
     return steps
 

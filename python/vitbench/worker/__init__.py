@@ -1,1 +1,1 @@
-"""Private. The only code that imports torch. It runs in any interpreter that has torch and numpy."""
+"""The only code that imports torch. It runs in any interpreter that has torch and numpy."""

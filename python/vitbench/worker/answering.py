@@ -15,7 +15,7 @@ from vitbench.worker.estimated_noise import NoiseEstimate
 from vitbench.worker.expected import Expected
 from vitbench.worker.models.built import first_line
 from vitbench.worker.noise import NoiseMeter, Rounding
-from vitbench.worker.probes import Answer, Caller, Probe, rounding_of
+from vitbench.worker.probes import Answer, EagerCall, Probe, rounding_of
 from vitbench.worker.refusals import lacks_memory
 from vitbench.worker.structure import Inputs
 
@@ -33,7 +33,7 @@ class Truth:
 
     def __init__(self, build: Callable[[], torch.nn.Module], device: str) -> None:
         self._build, self._device = build, device
-        self._caller: Caller | None = None
+        self._caller: EagerCall | None = None
         self.float64_problem: str | None = None
 
     def __call__(self, inputs: Inputs, context: Callable[[], Any] = contextlib.nullcontext) -> Answer:
@@ -50,12 +50,12 @@ class Truth:
                     self.float64_problem = first_line(error)
             self._caller = None
 
-    def _widened(self) -> Caller:
+    def _widened(self) -> EagerCall:
         dtype = torch.float32 if self.float64_problem else torch.float64
-        return Caller(models.widened(self._build().to(self._device), dtype), self._device, dtype)
+        return EagerCall(models.widened(self._build().to(self._device), dtype), self._device, dtype)
 
 
-def measured(eager: Caller, truth: Truth, precision: Precision) -> Answerer:
+def measured(eager: EagerCall, truth: Truth, precision: Precision) -> Answerer:
     weights = [each.data for each in eager.module.parameters()]
     meter = NoiseMeter(eager, truth, weights, with_changed_images, rounding_of(precision))
     return lambda probe, answer: meter.expected(probe.inputs, answer, probe.images)

@@ -25,7 +25,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Made:
-    """What a route may return. See `ArtifactManifest`."""
+    """What a route may return: how it came by its file."""
 
     mix: Mix | None = None
     instruction_sets: tuple[str, ...] = ()

@@ -4,11 +4,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from vitbench.worker.probes import Caller
+from vitbench.worker.probes import EagerCall
 from vitbench.worker.structure import Inputs, placed
 
 
-def count(eager: Caller, inputs: Inputs) -> int | None:
+def count(eager: EagerCall, inputs: Inputs) -> int | None:
     """Those of matrix products and convolutions. None where torch's counter cannot follow the model."""
     fast_path = torch.backends.mha.get_fastpath_enabled()
     # The counter takes torch's fused attention for no work at all.

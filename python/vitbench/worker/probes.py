@@ -36,7 +36,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Caller:
+class EagerCall:
     module: torch.nn.Module
     device: str
     dtype: torch.dtype

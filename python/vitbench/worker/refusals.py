@@ -11,7 +11,7 @@ from vitbench.records.errors import UsageError
 from vitbench.worker import models
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.models.built import first_line
-from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.probes import EagerCall, Probe
 
 USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
 
@@ -39,7 +39,7 @@ def _a_size_that_runs(reference: Reference, refused: Size) -> Size | None:
         others = filter(None, [plain.own_size, *((side, side) for side in USUAL_SIDES)])
         for built, size in [(asked, refused), *((plain, size) for size in others)]:
             with contextlib.suppress(Exception):
-                Caller(built.module.float(), "cpu", torch.float32).raw(Drawer(built).example(1, size))
+                EagerCall(built.module.float(), "cpu", torch.float32).raw(Drawer(built).example(1, size))
                 return size
     return None
 

@@ -14,7 +14,7 @@ from vitbench.worker.answer_book import AnswerBook, Entry
 from vitbench.worker.answering import Answerer
 from vitbench.worker.models.built import first_line
 from vitbench.worker.other_values import Comparisons, other_arguments
-from vitbench.worker.probes import Answer, Caller, Probe
+from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.refusals import lacks_memory
 from vitbench.worker.structure import Inputs, map_tensors, placed, tensors_of
 
@@ -24,7 +24,7 @@ _NOT_FINITE = "eager's own answer is not finite"
 @dataclass(frozen=True)
 class UnusualProbes:
     book: AnswerBook
-    eager: Caller
+    eager: EagerCall
     answerer: Answerer
     usual: Entry
     dtype: torch.dtype

@@ -18,7 +18,7 @@ from vitbench.worker import tensor_facts
 from vitbench.worker.exportable import Exportable
 
 
-class Exported(torch.nn.Module):
+class ScriptedHolder(torch.nn.Module):
     """Holds a scripted model. Its `forward` is defined once the model's signature is known."""
 
     def __init__(self, model: torch.nn.Module) -> None:
@@ -46,7 +46,7 @@ def returning(expression: str, scripted: Any, arguments: int) -> Any:
     parameters = scripted.forward.schema.arguments[1 : 1 + arguments]
     names = [f"input{index}" for index in range(len(parameters))]
     typed = ", ".join(f"{name}: {p.type.annotation_str}" for name, p in zip(names, parameters, strict=True))
-    wrapper = jit("script")(Exported(scripted))
+    wrapper = jit("script")(ScriptedHolder(scripted))
     wrapper.define(f"def forward(self, {typed}):\n    out = self.model({', '.join(names)})\n    return {expression}\n")
     return wrapper
 

@@ -10,7 +10,7 @@ from vitbench.records.words import Precision
 from vitbench.worker import answering, models, probes, taps
 from vitbench.worker.answer_book import AnswerBook
 from vitbench.worker.expected import Expected
-from vitbench.worker.probes import Answer, Caller, Probe
+from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.structure import placed
 
 
@@ -45,7 +45,7 @@ def answered(
     def build() -> taps.Exposed:
         return taps.Exposed(models.rebuild(reference, model.folder).module, tapped)
 
-    eager, truth = Caller(build(), reference.device, dtype, tf32), answering.Truth(build, reference.device)
+    eager, truth = EagerCall(build(), reference.device, dtype, tf32), answering.Truth(build, reference.device)
     if model.facts.stateful:
         yield from answering.in_order(truth, eager, chosen, probes.rounding_of(reference.precision))
         return

@@ -13,7 +13,7 @@ from vitbench.records.user_file import Candidate, Likeness, Part
 from vitbench.records.words import Precision, Weights
 from vitbench.worker import loading, models, probes
 from vitbench.worker.models.built import seed_everything
-from vitbench.worker.probes import Answer, Caller
+from vitbench.worker.probes import Answer, EagerCall
 from vitbench.worker.structure import flatten, tensors_of
 
 _BATCH_NORMS = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d, torch.nn.SyncBatchNorm)
@@ -54,7 +54,7 @@ class _Call:
         device, precision = self.reference.device, self.reference.precision
         seed_everything(0)
         before = self._generators()
-        result = Caller(function, device, models.dtype_of(precision), precision is Precision.TF32).raw(self.inputs)
+        result = EagerCall(function, device, models.dtype_of(precision), precision is Precision.TF32).raw(self.inputs)
         return result, not all(map(torch.equal, before, self._generators()))
 
     def _generators(self) -> list[torch.Tensor]:

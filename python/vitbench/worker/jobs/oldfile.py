@@ -24,7 +24,7 @@ from vitbench.worker.jobs.reference import ReferenceMaker
 from vitbench.worker.models import from_factory
 from vitbench.worker.models.built import Built, first_line, seed_everything
 from vitbench.worker.models.checkpoint import read_tensor_file
-from vitbench.worker.probes import Caller, Probe, rounding_of
+from vitbench.worker.probes import EagerCall, Probe, rounding_of
 from vitbench.worker.refusals import USUAL_SIDES, lacks_memory
 from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
 from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts
@@ -76,7 +76,7 @@ def _built(job: OldFileJob, old: torch.nn.Module) -> Built:
     built = Built(old, Weights.OWN, inputs=_like_the_users_arguments(reference.inputs))
     if built.inputs is None and (count := facts.tensors or (facts.arguments or (1,))[0]) > 1:
         raise UsageError(f"It takes {count} arguments, and does not say what they hold. So {_GIVE_ARGUMENTS}")
-    call = Caller(old, reference.device, models.dtype_of(reference.precision), reference.precision is Precision.TF32)
+    call = EagerCall(old, reference.device, models.dtype_of(reference.precision), reference.precision is Precision.TF32)
     refusals = []
     for size in [reference.size] if reference.size else [(side, side) for side in USUAL_SIDES]:
         inputs = Drawer(built).example(reference.batch, size)
@@ -137,14 +137,14 @@ class _Maker(ReferenceMaker):
         super().__init__(job.reference, job.folder, built)
         self.takes_inputs_on_trust = FORMATS[job.file.format].input_check is not None
 
-    def ready(self, built: Built) -> Caller:
-        return Caller(built.module, self.reference.device, self.dtype, self.tf32)
+    def ready(self, built: Built) -> EagerCall:
+        return EagerCall(built.module, self.reference.device, self.dtype, self.tf32)
 
-    def _fresh_copy(self) -> Caller:
+    def _fresh_copy(self) -> EagerCall:
         seed_everything(2)
         return self.ready(self.built)
 
-    def _answerer(self, eager: Caller, usual: Sequence[Probe]) -> Answerer:
+    def _answerer(self, eager: EagerCall, usual: Sequence[Probe]) -> Answerer:
         rounding = rounding_of(self.reference.precision)
         if not all(each.is_floating_point() for each in images_in(usual[0].inputs)):
             return answering.estimated(eager, None, usual, with_nothing_known(rounding))

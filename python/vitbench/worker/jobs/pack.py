@@ -23,7 +23,7 @@ from vitbench.worker.drawing import PLAIN_IMAGES, Drawer, with_images
 from vitbench.worker.estimated_noise import NoiseEstimate
 from vitbench.worker.expected import Expected
 from vitbench.worker.models.built import Built
-from vitbench.worker.probes import Answer, Caller, Probe
+from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.serving_data import labels_of, preprocessing_of
 from vitbench.worker.structure import Inputs, in_the_models_order, placed
 
@@ -148,15 +148,15 @@ class _Packer:
             yield probe
 
     @functools.cached_property
-    def _eager(self) -> Caller:
-        return Caller(
+    def _eager(self) -> EagerCall:
+        return EagerCall(
             self.built.module, self._reference.device, self._dtype, self._reference.precision is Precision.TF32
         )
 
     @functools.cached_property
-    def _loaded(self) -> Caller:
+    def _loaded(self) -> EagerCall:
         loaded, dtype = loading.load(self._job.loadable), models.dtype_of(self._model.precision)
-        return Caller(loaded, self._reference.device, dtype, self._model.precision is Precision.TF32)
+        return EagerCall(loaded, self._reference.device, dtype, self._model.precision is Precision.TF32)
 
     def _of_the_file(self, inputs: Inputs) -> Answer:
         names = [each.name for each in self._model.facts.answers.outputs]

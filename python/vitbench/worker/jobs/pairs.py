@@ -65,7 +65,6 @@ def run(job: PairsJob) -> StandInAnswer:
         float64_problem=notes.get("float64_problem"),
         model_files=(),
         model_class=("", ""),
-        model_arguments="{}",
         arguments=len(first.inputs),
         findings=(_OF_A_LOSSY_FILE,) * answers.allow_for_a_loss if notes else (_with_no_truth(job.file, precision),),
         answers=answers,

@@ -28,7 +28,7 @@ from vitbench.worker.drawing import Drawer
 from vitbench.worker.models.built import Built, seed_everything
 from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.own_images import with_users_images
-from vitbench.worker.probes import Answer, Caller, Probe
+from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.refusals import blaming_the_promise, blaming_the_size
 from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed, shapes_of, tensors_of
 from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts, without_nonfinite
@@ -110,7 +110,6 @@ class ReferenceMaker:
             float64_problem=self.truth.float64_problem,
             model_files=_model_files(self.built.module),
             model_class=(type(self.built.module).__module__, type(self.built.module).__name__),
-            model_arguments=repr(self.built.class_arguments),
             arguments=len(timed[0].inputs),
             flops=counted,
             findings=(*self.built.findings, *self.given.findings, *unchecked),
@@ -119,7 +118,7 @@ class ReferenceMaker:
             answers=dataclasses.replace(answers, covers=covers),
         )
 
-    def widened(self, eager: Caller, stored: StoredModel, declared: Sequence[Declared], folder: str) -> ModelFacts:
+    def widened(self, eager: EagerCall, stored: StoredModel, declared: Sequence[Declared], folder: str) -> ModelFacts:
         """The stored probes, and those at the shapes that a file declares, as far as eager accepts them."""
         facts, known = stored.facts, probes.read(stored.folder)
         checked, hazards = probes.load(stored.folder), probes.load(stored.folder, HAZARDS_FILE)
@@ -155,12 +154,12 @@ class ReferenceMaker:
         )
         return dataclasses.replace(facts, answers=answers, size_step=shapes_of_the_file.size_step)
 
-    def ready(self, built: Built) -> Caller:
+    def ready(self, built: Built) -> EagerCall:
         if built.weights is Weights.SEEDED:
             seed_weights(built.module, self.drawer.example(1, self.reference.built_at or self.size))
-        return Caller(models.place(built.module, self.reference), self.reference.device, self.dtype, self.tf32)
+        return EagerCall(models.place(built.module, self.reference), self.reference.device, self.dtype, self.tf32)
 
-    def _fresh_copy(self) -> Caller:
+    def _fresh_copy(self) -> EagerCall:
         copy = self.ready(models.construct(self.reference))
         seed_everything(2)  # A model that draws numbers as it runs must not draw the same ones by chance.
         return copy
@@ -180,11 +179,11 @@ class ReferenceMaker:
             copy_error = copy_error if wide_error > floor else 0.0
         return copy_error if copy_error > floor else 0.0, drift > floor, counted
 
-    def _answerer(self, eager: Caller, usual: Sequence[Probe]) -> Answerer:
+    def _answerer(self, eager: EagerCall, usual: Sequence[Probe]) -> Answerer:
         return answering.measured(eager, self.truth, self.reference.precision)
 
     def _answered(
-        self, book: AnswerBook, eager: Caller, timed: Sequence[Probe], promised: Sequence[Probe]
+        self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], promised: Sequence[Probe]
     ) -> tuple[list[Entry], list[Entry], list[Finding]]:
         """The probes of the promise, those outside it, and what could not be checked."""
         answerer = self._answerer(eager, timed)
@@ -202,7 +201,7 @@ class ReferenceMaker:
         return [*usual, *plain, *at_other_shapes, *varied], list(self._hazards(unusual)), unusual.findings
 
     def _sketch(
-        self, book: AnswerBook, eager: Caller, checked: Sequence[Entry], weights: Sums, stateful: bool
+        self, book: AnswerBook, eager: EagerCall, checked: Sequence[Entry], weights: Sums, stateful: bool
     ) -> Sketch | None:
         """A factory's `inputs()` may hand out real data, and a model with state remembers the user's images."""
         drawn = [entry for entry in checked if entry.probe.varies is Varies.DRAWN][:_SKETCHED_PROBES]
@@ -220,7 +219,7 @@ class ReferenceMaker:
     def _in_order(self, book: AnswerBook, checked: Sequence[Probe]) -> list[Entry]:
         for probe in (each for each in checked if not each.timed_shape):
             with blaming_the_promise(self.reference, probe):
-                Caller(self.built.module, self.reference.device, self.dtype, self.tf32)(probe.inputs)
+                EagerCall(self.built.module, self.reference.device, self.dtype, self.tf32)(probe.inputs)
         truth, rounding = self.truth if self.has_a_truth else None, probes.rounding_of(self.reference.precision)
         answered = answering.in_order(truth, self._fresh_copy(), checked, rounding)
         return [book.add(probe, expected, eager) for probe, (eager, expected) in zip(checked, answered, strict=True)]

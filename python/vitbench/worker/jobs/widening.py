@@ -7,7 +7,7 @@ from vitbench.records.stand_in import WideningJob
 from vitbench.worker import models
 from vitbench.worker.jobs import oldfile
 from vitbench.worker.jobs.reference import ReferenceMaker
-from vitbench.worker.probes import Caller
+from vitbench.worker.probes import EagerCall
 
 
 def run(job: WideningJob) -> ModelFacts:
@@ -17,5 +17,5 @@ def run(job: WideningJob) -> ModelFacts:
         maker = ReferenceMaker(reference, folder, models.rebuild(reference, folder))
     else:
         maker = oldfile.maker_for(job.old_file)
-    eager = Caller(maker.built.module, reference.device, maker.dtype, maker.tf32)
+    eager = EagerCall(maker.built.module, reference.device, maker.dtype, maker.tf32)
     return maker.widened(eager, job.model, job.declared, job.folder)

@@ -13,7 +13,7 @@ from vitbench.records.job import StoredModel
 from vitbench.records.words import Precision
 from vitbench.worker import compat
 from vitbench.worker.models import checkpoint, heads, parts, stored
-from vitbench.worker.models.built import Built, Request, declared, seed_everything
+from vitbench.worker.models.built import BuildRequest, Built, declared, seed_everything
 from vitbench.worker.models.stored import restore_weights as restore_weights
 from vitbench.worker.models.stored import store_weights as store_weights
 from vitbench.worker.models.undrawn import weights_undrawn
@@ -42,7 +42,7 @@ def construct(reference: Reference, *, with_weights: bool = True, loaded: Tensor
     model = reference.model
     if model.weights_key is not None and model.weights is None:
         raise UsageError("--weights-key picks from a checkpoint, and none is given. Add --weights FILE.")
-    request = Request(model, reference.model_size, reference.dynamic.size, model.pretrained and with_weights)
+    request = BuildRequest(model, reference.model_size, reference.dynamic.size, model.pretrained and with_weights)
     seed_everything(0)
     built: Built = module_of(model.source).build(request)
     if loaded is not None:

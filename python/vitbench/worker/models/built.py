@@ -5,7 +5,7 @@ import contextlib
 import importlib
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -22,7 +22,7 @@ _NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildRequest:
     model: Model
     size: Size | None
     dynamic_size: bool = False
@@ -43,8 +43,6 @@ class Built:
     preprocessor: Callable[[Size], Preprocessor] | None = None
     labels: Callable[[], Sequence[str] | None] = lambda: None
     """The name of each class."""
-    class_arguments: dict[str, Any] = field(default_factory=dict)
-    """Where vitbench chose them, so that a script can build the same model."""
     findings: tuple[Finding, ...] = ()
     other_outputs: tuple[str, ...] = ()
     """Outputs that it gives only when `--output` names them."""
@@ -90,7 +88,7 @@ def declared(module: torch.nn.Module, *paths: str) -> Size | None:
 
 
 @contextlib.contextmanager
-def library_fault(request: Request) -> Iterator[None]:
+def library_fault(request: BuildRequest) -> Iterator[None]:
     """A library builds its own models, so a failure to build one lies in what was asked of it."""
     try:
         yield

@@ -19,13 +19,13 @@ from vitbench.records.target import UserFunction
 from vitbench.records.words import Weights
 from vitbench.worker.checkout import SourceLoader
 from vitbench.worker.dependencies import library_folders
-from vitbench.worker.models.built import Built, Request, seed_everything
+from vitbench.worker.models.built import BuildRequest, Built, seed_everything
 from vitbench.worker.models.preprocessing import Preprocessor, steps_of_a_transform
 
 _KEYS = ("model", "inputs", "preprocess", "labels")
 
 
-def build(request: Request) -> Built:
+def build(request: BuildRequest) -> Built:
     model = request.model
     try:
         factory = _find(_import(model), model)

@@ -2,54 +2,100 @@
 
 import functools
 import inspect
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from vitbench.records.case import Argument, Size
 from vitbench.records.errors import UsageError
 from vitbench.records.words import Weights
-from vitbench.worker.models import hf_adapter, hf_arguments, hf_images
-from vitbench.worker.models.built import Built, Request, as_size, library, library_fault, some_of
+from vitbench.worker.models import hf_images
+from vitbench.worker.models.built import BuildRequest, Built, as_size, library, library_fault, some_of
+from vitbench.worker.models.hf_adapter import Adapter, adapter_at, merged
+from vitbench.worker.models.hf_arguments import IMAGES, takes_text, taking
 from vitbench.worker.models.parts import find_submodule
 
 _EMBEDDING = "image_embeds"
 
 
-def build(request: Request) -> Built:
+@dataclass(frozen=True)
+class HfModel:
+    module: torch.nn.Module
+    config: Any
+    own_size: Size | None
+    inputs: Callable[[int, Size], Any] | None
+    processor: str
+    """The repository or the folder that holds its image processor."""
+    other_outputs: tuple[str, ...]
+    rename: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]]
+
+
+def build(request: BuildRequest) -> Built:
     transformers, model = library("transformers", "'transformers>=4.56'"), request.model
     with library_fault(request):
-        adapter = hf_adapter.adapter_at(transformers, model.name)
-        name = adapter.base if adapter else model.name
-        config = _config(transformers, name) if adapter is None else _adapted_config(transformers, adapter)
-        vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
-        two_towers = None if model.submodule else _two_towers(transformers, config)
-        embeds = two_towers is not None and _EMBEDDING in model.outputs and not model.arguments
-        if model.submodule or embeds or hf_arguments.takes_text(model.arguments):
-            model_class = two_towers or _named(transformers, config) or transformers.MODEL_MAPPING[type(config)]
-            settings = [vision, config]
-        else:
-            model_class, config = _vision_part(transformers, config)
-            settings = [config]
-        kwargs = request.kwargs
-        for key in list(kwargs):
-            if owner := next((each for each in settings if hasattr(each, key)), None):
-                setattr(owner, key, kwargs.pop(key))
-        load = functools.partial(model_class.from_pretrained, config=config, dtype=torch.float32, **kwargs)
-        loaded, report = load(name, output_loading_info=True, ignore_mismatched_sizes=adapter is not None)
-        loaded = hf_adapter.merged(loaded, adapter) if adapter else loaded
+        own = hf_model(
+            model.name,
+            request.kwargs,
+            submodule=model.submodule,
+            outputs=model.outputs,
+            arguments=model.arguments,
+            size=request.size,
+            dynamic_size=request.dynamic_size,
+        )
+    return Built(
+        own.module,
+        Weights.OWN,
+        own.own_size,
+        inputs=own.inputs,
+        preprocessor=lambda size: hf_images.preprocessor(hf_images.processor_of(transformers, own.processor), size),
+        labels=lambda: _labels(own.config),
+        other_outputs=own.other_outputs,
+        rename=own.rename,
+    )
+
+
+def hf_model(
+    place: str,
+    kwargs: dict[str, Any],
+    *,
+    submodule: str | None,
+    outputs: Sequence[str],
+    arguments: Sequence[Argument],
+    size: Size | None,
+    dynamic_size: bool,
+) -> HfModel:
+    import transformers
+
+    adapter = adapter_at(transformers, place)
+    name = adapter.base if adapter else place
+    config = _config(transformers, name) if adapter is None else _adapted_config(transformers, adapter)
+    vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
+    two_towers = None if submodule else _two_towers(transformers, config)
+    embeds = two_towers is not None and _EMBEDDING in outputs and not arguments
+    if submodule or embeds or takes_text(arguments):
+        model_class = two_towers or _named(transformers, config) or transformers.MODEL_MAPPING[type(config)]
+        settings = [vision, config]
+    else:
+        model_class, config = _vision_part(transformers, config)
+        settings = [config]
+    for key in list(kwargs):
+        if owner := next((each for each in settings if hasattr(each, key)), None):
+            setattr(owner, key, kwargs.pop(key))
+    load = functools.partial(model_class.from_pretrained, config=config, dtype=torch.float32, **kwargs)
+    loaded, report = load(name, output_loading_info=True, ignore_mismatched_sizes=adapter is not None)
+    loaded = merged(loaded, adapter) if adapter else loaded
     missing = {*report["missing_keys"], *_resized(report)} - set(adapter.tensors if adapter else ())
 
-    used = (model.submodule,) if model.submodule else ("vision_model", "visual_projection") if embeds else ()
+    used = (submodule,) if submodule else ("vision_model", "visual_projection") if embeds else ()
     _refuse_missing(loaded, missing, used)
     module = _embedding_tower(loaded) if embeds else loaded
-    called = find_submodule(module, model.submodule) if model.submodule else module
+    called = find_submodule(module, submodule) if submodule else module
     own_size = as_size(getattr(vision, "image_size", None))
-    resized = request.dynamic_size or request.size not in (None, own_size)
+    resized = dynamic_size or size not in (None, own_size)
     if resized and "interpolate_pos_encoding" in inspect.signature(called.forward).parameters:
         called.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
-    inputs = hf_arguments.taking(called, config, model.arguments)
-    processors = model.name if adapter is None or adapter.holds("preprocessor_config.json") else name
 
     def rename(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         renamed = _as_transformers_reads(load, tensors, unused=report["unexpected_keys"])
@@ -57,15 +103,13 @@ def build(request: Request) -> Built:
             return renamed
         return {name.removeprefix("vision_model."): value for name, value in renamed.items() if name.startswith(used)}
 
-    return Built(
+    return HfModel(
         module,
-        Weights.OWN,
+        config,
         own_size,
-        inputs=inputs,
-        preprocessor=lambda size: hf_images.preprocessor(hf_images.processor_of(transformers, processors), size),
-        labels=lambda: _labels(config),
-        class_arguments=request.kwargs,
-        other_outputs=(_EMBEDDING,) if two_towers and not embeds and not model.arguments else (),
+        inputs=taking(called, config, arguments),
+        processor=place if adapter is None or adapter.holds("preprocessor_config.json") else name,
+        other_outputs=(_EMBEDDING,) if two_towers and not embeds and not arguments else (),
         rename=rename,
     )
 
@@ -80,7 +124,7 @@ def _config(transformers: Any, name: str) -> Any:
         ) from error
 
 
-def _adapted_config(transformers: Any, adapter: hf_adapter.Adapter) -> Any:
+def _adapted_config(transformers: Any, adapter: Adapter) -> Any:
     """A head that the adapter brings has classes of its own, whose names only a config.json beside it can give."""
     config = _config(transformers, adapter.place if adapter.holds("config.json") else adapter.base)
     if adapter.classes is not None:
@@ -104,9 +148,7 @@ def _named(transformers: Any, config: Any) -> Any:
 
 
 def _is_classifier(model_class: Any) -> bool:
-    return bool(
-        model_class and model_class.main_input_name in hf_arguments.IMAGES and "Classification" in model_class.__name__
-    )
+    return bool(model_class and model_class.main_input_name in IMAGES and "Classification" in model_class.__name__)
 
 
 def _two_towers(transformers: Any, config: Any) -> Any:
@@ -128,7 +170,7 @@ def _vision_part(transformers: Any, config: Any) -> tuple[Any, Any]:
     if isinstance(config, transformers.VisionEncoderDecoderConfig):
         raise UsageError("Its decoder takes text too. Give --submodule encoder, or write a factory that draws both.")
     model_class = named or transformers.MODEL_MAPPING[type(config)]
-    if model_class.main_input_name not in hf_arguments.IMAGES:
+    if model_class.main_input_name not in IMAGES:
         raise UsageError(f"{model_class.__name__} does not take images. Name a vision model, or write a factory.")
     return model_class, config
 

@@ -5,7 +5,7 @@ from typing import Any
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.words import Weights
-from vitbench.worker.models.built import Built, Request, as_size, library, library_fault
+from vitbench.worker.models.built import BuildRequest, Built, as_size, library, library_fault
 from vitbench.worker.models.preprocessing import Preprocessor, steps_of_a_transform
 
 
@@ -20,17 +20,11 @@ def require_known(name: str) -> None:
         raise UsageError(f"timm {timm.__version__} has no model {name!r}.{hint}")
 
 
-def build(request: Request) -> Built:
+def build(request: BuildRequest) -> Built:
     timm, name = library("timm", "timm"), request.model.name
     require_known(name)
-    kwargs = request.kwargs
     with library_fault(request):
-        try:
-            module = timm.create_model(name, pretrained=request.pretrained, **{**_size_kwarg(request.size), **kwargs})
-        except TypeError as error:
-            if "img_size" not in str(error):
-                raise
-            module = timm.create_model(name, pretrained=request.pretrained, **kwargs)
+        module = timm_model(name, request.pretrained, request.size, kwargs := request.kwargs)
 
     def preprocessor(size: Size) -> Preprocessor:
         config = timm.data.resolve_model_data_config(module)
@@ -52,5 +46,13 @@ def build(request: Request) -> Built:
     )
 
 
-def _size_kwarg(size: Size | None) -> dict[str, Any]:
-    return {} if size is None else {"img_size": size[0] if size[0] == size[1] else size}
+def timm_model(name: str, pretrained: bool, size: Size | None, kwargs: dict[str, Any]) -> Any:
+    import timm
+
+    sized = {} if size is None else {"img_size": size[0] if size[0] == size[1] else size}
+    try:
+        return timm.create_model(name, pretrained=pretrained, **{**sized, **kwargs})
+    except TypeError as error:
+        if "img_size" not in str(error):
+            raise
+        return timm.create_model(name, pretrained=pretrained, **kwargs)

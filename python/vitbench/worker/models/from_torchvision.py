@@ -1,9 +1,11 @@
 """`torchvision:NAME`."""
 
+from typing import Any
+
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.words import Weights
-from vitbench.worker.models.built import Built, Request, library, library_fault
+from vitbench.worker.models.built import BuildRequest, Built, library, library_fault
 from vitbench.worker.models.preprocessing import Preprocessor, steps_of
 
 
@@ -19,17 +21,12 @@ def require_known(name: str) -> None:
         raise UsageError(f"torchvision {torchvision.__version__} has no model {name!r}.{hint}")
 
 
-def build(request: Request) -> Built:
+def build(request: BuildRequest) -> Built:
     models, name = library("torchvision", "torchvision").models, request.model.name
     require_known(name)
     published = models.get_model_weights(name).DEFAULT
-    kwargs = request.kwargs
-    if name.startswith("vit_"):
-        # Some published weights set another size, which a rebuilt model must keep.
-        side = published.meta["min_size"][0] if request.model.pretrained else 224
-        kwargs.setdefault("image_size", request.size[0] if request.size else side)
     with library_fault(request):
-        module = models.get_model(name, weights=published if request.pretrained else None, **kwargs)
+        module = torchvision_model(name, request.pretrained, request.model.pretrained, request.size, request.kwargs)
 
     def preprocessor(size: Size) -> Preprocessor:
         own = published.transforms()
@@ -44,3 +41,14 @@ def build(request: Request) -> Built:
         preprocessor=preprocessor,
         labels=lambda: published.meta.get("categories") if request.model.pretrained else None,
     )
+
+
+def torchvision_model(name: str, download: bool, as_published: bool, size: Size | None, kwargs: dict[str, Any]) -> Any:
+    from torchvision import models
+
+    published = models.get_model_weights(name).DEFAULT
+    if name.startswith("vit_"):
+        # Some published weights set another size, which a rebuilt model must keep.
+        side = published.meta["min_size"][0] if as_published else 224
+        kwargs = {"image_size": size[0] if size else side, **kwargs}
+    return models.get_model(name, weights=published if download else None, **kwargs)

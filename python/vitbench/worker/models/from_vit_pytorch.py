@@ -8,7 +8,7 @@ import torch
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.words import Weights
-from vitbench.worker.models.built import Built, Request, as_size, library, library_fault
+from vitbench.worker.models.built import BuildRequest, Built, as_size, library, library_fault
 
 _DEFAULTS = {
     "image_size": 256,
@@ -30,7 +30,7 @@ _CLASSES = {
 _NAVIT_GROUPS = (((1, 1), (2, 2)), ((2, 1), (1, 2)), ((4, 1),))
 
 
-def build(request: Request) -> Built:
+def build(request: BuildRequest) -> Built:
     name = request.model.name
     if name not in _CLASSES:
         raise UsageError(
@@ -38,17 +38,22 @@ def build(request: Request) -> Built:
         )
     if request.model.pretrained:
         raise UsageError("vit-pytorch publishes no weights. Drop --pretrained, or give --weights FILE.")
+    with library_fault(request):
+        module, size, inputs = vit_pytorch_model(name, request.size, request.kwargs)
+    return Built(module, Weights.SEEDED, size, inputs)
+
+
+def vit_pytorch_model(name: str, size: Size | None, given: dict[str, Any]) -> tuple[Any, Size | None, Any]:
+    """With its size, and what draws its arguments where they are not a batch of images."""
     module_name, class_name, extra = _CLASSES[name]
     model_class = getattr(library(f"vit_pytorch.{module_name}", "vit-pytorch"), class_name)
     kwargs: dict[str, Any] = {**_DEFAULTS, **extra}
-    if request.size is not None and name != "navit":
-        kwargs["image_size"] = request.size[0] if request.size[0] == request.size[1] else request.size
-    kwargs.update(request.kwargs)
-    with library_fault(request):
-        module = model_class(**kwargs)
-    size = as_size(kwargs["image_size"])
-    inputs = functools.partial(navit_inputs, size, kwargs["patch_size"]) if name == "navit" else None
-    return Built(module, Weights.SEEDED, size, inputs, class_arguments=kwargs)
+    if size is not None and name != "navit":
+        kwargs["image_size"] = size[0] if size[0] == size[1] else size
+    kwargs.update(given)
+    own = as_size(kwargs["image_size"])
+    inputs = functools.partial(navit_inputs, own, kwargs["patch_size"]) if name == "navit" else None
+    return model_class(**kwargs), own, inputs
 
 
 def navit_inputs(own: Any, patch: int, _batch: int, _size: Size) -> tuple[list[list[torch.Tensor]]]:

@@ -18,7 +18,7 @@ class Preprocessor:
     source: str
     """Whose it is, as in "timm's own preprocessing"."""
     steps: dict[str, Any] | None = None
-    """See `steps_of`. None where they cannot be told."""
+    """What it does, as data that a server can read. None where that cannot be told."""
 
     @property
     def in_words(self) -> str:

@@ -18,7 +18,7 @@ class State:
     """What parameters and buffers do not tell. Most models have none."""
 
     loaded: Tensors | None = None
-    """See `Built`."""
+    """What `--weights` gave the model, where its own code may have made more of that."""
     tables: Tensors = field(default_factory=dict)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from driving import MODELS
 from vitbench.formats.torchscript.functions import jit
-from vitbench.judging import inside as judge
+from vitbench.judging import first_difference as judge
 from vitbench.planning.specs import parse_model
 from vitbench.records.case import Reference
 from vitbench.records.inside import HooksJob, InsideJob

@@ -15,7 +15,7 @@ from vitbench.records.words import Precision
 from vitbench.trends.baseline import Baseline, StoredNights
 from vitbench.trends.nights import Night
 from vitbench.worker import answering, sketching
-from vitbench.worker.probes import Caller, Probe
+from vitbench.worker.probes import EagerCall, Probe
 
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
@@ -26,7 +26,7 @@ def row(change=None, scale=1.0):
     model = tiny.vit().eval()
     model.head.bias.data[0] *= scale
     model.register_forward_hook(lambda *call: (change or (lambda x: x))(call[2] * torch.tensor([600.0] * 9 + [1.0])))
-    eager, probe = Caller(model, "cpu", torch.float32), Probe("", (IMAGES,), 2, (2, (32, 32)))
+    eager, probe = EagerCall(model, "cpu", torch.float32), Probe("", (IMAGES,), 2, (2, (32, 32)))
     answerer = answering.measured(eager, answering.Truth(lambda: copy.deepcopy(model), "cpu"), Precision.FLOAT32)
     outputs = tuple(sketching.sketch_of("", due) for due in answerer(probe, eager(probe.inputs)))
     sketch = Sketch(sketching.sums_of(model.state_dict().values()), sketching.sums_of([IMAGES]), (outputs,))

@@ -8,7 +8,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_a_wheel_made_from_the_sdist_builds_its_runner_and_runs(project, tmp_path_factory):

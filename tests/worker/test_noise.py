@@ -14,7 +14,7 @@ from vitbench.worker.estimated_noise import NoiseEstimate, with_nothing_known
 from vitbench.worker.expected import first_fault
 from vitbench.worker.noise import NoiseMeter
 from vitbench.worker.other_values import Comparisons, other_arguments
-from vitbench.worker.probes import Caller
+from vitbench.worker.probes import EagerCall
 
 FLOAT32, FLOAT16, BFLOAT16 = Precision.FLOAT32, Precision.FLOAT16, Precision.BFLOAT16
 
@@ -32,10 +32,13 @@ class Net(nn.Module):
 def faults(model, precision, change=lambda *outputs: outputs, images=None):
     """For each of some probes, of a twin that computes in a wider type, and whose answer is then changed."""
     dtype = getattr(torch, precision.dtype)
-    eager = Caller(model := copy.deepcopy(model).to(dtype), "cpu", dtype)
-    truth, weights = Caller(copy.deepcopy(model).double(), "cpu", torch.float64), [p.data for p in model.parameters()]
+    eager = EagerCall(model := copy.deepcopy(model).to(dtype), "cpu", dtype)
+    truth, weights = (
+        EagerCall(copy.deepcopy(model).double(), "cpu", torch.float64),
+        [p.data for p in model.parameters()],
+    )
     wide = torch.float64 if precision is FLOAT32 else torch.float32
-    twin = Caller(copy.deepcopy(model).to(wide), "cpu", wide)
+    twin = EagerCall(copy.deepcopy(model).to(wide), "cpu", wide)
     meter, found = NoiseMeter(eager, truth, weights, with_changed_images, probes.rounding_of(precision)), []
     for seed in range(6):
         drawn = torch.randn(8, 3, 8, 8, generator=torch.Generator().manual_seed(seed)) if images is None else images

@@ -17,7 +17,7 @@ FORMATS = ("eager", "torchscript", "fx", "aoti")
 def ran(shared_project):
     exported = shared_project("export", "vit_tiny_patch16_224", "--device=cpu", "--size=32", "--model-kwargs=depth=1")
     assert (exported.code, exported.out.count("saved")) == (0, 4), exported.err
-    return shared_project("run", "--rounds=2", "--patience=0", "--margin=10000", "--json=out.json")
+    return shared_project("run", "--margin=10000", "--json=out.json")
 
 
 def test_every_format_is_right_and_timed(ran):
@@ -28,7 +28,7 @@ def test_every_format_is_right_and_timed(ran):
     ]
     for case in ran.result["cases"]:
         assert 0 < case["parity"]["error"] < case["parity"]["allowed"] < 2e-5
-        assert [12 <= len(launch["wall_us"]) <= 200 for launch in case["latency"]["launches"]] == [True, True]
+        assert [12 <= len(launch["wall_us"]) <= 200 for launch in case["latency"]["launches"]] == [True] * 3
         assert f"\n  {case['format']} " in ran.out
 
 

@@ -20,7 +20,7 @@ _RIGHT_IN_PYTHON = (
 
 
 def gaps_of(standard: Standard, wrong: Check) -> tuple[float | None, ...]:
-    """See `InsideJob`."""
+    """For each output that is wrong, its largest difference from the truth."""
     count = len(standard.answers.outputs)
     gaps = tuple(
         output.distance.max_abs_error if output.distance and standard.assess_output(wrong, index).is_wrong else None

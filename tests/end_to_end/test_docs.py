@@ -8,7 +8,7 @@ import pytest
 
 from vitbench.cli.parser import parse
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # No test may depend on a clock.
 BRIEFLY = ["--rounds=1", "--patience=0", "--margin=10000"]

@@ -9,7 +9,7 @@ import yaml
 
 from vitbench.cli.parser import parse
 
-WORKFLOW = yaml.safe_load((Path(__file__).parents[1] / "docs" / "nightly.yml").read_text())
+WORKFLOW = yaml.safe_load((Path(__file__).parents[2] / "docs" / "nightly.yml").read_text())
 STEPS = {step.get("name"): step for step in WORKFLOW["jobs"]["tonight"]["steps"]}
 FETCH, RUN, KEEP = "Fetch the earlier nights", "Did anything get worse?", "Keep tonight's result"
 GIT = "git -c user.name=test -c user.email=test@example.com"

@@ -16,7 +16,7 @@ from vitbench.formats import FORMATS
 from vitbench.formats.standalone import source_of
 from vitbench.system.toolchain import open_toolchain
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
