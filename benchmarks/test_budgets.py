@@ -1,4 +1,4 @@
-"""Budgets on pretrained weights and real photographs, for docs/budgets.md. It needs the Hugging Face hub."""
+"""Budgets on pretrained weights and real photographs, for docs/measured.md. It needs the Hugging Face hub."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Planted faults and right variants: vitbench's verdicts beside its peers'. It prints the tables of docs/parity.md."""
+"""Planted faults and right variants: vitbench's verdicts beside its peers'. It prints tables for docs/measured.md."""
 
 import multiprocessing
 import sys

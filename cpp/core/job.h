@@ -8,40 +8,43 @@
 namespace vitbench {
 
 enum class Mode {
-  kLoad,     // Load, and make one call.
+  kLoad,     // Load, and make three calls, which reaches the fuser.
   kCheck,    // Everything but the timing.
   kTime,     // Check, time, and check again.
   kHazards,  // Try each probe once, whether or not the artifact refuses it.
   kServe,    // Call it from several threads, or for a long time.
 };
 
-// A job file. docs/runner.md describes the keys.
+// A job file, whose keys are these names. The runner exits 0 when it has gone through its stages, 1 when
+// the artifact raised, and 2 on a bad job file.
 struct Job {
-  std::string format;
+  std::string format;  // torchscript or aoti.
   std::filesystem::path artifact;
-  std::filesystem::path probes;
+  std::filesystem::path probes;  // A reference's probes.pt, which names the files of answers beside it.
   std::string device = "cpu";
   int threads = 1;
   bool tf32 = false;
-  std::string
-      input_dtype;  // float16 or bfloat16, for an artifact that takes it where the probes are float32.
-  bool stateful = false;
-  bool brief = false;
-  bool cuda_graphs = false;
-  bool move_to_device = false;
-  std::string model_name = "model";
-  std::vector<std::size_t> input_order;  // Empty: a package takes the inputs as they come.
-  std::filesystem::path weights;         // Empty: a package loads its own.
-  Mode mode = Mode::kTime;
-  std::size_t first_probe = 0;
-  std::filesystem::path promised_probes;  // For hazards. Empty: their inputs get no more room than they fill.
-  bool trusts_inputs = false;             // It checks no input's shape before its kernels run.
-  bool compiles = false;                  // In its first calls.
-  bool waits_to_load = false;
+  std::string input_dtype;                // float16 or bfloat16, to cast the float32 probes to.
+  bool stateful = false;                  // Check the first calls only.
+  bool brief = false;                     // Check a few probes only.
+  bool cuda_graphs = false;               // Also capture a graph, and check and time its replay.
+  bool move_to_device = false;            // For TorchScript that was saved on another device.
+  std::string model_name = "model";       // Which model of an AOTI package.
+  std::vector<std::size_t> input_order;   // Which of a probe's flat inputs a package takes. Empty: all.
+  std::filesystem::path weights;          // A saved dict of tensors. Empty: a package loads its own.
+  Mode mode = Mode::kTime;                // load, check, time, hazards or serve.
+  std::size_t first_probe = 0;            // Where hazards begin.
+  std::filesystem::path promised_probes;  // Each hazard gets an allocation as long as the largest of these.
+  bool trusts_inputs = false;             // On a GPU, withhold any hazard that has too few values.
+  bool compiles = false;                  // Leave the first two calls out of the peak memory.
+  bool waits_to_load = false;             // Say `started`, and read a line of `control` before loading.
   std::size_t callers = 1;
   std::size_t calls_alone = 0;  // Before the callers start.
   std::filesystem::path answers = "/dev/stdout";
-  std::filesystem::path control;  // Empty: nobody hands out turns, so the launch takes its own.
+  // A line is a turn: dropped calls, least calls, least microseconds, and `latency` (the default), `device`,
+  // `energy` or `unchecked`. Under load it is a stretch: each caller's least calls, and least microseconds.
+  // Empty: the launch takes 40 turns, or calls for 5 s.
+  std::filesystem::path control;
 };
 
 // Paths in the file are relative to its folder.

@@ -6,9 +6,11 @@ A new fault is a line in `models/roads.py`, and a new road is a function here.
 import functools
 import importlib.util
 
+import openvino
 import pytest
 import torch
 
+import own_runtime
 import roads
 from driving import table
 
@@ -19,6 +21,7 @@ BUDGET = ("--inputs=images.pt", "--min-cosine=0.99", "--min-top1=0.9")
 CANNOT_SEE = {
     "by_a_budget": {"scores_off"},  # That is within the budget.
     "by_load_py": {"input_zeroed"},  # It is about the machine, and a side effect is the same on any.
+    "by_openvino": {"input_zeroed"},  # Its graphs have no side effects.
 }
 
 
@@ -73,6 +76,20 @@ def by_a_budget(project):
 
 def by_load(project):
     return checked(project, "--model=roads.py:make", "--callers=2", "--soak=0.2")
+
+
+def by_openvino(project):
+    for name in roads.VARIANTS:
+        graph = openvino.convert_model(torch.export.load(project.folder / f"{name}.pt2"))
+        openvino.save_model(graph, project.folder / f"{name}.xml", compress_to_fp16=False)
+    files = [f"{name}.xml" for name in roads.VARIANTS]
+    return passes(project("check", *files, "--model=roads.py:make", "--parity-only", *QUICK), "/{}.xml")
+
+
+def by_a_runtime(project):
+    files = [own_runtime.wrap(project.folder / each, project.folder / f"{each}.engine").name for each in FILES]
+    flags = ("--model=roads.py:make", "--runtime=own_runtime.py:load", "--dynamic=batch=2:8", "--parity-only")
+    return passes(project("check", *files, *flags, *QUICK), "/{}.pt2.engine")
 
 
 def by_tune(project):

@@ -172,7 +172,7 @@ def test_it_runs_on_every_export_and_is_stale_once_what_it_used_has_changed(proj
 
 @pytest.mark.thorough
 def test_the_example_in_the_docs_leads_to_a_gate_that_closes(project):
-    page = (Path(__file__).parents[2] / "docs" / "exporters.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "own-export.md").read_text()
     for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", page, re.DOTALL):
         (project.folder / name).write_text(text)
     lines = [line for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) for line in block.splitlines()]

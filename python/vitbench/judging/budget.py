@@ -1,4 +1,4 @@
-"""What a budget asks of all the images together, and its findings. docs/budgets.md gives the reasons."""
+"""What a budget asks of all the images together, and its findings. docs/method.md gives the reasons."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Tells a leak from a cache that fills and from an allocator's steps. docs/serving.md gives the reasons."""
+"""Tells a leak from a cache that fills and from an allocator's steps. docs/method.md gives the reasons."""
 
 from bisect import bisect_left
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Whether a case is slow. Every figure is the log of a latency ratio, one a round. docs/timing.md gives the reasons."""
+"""Whether a case is slow. Every figure is the log of a latency ratio, one a round. docs/method.md gives the reasons."""
 
 import math
 import statistics

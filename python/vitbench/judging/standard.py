@@ -1,6 +1,6 @@
 """How near an answer must come. Launches, timed calls, load, hazards, `explain` and `ship` all ask `assess`.
 
-docs/parity.md and docs/budgets.md give the reasons.
+docs/method.md gives the reasons.
 """
 
 import math

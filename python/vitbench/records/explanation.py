@@ -1,4 +1,4 @@
-"""What `vitbench explain` found. docs/explain.md describes each key."""
+"""What `vitbench explain` found."""
 
 from dataclasses import dataclass
 

@@ -227,7 +227,7 @@ class Mode(Word):
 
 @dataclass(frozen=True)
 class CoreJob:
-    """The job file of the C++ core. docs/runner.md describes the keys."""
+    """The job file of the C++ core. cpp/core/job.h describes the keys."""
 
     format: str
     artifact: str | None

@@ -1,4 +1,4 @@
-"""The limits of the exact standard, in units of each value's noise. docs/parity.md gives the reasons.
+"""The limits of the exact standard, in units of each value's noise. docs/method.md gives the reasons.
 
 Generated scripts hold the source of this file, so it stands on Python alone.
 """

@@ -1,4 +1,4 @@
-"""What an artifacts folder holds, besides tensors. docs/files.md describes the folder."""
+"""What an artifacts folder holds, besides tensors. docs/reference.md describes the folder."""
 
 from dataclasses import dataclass, field
 

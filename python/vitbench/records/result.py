@@ -1,4 +1,4 @@
-"""The result file. docs/files.md describes each key."""
+"""The result file."""
 
 from dataclasses import dataclass, field
 

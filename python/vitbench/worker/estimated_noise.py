@@ -1,4 +1,4 @@
-"""Estimates the noise where no model can be run again to measure it. docs/check.md gives the reasons."""
+"""Estimates the noise where no model can be run again to measure it. docs/method.md gives the reasons."""
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence

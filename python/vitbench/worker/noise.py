@@ -1,4 +1,4 @@
-"""Measures how far rounding moves each value of a model's answer. docs/parity.md gives the reasons.
+"""Measures how far rounding moves each value of a model's answer. docs/method.md gives the reasons.
 
 Generated scripts hold the source of this file, so it stands on torch alone.
 """

@@ -1,4 +1,4 @@
-"""Makes a reference from a file that stands in for eager. docs/check.md gives the reasons."""
+"""Makes a reference from a file that stands in for eager. docs/method.md gives the reasons."""
 
 import dataclasses
 import importlib
