@@ -19,6 +19,7 @@ def pytest_configure(config):
         os.environ.setdefault(name, value)  # They turn telemetry off.
     os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")  # No test needs a package to be fast.
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and threads that wait for a core spin.
+    os.environ.setdefault("GLIBC_TUNABLES", "")  # Huge pages steady a timing, and make each short job far dearer.
     if warm_start.FOLDER not in os.environ and not os.environ.get("VITBENCH_TESTS_COLD"):
         folder = tempfile.TemporaryDirectory(prefix="vitbench-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)

@@ -45,7 +45,7 @@ class Nightly:
         parsed = parse(["run", f"--baseline={self.folder}", *place, *flags])
         outputs, options = Outputs.of(parsed, []), measure_options(parsed)
         calls_us = {"eager": noisy(1000), "fx": noisy(900), "aoti": noisy(500 * slowdown)}
-        observer = Observer(_Machine(calls_us, {"aoti": error}, settings=settings), options, Silent())
+        observer = Observer(_Machine(calls_us, errors={"aoti": error}, settings=settings), options, Silent())
         result = judged(observer, [ready(*formats)], Command.RUN, baseline_of(parsed), partial=partial).result
         before, date = set(self.folder.glob("*.json")), created(self.night)
         code = outputs.deliver(replace(result, created=date))

@@ -24,6 +24,7 @@ from pathlib import Path
 
 FOLDER, OWNER = "VITBENCH_TESTS_KEEPERS", "VITBENCH_TESTS_OWNER"
 """The variables that name the folder for the keepers' sockets, and pytest's process."""
+_OF_THE_EXPORTER = ("torch._dynamo", "torch._export.serde.serialize", "networkx")
 _IDLE_SECONDS = 400
 _NOT_READ_BY_IMPORTS = (
     "TMPDIR",
@@ -41,7 +42,7 @@ class ForkedServer:
     def __init__(self, command, env, log, requests):
         python, _, boot, _, *modules = command
         self._link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        _connect(self._link, python, sorted({*modules, "torch._dynamo", "torch._export.serde.serialize"}), env)
+        _connect(self._link, python, sorted({*modules, *_OF_THE_EXPORTER}), env)
         socket.send_fds(self._link, [json.dumps([boot, env]).encode()], [log, requests])
 
     def wait(self, timeout=None):

@@ -39,7 +39,7 @@ def exported(shared_project):
         ("run --json tiny.py/out.json", "cannot be written"),
         ("run --rounds 0", "not a whole number"),
         ("run --threads 9999", "needs as many cores"),
-        ("check tiny.py --model tiny.py:vit", "not an export"),
+        ("check tiny.py --model tiny.py:vit", "no export"),
         ("run --cuda-graphs", "needs a GPU"),
         ("export timm:*vit*", "only `vitbench sweep`"),
         ("sweep timm:vit_nothing*", "No model matches"),

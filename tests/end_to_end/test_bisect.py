@@ -41,7 +41,7 @@ class FakeComparer:
         if missing := [torch for torch in torches if str(torch) not in self.releases]:
             raise UsageError(f"torch {missing[0]} cannot be installed.")
         toolchain = SimpleNamespace(workers=SimpleNamespace(close=lambda: None))
-        yield [SimpleNamespace(torch=torch, toolchain=toolchain) for torch in torches]
+        yield [SimpleNamespace(torch=torch, side=SimpleNamespace(toolchain=toolchain)) for torch in torches]
 
     def compare(self, releases, timed=True):
         return result_of(*(self.releases[str(each.torch)] for each in releases))

@@ -66,7 +66,7 @@ def test_without_a_budget_what_a_file_holds_decides_and_not_its_error(check):
         case = ran.case(name)
         assert case["verdict"] is None and 0.9 < case["parity"]["cosine"] < 1 and case["parity"]["top1_agreement"]
     assert ran.case("rounded.pt")["verdict"] == "broken"
-    assert "--min-cosine X or --min-top1 X" in ran.out and "--inputs" in ran.out
+    assert "--min-cosine X, --min-top1 X" in ran.out and "--inputs" in ran.out
 
 
 def test_a_budget_passes_a_healthy_file_and_no_damaged_one(check):

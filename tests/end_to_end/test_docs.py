@@ -2,33 +2,33 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from vitbench.cli.parser import parse
+from vitbench.records.finding import Kind
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CHANGELOG.md"]
 # No test may depend on a clock.
 BRIEFLY = ["--rounds=1", "--patience=0", "--margin=10000"]
-# explain takes no margin, so a suite sets its limit.
-NO_CLOCK = {"run": BRIEFLY, "tune": BRIEFLY, "ship": BRIEFLY, "explain": ["--suite=any-speed.toml"]}
+NO_CLOCK = {"explain": BRIEFLY[-1:], **dict.fromkeys(("run", "tune", "ship", "diff"), BRIEFLY)}
+AUTHOR = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
 
 
 def lines_of_shell(text):
     return [line for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) for line in block.splitlines()]
 
 
-LATER_PATHS = ["Check your own model or file", "Gate a night", "Tune and ship"]
-
-
-@pytest.mark.parametrize("path", ["Try it", *(pytest.param(each, marks=pytest.mark.thorough) for each in LATER_PATHS)])
+@pytest.mark.parametrize(
+    "path", ["Try it", "Check your own model or file", "Judge a pull request", "Gate a night", "Tune and ship"]
+)
 def test_each_path_in_the_readme_runs(shared_project, path):
     text, folder = PAGES[0].read_text().partition(f"\n## {path}\n")[2].partition("\n## ")[0], shared_project.folder
     for name, script in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
         (folder / name).write_text(script)
-    (folder / "any-speed.toml").write_text("min_speedup = 1e-6\n")
     commands = [shlex.split(line, comments=True) for line in lines_of_shell(text)]
     assert len(commands) >= 3
     for words in commands:
@@ -36,6 +36,8 @@ def test_each_path_in_the_readme_runs(shared_project, path):
         if words[0] == "vitbench":
             ran = shared_project(*words[1:])
             assert ran.code == 0, (words, ran.out, ran.err)
+        elif words[0] == "git":
+            subprocess.run(["git", *AUTHOR, *words[1:]], cwd=folder, check=True, capture_output=True)
         else:
             done = shared_project.python(*words[1:])
             assert (words[0], done.returncode) == ("python", 0), (words, done.stdout, done.stderr)
@@ -54,3 +56,8 @@ def test_every_link_leads_somewhere(page):
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_names_every_kind_of_finding():
+    text = (ROOT / "docs" / "reference.md").read_text()
+    assert [kind for kind in Kind if f"`{kind}`" not in text] == []

@@ -28,6 +28,7 @@ def test_the_fixture_fails_a_wrong_export_and_gives_pytest_benchmark_the_timings
     done = project.python("-m", "pytest", "-p", "no:xdist", "test_mine.py", "--benchmark-json=saved.json")
     assert "1 failed, 3 passed" in done.stdout, done.stdout
     assert "wrong_output" in done.stdout
+    assert "test_wrong - Failed: Fails: " in done.stdout
     saved = json.loads((project.folder / "saved.json").read_text())["benchmarks"]
     assert sorted((each["name"].split("/")[1], each["stats"]["rounds"]) for each in saved) == [
         ("eager", 2),

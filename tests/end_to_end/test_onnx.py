@@ -135,7 +135,7 @@ def test_a_file_that_is_cut_short_is_refused_and_its_weights_are_no_export(files
         (tmp_path / "cut.onnx").write_bytes(whole[:length])
         with pytest.raises(UsageError, match="cut short"):
             recognise(str(tmp_path / "cut.onnx"))
-    with pytest.raises(UsageError, match="is not an export"):
+    with pytest.raises(UsageError, match="is no export"):
         recognise(str(files / "wrong.bin"))
 
 

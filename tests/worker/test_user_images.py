@@ -61,9 +61,9 @@ def test_a_folder_is_read_through_links_and_past_what_is_hidden_and_says_so(tmp_
     (folder / "labels.csv").touch()
     given = read(folder)
     assert [label for label, _ in given.probes] == ["a.JFIF", "b.jpg"]
-    assert [(finding.kind, finding.message) for finding in given.findings] == [
-        ("inputs_read", "Read 2 files of --inputs, and skipped 3: ._a.jpg, .ipynb_checkpoints/, labels.csv.")
-    ]
+    (finding,) = given.findings
+    assert finding.kind == "inputs_read"
+    assert "Read 2 files of --inputs, and skipped 3: ._a.jpg, .ipynb_checkpoints/, labels.csv." in finding.message
 
 
 NORMALISED = (COLOURS / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)

@@ -55,7 +55,9 @@ def share_of_alpha(rounds: int, first_look: int) -> float:
 
 
 def benjamini_hochberg(p_values: Mapping[K, float]) -> set[K]:
+    if not p_values:
+        return set()
     from scipy.stats import false_discovery_control
 
-    adjusted = false_discovery_control(list(p_values.values())) if p_values else ()
+    adjusted = false_discovery_control(list(p_values.values()))
     return {key for key, p_value in zip(p_values, adjusted, strict=True) if p_value <= ALPHA}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from vitbench.formats import FORMATS
 from vitbench.measuring.launcher import Launcher
 from vitbench.records.errors import Failure
 from vitbench.records.job import LikenessJob, Loadable
@@ -18,8 +19,8 @@ _SAMPLE_BYTES, _MOST_SAMPLES = 32, 40
 def likeness_of(launcher: Launcher, loadable: Loadable, facts: FileFacts) -> Likeness:
     answer = launcher.ask(loadable, LikenessJob(loadable, facts.weight_names), Likeness)
     seen = Likeness() if isinstance(answer, Failure) else answer
-    if facts.weights is WeightsPlace.OUTSIDE:
-        return seen
+    if facts.weights is WeightsPlace.OUTSIDE or FORMATS[loadable.format].loaded_by_users:
+        return seen  # Nobody knows how an unknown format stores its weights.
     file = Path(str(loadable.file))
     files = [file, *(file.parent / name for name in facts.companions)]
     share = _share_of_weights(Path(loadable.model.folder, WEIGHTS_FILE), files)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vitbench.formats import CUSTOM, FORMATS, NAMED
+from vitbench.formats import CUSTOM, FORMATS, NAMED, RUNTIME
 from vitbench.planning.exporters import parse_exporter, parse_function
 from vitbench.planning.specs import existing, located
 from vitbench.records import secrets
@@ -130,8 +130,8 @@ def parse_target(value: Any, folder: Path = Path()) -> Target:
 
 
 def _key(value: Any, folder: Path) -> Target:
-    """Of a table by format, where the exporters' format stands for them all."""
-    return Target(CUSTOM) if str(value).strip().lower() == CUSTOM else parse_target(value, folder)
+    """Of a table by format, which may also name all exporters, or all files that `--runtime` loads."""
+    return Target(name) if (name := str(value).strip().lower()) in (CUSTOM, RUNTIME) else parse_target(value, folder)
 
 
 def parse_device(value: Any) -> str:
@@ -224,7 +224,7 @@ def _boolean(value: Any) -> bool:
 
 def _table(value: Any) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
-        raise UsageError(f"{value!r} is not a table by format, such as {{ {list(FORMATS)[-1]} = … }}.")
+        raise UsageError(f"{value!r} is not a table by format, such as {{ {NAMED[1]} = … }}.")
     return value
 
 
