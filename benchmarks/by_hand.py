@@ -57,8 +57,10 @@ def ways(model, plain_file, images, folder, has_vnni):
         nodes = [
             node.name
             for node in graph.graph.node
-            if any(f"{name}'" in str(node.metadata_props) for name in ranked[:spared])
+            if node.op_type == "MatMul"
+            and any(f"{name}'" in each.value for each in node.metadata_props for name in ranked[:spared])
         ]
+        assert len(nodes) == spared
         quantize_dynamic(graph, file, ["MatMul"], per_channel=True, reduce_range=bits == 7, nodes_to_exclude=nodes)
         found[f"int8 of {bits} bits, {spared} layers in float"] = in_onnx_runtime(file)
     return found

@@ -50,7 +50,11 @@ def test_it_finds_a_fast_file_by_itself(project, row):
             plain_file = folder / "artifacts" / ran.case("/onnx/")["artifact"]
             row("`tune`'s duration", f"under {MOST_SECONDS} s on 2 cores", f"{seconds:.0f} s")
             met += [seconds < MOST_SECONDS, ran.case("onnx:int8/")["verdict"] == "broken"]
+    assert all([*against_the_ways_by_hand(folder, plain_file, winners, row), *met])
 
+
+def against_the_ways_by_hand(folder, plain_file, winners, row):
+    """Whether each target is met."""
     model, processor = (
         transformers.AutoModel.from_pretrained(MODEL).eval(),
         transformers.AutoImageProcessor.from_pretrained(MODEL),
@@ -70,9 +74,9 @@ def test_it_finds_a_fast_file_by_itself(project, row):
         print(f"\n{name!s:40} {seen['eager'][0] / seconds:.2f}× eager, cosine {cosine:.4f}", end="")
     share = seen["int8 of 7 bits, 0 layers in float"][0] / seen[BUDGETS[0]][0]
     row(f"the winner at {BUDGETS[0]}", "90% of plain int8's speed", f"{share:.0%}")
+    met = [share >= 0.9]
     for budget in BUDGETS:
         best = min((name for name in ways if seen[name][1] >= budget), key=seen.get)
         row(f"the winner at {budget}", f"90% of the speed of {best}", f"{seen[best][0] / seen[budget][0]:.0%}")
         met.append(seen[best][0] / seen[budget][0] >= 0.9)
-    assert all(met)
-    assert share >= 0.9
+    return met

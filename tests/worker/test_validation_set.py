@@ -75,6 +75,7 @@ def order(labels, names, classes=3, in_folders=True):
 
 def test_labels_go_by_the_models_names_and_else_by_torchvisions_order():
     assert order(["Sea_Lion", "ant"], ["sea lion", "bee", "ant, emmet"]) == [0, 2]
+    assert order(["cafe\u0301", "ant"], ["caf\u00e9", "bee", "ant"]) == [0, 2]  # As macOS spells a folder.
     assert order(["n01440764", "n15075141"], IMAGENET, 1000) == [0, 999]
     assert order(["2", "10", "1"], None) == [2, 1, 0]
     assert order(["2", "0.0"], None, in_folders=False) == [2, 0]

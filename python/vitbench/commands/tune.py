@@ -32,16 +32,20 @@ def tune(
     cases = [exported.case for exported in export(context, plan.cases)]
     with store.reading():
         groups = race.entered([], pipeline.prepare_exported(store, cases))
-    rows = race.rows(groups)
-    leaders = [case for case in race.first(groups) if _is_well_within(case, max_p99_us)]
-    hopeless = {case: why for case in plan.held_back if (why := why_not_to_make(case, rows, leaders))}
-    more = export_more(context, cases, [case for case in plan.held_back if case not in hopeless])
+    left_out = dict(plan.left_out)
+    for mending in (True, False):  # A mended file may lead by so much that the others need not be made.
+        waiting = [case for case in plan.held_back if mending == bool((route := route_of(case)) and route.mends)]
+        rows, leaders = race.rows(groups), [case for case in race.first(groups) if _is_well_within(case, max_p99_us)]
+        hopeless = {case: why for case in waiting if (why := why_not_to_make(case, rows, leaders))}
+        if more := export_more(context, cases, [case for case in waiting if case not in hopeless]):
+            eagers = [case for case in cases if case.is_eager and any(new.reference == case.reference for new in more)]
+            with store.reading():
+                groups = race.entered(groups, pipeline.prepare_exported(store, [*eagers, *more]))
+        cases, made = [*cases, *more], {case.target for case in more}
+        left_out |= {str(case.target): why for case, why in hopeless.items() if case.target not in made}
     with store.reading():
-        eagers = [case for case in cases if case.is_eager and any(each.reference == case.reference for each in more)]
-        result = race.run(race.entered(groups, pipeline.prepare_exported(store, [*eagers, *more])) if more else groups)
+        result = race.run(groups)
 
-    made = {case.target for case in more}
-    left_out = {**plan.left_out, **{str(case.target): why for case, why in hopeless.items() if case.target not in made}}
     notes = [*_left_out(left_out), *_how_to_ship(result, gate, store.shown)]
     return replace(result, left_out=left_out, notes=(*result.notes, *notes))
 

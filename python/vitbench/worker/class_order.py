@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,7 +61,7 @@ def class_order(images: ValidationSet, names: Sequence[str] | None, classes: int
 
 
 def _plain(name: str) -> str:
-    return " ".join(re.sub(r"[_-]", " ", name).casefold().split())
+    return " ".join(re.sub(r"[_-]", " ", unicodedata.normalize("NFKC", name)).casefold().split())
 
 
 def _indexes_by_name(names: Sequence[str]) -> dict[str, set[int]]:
