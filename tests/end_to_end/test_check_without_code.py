@@ -147,6 +147,7 @@ def test_a_budget_is_held_on_the_pairs_of_every_shape(files):
     assert (ran.code, "pair 4" in message(ran.case("old.pt"), "over_budget")) == (1, True)
 
 
+@pytest.mark.thorough
 def test_a_file_that_has_gone_fails_the_gate_until_that_is_accepted(files):
     def night(*more):
         flags = ("--pairs=pairs.pt", "--parity-only", "--device=cpu", "--baseline=gate", "--results=gate")

@@ -87,6 +87,7 @@ def test_a_driver_outside_connects_again_and_its_task_gets_its_settings_and_a_sh
     assert said.stdout.split() == ["/torch", "1", "g++", "None", "1", "True"], said.stderr
 
 
+@pytest.mark.thorough
 def test_the_model_of_a_killed_node_is_run_again_on_the_other(project, two_nodes):
     cluster, nodes = two_nodes
     by_pid = {str(node.all_processes["raylet"][0].process.pid): node for node in nodes}

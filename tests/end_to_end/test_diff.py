@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import tiny
+from driving import kinds
 from vitbench.records.checkout import Checkout
 from vitbench.system.repository import Repository, packages_in
 
@@ -129,3 +130,17 @@ def test_the_revision_is_imported_however_the_package_is_installed(tmp_path, ins
 
     assert imported(copy) == ["old", "False"]
     assert imported(tree) == ["new", "True"]
+
+
+def test_a_new_case_that_is_broken_fails_and_data_may_lie_outside_the_repository(project):
+    blind = "import torch\nclass Blind(torch.nn.Module):\n    def forward(self, x):\n        return 0 * x.mean(1)\n"
+    committed(project.folder, {"blind.py": blind, "saving.py": ""})
+    torch.save(torch.randn(2, 3, 32, 32), project.folder.parent / "outside.pt")
+    (project.folder / "saving.py").write_text("def save(model, example, folder):\n    raise KeyError\n")
+    flags = ("--format=saving.py:save", "--size=32", "--inputs=../outside.pt", "--parity-only", *FLAGS[2:])
+
+    ran = project("diff", "main", "--model=tiny.py:vit", "--model=blind.py:Blind", *flags)
+
+    assert ran.code == 1, ran.out + ran.err
+    assert "broke" in [each["change"] for each in ran.result["changes"] if each["id"].startswith("tiny.py:vit/custom")]
+    assert "incomplete" in kinds(ran.case("Blind/eager"))

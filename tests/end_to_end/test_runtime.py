@@ -39,6 +39,10 @@ def test_an_exporters_file_is_checked_and_shipped_with_the_function_and_an_error
 
     check = ("check", "shipped/model.engine", "--pairs=shipped/pairs.pt", "--parity-only", "--json=out.json")
     assert project(*check, "--runtime=shipped/load.py:runtime").case("engine")["verdict"] == "ok"
+    known = next(project.folder.glob("artifacts/**/program.pt2"))
+    idle = project("check", known, "--model=tiny.py:vit", "--runtime=own_runtime.py:load")
+    assert idle.code == 2
+    assert "--runtime would not be called" in idle.err
     case = project(*check, "--runtime=own_runtime.py:load_badly").case("engine")
     assert (case["verdict"], case["file_format"]) == ("broken", "runtime"), json.dumps(case["findings"])
     assert "at own_runtime.py:" in message(case, "call_failed")

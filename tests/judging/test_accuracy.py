@@ -57,6 +57,8 @@ def judged(found, route="int8", budget=Budget(max_accuracy_drop=1), of_eager=Non
         (scores(images=100), {}, "unverifiable too_few_images"),
         (scores(images=100), {"route": None}, "ok"),  # The parity rule holds an exact route.
         (scores(lost=0.1), {"budget": Budget(min_cosine=0.9)}, "ok"),
+        (scores(changed=500), {"budget": Budget(min_top1=0.99)}, "broken over_budget"),
+        (scores(changed=100), {"budget": Budget(min_top1=0.99)}, "ok"),
         (scores(eager=0.12), {}, "unverifiable eager_near_chance"),
         (scores(images=100, eager=0.01, classes=1000), {"route": None}, "unverifiable eager_near_chance"),
         (scores(eager=0.15, classes=1000, commonest_share=0.01), {}, "ok"),

@@ -73,6 +73,7 @@ def test_a_launch_and_an_export_ask_the_simulated_card(project, new_gpu):
     assert "The GPU then said: CUDA error: device-side assert" in said
 
 
+@pytest.mark.thorough
 def test_bfloat16_below_sm_80_is_not_judged_in_either_compiled_format(project, new_gpu):
     gpu = new_gpu(capability=75).environment
     project("export", "on_gpu.py:FillsTheCard", "--precision=bfloat16", "--format=aoti,compile", **gpu)

@@ -9,11 +9,12 @@ import torch
 import made_up
 import tiny
 from vitbench.cli.main import main
-from vitbench.records.result import Environment, Result
+from vitbench.records.result import CaseResult, Environment, Result
 from vitbench.records.sketch import Sketch
 from vitbench.records.words import Precision
+from vitbench.trends import answers
 from vitbench.trends.baseline import Baseline, StoredNights
-from vitbench.trends.nights import Night
+from vitbench.trends.nights import CaseSummary, Night
 from vitbench.worker import answering, sketching
 from vitbench.worker.probes import EagerCall, Probe
 
@@ -80,3 +81,18 @@ def test_runs_that_differ_only_in_threads_stand_side_by_side(tmp_path, capsys):
     out = capsys.readouterr().out
     assert "export (1 thread)" in out and "export (4 threads)" in out
     assert out.count("batch 1") == 1
+
+
+def test_outputs_are_paired_by_name():
+    def named(**changes):
+        case = row()
+        case["answers"]["probes"] = [
+            [{**row(how)["answers"]["probes"][0][0], "name": name} for name, how in changes.items()]
+        ]
+        return CaseSummary.of(msgspec.convert(case, CaseResult))
+
+    def changed(new):
+        return bool(list(answers.between("id", named(a=None, b=torch.neg), new, None)))
+
+    assert not changed(named(b=torch.neg, a=None))
+    assert changed(named(b=None, a=torch.neg))

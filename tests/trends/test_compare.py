@@ -29,6 +29,7 @@ def compare(tmp_path):
         (case("a"), case("a", verdict="broken", expected="broken"), 0, "broke"),
         (case("a", verdict="broken"), case("a", 2, verdict="broken"), 0, None),
         (case("a", verdict="broken"), case("a"), 0, "fixed"),
+        (case("a", verdict="unverifiable"), case("a", verdict="broken"), 1, "broke"),
         (case("a"), case("a", verdict=None), 2, None),
         (case("a", verdict=None), case("a", verdict="broken"), 2, "not_judged"),
         (case("a"), case("a", kinds=["fallback"]), 1, "fallback"),

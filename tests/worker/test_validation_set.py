@@ -6,6 +6,7 @@ import pytest
 from vitbench.records.errors import UsageError
 from vitbench.worker import kept_scores, validation_set
 from vitbench.worker.class_order import class_order
+from vitbench.worker.jobs.validation import _unlike
 from vitbench.worker.validation_set import ValidationSet
 
 
@@ -97,17 +98,22 @@ def test_labels_whose_classes_cannot_be_told_are_refused(labels, names, said):
         order(labels, names, in_folders=False)
 
 
-def test_eagers_scores_are_kept_until_an_image_a_label_or_a_file_of_the_metric_changes(tmp_path):
-    for name in ("a.png", "mask.png"):
-        (tmp_path / name).write_text("1")
+def test_eagers_scores_are_kept_until_an_image_or_a_label_changes(tmp_path):
+    (tmp_path / "a.png").write_text("1")
 
     def folder(label="cat"):
         return kept_scores.folder_for(str(tmp_path), ValidationSet("val", [str(tmp_path / "a.png")], [label]), "key")
 
-    kept_scores.write(first := folder(), np.arange(3), [str(tmp_path / "mask.png")])
+    kept_scores.write(first := folder(), np.arange(3))
     assert kept_scores.read(folder()).tolist() == [0, 1, 2]
     assert kept_scores.read(folder("dog")) is None
-    (tmp_path / "mask.png").write_text("22")
-    assert kept_scores.read(folder()) is None
     (tmp_path / "a.png").write_text("22")
     assert folder() != first
+
+
+def test_a_copy_of_an_image_that_a_file_was_made_with_does_not_judge_it(tmp_path):
+    for name, content in (("a.png", "1"), ("b.png", "2"), ("copy.png", "1")):
+        (tmp_path / name).write_text(content)
+    files = [str(tmp_path / name) for name in ("a.png", "b.png")]
+
+    assert list(_unlike(files, [str(tmp_path / "copy.png"), "images.npy[0]"])) == [False, True]

@@ -157,13 +157,22 @@ def _launch(add: Callable[..., object]) -> None:
 
 
 def _margin(add: Callable[..., object]) -> None:
-    add("--margin", metavar="PERCENT", help="how much slower still counts as ok (default: 5)")
+    add(
+        "--margin",
+        metavar="PERCENT",
+        help="how much slower still counts as ok (default: 5; 3 in history; on CUDA, 2 in releases and diff)",
+    )
 
 
 def _output(parser: argparse.ArgumentParser, *, judges: bool = True) -> None:
     add = parser.add_argument_group("what to write, and what fails").add_argument
     add("--json", type=Path, metavar="FILE", help="the result file, in place of a new one in --results")
-    add("--results", type=Path, metavar="DIR", help="(default: ./results)")
+    add(
+        "--results",
+        type=Path,
+        metavar="DIR",
+        help="where to store the result (default: ./results for a command that measures, other than diff and ship)",
+    )
     add("--markdown", type=Path, metavar="FILE", help="for a job summary or a pull request")
     add("--junit", type=Path, metavar="FILE", help="JUnit XML")
     add("--benchmark-json", type=Path, metavar="FILE", help="as pytest-benchmark saves its runs")

@@ -14,8 +14,9 @@ from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.case import Case, Source
 from vitbench.records.checkout import Checkout
 from vitbench.records.errors import UsageError
-from vitbench.records.result import Command, Result
-from vitbench.records.words import listed
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.result import Change, Command, Result, Shift
+from vitbench.records.words import Verdict, listed
 from vitbench.system.progress import Progress
 from vitbench.system.repository import Repository, link, packages_in
 from vitbench.system.scratch import Scratch
@@ -36,7 +37,7 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
     commit, own_files, root = repository.commit_of(asked.revision), repository.own_files(), repository.root
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(contextlib.closing(Scratch())).folder.resolve()
-        repository.copy_out(commit, copy := scratch / "base" / root.name, scratch)
+        repository.copy_out(commit, copy := _below(scratch / "base", root), scratch)
         (there := copy / here.relative_to(root)).mkdir(parents=True, exist_ok=True)
 
         def toolchain_in(workdir: Path, own: Path, files: Sequence[str]) -> Toolchain:
@@ -48,7 +49,7 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
         new = toolchain_in(here, root, list(own_files))
         old = toolchain_in(there, copy, files_then := repository.files_at(commit))
         options.require_fit(plan := plan_cases(asked.request, new.resolve))
-        shared = _share_the_data(plan, root, copy)
+        shared = _share_the_data(plan, root, scratch / "base")
         existed = [case for case in plan if _existed(case, there, own_files, files_then)]
         if not existed:
             raise UsageError(f"None of these models is in {asked.revision}, so there is nothing to compare. Use `run`.")
@@ -63,14 +64,36 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
     first, last = result.releases
     changes = (
         replace(each, since=None, after=None, current=each.current and not asked.accept)
-        for each in result.changes or ()
+        for each in _with_new_faults(result)
     )
     releases = replace(first, environment=replace(first.environment, commit=commit)), last
     result = replace(result, releases=releases, changes=tuple(changes), accepted=asked.accept)
-    return result if asked.accept else incomplete.across_releases(result)
+    return result if asked.accept else incomplete.across_releases(_with_blind_spots(result))
 
 
-def _share_the_data(plan: Sequence[Case], root: Path, copy: Path) -> list[Path]:
+def _with_new_faults(result: Result) -> Iterator[Change]:
+    """A case that the working tree adds, and that does not work, is its fault too."""
+    failing = {case.id for case in result.cases if Gate().of_verdict(case) is Exit.BROKEN}
+    for each in result.changes or ():
+        yield replace(each, change=Shift.BROKE) if each.change == Shift.NEW and each.id in failing else each
+
+
+def _with_blind_spots(result: Result) -> Result:
+    """Where neither side can be verified, no change could have shown."""
+    gap = incomplete.finding("It is unverifiable on both sides, so it was not compared.", "Mend that first.")
+    old, new = (
+        {case.id for case in side.cases if case.verdict is Verdict.UNVERIFIABLE and case.expected is not case.verdict}
+        for side in result.releases
+    )
+    return incomplete.marked(result, by_id=dict.fromkeys(old & new, gap))
+
+
+def _below(folder: Path, path: Path) -> Path:
+    """With all of its parents, so that a relative path that leaves the repository stays in the folder."""
+    return folder / path.relative_to(path.anchor)
+
+
+def _share_the_data(plan: Sequence[Case], root: Path, base: Path) -> list[Path]:
     """Both sides get the images and the weights that are named, even where git does not know them."""
     named = {
         Path(path).absolute()
@@ -78,10 +101,10 @@ def _share_the_data(plan: Sequence[Case], root: Path, copy: Path) -> list[Path]:
         for path in (*case.reference.inputs, case.reference.model.weights, *_of_the_judging(case))
         if path
     }
-    inside = [path for path in map(Path, map(os.path.normpath, named)) if path.is_relative_to(root)]
-    for path in inside:
-        link(path, copy / path.relative_to(root))
-    return inside
+    paths = [path for path in map(Path, map(os.path.normpath, named)) if not root.parent.is_relative_to(path)]
+    for path in sorted(paths):
+        link(path, _below(base, path))
+    return [path for path in paths if path.is_relative_to(root)]
 
 
 def _of_the_judging(case: Case) -> list[str]:

@@ -56,6 +56,7 @@ class Pipeline:
 
     def prepare_files(self, files: Sequence[UserFile], request: Request) -> Ready:
         """Files that vitbench did not make."""
+        user_files.refuse_an_idle_runtime(files, request)
         store = ArtifactStore(self.toolchain.workers.scratch() / "references")
         context = ExportContext(self.toolchain, store, self.progress, machine.default_jobs())
         if (against := _WITH_NO_MODEL.get(request.models[0].source)) is not None:

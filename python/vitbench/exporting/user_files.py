@@ -11,12 +11,13 @@ from vitbench.exporting.context import ExportContext
 from vitbench.exporting.needs import lack_for_loading, require_validation_sets
 from vitbench.exporting.own_answers import with_its_declared_shapes
 from vitbench.exporting.references import ensure_references, unified
-from vitbench.formats import FORMATS
+from vitbench.formats import FORMATS, RUNTIME
+from vitbench.formats.recognition import recognise
 from vitbench.measuring.launcher import Launcher
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.answers import Origin
 from vitbench.records.case import Argument, Case, Model, Reference, Source
-from vitbench.records.errors import Cause, Failure
+from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Done, InspectionJob, Loadable, Mode, SignatureJob, StoredModel, WeightsJob
 from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
@@ -28,6 +29,18 @@ from vitbench.system.files import artifact_sha256, sha256
 from vitbench.system.parallel import in_parallel
 from vitbench.system.toolchain import Toolchain
 from vitbench.system.workers import Imported
+
+
+def refuse_an_idle_runtime(files: Sequence[UserFile], request: Request) -> None:
+    """Or a file would pass in another runtime than the one that was named."""
+    if request.runtime is None:
+        return
+    older = [recognise(model.spec, request.runtime) for model in request.models if model.source is Source.OLD_FILE]
+    if all(file.format != RUNTIME for file in [*files, *older]):
+        raise UsageError(
+            f"{files[0].path} is {files[0].format}, which vitbench runs itself, so --runtime would not be called. "
+            "Leave it out, or check the file that your runtime makes of this one."
+        )
 
 
 def inspect_files(context: ExportContext, files: Sequence[UserFile], model: Model) -> list[UserFile]:

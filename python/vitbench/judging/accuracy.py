@@ -18,6 +18,7 @@ from vitbench.records.words import Verdict, points_text
 _Z = 1.6448536269514722
 """Each end of a 90% interval."""
 _ROUNDING = 1e-9
+_RANK_ITS_LAYERS = "Do not ship this file. `vitbench explain` ranks its layers by error."
 
 
 def half_width(images: float, variance: float, span: float) -> float:
@@ -94,9 +95,16 @@ def _faults(scores: Scores, evidence: Evidence) -> Iterator[Finding]:
             "top class than eager, where rounding could not."
         )
         yield Finding(Kind.WRONG_OUTPUT, message, remedy)
+    least = evidence.case.budget.min_top1 if evidence.case.budget and scores.classes else None
+    if least is not None and _may_differ(evidence) and 1 - scores.changed / scores.images < least - _ROUNDING:
+        message = (
+            f"It is beyond its budget: it has the same class as eager on {1 - scores.changed / scores.images:.1%} "
+            f"of {scores.images:,} validation images, and needs {least:.1%}."
+        )
+        yield Finding(Kind.OVER_BUDGET, message, _RANK_ITS_LAYERS)
     if (most := _most_drop(evidence)) is not None and scores.eager - scores.file > most + _ROUNDING:
         message = f"It is beyond its budget: {_lost(scores)}, and may lose {points_text(most)}."
-        yield Finding(Kind.OVER_BUDGET, message, "Do not ship this file. `vitbench explain` ranks its layers by error.")
+        yield Finding(Kind.OVER_BUDGET, message, _RANK_ITS_LAYERS)
 
 
 def _may_differ(evidence: Evidence) -> bool:

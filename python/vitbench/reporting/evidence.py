@@ -68,6 +68,7 @@ def _checked_on(shipment: Shipment) -> Iterator[str]:
     facts = shipment.loadable.model.facts
     packed, answers = shipment.packed, facts.answers
     own = len([name for probe in answers.probes if probe.varies is Varies.USERS for name in probe.user_images if name])
+    own -= shipment.cases[0].images_chosen_on or 0  # Those did not judge it.
     lines = [
         f"It was right on {len(answers.probes)} calls{f', with {own} images of your own among them' if own else ''}.",
         f"That covers: {', '.join(answers.covers)}.",

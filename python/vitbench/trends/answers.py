@@ -53,7 +53,11 @@ def _moves(old: Sketch, new: Sketch) -> Iterator[tuple[float, str]]:
     for before, after in zip(old.probes, new.probes, strict=False):
         if len(before) != len(after):
             yield float("inf"), f"the model returns {len(after)} outputs, where it returned {len(before)}"
-        for one, other in zip(before, after, strict=False):
+        by_name = {each.name: each for each in after if each}
+        in_order = by_name.keys() != {each.name for each in before if each}
+        for one, other in zip(
+            before, after if in_order else [each and by_name[each.name] for each in before], strict=False
+        ):
             if one is not None and other is not None:
                 yield from _move(one, other)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from vitbench.records.finding import Kind
 from vitbench.records.result import Change, Shift
+from vitbench.records.words import Verdict
 from vitbench.trends.nights import CaseSummary
 
 
@@ -48,7 +49,7 @@ def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: st
         if new.verdict is not None and not new.is_right and not new.is_expected:
             message = f"It is {new.verdict}, and was not judged before, so nobody knows whether that is new."
             yield Change(id, Kind.NOT_JUDGED, message, since=since)
-    elif old.is_right and not new.is_right:
+    elif (old.is_right and not new.is_right) or (new.verdict is Verdict.BROKEN and old.verdict is not Verdict.BROKEN):
         message = (
             f"It was {old.verdict}, and is {new.verdict}{', as expected' if new.is_expected else ''}. {new.reason}"
         )

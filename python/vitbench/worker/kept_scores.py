@@ -22,20 +22,18 @@ def folder_for(cache: str, images: ValidationSet, *settings: object) -> Path:
 
 
 def read(folder: Path) -> np.ndarray | None:
-    """None where there are none, or where a file that the metric read has changed."""
     try:
         with np.load(folder / _FILE) as kept:
-            return np.asarray(kept["records"]) if _state_of(kept["read"].tolist()) == kept["state"] else None
+            return np.asarray(kept["records"])
     except (OSError, ValueError, KeyError, zipfile.BadZipFile):
         return None
 
 
-def write(folder: Path, records: np.ndarray, read_files: Iterable[str]) -> None:
-    read_files = [os.path.abspath(each) for each in read_files]
+def write(folder: Path, records: np.ndarray) -> None:
     with contextlib.suppress(OSError):  # A cache that cannot be written only costs eager's calls again.
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as stream:
-            np.savez(stream, records=records, read=np.array(read_files, dtype=str), state=_state_of(read_files))
+            np.savez(stream, records=records)
         os.replace(stream.name, folder / _FILE)
 
 

@@ -1,6 +1,6 @@
 """Calls eager and some files on a validation set. Each image is decoded once, and none is kept."""
 
-import tempfile
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,7 +15,6 @@ from vitbench.records.errors import UsageError
 from vitbench.records.job import Loadable
 from vitbench.records.words import Precision
 from vitbench.worker import compat, image_files, kept_scores, loading, models, probes, scoring, validation_set
-from vitbench.worker.dependencies import Dependencies
 from vitbench.worker.image_slot import ImageSlot, preprocessor_for
 from vitbench.worker.jobs import report_progress
 from vitbench.worker.models.built import first_line
@@ -32,17 +31,18 @@ def run(job: ValidationJob) -> Validated:
     answers, usual = model.facts.answers, probes.load(model.folder)[0].inputs
     built = models.rebuild(model.reference, model.folder) if answers.origin is Origin.MODEL else None
     slot = ImageSlot.of(usual, model.facts.size)
-    preprocessor, listener = preprocessor_for(built, slot), None
+    preprocessor, folder = preprocessor_for(built, slot), None
     scorer: scoring.TopOne | scoring.ByMetric
     if (metric := job.validation.metric) is None:
         scorer = scoring.TopOne.of(answers, slot.rows, images, built.labels() if built else None)
-    else:
-        listener, names = Dependencies(tempfile.gettempdir()), [each.name for each in answers.outputs]
+        if job.eager_key:
+            settings = job.eager_key, scorer.wanted.tobytes(), torch.__version__
+            folder = kept_scores.folder_for(job.scores_folder, images, *settings)
+    else:  # A metric's scores are not kept, for nobody can tell all that it reads.
+        names = [each.name for each in answers.outputs]
         scorer = scoring.ByMetric(metric, scoring.metric_of(metric), names, images.files)
 
-    order = scorer.wanted.tobytes() if isinstance(scorer, scoring.TopOne) else metric
-    folder = kept_scores.folder_for(job.scores_folder, images, job.eager_key, order, torch.__version__)
-    known = kept_scores.read(folder) if job.eager_key else None
+    known = kept_scores.read(folder) if folder else None
     callers = [_caller(each, loading.load(each), slot.rows) for each in job.files]
     if known is None:
         callers.append(_caller(job.eager, built.module if built else loading.load(job.eager), slot.rows))
@@ -53,18 +53,25 @@ def run(job: ValidationJob) -> Validated:
             own = records[index][start : start + len(pixels)]
             scorer.fill(own, start, callers[index](batches), is_eager=index == len(job.files))
     eager = records.pop() if known is None else known
-    if known is None and job.eager_key:
-        kept_scores.write(folder, eager, listener.files(None) if listener else ())
+    if known is None and folder:
+        kept_scores.write(folder, eager)
 
     def compared(own: np.ndarray, left_out: Sequence[str]) -> Any:
-        others = {Path(name).resolve() for name in left_out}
-        names = {each.name for each in others} | {Path(name).name for name in left_out}
-        is_kept = (file.rpartition("/")[2] not in names or Path(file).resolve() not in others for file in images.files)
+        is_kept = _unlike(images.files, left_out)
         if not (kept := np.fromiter(is_kept, bool)).any():
             raise UsageError("The file was made with every image of the validation set, so none is left to judge it.")
         return scoring.compared(scorer, eager, own, kept, preprocessor.in_words)
 
     return Validated(compared(eager, ()), tuple(map(compared, records, job.left_out)))
+
+
+def _unlike(files: Sequence[str], others: Sequence[str]) -> Iterator[bool]:
+    """By content, for the images that a file was made with are often copies."""
+    contents = {Path(each).read_bytes() for each in others if os.path.isfile(each)}
+    sizes = set(map(len, contents))
+    return (
+        not sizes or os.path.getsize(file) not in sizes or Path(file).read_bytes() not in contents for file in files
+    )
 
 
 def _caller(loadable: Loadable, function: Any, rows: int) -> Callable[[Sequence[Inputs]], list[list[torch.Tensor]]]:
