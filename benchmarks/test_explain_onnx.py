@@ -80,6 +80,10 @@ def named_by_torch(program, faulty, images):
     """By tolerance: the module of the first value that is further off."""
     program.model = onnx_ir.from_proto(faulty)
     program.release()
+    # It would start a session for each value, which takes five minutes a fault. One session gives the same values.
+    names = [value.name for node in program.model.graph for value in node.outputs]
+    values = dict(zip(names, type(program).compute_values(program, names, (images,)), strict=True))
+    program.compute_values = lambda wanted, *_, **__: [values[name] for name in wanted]
     seen = {
         each.name: each.max_abs_diff for each in verify_onnx_program(program, (images,), compare_intermediates=True)
     }

@@ -37,5 +37,7 @@ def test_a_shipped_openvino_folder_needs_neither_vitbench_nor_timm(project, tmp_
     subprocess.run([*uv, "pip", "install", "-q", "--python", python, *packages], check=True)
 
     for absent in ("vitbench", "timm"):
-        assert subprocess.run([python, "-c", f"import {absent}"], cwd=tmp_path, capture_output=True).returncode == 1
-    subprocess.run([python, "release/load.py"], cwd=tmp_path, check=True)
+        assert (
+            subprocess.run([python, "-I", "-c", f"import {absent}"], cwd=tmp_path, capture_output=True).returncode == 1
+        )
+    subprocess.run([python, "-I", "release/load.py"], cwd=tmp_path, check=True)
