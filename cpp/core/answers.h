@@ -13,7 +13,7 @@ using Json = nlohmann::ordered_json;
 //   libtorch     the `files` of torch that it has loaded
 //   started      none. The device is ready
 //   enter        `stage` and `probe`, before the step, so that a crash names its stage
-//   loaded       `wall_us`, and the `self_allocated_bytes` of an AOTI package's weights
+//   loaded       `wall_us`, and the `self_allocated_bytes` of a package's weights
 //   check        `stage`, `probe`, `wall_us` and `outputs`, each with `dtype`, `shape` and `distance`; and
 //                by index `changed_inputs`, `views_of_inputs` and `overwritten_outputs`. The worst answers
 //                of the warm-up and of the timing stand for all their `calls`, with `differing_calls`

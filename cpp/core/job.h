@@ -18,7 +18,7 @@ enum class Mode {
 // A job file, whose keys are these names. The runner exits 0 when it has gone through its stages, 1 when
 // the artifact raised, and 2 on a bad job file.
 struct Job {
-  std::string format;  // torchscript or aoti.
+  std::string format;  // The name of a file in cpp/formats.
   std::filesystem::path artifact;
   std::filesystem::path probes;  // A reference's probes.pt, which names the files of answers beside it.
   std::string device = "cpu";
@@ -28,8 +28,8 @@ struct Job {
   bool stateful = false;                  // Check the first calls only.
   bool brief = false;                     // Check a few probes only.
   bool cuda_graphs = false;               // Also capture a graph, and check and time its replay.
-  bool move_to_device = false;            // For TorchScript that was saved on another device.
-  std::string model_name = "model";       // Which model of an AOTI package.
+  bool move_to_device = false;            // For a file that was saved on another device.
+  std::string model_name = "model";       // Which model of a package.
   std::vector<std::size_t> input_order;   // Which of a probe's flat inputs a package takes. Empty: all.
   std::filesystem::path weights;          // A saved dict of tensors. Empty: a package loads its own.
   Mode mode = Mode::kTime;                // load, check, time, hazards or serve.
