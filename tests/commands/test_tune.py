@@ -4,6 +4,7 @@ import re
 import shlex
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -21,6 +22,7 @@ from vitbench.planning.specs import parse_model
 from vitbench.planning.tuning import Machine, plan_tuning
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate, parse_gate
+from vitbench.records.result import Result
 from vitbench.records.words import Verdict
 from vitbench.reporting import html, standings, tradeoff, wording
 
@@ -194,3 +196,11 @@ def test_on_the_simulated_gpu_it_tries_the_lower_precisions(tune, new_gpu):
     ran = tune("--device=cuda", "--format=torchscript:trace", "--precision=fp32,tf32,fp16", **new_gpu().environment)
     cases = [(case["precision"], case["verdict"]) for case in ran.result["cases"][1:]]
     assert (ran.code, cases) == (0, [("float32", "ok"), ("tf32", "ok"), ("float16", "ok")])
+
+
+@pytest.mark.parametrize(("findings", "code"), [([], 0), ([{"kind": "too_few_calls"}], 2)])
+def test_a_winner_whose_p99_is_not_shown_does_not_pass(findings, code):
+    winner = made_up.case("vit", findings=findings)
+    result = {**made_up.result([winner]), "command": "tune", "best": winner["id"]}
+
+    assert Gate().of_result(msgspec.convert(result, Result)) == code

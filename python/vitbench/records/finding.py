@@ -67,13 +67,12 @@ class Kind(Word):
     SHARED_GPU = "shared_gpu"
 
 
-GAPS = (Kind.STALE, Kind.INCOMPLETE, Kind.SHORT_SOAK)
+GAPS = (Kind.STALE, Kind.INCOMPLETE, Kind.SHORT_SOAK, Kind.TOO_FEW_CALLS)
 """The verdict does not answer what was asked, so the command exits 2."""
 
 ABOUT_THE_MEASUREMENT = (
     *GAPS,
     Kind.INCONCLUSIVE,
-    Kind.TOO_FEW_CALLS,
     Kind.SPLIT_ROUND,
     Kind.HOST_BOUND,
     Kind.THROTTLED,
