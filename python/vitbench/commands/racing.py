@@ -58,7 +58,7 @@ class Race:
 
     def first(self, groups: Sequence[Group]) -> list[CaseResult]:
         """The fastest that may win, and those that tie with it."""
-        return next(iter(ranking.ranks(filter(self.gate.lets_win, self.rows(groups)))), [])
+        return ranking.first_rank(filter(self.gate.lets_win, self.rows(groups)))
 
     def _with_rounds(self, entered: Sequence[Group]) -> list[Group]:
         groups, is_renewed = list(entered), False

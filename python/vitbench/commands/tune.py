@@ -85,9 +85,7 @@ def _left_out(left_out: Mapping[str, str]) -> Iterator[str]:
 
 
 def _how_to_ship(result: Result, gate: Gate, artifacts: Path) -> Iterator[str]:
-    for case in next(iter(ranking.ranks(each for each in result.cases if each.artifact and gate.lets_win(each))), [])[
-        :1
-    ]:
+    for case in ranking.first_rank(each for each in result.cases if each.artifact and gate.lets_win(each))[:1]:
         folder = [] if artifacts == Path("artifacts") else ["--artifacts", str(artifacts)]
         yield "To ship it:" if case.id == result.best else "The fastest case has no file. To ship the fastest file:"
         yield shlex.join(["vitbench", "ship", case.id, "--to", "shipped", *folder])

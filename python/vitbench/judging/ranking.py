@@ -47,3 +47,8 @@ def _interval(case: CaseResult) -> tuple[float, float]:
         return speedup_of(case) / ONE_ROUND, speedup_of(case) * ONE_ROUND
     low, high = Estimate.of(logs, BETWEEN_RUNS).interval()
     return math.exp(low), math.exp(high)
+
+
+def first_rank(cases: Iterable[CaseResult]) -> list[CaseResult]:
+    """The fastest, and those that tie with it."""
+    return next(iter(ranks(cases)), [])
