@@ -1,6 +1,7 @@
 """A model's own answers, held against those of an earlier result."""
 
 import copy
+from dataclasses import replace
 
 import msgspec
 import pytest
@@ -9,10 +10,11 @@ import torch
 import made_up
 import tiny
 from vitbench.cli.main import main
-from vitbench.records.result import CaseResult, Environment, Result
+from vitbench.records.gate import Gate
+from vitbench.records.result import CaseResult, Command, Environment, Release, Result
 from vitbench.records.sketch import Sketch
 from vitbench.records.words import Precision
-from vitbench.trends import answers
+from vitbench.trends import answers, incomplete
 from vitbench.trends.baseline import Baseline, StoredNights
 from vitbench.trends.nights import CaseSummary, Night
 from vitbench.worker import answering, sketching
@@ -21,16 +23,16 @@ from vitbench.worker.probes import EagerCall, Probe
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
-def row(change=None, scale=1.0):
+def row(change=None, scale=1.0, images=IMAGES):
     """Of eager, with outputs of mixed scale."""
     torch.manual_seed(0)
     model = tiny.vit().eval()
     model.head.bias.data[0] *= scale
     model.register_forward_hook(lambda *call: (change or (lambda x: x))(call[2] * torch.tensor([600.0] * 9 + [1.0])))
-    eager, probe = EagerCall(model, "cpu", torch.float32), Probe("", (IMAGES,), 2, (2, (32, 32)))
+    eager, probe = EagerCall(model, "cpu", torch.float32), Probe("", (images,), 2, (2, (32, 32)))
     answerer = answering.measured(eager, answering.Truth(lambda: copy.deepcopy(model), "cpu"), Precision.FLOAT32)
     outputs = tuple(sketching.sketch_of("", due) for due in answerer(probe, eager(probe.inputs)))
-    sketch = Sketch(sketching.sums_of(model.state_dict().values()), sketching.sums_of([IMAGES]), (outputs,))
+    sketch = Sketch(sketching.sums_of(model.state_dict().values()), sketching.sums_of([images]), (outputs,))
     return made_up.case("vit", format="eager", artifact=None, answers=msgspec.to_builtins(sketch))
 
 
@@ -42,6 +44,8 @@ def row(change=None, scale=1.0):
         (lambda: row(lambda x: torch.cat([x[:, :9], 1.001 * x[:, 9:]], 1)), 1, "more than rounding"),
         (lambda: row(lambda x: x[:, :5]), 1, "has the shape [2, 5]"),
         (lambda: row(scale=1.1), 0, "because the weights differ"),
+        (lambda: row(scale=1.1, images=-IMAGES), 0, "because the weights differ"),
+        (lambda: row(torch.neg, images=-IMAGES), 2, "drew other inputs"),
         (lambda: {**row(), "answers": None}, 0, "keeps none"),
     ],
 )
@@ -70,6 +74,26 @@ def test_against_a_baseline_it_fails_every_night_until_it_is_accepted():
     assert changes((old, True), (new, False)) == ["answers_changed"]
     assert changes((row(scale=2), True), (old, False)) == ["answers_changed"]
     assert changes((old, True), (new, True)) == []
+
+
+def test_other_inputs_are_incomplete_on_every_night_until_they_are_accepted(tmp_path):
+    def history(night, case, accepted=False):
+        made_up.write(tmp_path / f"{night}.json", {**made_up.result([case], night), "accepted": accepted})
+        return main(["history", str(tmp_path)])
+
+    old, new = row(), row(images=-IMAGES)
+    assert [history(night, case) for night, case in enumerate([old, old, new, new])] == [0, 0, 2, 2]
+    assert [history(4, new, accepted=True), history(5, new)] == [0, 0]
+
+
+@pytest.mark.parametrize(("images", "code"), [(IMAGES, 0), (-IMAGES, 2)])
+def test_sides_that_drew_other_inputs_are_incomplete(images, code):
+    old, new = (
+        msgspec.convert(made_up.result([{**case, "latency": None}]), Result) for case in (row(), row(images=images))
+    )
+    sides = tuple(Release(label, each.environment, each.cases) for label, each in (("old", old), ("new", new)))
+
+    assert Gate().of_result(incomplete.across_releases(replace(new, command=Command.DIFF, releases=sides))) == code
 
 
 def test_runs_that_differ_only_in_threads_stand_side_by_side(tmp_path, capsys):

@@ -68,7 +68,9 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
     )
     releases = replace(first, environment=replace(first.environment, commit=commit)), last
     result = replace(result, releases=releases, changes=tuple(changes), accepted=asked.accept)
-    return result if asked.accept else incomplete.across_releases(_with_blind_spots(result))
+    if asked.accept:
+        return result
+    return incomplete.across_releases(_with_blind_spots(result), "If that is intended, give --accept.")
 
 
 def _with_new_faults(result: Result) -> Iterator[Change]:

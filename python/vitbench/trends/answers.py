@@ -12,12 +12,18 @@ _MOST_NOISES = 4.0
 _ROUNDING_OF_A_SUM = 1e-6
 
 
-def why_not_compared(old: CaseSummary, new: CaseSummary) -> str | None:
+def why_none_is_due(old: CaseSummary, new: CaseSummary) -> str | None:
+    """Why nobody could expect the two to answer alike. That is said, and fails nothing."""
     if old.sketch is None or new.sketch is None:
-        return "one of the two results keeps none, as an earlier vitbench left them"
-    if not _are_alike(old.sketch.weights, new.sketch.weights):
-        return "the weights differ"
-    return None if _are_alike(old.sketch.inputs, new.sketch.inputs) else "the inputs were drawn differently"
+        return "one of the two results keeps none, as with an earlier vitbench, or a model with state on real images"
+    return None if _are_alike(old.sketch.weights, new.sketch.weights) else "the weights differ"
+
+
+def had_other_inputs(old: CaseSummary, new: CaseSummary) -> bool:
+    """The same weights were asked other questions, so a change of their answers would not show."""
+    if not (old.sketch and new.sketch and are_models(old, new)) or why_none_is_due(old, new):
+        return False
+    return not _are_alike(old.sketch.inputs, new.sketch.inputs)
 
 
 def are_models(old: CaseSummary | None, new: CaseSummary | None) -> bool:
@@ -26,7 +32,9 @@ def are_models(old: CaseSummary | None, new: CaseSummary | None) -> bool:
 
 
 def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: str | None) -> Iterator[Change]:
-    if old and new and old.sketch and new.sketch and are_models(old, new) and why_not_compared(old, new) is None:
+    if not (old and new and old.sketch and new.sketch and are_models(old, new)):
+        return
+    if not (why_none_is_due(old, new) or had_other_inputs(old, new)):
         for how in sorted(_moves(old.sketch, new.sketch), reverse=True)[:1]:
             yield Change(id, Kind.ANSWERS_CHANGED, f"With the same weights and inputs, {how[1]}.", since=since)
 
@@ -34,7 +42,7 @@ def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: st
 def notes(pairs: Iterable[tuple[str, CaseSummary | None, CaseSummary | None]]) -> list[str]:
     by_reason: dict[str, dict[str, None]] = {}
     for id, old, new in pairs:
-        if old and new and are_models(old, new) and (why := why_not_compared(old, new)):
+        if old and new and are_models(old, new) and (why := why_none_is_due(old, new)):
             by_reason.setdefault(why, {})[id.replace("/eager/", "/")] = None
     return [f"The answers of {listed(list(ids), 3)} are not compared, because {why}." for why, ids in by_reason.items()]
 

@@ -91,7 +91,7 @@ class Baseline:
         by_id = {}
         for id, case in tonight.cases.items():
             if id in known:
-                by_id[id] = self._lost_nights(id) or self._speed_gap(id, case)
+                by_id[id] = self._lost_nights(id) or self._answers_gap(id, case) or self._speed_gap(id, case)
             elif not whole or id in whole[-1].cases:
                 message = f"No night in {self.stored.folder} has judged it, so it was not compared."
                 by_id[id] = incomplete.finding(message, "Check that the folder holds whole nights of this suite.")
@@ -138,8 +138,8 @@ class Baseline:
         return holders[max((index for index, night in enumerate(holders) if night.accepted), default=0) :]
 
     def _alike(self, id: str, tonight: CaseSummary) -> list[Night]:
-        """Those whose answers can be held against tonight's."""
-        return [night for night in self._since_accepted(id) if not answers.why_not_compared(night.cases[id], tonight)]
+        """Those with tonight's weights."""
+        return [night for night in self._since_accepted(id) if not answers.why_none_is_due(night.cases[id], tonight)]
 
     def _of_answers(self, id: str, tonight: Night) -> Iterator[Change]:
         """Against the first night with these weights, so that a change fails until it is accepted."""
@@ -203,6 +203,12 @@ class Baseline:
             return None
         message = f"Its oldest night had failed ({', '.join(failed)}) against nights that are no longer there."
         return incomplete.finding(message, "Restore the accepted night, or run once with --accept.")
+
+    def _answers_gap(self, id: str, tonight: CaseSummary) -> Finding | None:
+        """By the first night with these weights, or a retry would pass against the night before it."""
+        alike = self._alike(id, tonight)
+        is_unasked = alike and answers.had_other_inputs(alike[0].cases[id], tonight)
+        return incomplete.other_inputs(TO_ACCEPT) if is_unasked else None
 
     def _speed_gap(self, id: str, tonight: CaseSummary) -> Finding | None:
         timed = self._timed(id)

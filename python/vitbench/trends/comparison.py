@@ -67,6 +67,8 @@ def _gap(id: str, before: Night, after: Night) -> Finding | None:
     if old is None or old.verdict is None:
         message = "The older result has not judged it, so it was not compared."
         return incomplete.finding(message, "Compare two whole results of the same suite.")
+    if answers.had_other_inputs(old, new):
+        return incomplete.other_inputs()
     if not (old.is_right and new.is_right and (old.is_timed or new.is_timed)):
         return None
     if old.is_timed != new.is_timed:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import CaseResult, Result
 from vitbench.records.words import listed
+from vitbench.trends import answers
 from vitbench.trends.nights import CaseSummary
 
 _SHARDS_NAMED = 8
@@ -21,6 +23,13 @@ def untimed(side: str) -> Finding:
 
 def incomparable(why: str, remedy: str) -> Finding:
     return finding(f"Speed is not compared, because {why}.", remedy)
+
+
+def other_inputs(remedy: str = "") -> Finding:
+    return finding(
+        "The model's answers are not compared, because the two sides drew other inputs for the same weights.",
+        f"Have its inputs() give the same values on both. {remedy}".strip(),
+    )
 
 
 def lacking_shards(whole: str, missing: Sequence[str]) -> Finding:
@@ -53,15 +62,17 @@ def unmarked(case: CaseResult) -> CaseResult:
     return replace(case, findings=tuple(each for each in case.findings if each.kind != Kind.INCOMPLETE))
 
 
-def across_releases(result: Result) -> Result:
+def across_releases(result: Result, to_accept: str = "") -> Result:
     """Speeds are held against the first release only, so a case that was not timed there has none to compare."""
     first, *later = result.releases
     if not later:
         result = marked(result, [finding("There is one release, so nothing was compared.", "Name two or more.")])
-    by_id = {}
+    by_id, unasked = {}, {}
     for case in result.cases:
         seen = [(each, CaseSummary.of(own)) for each in result.releases for own in each.cases if own.id == case.id]
         right = [(release, summary) for release, summary in seen if summary.is_right]
+        if any(answers.had_other_inputs(old, new) for (_, old), (_, new) in combinations(right, 2)):
+            unasked[case.id] = other_inputs(to_accept)
         if len(right) < 2 or not any(summary.is_timed for _, summary in right):
             continue
         if right[0][0] is not first:
@@ -70,5 +81,5 @@ def across_releases(result: Result) -> Result:
         elif apart := [release.label for release, _ in right[1:] if case.id not in release.ratios]:
             why = f"it was not timed on {', '.join(apart)} beside {first.label}"
             by_id[case.id] = incomparable(why, "Free some memory, or use a smaller batch.")
-    result = marked(result, by_id=by_id)
+    result = marked(marked(result, by_id=by_id), by_id=unasked)
     return replace(result, releases=(*result.releases[:-1], replace(result.releases[-1], cases=result.cases)))
