@@ -29,10 +29,14 @@ def test_a_shipped_copy_has_what_the_function_needs_and_nothing_else():
 
 
 def test_an_exporters_file_is_checked_and_shipped_with_the_function_and_an_error_is_at_its_line(project):
-    flags = ("--device=cpu", "--format=own_runtime.py:save", "--runtime=own_runtime.py:load")
+    flags = (
+        "--device=cpu",
+        "--format=own_runtime.py:save,own_runtime.py:save_plainly",
+        "--runtime=own_runtime.py:load",
+    )
     assert project("export", "tiny.py:vit", *flags).code == 0
 
-    ran = project("ship", "save", "--to=shipped", "--parity-only", "--json=out.json")
+    ran = project("ship", ":save/", "--to=shipped", "--parity-only", "--json=out.json")
     assert (ran.code, ran.case("custom")["file_format"]) == (0, "runtime"), ran.out + ran.err
     assert "def load(path, device)" in (script := (project.folder / "shipped/load.py").read_text())
     assert "import tiny" not in script
@@ -46,3 +50,12 @@ def test_an_exporters_file_is_checked_and_shipped_with_the_function_and_an_error
     case = project(*check, "--runtime=own_runtime.py:load_badly").case("engine")
     assert (case["verdict"], case["file_format"]) == ("broken", "runtime"), json.dumps(case["findings"])
     assert "at own_runtime.py:" in message(case, "call_failed")
+
+
+def test_an_export_that_would_never_call_the_function_is_refused_and_does_not_run(project):
+    export = ("export", "tiny.py:vit", "--device=cpu", "--runtime=own_runtime.py:load")
+    for format in ("torchscript", "own_runtime.py:save_plainly"):
+        ran = project(*export, f"--format={format}")
+        assert ran.code == 2
+        assert "--runtime would not be called" in ran.err
+    assert project.check_parity().code == 2

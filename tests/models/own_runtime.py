@@ -18,6 +18,11 @@ def save(model, example, folder):
     return wrap(folder / "program.pt2", folder / "model.engine")
 
 
+def save_plainly(model, example, folder):
+    torch.jit.trace(model, example).save(folder / "model.pt")
+    return folder / "model.pt"
+
+
 def load(path, device):
     module = torch.export.load(io.BytesIO(Path(path).read_bytes()[::-1])).module()
     return lambda *tensors: torch.utils._pytree.tree_map(torch.Tensor.numpy, module(*tensors))

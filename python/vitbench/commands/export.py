@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from vitbench.exporting import artifacts, needs
+from vitbench.exporting import artifacts, exporters, needs
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.references import ensure_references, sharing_files, unified
 from vitbench.formats import FORMATS
@@ -24,7 +24,11 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
         toolchain.build_runner_beside()
         needs.require_validation_sets(toolchain.workers, planned)
         references = ensure_references(context, [case.reference for case in planned])
-        return _saved(context, _settled(planned, references), references)
+        exported = _saved(context, _settled(planned, references), references)
+        if (idle := exporters.with_an_idle_runtime(exported)) is not None:
+            store.mark_unfinished()
+            raise idle
+        return exported
 
 
 def export_more(context: ExportContext, exported: Sequence[Case], planned: Sequence[Case]) -> list[Case]:

@@ -1,14 +1,17 @@
 """Runs a user's exporter, and learns what it saved. From then on its file is treated as `check` treats one."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from vitbench.exporting import calling, fit, user_files
 from vitbench.exporting.context import ExportContext
+from vitbench.formats import RUNTIME
 from vitbench.formats.recognition import recognise
 from vitbench.records.case import Case
 from vitbench.records.errors import Cause, Failure, UsageError
+from vitbench.records.export import Exported
 from vitbench.records.job import ExporterAnswer, ExporterJob, Loadable, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ExporterFacts, Step
 from vitbench.records.user_file import UserFile
@@ -55,6 +58,19 @@ def save(
         return failed(loadable, known)
     attempts, findings = (Attempt(route, answer.seconds),), tuple(calling.caveats(file.facts))
     return replace(manifest, attempts=attempts, findings=findings, exporter=known), loadable
+
+
+def with_an_idle_runtime(exported: Sequence[Exported]) -> UsageError | None:
+    """Where every file that a `--runtime` was named for is of a known format, and would pass without it."""
+    for runtime in dict.fromkeys(filter(None, (each.case.runtime for each in exported))):
+        own = [each for each in exported if each.case.runtime == runtime]
+        formats = [each.manifest and each.manifest.file_format for each in own]
+        if all(format not in (None, RUNTIME) for format in formats):
+            return UsageError(
+                f"{own[0].case.target.route} saves {formats[0]}, which vitbench runs itself, so --runtime would "
+                "not be called. Leave it out for this model, or save the file that your runtime makes of this one."
+            )
+    return None
 
 
 def loadable_of(toolchain: Toolchain, file: Path, known: ExporterFacts, model: StoredModel) -> Loadable | Failure:

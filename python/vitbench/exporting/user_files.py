@@ -97,7 +97,7 @@ def cases_of(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Re
         size=flags.size or ((facts.size,) if facts.size else None),
     )
     models = tuple(_taking_what_the_file_does(model, facts) for model in request.models)
-    cases = plan_cases(replace(request, models=models, flags=told), toolchain.resolve)
+    cases = plan_cases(replace(request, models=models, flags=told), toolchain.resolve, exports=False)
     return [case for case in cases if not case.is_eager]
 
 

@@ -41,7 +41,7 @@ class Request:
         return [kwarg for each in [self.flags, *tables] for kwarg in (each.model_kwargs or {}).items()]
 
 
-def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[Case]:
+def plan_cases(request: Request, resolve_device: Callable[[str], str], *, exports: bool = True) -> list[Case]:
     """Eager's case comes first in each reference. Where a case is asked for twice, the later word counts."""
     suite = request.suite
     if suite is None and not request.models:
@@ -52,7 +52,7 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[C
         raise UsageError("The suite has no models. Add a [[models]] table, or name a model.")
     if pattern := next((model for model, _ in entries if model.is_pattern), None):
         raise UsageError(f"{pattern.spec!r} is a pattern, and only `vitbench sweep` takes those. Name each model.")
-    _refuse_idle_limits(suite, request)
+    _refuse_idle_settings(suite, request, exports)
     selections = [(model, request.flags.over(table.over(suite.top))) for model, table in entries]
     if (count := sum(_count(selection) for _, selection in selections)) > MOST_CASES:
         raise UsageError(
@@ -67,8 +67,8 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str]) -> list[C
     return ranges.joined(list(cases.values()), {case.reference: dynamic for case, dynamic in asked})
 
 
-def _refuse_idle_limits(suite: Suite, request: Request) -> None:
-    """A limit that applies to no case would pass for one that holds. Flags may narrow a suite, and leave some idle."""
+def _refuse_idle_settings(suite: Suite, request: Request, exports: bool) -> None:
+    """One that applies to no case would pass for one that holds. Flags may narrow a suite, and leave some idle."""
     tables = [table for _, table in suite.models]
     every = tables + [table for model in request.models for _, table in _entries_for(model, suite)]
     for written, served in [(request.flags, every), (suite.top, every), *((table, [table]) for table in tables)]:
@@ -77,6 +77,11 @@ def _refuse_idle_limits(suite: Suite, request: Request) -> None:
             target for each in selections for said in (each, request.flags.over(each)) for target in _targets(said)
         }
         targets.remove(Target(EAGER))
+        if exports and written.runtime and not any(target.exporter for target in targets):
+            raise UsageError(
+                "--runtime would not be called, because vitbench runs the files of its own routes itself. "
+                "Give --format the exporter that saves your runtime's file, or leave --runtime out."
+            )
         for key in () if isinstance(written.min_speedup, ForEveryFormat) else written.min_speedup or ():
             if not any(_for(target, {key: True}) for target in targets):
                 raise UsageError(
