@@ -1,14 +1,9 @@
 """What is stale or wrong is neither shipped nor accepted, whatever excuses it elsewhere."""
 
 import hashlib
-from dataclasses import replace
 
 from driving import kinds, table
-from fake_launcher import ANSWERS, FACTS, PROBE
-from vitbench.judging import doubts
-from vitbench.records.answers import Varies
 from vitbench.system.files import artifact_sha256
-from vitbench.worker import promise
 
 
 def test_ship_fails_unless_it_wrote_the_folder(project):
@@ -35,15 +30,3 @@ def test_a_stale_file_is_neither_shipped_nor_accepted(project):
 def test_a_checksum_covers_the_files_beside_an_artifact_and_is_a_single_files_own():
     assert artifact_sha256("a", {}) == "a"
     assert artifact_sha256("a", {"y": "c", "x": "b"}) == hashlib.sha256(b"a\nb  x\nc  y\n").hexdigest()
-
-
-def test_an_output_that_a_tie_leaves_uncompared_is_named_and_its_shape_is_not_covered():
-    tied = replace(PROBE, label="batch 8", varies=Varies.SHAPE, timed_shape=False, due=(None,))
-    facts = replace(FACTS, answers=replace(ANSWERS, probes=(PROBE, tied)))
-
-    (finding,) = doubts.caveats(facts)
-
-    assert finding.kind == "unchecked"
-    assert "On 1 of 2 probes (batch 8)" in finding.message
-    assert promise.wholly_compared(["timed", "tied"], facts.answers.probes) == ["timed"]
-    assert doubts.caveats(FACTS) == []

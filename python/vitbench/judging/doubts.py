@@ -1,6 +1,6 @@
 """Why a check could not fail, or is weaker than it looks. All of it is known before any file is called."""
 
-from vitbench.records.answers import Answers, OutputInfo
+from vitbench.records.answers import Answers, OutputInfo, Varies
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.manifest import ModelFacts
 from vitbench.records.words import Precision, listed
@@ -22,6 +22,12 @@ def doubts(answers: Answers, precision: Precision) -> list[Finding]:
     if unsettled := next((output for output in answers.outputs if not output.is_compared), None):
         message = f"On most probes, rounding decides how many values {unsettled.title} has, so it cannot be compared."
         remedy = "Check it in float32, or return a fixed number of rows. --output leaves it out."
+        return [Finding(Kind.BLIND_OUTPUT, message, remedy)]
+    shaped = [probe for probe in answers.probes if probe.varies is Varies.SHAPE]
+    compared = {probe.label for probe in shaped if probe.is_wholly_compared}
+    if tied := [*dict.fromkeys(probe.label for probe in shaped if probe.label not in compared)]:
+        message = f"At {listed(tied, 6)}, rounding decides how many values an output has, so it cannot be compared."
+        remedy = "Check it in float32, return a fixed number of rows, or leave that shape out of --dynamic."
         return [Finding(Kind.BLIND_OUTPUT, message, remedy)]
     if not floating:
         message = "The model has no floating output, and equal labels can hide a wrong computation."

@@ -34,7 +34,7 @@ from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, pla
 from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts, without_nonfinite
 
 LEAST_IMAGES = 16
-_SKETCHED_PROBES = 2
+_SKETCHED_PROBES, _MOST_DRAWS = 2, 5
 _MOST_DRAWN_VALUES, _LEAST_DENSE_PROBES = 1 << 25, 4
 
 
@@ -137,7 +137,7 @@ class ReferenceMaker:
 
         outside = [probe.shape for probe in hazards]
         drawn = shapes_of_the_file.drawn(lambda shape, index: self._probe(shape, 300 + index, Varies.SHAPE), outside)
-        added = [entry for probe in drawn for entry in accepted(probe)]
+        added = [self._untied(entry, unusual.answered) for probe in drawn for entry in accepted(probe)]
         resized = shapes_of_the_file.resized([entry.probe for entry in added])
         added += [entry for probe in resized if self._is_safe(probe.inputs) for entry in accepted(probe)]
         checked += [entry.probe for entry in added]
@@ -193,12 +193,21 @@ class ReferenceMaker:
                 answer = eager(probe.inputs)
             return book.add(probe, answerer(probe, answer), answer)
 
-        at_other_shapes = [entry_of(probe) for probe in promised]
+        at_other_shapes = [self._untied(entry_of(probe), entry_of) for probe in promised]
         usual, unchecked = without_nonfinite([entry_of(probe) for probe in timed])
         unusual = UnusualProbes(book, eager, answerer, usual[0], self.dtype, unchecked)
         plain = unusual.plain(self.drawer.plain(*self.timed))
         varied = unusual.with_other_arguments(self._tensor_names(timed[0].inputs), self._is_safe)
         return [*usual, *plain, *at_other_shapes, *varied], list(self._hazards(unusual)), unusual.findings
+
+    def _untied(self, entry: Entry, answered: Callable[[Probe], Entry | str]) -> Entry:
+        """Draws a shape's probe again where a tie leaves an output out, for that shape may have no other."""
+        for index in range(400, 400 + _MOST_DRAWS - 1):
+            if all(entry.outputs) or entry.probe.user_images:
+                break
+            other = answered(self._probe(entry.probe.shape, index, Varies.SHAPE))
+            entry = other if isinstance(other, Entry) else entry
+        return entry
 
     def _sketch(
         self, book: AnswerBook, eager: EagerCall, checked: Sequence[Entry], weights: Sums, stateful: bool
