@@ -27,7 +27,6 @@ from vitbench.records.inside import Elsewhere, ElsewhereJob
 from vitbench.records.job import Loadable, Mode
 from vitbench.records.launch import Comparison, Observation
 from vitbench.records.result import RESULT_SCHEMA, Command, Result
-from vitbench.records.words import told_apart
 from vitbench.system import machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.progress import Progress
@@ -63,7 +62,7 @@ class Observer:
         """Fresh rounds for each group's suspects, each beside what it is held against and its eager."""
         count = max(CONFIRMING_ROUNDS, self.options.rounds)
         if any(suspected):
-            self.progress.phase("Timing again what looks slow", count * sum(map(bool, suspected)))
+            self.progress.phase("Timing again what looks slow", count * sum(map(bool, suspected)), labels_of(groups))
             self.launcher.renew()
         confirmed = []
         for group, own in zip(groups, suspected, strict=True):
@@ -77,7 +76,8 @@ class Observer:
 
     def _screen(self, groups: Sequence[Group]) -> list[Group]:
         count = self.options.rounds
-        self.progress.phase("Checking and timing, in rounds", count * sum(bool(group.loadables()) for group in groups))
+        steps = count * sum(bool(group.loadables()) for group in groups)
+        self.progress.phase("Checking and timing, in rounds", steps, labels_of(groups))
         return [self.after_rounds(each, each.cases, count) if each.loadables() else each for each in groups]
 
     def _settle(self, screened: Sequence[Group]) -> list[Group]:
@@ -90,7 +90,8 @@ class Observer:
                 break
             if number == 0:
                 self.launcher.renew()
-            self.progress.phase(f"Round {self.options.rounds + number + 1}, where the speed is not settled", len(todo))
+            title = f"Round {self.options.rounds + number + 1}, where the speed is not settled"
+            self.progress.phase(title, len(todo), labels_of(groups))
             for index, own in todo.items():
                 groups[index] = self.after_rounds(groups[index], _keys_for(groups[index], own), 1)
         return groups
@@ -195,15 +196,18 @@ class Observer:
 
         def shown(evidence: Evidence) -> Evidence:
             assert evidence.loadable is not None
-            with self.progress.step(names[evidence.id]):
+            with self.progress.step(evidence.id):
                 return step(evidence, evidence.loadable)
 
         todo = [each for group in groups for each in group.cases.values() if each.loadable and wanted(group, each)]
-        names = told_apart([each.id for each in todo])
         if todo:
-            self.progress.phase(title, len(todo))
+            self.progress.phase(title, len(todo), [each.id for each in todo])
         done = {each.key: each for each in in_parallel(shown, todo, min(at_once, machine.default_jobs()))}
         return [group.updated(*(done[key] for key in group.cases if key in done)) for group in groups]
+
+
+def labels_of(groups: Sequence[Group]) -> list[str]:
+    return [group.label for group in groups]
 
 
 def _keys_for(group: Group, comparisons: Sequence[Comparison]) -> set[str]:

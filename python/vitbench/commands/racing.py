@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vitbench.commands.observing import Observer
+from vitbench.commands.observing import Observer, labels_of
 from vitbench.judging import ranking, tails, verdicts
 from vitbench.judging.estimates import CONFIRMING_ROUNDS
 from vitbench.judging.groups import against_eager
@@ -27,9 +27,9 @@ class Race:
     def entered(self, groups: Sequence[Group], ready: Sequence[Sequence[Evidence]]) -> list[Group]:
         """With these cases too, each checked and timed once. They come by reference, with eager first."""
         known, joined = {group.label: group for group in groups}, []
-        self.observer.progress.phase("Checking and timing each case once", len(ready))
-        for cases in ready:
-            group = against_eager(cases, self.observer.options.margin_percent)
+        entering = [against_eager(cases, self.observer.options.margin_percent) for cases in ready]
+        self.observer.progress.phase("Checking and timing each case once", len(entering), labels_of(entering))
+        for group in entering:
             new = set(group.cases)
             if (before := known.pop(group.label, None)) is not None:
                 comparisons = dict.fromkeys([*before.comparisons, *group.comparisons])
@@ -66,7 +66,7 @@ class Race:
             if not is_renewed:
                 self.observer.launcher.renew()
                 is_renewed = True
-            self.observer.progress.phase("Another round, for those that could win", len(todo))
+            self.observer.progress.phase("Another round, for those that could win", len(todo), labels_of(groups))
             for index, keys in todo.items():
                 groups[index] = self.observer.after_rounds(groups[index], keys, 1)
         return groups

@@ -10,7 +10,7 @@ from vitbench.measuring.serving import Load
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Kind
 from vitbench.records.serving import Served, UnderLoad
-from vitbench.records.words import Verdict, told_apart
+from vitbench.records.words import Verdict
 from vitbench.system import machine
 from vitbench.system.progress import Progress
 
@@ -25,15 +25,14 @@ def put_under_load(
         return list(groups)
     # Eager comes last, because what the files did decides how long it must run.
     todo = [[each for each in [*group.cases.values()][::-1] if _answers_rightly(group, each)] for group in groups]
-    names = told_apart([each.id for own in todo for each in own])
     if any(todo):
-        progress.phase("Calling under load", sum(map(len, todo)))
+        progress.phase("Calling under load", sum(map(len, todo)), [each.id for own in todo for each in own])
     loaded = []
     for group, own in zip(groups, todo, strict=True):
         done: list[Evidence] = []
         for evidence in own:
             in_full = not evidence.case.is_eager or len(own) == 1 or any(map(_grows, done))
-            with progress.step(names[evidence.id]):
+            with progress.step(evidence.id):
                 done.append(replace(evidence, under_load=_under_load(launcher, options, evidence, in_full)))
         loaded.append(group.updated(*done))
     return loaded

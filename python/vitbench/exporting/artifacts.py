@@ -15,7 +15,6 @@ from vitbench.records.case import Budget, Case, Reference, digest
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.job import ExportAnswer, ExportJob, Loadable, Mode, StoredModel
 from vitbench.records.manifest import ArtifactManifest, Attempt, ReferenceManifest, Step
-from vitbench.records.words import told_apart
 from vitbench.system import diagnosis, files, machine
 from vitbench.system.toolchain import Toolchain
 
@@ -37,10 +36,10 @@ def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -
 
 
 def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest]) -> dict[Case, ArtifactManifest]:
-    names = told_apart([case.id(reference.size) for case, reference in references.items()])
+    ids = {case: case.id(reference.size) for case, reference in references.items()}
 
     def make(case: Case) -> ArtifactManifest:
-        with context.progress.step(names[case.id(references[case].size)]) as failed:
+        with context.progress.step(ids[case]) as failed:
             manifest = _make(context, case, references[case], context.threads_each(len(references)))
             if manifest.file is None:
                 failed.set()
@@ -53,7 +52,7 @@ def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest
             if context.toolchain.native.is_built
             else "Exporting, and building the C++ runner for this torch"
         )
-        context.progress.phase(title, len(longest_first))
+        context.progress.phase(title, len(longest_first), ids.values())
     made = context.side_by_side(make, longest_first, lambda manifest: manifest.attempts[-1].failure)
     return dict(zip(longest_first, made, strict=True))
 

@@ -69,6 +69,6 @@ def listed(names: Sequence[str], most: int) -> str:
 
 
 def told_apart(ids: Collection[str]) -> dict[str, str]:
-    """Each id without the parts that all of them have."""
+    """Each id without the parts that all of them have. A lone one keeps its model."""
     shared = set.intersection(*({*id.split("/")} for id in ids)) if ids else set()
-    return {id: "/".join(part for part in id.split("/") if part not in shared) or id for id in ids}
+    return {id: "/".join(part for part in id.split("/") if part not in shared) or id.partition("/")[0] for id in ids}

@@ -3,13 +3,13 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from vitbench.records.words import listed
+from vitbench.records.words import listed, told_apart
 from vitbench.reporting.console import plain
 
 _BAR_WIDTH, _LABELS_SHOWN = 24, 3
@@ -27,17 +27,19 @@ class ProgressDisplay:
         self._title, self._steps, self._done, self._failed = "Starting, and importing torch", 0, 0, 0
         self._start = self._last_said = time.monotonic()
         self._running: list[str] = []
+        self._names: dict[str, str] = {}
         self._closed = threading.Event()
         threading.Thread(target=self._break_silences, args=(most_silent_seconds,), daemon=True).start()
 
-    def phase(self, title: str, steps: int) -> None:
+    def phase(self, title: str, steps: int, among: Collection[str] = ()) -> None:
         with self._lock:
+            self._names = told_apart(among)
             self._title, self._steps, self._done, self._failed, self._start = title, steps, 0, 0, time.monotonic()
             self._show(f"{title}: {steps} {'step' if steps == 1 else 'steps'}" if steps else title)
 
     @contextlib.contextmanager
     def step(self, label: str) -> Iterator[threading.Event]:
-        start = time.monotonic()
+        start, label = time.monotonic(), self._names.get(label, label)
         with self._lock:
             self._running.append(label)
             self._show(None)
