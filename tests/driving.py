@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+import warm_host
 import warm_start
 
 MODELS = Path(__file__).parent / "models"
@@ -49,11 +50,8 @@ class Project:
     def __call__(self, *arguments, **environment):
         """`--json out.json` is read into `result`."""
         (self.folder / "out.json").unlink(missing_ok=True)
-        is_warm = warm_start.FOLDER in os.environ
-        command = [sys.executable, *([warm_start.__file__] if is_warm else ["-m", "vitbench"]), *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=self.folder, env={**os.environ, **environment}, capture_output=True, text=True
-        )
+        run = warm_host.run if warm_start.FOLDER in os.environ else _run_cold
+        done = run([*map(str, arguments)], self.folder, {**os.environ, **environment})
         assert "Traceback" not in done.stderr, done.stderr
         written = self.folder / "out.json"
         return Ran(
@@ -86,6 +84,11 @@ class Project:
         return subprocess.run(
             [sys.executable, *arguments], cwd=self.folder, env=environment, capture_output=True, text=True
         )
+
+
+def _run_cold(arguments, folder, environment):
+    command = [sys.executable, "-m", "vitbench", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
 def wait_for(condition, host):

@@ -7,6 +7,7 @@ imported torch's exporter. `VITBENCH_TESTS_COLD=1` turns all this off, and the i
 
 import contextlib
 import fcntl
+import functools
 import gc
 import hashlib
 import importlib
@@ -20,11 +21,16 @@ import subprocess
 import sys
 import time
 import types
+import typing
 from pathlib import Path
 
 FOLDER, OWNER = "VITBENCH_TESTS_KEEPERS", "VITBENCH_TESTS_OWNER"
 """The variables that name the folder for the keepers' sockets, and pytest's process."""
-_OF_THE_EXPORTER = ("torch._dynamo", "torch._export.serde.serialize", "networkx")
+_OF_THE_EXPORTER = (
+    *("torch._dynamo", "torch._export.serde.serialize", "torch.export._trace", "torch.utils.serialization"),
+    *("networkx", "numpy.ma", "sympy.tensor.tensor", "sympy.physics.units"),
+    "vitbench.worker.jobs.reference",
+)
 _IDLE_SECONDS = 400
 _NOT_READ_BY_IMPORTS = (
     "TMPDIR",
@@ -93,6 +99,7 @@ def _keep(listener, modules):
     for module in modules:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+    _remember_type_hints()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while _is_wanted(listener):
         with listener.accept()[0] as link:
@@ -101,6 +108,13 @@ def _keep(listener, modules):
                 with contextlib.suppress(BaseException):
                     _serve(link, modules)
                 os._exit(1)
+
+
+def _remember_type_hints():
+    """`torch.export.load` asks for the same few, once for each record of a graph."""
+    if serialize := sys.modules.get("torch._export.serde.serialize"):
+        known = functools.cache(lambda cls: typing.get_type_hints(cls, vars(serialize.schema)))
+        serialize.typing = types.SimpleNamespace(**{**vars(typing), "get_type_hints": lambda cls, **_: known(cls)})
 
 
 def _is_wanted(listener):
@@ -126,7 +140,7 @@ def _serve(link, modules):
     runpy.run_path(boot, run_name="__main__")
 
 
-def _vitbench():
+def vitbench():
     from vitbench.cli.main import main
     from vitbench.system import processes
 
@@ -135,6 +149,4 @@ def _vitbench():
 
 
 if __name__ == "__main__":
-    sys.exit(
-        _keep(socket.socket(fileno=int(sys.argv[2])), sys.argv[3:]) if sys.argv[1:2] == ["--keep"] else _vitbench()
-    )
+    sys.exit(_keep(socket.socket(fileno=int(sys.argv[2])), sys.argv[3:]) if sys.argv[1:2] == ["--keep"] else vitbench())

@@ -8,12 +8,18 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
-def test_a_wheel_made_from_the_sdist_builds_its_runner_and_runs(project, tmp_path_factory):
+@pytest.mark.parametrize("builds_anew", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_wheel_made_from_the_sdist_runs(project, tmp_path_factory, builds_anew):
+    """A build is known by the digests of its sources. So the wheel finds the checkout's only if it ships them all."""
+
     def run(*command, cwd=project.folder):
-        environment = {**os.environ, "VITBENCH_CACHE_DIR": str(place / "cache"), "PYTHONPATH": ""}
+        own_cache = {"VITBENCH_CACHE_DIR": str(place / "cache")} if builds_anew else {}
+        environment = {**os.environ, **own_cache, "PYTHONPATH": ""}
         done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

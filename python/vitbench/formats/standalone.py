@@ -5,6 +5,8 @@ another module of vitbench only through `from MODULE import NAME`.
 """
 
 import ast
+import copy
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,13 +31,14 @@ def source_of(*names: str) -> Borrowed:
         if (module, name) in seen:
             return
         seen.add((module, name))
-        text = _PACKAGES.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
-        match next((each for each in ast.parse(text).body if name in _names_bound(each)), None):
+        text, statements = _parsed(module)
+        match next((each for each in statements if name in _names_bound(each)), None):
             case ast.ImportFrom(module=str(home)) if home.startswith("vitbench."):
                 add(home, name)
             case ast.Import() | ast.ImportFrom() as statement:
-                statement.names = [each for each in statement.names if _name_of(each) == name]
-                imports.add(ast.unparse(statement))
+                alone = copy.copy(statement)
+                alone.names = [each for each in statement.names if _name_of(each) == name]
+                imports.add(ast.unparse(alone))
             case ast.stmt() as statement:
                 for used in _names_used(statement):
                     add(module, used)
@@ -53,6 +56,12 @@ def cpp_model_of(format: str) -> str | None:
     """The class `Model` of the C++ example that `ship` writes. None for a format that has no `example.h`."""
     file = Path(__file__).with_name(format) / "example.h"
     return file.read_text("utf-8") if file.exists() else None
+
+
+@functools.cache
+def _parsed(module: str) -> tuple[str, list[ast.stmt]]:
+    text = _PACKAGES.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
+    return text, ast.parse(text).body
 
 
 def _name_of(alias: ast.alias) -> str:

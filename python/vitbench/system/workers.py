@@ -29,7 +29,8 @@ from vitbench.system.scratch import Scratch
 T = TypeVar("T")
 
 _LIBRARIES = {Source.TIMM: "timm", Source.TORCHVISION: "torchvision", Source.HF: "transformers.modeling_utils"}
-_EXPORTER = {"torch._dynamo", "torch._export.serde.serialize"}
+_EXPORTER = {"torch._dynamo", "torch._export.serde.serialize", "torch.export._trace"}
+_LAUNCH, _REFERENCE = "vitbench.worker.jobs.launch", "vitbench.worker.jobs.reference"
 _ENVIRONMENT = {
     # Idle OpenMP threads must be asleep by the time that the next launch takes its turn.
     "GOMP_SPINCOUNT": "30000",
@@ -187,8 +188,8 @@ class Workers:
     def _server(self, imported: Imported) -> Server:
         modules = {
             Imported.NOTHING: [],
-            Imported.TORCH: ["torch"],
-            Imported.MODELS: ["torch", *sorted(self._libraries)],
+            Imported.TORCH: ["torch", _LAUNCH],
+            Imported.MODELS: ["torch", *sorted(self._libraries), _LAUNCH, _REFERENCE],
         }[imported]
         with self._lock:
             self.raise_if_stopped()

@@ -86,7 +86,7 @@ class Dependencies:
 def _modules_of(library: metadata.Distribution) -> list[str]:
     """`packages_distributions` tells the same, and takes over a second to make a path of every installed file."""
     declared = (library.read_text("top_level.txt") or "").split()
-    return declared or re.findall(r"^(\w+)(?:/.*)?\.py,", library.read_text("RECORD") or "", re.MULTILINE)
+    return declared or re.findall(r"\n(\w+)(?:/[^,]*)?\.py,", f"\n{library.read_text('RECORD')}")
 
 
 def _imported() -> dict[str, Any]:

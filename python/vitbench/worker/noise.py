@@ -63,8 +63,8 @@ def nudge(values: torch.Tensor, step: float, generator: torch.Generator) -> Call
     if not dense.is_contiguous():
         return lambda: None
     moved = dense.view(-1)[int(torch.randint(_ONE_IN, (), generator=generator)) :: _ONE_IN]
-    before, signs = moved.clone(), torch.randint(2, moved.shape, generator=generator, dtype=torch.int8) * 2 - 1
-    moved.copy_(before + (before.float() * signs.to(moved.device) * (0.75 * step)).nan_to_num_(0, 0, 0))
+    before, ups = moved.clone(), torch.randint(2, moved.shape, generator=generator, dtype=torch.int8)
+    moved.addcmul_(before.nan_to_num(0, 0, 0), ups.to(moved.device) - 0.5, value=1.5 * step)  # By 0.75 steps.
     return lambda: moved.copy_(before)
 
 
