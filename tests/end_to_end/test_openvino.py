@@ -10,7 +10,7 @@ import torch
 
 import tiny
 from driving import kinds
-from vitbench.formats.openvino import inside, worker
+from vitbench.formats.openvino import contents, worker
 from vitbench.formats.recognition import recognise
 from vitbench.records.user_file import PLAINLY
 
@@ -50,7 +50,7 @@ def test_a_file_tells_its_shapes_and_whether_its_weights_are_narrow(converted):
 
 
 def test_what_its_defaults_give_is_measured_where_they_differ(converted):
-    seen = inside.elsewhere(str(converted / "packed.xml"), PLAINLY, [(IMAGES,)]).by_default
+    seen = contents.elsewhere(str(converted / "packed.xml"), PLAINLY, [(IMAGES,)]).by_default
     by_default = openvino.compile_model(converted / "packed.xml", "CPU")(IMAGES.numpy())[0]
     as_checked = worker.load(str(converted / "packed.xml"), "cpu", PLAINLY)(IMAGES).numpy()
 

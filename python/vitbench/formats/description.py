@@ -101,7 +101,7 @@ class Format:
     shows_its_graph: bool = False
     """`explain` can read every value in the file itself, and need not export the model again."""
     precision_varies: bool = False
-    """Its runtime may compute in another precision elsewhere. Its `inside.py` has `elsewhere`, to say what then."""
+    """Its runtime may compute in another precision elsewhere. Its `contents.py` has `elsewhere`, to say what then."""
     lowers_on_cpu: tuple[Precision, ...] = (Precision.FLOAT16, Precision.BFLOAT16)
     """The lower precisions that it can run in there."""
     tied_to: str = ""

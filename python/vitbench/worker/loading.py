@@ -21,8 +21,8 @@ def load(loadable: Loadable) -> Any:
 
 def look_inside(loadable: Loadable) -> Opened:
     import_what_it_needs(loadable)
-    inside = importlib.import_module(f"vitbench.formats.{loadable.format}.inside")
-    opened: Opened = inside.open_file(loadable.file, loadable.reference.device, loadable.calling)
+    contents = importlib.import_module(f"vitbench.formats.{loadable.format}.contents")
+    opened: Opened = contents.open_file(loadable.file, loadable.reference.device, loadable.calling)
     return opened
 
 

@@ -1,1 +1,1 @@
-"""What the formats' `inside.py` share, to look into a saved file."""
+"""What the formats' `contents.py` share, to look into a saved file."""

@@ -9,7 +9,7 @@ from vitbench.worker.structure import placed
 
 def run(job: ElsewhereJob) -> Elsewhere:
     loadable, dtype = job.loadable, models.dtype_of(job.loadable.model.precision)
-    inside = importlib.import_module(f"vitbench.formats.{loadable.format}.inside")
+    contents = importlib.import_module(f"vitbench.formats.{loadable.format}.contents")
     every = (placed(probe.inputs, "cpu", dtype) for probe in probes.load(loadable.model.folder))
-    found: Elsewhere = inside.elsewhere(loadable.file, loadable.calling, every)
+    found: Elsewhere = contents.elsewhere(loadable.file, loadable.calling, every)
     return found
