@@ -36,6 +36,7 @@ def listed(tmp_path):
         'label;filename\rcat;"cat/a 1.jpg"\rdog;./dog/B.PNG\r',
         "cat\tcat/a 1.jpg\ndog\tdog/B.PNG\n",
         ",image_id,image_path,class\n0,7,cat/a 1.jpg,cat\n1,8,dog/B.PNG,dog\n",
+        "sep=;\r\npath;label\r\ncat/a 1.jpg;cat\r\ndog/B.PNG;dog\r\n",
         "Bild,Tier\ncat/a 1.jpg,cat\ndog/B.PNG,dog\n",
     ],
 )
@@ -51,6 +52,9 @@ def test_a_folder_and_every_spelling_of_its_csv_are_the_same_set(listed, text):
         ("cat/gone.jpg,cat", "1 files that are not there"),
         ("cat/a 1.jpg,cat\n./cat/a 1.jpg,dog", "more than once"),
         ("cat/a 1.jpg,cat\ndog/B.PNG,dog,big", "line 2"),
+        ("\nsep=,\ncat/a 1.jpg,cat\ndog/B.PNG,dog,big", "line 4"),
+        ("My pets\npath,label\ncat/a 1.jpg,cat", "take out any title"),
+        ("My pets,\npath,label\ncat/a 1.jpg,cat", "take out any title"),
         ("path,label,class\ncat/a 1.jpg,0,cat", "Name one `path` and one `label`"),
         ("cat/a 1.jpg,cat".encode("utf-16"), "UTF-8"),
     ],

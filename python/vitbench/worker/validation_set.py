@@ -17,6 +17,8 @@ MOST_IMAGES = 1_000_000
 _PATH_COLUMN = re.compile(r"(image|img|file)?[ _-]?(path|name|file|id)?s?")
 _LABEL_COLUMN = re.compile(r"(label|class|target|category|y)[ _-]?(id|idx|index|name)?s?")
 _FORM = "Each line is an image's path, from the CSV's folder, and its label: cats/1.jpg,cat"
+_NO_TITLE = "Only the columns' names may stand above the first image, so take out any title."
+_NO_ROW = re.compile(r'("?sep=."?)?\s*', re.IGNORECASE)  # Blank, or a hint for Excel.
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def _of_a_csv(path: str) -> Iterator[tuple[str, str]]:
     folder = os.path.dirname(path)
     try:
         with open(path, encoding="utf-8-sig", newline="") as stream:
-            first = next((line for line in stream if line.strip()), "")
+            above, first = next((each for each in enumerate(stream) if not _NO_ROW.fullmatch(each[1])), (0, ""))
             reader = csv.reader(chain([first], stream), delimiter=max(",;\t", key=first.count), skipinitialspace=True)
             rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
             head = next(rows, [""])
@@ -86,7 +88,8 @@ def _of_a_csv(path: str) -> Iterator[tuple[str, str]]:
             of_path, of_label = _by_name(path, head) if is_a_header else _by_content(path, head)
             for row in rows if is_a_header else chain([head], rows):
                 if any(row[len(head) :]) or of_path >= len(row) or not row[of_path]:
-                    raise UsageError(f"{path}, line {reader.line_num}, has other columns than the first. {_FORM}")
+                    line = above + reader.line_num
+                    raise UsageError(f"{path}, line {line}, has other columns than the first. {_NO_TITLE} {_FORM}")
                 yield (
                     _placed(folder, row[of_path]),
                     row[of_label] if of_label is not None and of_label < len(row) else "",
@@ -117,7 +120,7 @@ def _by_name(path: str, header: Sequence[str]) -> tuple[int, int | None]:
     if len(paths) != 1 or len(labels) > 1 or (len(named) > 1 and not labels):
         if not named:
             raise UsageError(f"{path} is empty. {_FORM}")
-        raise UsageError(f"{path} has the columns {listed(header, 8)}. Name one `path` and one `label`.")
+        raise UsageError(f"{path} has the columns {listed(header, 8)}. Name one `path` and one `label`. {_NO_TITLE}")
     return paths[0], labels[0] if labels else None
 
 
@@ -130,6 +133,7 @@ def _by_content(path: str, row: Sequence[str]) -> tuple[int, int | None]:
 
 def _require_each_once(path: str, files: Sequence[str]) -> None:
     if missing := [file for file in files if not os.path.isfile(file)]:
-        raise UsageError(f"{path} names {len(missing):,} files that are not there: {listed(missing, 3)}. {_FORM}")
+        advice = _NO_TITLE if missing == [files[0]] and not missing[0].lower().endswith(IMAGE_SUFFIXES) else _FORM
+        raise UsageError(f"{path} names {len(missing):,} files that are not there: {listed(missing, 3)}. {advice}")
     if twice := [file for file, times in Counter(files).items() if times > 1]:
         raise UsageError(f"{path} names {listed(twice, 3)} more than once, which would narrow the interval. Keep one.")
