@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import pytest
@@ -9,6 +10,7 @@ import warm_start
 from driving import Project
 from simulated_gpu import SimulatedGpu, UnsupportedError, libraries
 from vitbench.formats import FORMATS
+from vitbench.system.toolchain import open_toolchain
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
@@ -56,3 +58,10 @@ def new_gpu(tmp_path_factory):
 def indexes(tmp_path, monkeypatch):
     with stub_indexes.serving(tmp_path, monkeypatch) as served:
         yield served
+
+
+@pytest.fixture(scope="session")
+def native():
+    with open_toolchain(sys.executable, 900) as toolchain:
+        toolchain.native.ensure(toolchain.workers)
+        return toolchain.native

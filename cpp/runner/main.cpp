@@ -1,5 +1,7 @@
 #include <dlfcn.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <iostream>
 
 #include "core/launch.h"
@@ -17,6 +19,13 @@ vitbench::Loader loader_for(const vitbench::Job& job) {
   if (library == nullptr) return {};
   const auto load = reinterpret_cast<decltype(&vitbench_load)>(dlsym(library, "vitbench_load"));
   return [=](c10::Device device) { return std::unique_ptr<vitbench::Subject>(load(job, device)); };
+}
+
+// libtorch takes half as long to unload as to load. A crash on the way out must show, and it does in the
+// launches that check every probe or put the artifact under load.
+bool may_skip_unloading(const vitbench::Job& job) {
+  using vitbench::Mode;
+  return job.mode == Mode::kLoad || job.mode == Mode::kHazards || (job.mode == Mode::kTime && job.brief);
 }
 
 }  // namespace
@@ -46,6 +55,10 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     vitbench::report_failure(job, error.what());
     return kFailed;
+  }
+  if (may_skip_unloading(job)) {
+    std::fflush(nullptr);
+    std::_Exit(0);
   }
   return 0;
 }

@@ -78,6 +78,23 @@ def test_the_runner_runs_by_hand_and_holds_no_python(ran, shared_project):
     )
 
 
+@pytest.mark.parametrize(
+    ("asked", "shows"), [({"mode": "check"}, True), ({"mode": "time"}, True), ({"mode": "load"}, False)]
+)
+def test_a_crash_on_the_way_out_shows_where_every_probe_is_checked(ran, shared_project, native, tmp_path, asked, shows):
+    source = "#include <unistd.h>\nstruct Last { ~Last() { _exit(77); } } last;"
+    subprocess.run(
+        ["g++", "-xc++", "-", "-shared", "-fPIC", "-o", tmp_path / "last.so"], input=source, text=True, check=True
+    )
+    job = (shared_project.folder / "artifacts" / ran.case("/torchscript/")["artifact"]).with_name("job.json")
+    (own := job.with_name("own.json")).write_text(json.dumps({**json.loads(job.read_text()), **asked}))
+
+    done = subprocess.run([native.runner, own], env={"LD_PRELOAD": tmp_path / "last.so"}, capture_output=True)
+
+    assert done.stdout.splitlines()[-1] == b'{"event":"done"}'
+    assert done.returncode == (77 if shows else 0)
+
+
 def test_a_moved_folder_runs_and_damage_is_noticed(ran, shared_project, tmp_path):
     moved = Project(tmp_path)
     shutil.copytree(shared_project.folder / "artifacts", tmp_path / "there")

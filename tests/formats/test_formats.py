@@ -8,22 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from driving import SAMPLES
 from vitbench.commands.doctor import _needing
 from vitbench.formats import FORMATS
 from vitbench.formats.standalone import source_of
-from vitbench.system.toolchain import open_toolchain
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def native():
-    with open_toolchain(sys.executable, 900) as toolchain:
-        toolchain.native.ensure(toolchain.workers)
-        return toolchain.native
 
 
 def test_no_code_outside_the_formats_names_one_but_eager():
