@@ -13,6 +13,7 @@ import hashlib
 import importlib
 import json
 import os
+import re
 import runpy
 import select
 import signal
@@ -31,15 +32,12 @@ _OF_THE_EXPORTER = (
     *("networkx", "numpy.ma", "sympy.tensor.tensor", "sympy.physics.units"),
     "vitbench.worker.jobs.reference",
 )
-_IDLE_SECONDS = 400
-_NOT_READ_BY_IMPORTS = (
-    "TMPDIR",
-    "VITBENCH_CHECKOUT",
-    "PYTEST_",
-    "SIMULATED_GPU_FOLDER",
-    "SIMULATED_GPU_BYTES",
-    "SIMULATED_GPU_EXCLUSIVE",
+_IDLE_SECONDS = 900
+_READ_BY_IMPORTS = re.compile(
+    r"(PATH|HOME|LANG|LC_|LD_|XDG_|PYTHON|GLIBC_|MALLOC_|G?OMP_|KMP_|OPENBLAS_|MKL_|(PY)?TORCH|TRITON_|CUDA_|HF_|TIMM_"
+    r"|AOT|TRANSFORMERS_|VITBENCH_(IMPORT_PATH|TESTS)|SIMULATED_GPU_(?!FOLDER|BYTES|EXCLUSIVE))"
 )
+"""Commands that differ only in other variables share a keeper."""
 
 
 class ForkedServer:
@@ -74,7 +72,7 @@ def _locked(address):
 
 
 def _connect(link, python, modules, env):
-    lasting = {name: value for name, value in env.items() if not name.startswith(_NOT_READ_BY_IMPORTS)}
+    lasting = {name: value for name, value in env.items() if _READ_BY_IMPORTS.match(name)}
     name = hashlib.sha256(json.dumps([python, modules, lasting], sort_keys=True).encode()).hexdigest()[:16]
     address = Path(os.environ[FOLDER], name)
     with _locked(address), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
@@ -140,11 +138,17 @@ def _serve(link, modules):
     runpy.run_path(boot, run_name="__main__")
 
 
-def vitbench():
-    from vitbench.cli.main import main
+def fork_the_servers():
     from vitbench.system import processes
 
-    processes.subprocess = types.SimpleNamespace(**{**vars(subprocess), "Popen": _start_server})
+    if FOLDER in os.environ:
+        processes.subprocess = types.SimpleNamespace(**{**vars(subprocess), "Popen": _start_server})
+
+
+def vitbench():
+    from vitbench.cli.main import main
+
+    fork_the_servers()
     return main()
 
 

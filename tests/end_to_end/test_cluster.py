@@ -73,6 +73,7 @@ def verdicts(project):
     return [case["verdict"] for case in json.loads((project.folder / "out.json").read_text())["cases"]]
 
 
+@pytest.mark.thorough
 def test_a_driver_outside_connects_again_and_its_task_gets_its_settings_and_a_share(project, two_nodes, port):
     address = f"ray://127.0.0.1:{port}"
     settings = {"TORCH_HOME": "/torch", "HF_HUB_OFFLINE": "1", "CXX": "g++", "UNRELATED": "1"}

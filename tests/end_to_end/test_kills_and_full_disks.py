@@ -62,7 +62,7 @@ def test_the_next_command_removes_what_a_power_cut_left_and_nothing_else(tmp_pat
 @pytest.mark.parametrize(
     ("folder", "mount", "words"),
     [
-        ("artifacts", "size=64k", "disk space"),
+        pytest.param("artifacts", "size=64k", "disk space", marks=pytest.mark.thorough),
         ("artifacts", "size=480k", "disk space"),
         ("scratch", "size=4k", "disk space"),
         ("artifacts", "ro", "Read-only"),
@@ -90,7 +90,10 @@ def exported(shared_project):
 
 
 @pytest.mark.skipif(len(machine.cores()) < 2, reason="on one core, pinning does not show when the turns begin")
-@pytest.mark.parametrize(("accident", "kind"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "timed_out")])
+@pytest.mark.parametrize(
+    ("accident", "kind"),
+    [(signal.SIGSEGV, "crashed"), pytest.param(signal.SIGSTOP, "timed_out", marks=pytest.mark.thorough)],
+)
 def test_a_launch_that_dies_or_hangs_in_mid_round_costs_its_own_case(exported, accident, kind):
     def takes_turns(process):
         return process.name() == "vitbench-runner" and len(process.cpu_affinity()) == 1

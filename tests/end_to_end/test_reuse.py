@@ -41,7 +41,7 @@ def make():
 """
 CHANGED = ["native", "globbed", "linked", "optional", "by_setting", "by_inputs"]
 LATER = {"EPSILON": "1.1e-5", "SCALE": "2"}
-EXPORT = ("export", "--suite=suite.toml", "--device=cpu", "--format=torchscript")
+EXPORT = ("export", "--suite=suite.toml", "--device=cpu", "--format=torchscript", "--batch=8")
 
 
 def outcomes(exported):

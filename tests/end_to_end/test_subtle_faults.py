@@ -12,7 +12,13 @@ TRACED = ["Standardises", "TakesEitherRange", "frames", "on_tokens"]
 @pytest.fixture(scope="module")
 def ran(shared_project):
     suite = [
-        table(f"subtle.py:{name}", format="torchscript:script", precision=precision, model_kwargs={"share": share})
+        table(
+            f"subtle.py:{name}",
+            format="torchscript:script",
+            precision=precision,
+            model_kwargs={"share": share},
+            batch=8,
+        )
         for name, precision in MIXED.items()
         for share in (1.0, 0.5)
     ]
