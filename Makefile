@@ -17,7 +17,7 @@ test: $(VENV)/installed-dev
 		-DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 	$(BIN)/cmake --build build -j $(JOBS)
 	$(BIN)/ctest --test-dir build --output-on-failure
-	$(BIN)/pytest -n $(JOBS) --dist loadfile -m "$(MARKS)"
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder -m "$(MARKS)"
 
 test-all: MARKS =
 test-all: test
