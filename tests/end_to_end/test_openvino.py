@@ -31,6 +31,8 @@ def converted(tmp_path_factory):
     openvino.save_model(graph(), folder / "exact.xml", compress_to_fp16=False)
     packed = nncf.compress_weights(graph(), mode=nncf.CompressWeightsMode.INT8_ASYM)
     openvino.save_model(packed, folder / "packed.xml", compress_to_fp16=False)
+    with model.head.register_forward_hook(lambda layer, given, result: result * (result.shape[0] - 1)):
+        openvino.save_model(graph(), folder / "fixed.xml")  # With narrow weights, and right only at batch 2.
     model.blocks[1].mlp.fc1.register_forward_hook(lambda layer, given, result: 1.05 * result)
     openvino.save_model(graph(), folder / "wrong.xml", compress_to_fp16=False)
     return folder
@@ -60,9 +62,10 @@ def test_what_its_defaults_give_is_measured_where_they_differ(converted):
 
 def test_check_tells_the_right_the_wrong_and_the_lossy_and_explain_names_the_module(converted, project):
     model = ("--model=tiny.py:vit", f"--weights={converted}/weights.pth", "--parity-only", "--json=out.json")
-    ran = project("check", *(converted / f"{name}.xml" for name in ("exact", "wrong", "default")), *model)
+    files = (converted / f"{name}.xml" for name in ("exact", "wrong", "default", "fixed"))
+    ran = project("check", *files, *model, "--batch=2")
 
-    assert [case["verdict"] for case in ran.result["cases"][1:]] == ["ok", "broken", None], ran.out
+    assert [case["verdict"] for case in ran.result["cases"][1:]] == ["ok", "broken", None, "broken"], ran.out
     assert "batch from 1 to" in ran.case("exact.xml")["covers"][1]
     assert "float16 weights" in ran.out
 

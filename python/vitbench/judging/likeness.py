@@ -46,6 +46,8 @@ def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
         return _with_cause(found, _WRONG, match.message, f"Do not ship this file, unless that is meant. {match.remedy}")
     if evidence.case.target.exporter is not None:
         return found  # It was given the model's weights.
+    if _is_whole(likeness.checked, _LEAST_ERROR_OF_OTHER_WEIGHTS):
+        return found  # It has them, in a narrower type, and goes wrong on other probes.
     error = None if found.parity is None else found.parity.error or 0.0
     other = _other_weights(likeness.share_of_weights, error, facts.weights)
     return found if other is None else _not_judged(found, other)
