@@ -21,7 +21,7 @@ from vitbench.measuring.launches import with_line
 from vitbench.planning.specs import parse_model
 from vitbench.records.case import Case, Dynamic, Reference
 from vitbench.records.evidence import Evidence
-from vitbench.records.job import Loadable, Mode, ReferenceJob, StoredModel
+from vitbench.records.job import Loadable, Mode, StoredModel
 from vitbench.records.launch import Observation
 from vitbench.records.manifest import ReferenceManifest
 from vitbench.records.target import EAGER, Target
@@ -109,7 +109,8 @@ class Trial:
         self.reference = Reference(
             model, "cpu", precision, batch, None, Dynamic(None if as_a_graph else (batch, batch + 2))
         )
-        facts = reference.run(ReferenceJob(self.reference, folder, threads=1)).facts
+        torch.set_num_threads(1)
+        facts = reference.ReferenceMaker(self.reference, folder).make()
         self.compiler_cache = compiler_cache
         self.stored = StoredModel(self.reference, facts, folder)
         torch.set_grad_enabled(False)

@@ -34,6 +34,11 @@ def report_progress(done: int, steps: int) -> None:
     _write(event=PROGRESS, done=done, steps=steps)
 
 
+def renew_deadline() -> None:
+    """A large model's probes may take longer together than a hung one is given."""
+    report_progress(0, 0)
+
+
 def _write_raised(error: BaseException, device: str, **more: object) -> None:
     message = f"{type(error).__name__}: {error}"
     _write(event="raised", message=message, trace=frames_of(error), gpu=gpu_condition(device), **more)

@@ -25,6 +25,8 @@ from vitbench.worker.answering import Answerer, Truth
 from vitbench.worker.declared_shapes import DeclaredShapes
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
+from vitbench.worker.expected import Expected
+from vitbench.worker.jobs import renew_deadline
 from vitbench.worker.models.built import Built, seed_everything
 from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.own_images import with_users_images
@@ -41,7 +43,7 @@ _MOST_DRAWN_VALUES, _LEAST_DENSE_PROBES = 1 << 25, 4
 def run(job: ReferenceJob) -> ReferenceAnswer:
     torch.set_num_threads(job.threads)
     dependencies = Dependencies(job.folder)
-    maker = ReferenceMaker(job.reference, job.folder)
+    maker = ReferenceMaker(job.reference, job.folder, after_a_probe=renew_deadline)
     found = None if job.reference.is_fixed_by_its_name else maker.identity()
     facts = maker.make()
     read_files = dependencies.files(job.reference.model.package)
@@ -53,8 +55,14 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
 class ReferenceMaker:
     has_a_truth = True
 
-    def __init__(self, reference: Reference, folder: str, built: Built | None = None) -> None:
-        self.reference, self.folder = reference, folder
+    def __init__(
+        self,
+        reference: Reference,
+        folder: str,
+        built: Built | None = None,
+        after_a_probe: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.reference, self.folder, self._after_a_probe = reference, folder, after_a_probe
         self.dtype = models.dtype_of(reference.precision)
         self.tf32 = reference.precision is Precision.TF32
         self.built = built or models.construct(reference)
@@ -180,7 +188,14 @@ class ReferenceMaker:
         return copy_error if copy_error > floor else 0.0, drift > floor, counted
 
     def _answerer(self, eager: EagerCall, usual: Sequence[Probe]) -> Answerer:
-        return answering.measured(eager, self.truth, self.reference.precision)
+        measured = answering.measured(eager, self.truth, self.reference.precision)
+
+        def answerer(probe: Probe, eager: Answer) -> list[Expected | None]:
+            expected = measured(probe, eager)
+            self._after_a_probe()
+            return expected
+
+        return answerer
 
     def _answered(
         self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], promised: Sequence[Probe]
