@@ -71,7 +71,7 @@ def test_changed_pooling_fails_and_no_file_of_the_repository_changes(repository)
     assert [each["change"] for each in ran.result["changes"] if each["change"] != "faster"] == ["answers_changed"]
     assert state_of(repository.folder) == before
     page = (repository.folder / "diff.md").read_text()
-    assert page.startswith("## ❌ vitbench: Fails: 1 changed its answers")
+    assert page.startswith("## ❌ vitbench: Fails: 1 with changed answers")
     assert all(f"| {each} |" in page for each in ("before", "latency", "memory", "size", "error"))
 
     accepted = repository("diff", "main", *FLAGS, "--parity-only", "--accept")

@@ -14,7 +14,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Kind
 from vitbench.records.launch import Check, Distance, ImageDistance, Output, Stage
 from vitbench.records.limits import rms_limit, share_of_limit, worst_limit
-from vitbench.records.words import cosine_text
+from vitbench.records.words import cosine_text, factor_text
 
 _FLOATS = {"float32", "float16", "bfloat16"}
 # An exact float32 file meets a cosine of 1.
@@ -91,12 +91,12 @@ class Exact:
             why = f"{distance.mismatches} values of {info.title} differ from eager's where there is no tie"
         elif distance.rms > rms_limit(due.values):
             why = (
-                f"{info.title} has an error of {distance.error:.2g}. Its values are off by {distance.rms:.3g} times "
-                f"their rounding noise, and {rms_limit(due.values):.2g} times is allowed"
+                f"{info.title} has an error of {distance.error:.2g}. Its values are off by {factor_text(distance.rms)} "
+                f"times their rounding noise, and {rms_limit(due.values):.2g} times is allowed"
             )
         else:
             why = (
-                f"a value of {info.title} is off by {distance.worst:.3g} times its rounding noise, "
+                f"a value of {info.title} is off by {factor_text(distance.worst)} times its rounding noise, "
                 f"and {worst_limit(due.values):.2g} times is allowed"
             )
         return Assessment(ratio, index, why)

@@ -59,6 +59,11 @@ def cosine_text(cosine: float) -> str:
     return f"{math.floor(cosine * 10**places) / 10**places:.{places}f}"
 
 
+def factor_text(factor: float) -> str:
+    """With three figures, and no exponent below a million."""
+    return f"{float(f'{factor:.3g}'):,g}"
+
+
 def points_text(share: float) -> str:
     return f"{round(100 * share, 2) + 0.0:.2f}"
 

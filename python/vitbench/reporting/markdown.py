@@ -22,7 +22,9 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
     findings, notes = wording.brief_findings(result)
     yield from map(as_text, notes)
     faults = _findings("What is wrong", findings, faults=True)
-    yield from () if result.best else faults
+    # The losers' faults in `tune` matter less than the ranking, and in `diff` a fault may be older than the change.
+    faults_come_last = bool(result.best) or result.command is Command.DIFF
+    yield from () if faults_come_last else faults
     if changes := wording.shared_changes(result, gate):
         yield "### Changes"
         for (code, title, message), ids in changes.items():
@@ -44,7 +46,7 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield as_table(table.rows[0], table.rows[1:])
             yield from map(as_text, table.notes)
         yield from map(as_text, [] if result.releases else wording.covered(cases))
-    yield from faults if result.best else ()  # In `tune`, the others' faults matter less than the ranking.
+    yield from faults if faults_come_last else ()
     yield from _findings("Worth knowing", findings, faults=False)
 
 

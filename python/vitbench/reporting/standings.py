@@ -60,5 +60,6 @@ def _p99(case: CaseResult) -> str:
     """With the number of calls behind it."""
     if case.latency is None or case.latency.p99_us is None:
         return ""
-    late = ", late" if any(finding.kind == Kind.OVER_P99 for finding in case.findings) else ""
-    return f"{wording.duration(case.latency.p99_us)} of {case.latency.p99_calls or case.latency.samples:,}{late}"
+    over = ", over" if any(finding.kind == Kind.OVER_P99 for finding in case.findings) else ""
+    calls = case.latency.p99_calls or case.latency.samples
+    return f"{wording.duration(case.latency.p99_us)} ({calls:,} calls){over}"

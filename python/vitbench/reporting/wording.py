@@ -350,7 +350,7 @@ def _failures(result: Result, gate: Gate) -> str:
     spelled = {
         **{str(shift): shift for shift in Shift},
         Kind.NOT_JUDGED: "not judged",
-        Kind.ANSWERS_CHANGED: "changed its answers",
+        Kind.ANSWERS_CHANGED: "with changed answers",
     }
     parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
     parts += _why_they_fail(rows, result, gate)
