@@ -21,11 +21,11 @@ vitbench::Loader loader_for(const vitbench::Job& job) {
   return [=](c10::Device device) { return std::unique_ptr<vitbench::Subject>(load(job, device)); };
 }
 
-// libtorch takes half as long to unload as to load. A crash on the way out must show, and it does in the
-// launches that check every probe or put the artifact under load.
+// libtorch takes half as long to unload as to load. A crash on the way out must show, so only launches that
+// follow a whole check of the same artifact skip that.
 bool may_skip_unloading(const vitbench::Job& job) {
   using vitbench::Mode;
-  return job.mode == Mode::kLoad || job.mode == Mode::kHazards || (job.mode == Mode::kTime && job.brief);
+  return job.mode == Mode::kHazards || (job.mode == Mode::kTime && job.brief);
 }
 
 }  // namespace

@@ -79,9 +79,17 @@ def test_the_runner_runs_by_hand_and_holds_no_python(ran, shared_project):
 
 
 @pytest.mark.parametrize(
-    ("asked", "shows"), [({"mode": "check"}, True), ({"mode": "time"}, True), ({"mode": "load"}, False)]
+    ("asked", "shows"),
+    [
+        ({"mode": "check"}, True),
+        ({"mode": "time"}, True),
+        ({"mode": "load"}, True),
+        ({"mode": "time", "brief": True}, False),
+    ],
 )
-def test_a_crash_on_the_way_out_shows_where_every_probe_is_checked(ran, shared_project, native, tmp_path, asked, shows):
+def test_a_crash_on_the_way_out_shows_in_the_load_check_and_in_a_first_launch(
+    ran, shared_project, native, tmp_path, asked, shows
+):
     source = "#include <unistd.h>\nstruct Last { ~Last() { _exit(77); } } last;"
     subprocess.run(
         ["g++", "-xc++", "-", "-shared", "-fPIC", "-o", tmp_path / "last.so"], input=source, text=True, check=True
