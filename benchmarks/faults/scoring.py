@@ -15,7 +15,9 @@ import types
 import warnings
 from pathlib import Path
 
-from vitbench.judging.verdicts import correctness_of
+from vitbench.commands import more_noise
+from vitbench.judging.checklist import with_checklist
+from vitbench.judging.verdicts import judge
 from vitbench.measuring.launcher import core_job
 from vitbench.measuring.launches import with_line
 from vitbench.planning.specs import parse_model
@@ -151,16 +153,22 @@ class Trial:
     def evidence(self, format, subject, mode=Mode.CHECK):
         import _vitbench_core
 
+        from vitbench.worker.jobs import noise
         from vitbench.worker.structure import flatten
 
-        answers, job_file = Path(self.stored.folder, "answers"), Path(self.stored.folder, "job.json")
-        answers.unlink(missing_ok=True)
-        job = dataclasses.replace(core_job(Loadable(self.stored, format), mode), answers=str(answers))
-        job_file.write_text(json.dumps(dataclasses.asdict(job)))
-        _vitbench_core.launch(str(job_file), lambda: subject, flatten)
-        seen = functools.reduce(with_line, map(json.loads, answers.read_text().splitlines()), Observation())
-        manifest = ReferenceManifest("", self.stored.facts.size, self.stored.facts)
-        return Evidence("", Case(self.reference, Target(format)), manifest, launches=(seen,))
+        with tempfile.TemporaryDirectory() as folder:
+            # Each variant starts from the reference as it was made, without the noise that another has asked for.
+            for file in Path(self.stored.folder).glob("*.pt"):
+                Path(folder, file.name).symlink_to(file)
+            loadable = Loadable(dataclasses.replace(self.stored, folder=folder), format)
+            answers, job_file = Path(folder, "answers"), Path(folder, "job.json")
+            job = dataclasses.replace(core_job(loadable, mode), answers=str(answers), kept_answers=folder)
+            job_file.write_text(json.dumps(dataclasses.asdict(job)))
+            _vitbench_core.launch(str(job_file), lambda: subject, flatten)
+            seen = functools.reduce(with_line, map(json.loads, answers.read_text().splitlines()), Observation())
+            manifest = ReferenceManifest("", self.stored.facts.size, self.stored.facts)
+            evidence = Evidence("", Case(self.reference, Target(format)), manifest, loadable=loadable, launches=(seen,))
+            return more_noise.decided(with_checklist(evidence), noise.measured)
 
     def words(self, make, mode):
         """Each peer holds the answer to each of vitbench's probes against eager's, as soon as it is given."""
@@ -182,7 +190,7 @@ class Trial:
         subject = make()
         answers = [answer_of(subject(*copy.deepcopy(probe.inputs))) for probe in self.probes]
         return (
-            str(correctness_of(self.evidence("fx", make(), mode), self.eager).verdict),
+            str(judge(self.evidence("fx", make(), mode), self.eager).verdict),
             word(lambda answer, probe: bool(same(probe.eager, answer, probe.truth, tol=1e-3))),
             word(lambda answer, probe: torch.testing.assert_close(answer, probe.eager)),
             word(

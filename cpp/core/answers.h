@@ -17,6 +17,7 @@ using Json = nlohmann::ordered_json;
 //   check        `stage`, `probe`, `wall_us` and `outputs`, each with `dtype`, `shape` and `distance`; and
 //                by index `changed_inputs`, `views_of_inputs` and `overwritten_outputs`. The worst answers
 //                of the warm-up and of the timing stand for all their `calls`, with `differing_calls`
+//                `kept_answer` names the files of one whose `distance` is `provisional`
 //   refusal      `stage`, `probe`, `message` and `gpu`: a call raised at another shape
 //   withheld     `stage` and `probe`: a hazard that was not tried
 //   gpu          before `raised`: the card's `error`, or else its `free_bytes` and `total_bytes`

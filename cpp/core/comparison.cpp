@@ -1,6 +1,7 @@
 #include "core/comparison.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "core/parity.h"
 
@@ -22,6 +23,7 @@ Json to_json(const Distance& distance) {
           {"max_abs_error", distance.max_abs_error},
           {"tied_labels", distance.tied_labels},
           {"moved_rows", distance.moved_rows},
+          {"provisional", distance.provisional},
           {"images", images}};
 }
 
@@ -52,6 +54,27 @@ Json describe(const std::vector<Output>& outputs, const Probes& probes, std::siz
                          {"distance", distances[i] ? to_json(*distances[i]) : Json()}});
   }
   return described;
+}
+
+Json keep_if_provisional(const std::vector<Output>& outputs, const Json& described, const Job& job,
+                         std::size_t number) {
+  const auto is_beyond = [&](const Json& output) {
+    const Json& distance = output["distance"];
+    if (distance.is_null() || !distance["provisional"].get<bool>()) return false;
+    return distance["rms"] > job.keeps_beyond[0] || distance["worst"] > job.keeps_beyond[1] ||
+           distance["mismatches"] > 0;
+  };
+  if (job.kept_answers.empty() || std::ranges::none_of(described, is_beyond)) return nullptr;
+  const std::string path = job.kept_answers / std::to_string(number);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto values = as_reals(outputs[i].value).cpu().contiguous();
+    std::ofstream file;
+    file.exceptions(std::ios::failbit | std::ios::badbit);
+    file.open(path + "." + std::to_string(i), std::ios::binary);
+    file.write(static_cast<const char*>(values.const_data_ptr()), values.nbytes());
+    file.close();
+  }
+  return path;
 }
 
 }  // namespace vitbench

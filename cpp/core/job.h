@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <string>
@@ -40,6 +41,9 @@ struct Job {
   bool waits_to_load = false;             // Say `started`, and read a line of `control` before loading.
   std::size_t callers = 1;
   std::size_t calls_alone = 0;  // Before the callers start.
+  std::size_t calls_at_other_shapes = 3;
+  std::filesystem::path kept_answers;  // A folder for answers whose noise is provisional. Empty: keep none.
+  std::array<double, 2> keeps_beyond = {0, 0};  // Keep only those beyond this RMS, or this worst value.
   std::filesystem::path answers = "/dev/stdout";
   // A line is a turn: dropped calls, least calls, least microseconds, and `latency` (the default), `device`,
   // `energy` or `unchecked`. Under load it is a stretch: each caller's least calls, and least microseconds.

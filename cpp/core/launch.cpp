@@ -67,11 +67,13 @@ class Stages {
     const auto outputs = in_order(subject.outputs(), probes_.names);
     const auto changed = changed_inputs(inputs, original);
     changes_input_ |= !changed.empty();
+    const Json described = describe(outputs, probes_, probe);
     say({{"event", "check"},
          {"stage", stage},
          {"probe", probe},
          {"wall_us", wall_us},
-         {"outputs", describe(outputs, probes_, probe)},
+         {"outputs", described},
+         {"kept_answer", keep_if_provisional(outputs, described, job_, checks_++)},
          {"changed_inputs", changed},
          {"views_of_inputs", views_of_inputs(outputs, inputs)},
          {"overwritten_outputs",
@@ -212,8 +214,10 @@ class Stages {
     for (std::size_t i = 0; i < calls; ++i) check(subject_, "later_calls", i % timed_);
     keeps_answers_ = false;
     for (std::size_t i = 0; replay_ && i < calls; ++i) check(*replay_, "replay", (i + 1) % timed_);
+    keeps_answers_ = !replay_;  // A replay writes into the buffers of its capture.
     for (std::size_t i = timed_; !job_.brief && i < probes_.probes.size(); ++i) {
-      for (std::size_t call = 0; call < kCallsToOptimise; ++call) check_or_refuse("other_shapes", i);
+      for (std::size_t call = 0; call < job_.calls_at_other_shapes; ++call)
+        check_or_refuse("other_shapes", i);
     }
   }
 
@@ -225,6 +229,7 @@ class Stages {
   std::optional<Replay> replay_;
   bool changes_input_ = false, keeps_answers_ = false;
   std::vector<KeptAnswer> kept_;
+  std::size_t checks_ = 0;
 };
 
 // The GPU is asked at once, while the subject still holds its memory.

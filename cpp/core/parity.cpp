@@ -180,6 +180,7 @@ std::vector<std::optional<Distance>> measure(const std::vector<at::Tensor>& outp
     if (!answer[i].defined()) continue;
     found[i] = distance_of(answer[i], *expected[i], scales.at(i));
     found[i]->moved_rows = moved[i];
+    found[i]->provisional = expected[i]->provisional;
   }
   return found;
 }

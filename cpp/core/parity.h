@@ -16,6 +16,7 @@ struct Expected {
   std::string dtype;
   at::Tensor truth, noise, ties = {};
   std::int64_t row_axis = -1, stride = 1;
+  bool provisional = false;  // The noise is only a lower bound so far.
 };
 
 // One for each output. It is empty where nothing is expected.
@@ -35,6 +36,7 @@ struct Distance {
   double rms = 0, worst = 0, max_abs_error = 0;
   std::int64_t mismatches = 0, tied_labels = 0, moved_rows = 0;
   std::vector<ImageDistance> images;
+  bool provisional = false;
 };
 
 // Empty for an output of another shape. `scales` are each output's RMS value across all probes.

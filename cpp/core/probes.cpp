@@ -58,7 +58,14 @@ c10::IValue lowered(const c10::IValue& inputs, const std::string& dtype) {
 }
 
 std::function<Expectations()> reader_of(const std::filesystem::path& file) {
-  const auto read = [file] { return expectations_from(read_saved(file).toGenericDict().at("outputs")); };
+  const auto read = [file] {
+    const auto saved = read_saved(file).toGenericDict();
+    auto expectations = expectations_from(saved.at("outputs"));
+    for (auto& expected : expectations) {
+      if (expected) expected->provisional = saved.contains("noise_so_far");
+    }
+    return expectations;
+  };
   if (std::filesystem::file_size(file) > kMostBytesKept) return read;
   return [kept = read()] { return kept; };
 }

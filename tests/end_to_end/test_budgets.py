@@ -9,7 +9,8 @@ import torch
 from driving import kinds, message
 from fake_launcher import ANSWERS, FACTS, PROBE, answer, ready
 from vitbench.formats.program import lossy
-from vitbench.judging.verdicts import correctness_of
+from vitbench.judging.checklist import with_checklist
+from vitbench.judging.verdicts import judge
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.planning.selection import parse_selection
 from vitbench.planning.specs import parse_model
@@ -103,7 +104,7 @@ def judged(
     checks += [Check(Stage.LATER_CALLS, 0, answer(later, cosines[0]))] if later else []
     _, own = (replace(each, reference=ReferenceManifest("", (8, 8), facts), loadable=None) for each in ready("fx"))
     own = replace(own, case=replace(own.case, budget=budget, lowered_to=lowered_to))
-    found = correctness_of(replace(own, launches=(Observation(checks=tuple(checks)),)), None)
+    found = judge(with_checklist(replace(own, launches=(Observation(checks=tuple(checks)),))), None)
     return found.verdict, {finding.kind: finding.message for finding in found.findings}
 
 

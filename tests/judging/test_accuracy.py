@@ -7,12 +7,10 @@ import pytest
 
 from fake_launcher import ready
 from vitbench.judging import accuracy
-from vitbench.judging.failures import Correctness
 from vitbench.records.accuracy import Scores
 from vitbench.records.case import Budget, Validation
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.target import Target
-from vitbench.records.words import Verdict
 
 
 @pytest.mark.parametrize("images", [100, 1000, 50_000])
@@ -44,7 +42,7 @@ def judged(found, route="int8", budget=Budget(max_accuracy_drop=1), of_eager=Non
     eager, file = ready("onnx")
     case = replace(file.case, target=Target("onnx", route), budget=budget, validation=Validation("val"))
     evidence, eager = replace(file, case=case, scores=found), replace(eager, scores=of_eager or scores())
-    said = accuracy.reconsidered(Correctness(Verdict.OK), evidence, eager)
+    said = accuracy.decision(evidence, eager)
     return " ".join(map(str, [said.verdict, *(each.kind for each in said.findings)])), said.findings
 
 

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from fake_launcher import FACTS, answer
-from vitbench.judging.verdicts import correctness_of
+from vitbench.judging.checklist import with_checklist
+from vitbench.judging.verdicts import judge
 from vitbench.measuring.hazards import probe_hazards
 from vitbench.planning.specs import parse_model
 from vitbench.records.case import Case, Reference
@@ -29,7 +30,7 @@ def ruling(hazard_launch):
     package = dataclasses.replace(
         eager, case=Case(reference, Target("aoti")), hazards=checks, hazards_cut_short=cut_short
     )
-    return correctness_of(package, eager)
+    return judge(with_checklist(package), eager)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,15 @@ c10::Device device_of_call(const c10::OperatorHandle& op, const Values& given) {
 
 Values called(const c10::OperatorHandle& op, Values arguments) {
   const c10::impl::ExcludeDispatchKeyGuard no_autograd(c10::autograd_dispatch_keyset_with_ADInplaceOrView);
-  op.callBoxed(&arguments);
+  try {
+    op.callBoxed(&arguments);
+  } catch (const c10::Error& error) {
+    // A CPU kernel raises at a bad index, where a GPU's fails an assertion.
+    const std::string message = error.what_without_backtrace();
+    if (message.find("out of bounds") == message.npos && message.find("out of range") == message.npos) throw;
+    simulate_device_assert();
+    TORCH_CHECK(false, "CUDA error: device-side assert triggered");
+  }
   return arguments;
 }
 

@@ -343,7 +343,6 @@ cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
 
 extern "C" {
-// For a test's model: as when a kernel's assertion fails, every later wait in this process fails.
 void simulate_device_assert() { has_asserted = true; }
 
 int __cudaPushCallConfiguration() { return 0; }

@@ -11,3 +11,6 @@ void add_to_graph(std::function<void()> work);
 bool wait_for_device();
 
 }  // namespace simulated
+
+// As when a kernel's assertion fails: every later wait in this process fails.
+extern "C" void simulate_device_assert();

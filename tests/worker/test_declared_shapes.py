@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fake_launcher import ANSWERS, FACTS
+from fake_launcher import ANSWERS
 from vitbench.formats.program.worker import inspect_program
 from vitbench.judging.doubts import doubts
 from vitbench.records.answers import OutputInfo, Varies
@@ -25,7 +25,7 @@ def tried(inputs, *shapes, has_guards=False):
         return Probe("", inputs(*shape), shape[0], shape, shape == (1, (32, 32)), Varies.DRAWN)
 
     timed = [draw((1, (32, 32))) for _ in range(2)]
-    declared = DeclaredShapes([Declared(shapes, None, has_guards)], timed, ["images", "other"], 8, FACTS)
+    declared = DeclaredShapes([Declared(shapes, None, has_guards)], timed, ["images", "other"], 8, None, 10)
     drawn = list(declared.drawn(draw, []))
     return [timed[0], *drawn, *declared.resized(drawn)]
 

@@ -7,19 +7,22 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from vitbench.commands import more_noise
 from vitbench.commands.under_load import put_under_load
 from vitbench.commands.validating import validated
-from vitbench.formats import FORMATS
-from vitbench.judging import likeness, verdicts
+from vitbench.judging import verdicts
+from vitbench.judging.checklist import with_checklist
 from vitbench.judging.estimates import CONFIRMING_ROUNDS
-from vitbench.judging.groups import is_right, speeds_of, unsettled
+from vitbench.judging.groups import is_right, so_far, speeds_of, unsettled
 from vitbench.judging.rows import rows_of
+from vitbench.judging.side_effects import side_effects
 from vitbench.judging.speed import Speed
 from vitbench.measuring.hazards import probe_hazards
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.likeness import likeness_of
 from vitbench.measuring.options import MeasureOptions
 from vitbench.records.answers import Origin
+from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.errors import Cause
 from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
 from vitbench.records.finding import Finding
@@ -41,7 +44,17 @@ class Observer:
     options: MeasureOptions
     progress: Progress
 
+    def listed(self, group: Group) -> Group:
+        """Gives each case its list of checks, before anything is launched."""
+        options = self.options
+        under_load = options.callers is not None or options.soak_seconds is not None
+        cases = group.cases.values()
+        return group.updated(
+            *(with_checklist(case, timed=not options.parity_only, under_load=under_load) for case in cases)
+        )
+
     def observe(self, groups: Sequence[Group]) -> list[Group]:
+        groups = [self.listed(group) for group in groups]
         if self.options.parity_only:
             return self.check(groups)
         return self.finish(self._settle(self.ask_once(self._screen(groups))))
@@ -56,7 +69,7 @@ class Observer:
         groups = self._each(
             "Checking again, one at a time, what ran out of memory", groups, is_starved, self._checked, at_once=1
         )
-        return self.finish(self.ask_once(groups))
+        return self.finish(self.ask_once(self._with_more_noise(groups)))
 
     def confirm(self, groups: Sequence[Group], suspected: Sequence[tuple[Comparison, ...]]) -> list[Group]:
         """Fresh rounds for each group's suspects, each beside what it is held against and its eager."""
@@ -72,7 +85,7 @@ class Observer:
     def result(self, groups: Sequence[Group], command: Command, slower: Mapping[str, Finding] | None = None) -> Result:
         rows = tuple(rows_of(groups, slower).values())
         environment = self.launcher.environment({row.device for row in rows}, self.options.cuda_graphs)
-        return Result(RESULT_SCHEMA, results.now(), environment, rows, command)
+        return Result(RESULT_SCHEMA, results.now(), environment, rows, command, notes=_notes_on_reuse(groups))
 
     def _screen(self, groups: Sequence[Group]) -> list[Group]:
         count = self.options.rounds
@@ -124,6 +137,8 @@ class Observer:
             group = group.updated(_with_launch(group.cases[key], launch))
         if any(group.cases[key].not_captured for key in as_graphs):
             return self._after_a_round(group, keys, confirms)
+        for evidence in filter(more_noise.is_wanted, group.cases.values()):
+            group = group.updated(more_noise.decided(evidence, more_noise.asking(self.launcher, evidence)))
         return replace(group, rounds=(*group.rounds, replace(taken, confirms=confirms)))
 
     def _is_to_be_captured(self, evidence: Evidence) -> bool:
@@ -138,12 +153,39 @@ class Observer:
 
     def ask_once(self, groups: Sequence[Group]) -> list[Group]:
         """What is asked of a file once, and not in every round. A file that has been asked is passed over."""
-        groups = self._try_hazards(self._try_other_precisions(groups))
+        groups = self._try_other_precisions(self._check_eager_in_full(groups))
+        groups = self._with_more_noise(self._try_hazards(groups))
         return [validated(self.launcher, self.progress, group) for group in groups]
 
     def finish(self, groups: Sequence[Group]) -> list[Group]:
         """Looks for the cause of each wrong answer, and puts what is right under load."""
         return put_under_load(self.launcher, self.options, self.progress, self._look_again(groups))
+
+    def _with_more_noise(self, groups: Sequence[Group]) -> list[Group]:
+        """One case at a time, for the next may find the noise that it needs already there."""
+
+        def decided(evidence: Evidence, _: Loadable) -> Evidence:
+            return more_noise.decided(evidence, more_noise.asking(self.launcher, evidence))
+
+        title = "Measuring more noise, where an answer has not passed yet"
+        return self._each(title, groups, lambda _, evidence: more_noise.is_wanted(evidence), decided, at_once=1)
+
+    def _check_eager_in_full(self, groups: Sequence[Group]) -> list[Group]:
+        """A file's side effect is a fault only if eager has none, and eager's brief launch may have missed its own."""
+
+        def is_wanted(group: Group, eager: Evidence) -> bool:
+            is_brief = eager.loadable is not None and eager.loadable.made_its_reference
+            return is_brief and any(
+                side_effects(file.checks, eager.checks, file.answers) for file in group.cases.values()
+            )
+
+        def checked(eager: Evidence, loadable: Loadable) -> Evidence:
+            loadable = replace(loadable, made_its_reference=False)
+            return replace(
+                eager, loadable=loadable, launches=(*eager.launches, self.launcher.run(loadable, Mode.CHECK))
+            )
+
+        return self._each("Looking for the same side effect in eager", groups, is_wanted, checked)
 
     def _try_hazards(self, groups: Sequence[Group]) -> list[Group]:
         def is_wanted(group: Group, each: Evidence) -> bool:
@@ -160,8 +202,8 @@ class Observer:
 
     def _try_other_precisions(self, groups: Sequence[Group]) -> list[Group]:
         def is_wanted(group: Group, each: Evidence) -> bool:
-            varies = FORMATS[each.file_format].precision_varies and not each.case.is_eager
-            return varies and each.elsewhere is None and each.key in group.loadables()
+            is_listed = CheckItem(Topic.OTHER_PRECISION) in each.checklist
+            return is_listed and each.elsewhere is None and each.key in group.loadables()
 
         def tried(evidence: Evidence, loadable: Loadable) -> Evidence:
             return replace(evidence, elsewhere=self.launcher.ask(loadable, ElsewhereJob(loadable), Elsewhere))
@@ -172,11 +214,7 @@ class Observer:
         """At users' files that answer wrongly."""
 
         def is_wrong(group: Group, each: Evidence) -> bool:
-            return (
-                bool(each.file_facts)
-                and each.answers.origin is Origin.MODEL
-                and likeness.answers_wrongly(verdicts.correctness_of(each, group.eager_of(each)))
-            )
+            return bool(each.file_facts) and each.answers.origin is Origin.MODEL and so_far(group, each).answers_wrongly
 
         def compared(evidence: Evidence, loadable: Loadable) -> Evidence:
             assert evidence.file_facts is not None
@@ -208,6 +246,19 @@ class Observer:
 
 def labels_of(groups: Sequence[Group]) -> list[str]:
     return [group.label for group in groups]
+
+
+def _notes_on_reuse(groups: Sequence[Group]) -> tuple[str, ...]:
+    models = {
+        case.loadable.model.folder: case.loadable.model.facts
+        for group in groups
+        for case in group.cases.values()
+        if case.loadable
+    }
+    if not (reused := sum(facts.reused_probes for facts in models.values())):
+        return ()
+    probes = sum(len(facts.answers.probes) for facts in models.values())
+    return (f"The reference was reused: the truth on {reused} of {probes} probes came from the cache.",)
 
 
 def _keys_for(group: Group, comparisons: Sequence[Comparison]) -> set[str]:

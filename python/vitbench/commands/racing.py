@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from vitbench.commands import more_noise
 from vitbench.commands.observing import Observer, labels_of
-from vitbench.judging import ranking, tails, verdicts
+from vitbench.judging import ranking, tails
+from vitbench.judging.deciding import fault_under_load
 from vitbench.judging.estimates import CONFIRMING_ROUNDS
 from vitbench.judging.groups import against_eager
 from vitbench.judging.rows import rows_of
@@ -14,6 +16,7 @@ from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
 from vitbench.records.finding import Kind
 from vitbench.records.gate import Gate
 from vitbench.records.result import CaseResult, Command, Result
+from vitbench.records.serving import Served
 
 _LEAST_SECONDS_FOR_A_TAIL = 120.0
 
@@ -27,7 +30,8 @@ class Race:
     def entered(self, groups: Sequence[Group], ready: Sequence[Sequence[Evidence]]) -> list[Group]:
         """With these cases too, each checked and timed once. They come by reference, with eager first."""
         known, joined = {group.label: group for group in groups}, []
-        entering = [against_eager(cases, self.observer.options.margin_percent) for cases in ready]
+        margin = self.observer.options.margin_percent
+        entering = [self.observer.listed(against_eager(cases, margin)) for cases in ready]
         self.observer.progress.phase("Checking and timing each case once", len(entering), labels_of(entering))
         for group in entering:
             new = set(group.cases)
@@ -49,12 +53,13 @@ class Race:
                 break
             groups[place] = groups[place].updated(self._with_more_calls(evidence))
         result = self.observer.result(groups, Command.TUNE)
-        cases = tuple(map(_without_idle_doubt, self.rows(groups)))
+        cases = tuple(map(_without_idle_doubt, self.rows(groups, so_far=False)))
         return replace(result, cases=cases, best=best.id if best else None, max_p99_us=self.max_p99_us)
 
-    def rows(self, groups: Sequence[Group]) -> list[CaseResult]:
+    def rows(self, groups: Sequence[Group], *, so_far: bool = True) -> list[CaseResult]:
         every, limit = {key: each for group in groups for key, each in group.cases.items()}, self.max_p99_us
-        return [row if limit is None else tails.held_to(row, every[key], limit) for key, row in rows_of(groups).items()]
+        rows = rows_of(groups, so_far=so_far)
+        return [row if limit is None else tails.held_to(row, every[key], limit) for key, row in rows.items()]
 
     def first(self, groups: Sequence[Group]) -> list[CaseResult]:
         """The fastest that may win, and those that tie with it."""
@@ -98,12 +103,14 @@ class Race:
     def _with_more_calls(self, evidence: Evidence) -> Evidence:
         """Every answer is checked, as it is under load."""
         assert evidence.loadable is not None
-        before, fault = evidence.tail, verdicts.fault_under_load(evidence)
+        before, fault = evidence.tail, fault_under_load(evidence)
         seconds = max(_LEAST_SECONDS_FOR_A_TAIL, self.observer.options.patience_seconds)
         load = Load(1, 1.0, lambda check: fault(check) is not None, tails.LEAST_CALLS + WARM_UP_CALLS, seconds)
         self.observer.progress.phase("Calling the leader, for its p99", 1)
         with self.observer.progress.step(evidence.id):
-            served = self.observer.launcher.serve(evidence.loadable, load)
+            launcher = self.observer.launcher
+            failure = more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=True)
+            served = Served(1, failure=failure) if failure else launcher.serve(evidence.loadable, load)
         if before is not None:
             latencies = Counter(before.latencies) + Counter(served.latencies)
             served = replace(served, latencies=latencies, stretches=(*before.stretches, *served.stretches))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from vitbench.commands import more_noise
 from vitbench.commands.pipeline import Pipeline
 from vitbench.exporting import destination, exporters, stored_cases
 from vitbench.exporting.store import ArtifactStore
@@ -163,9 +164,12 @@ def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Re
         "side_effects": effects_of(eager.checks),
     }
     is_lossy = any(finding.kind == Kind.LOSSY for finding in cases[0].findings)
+    launcher = Launcher([toolchain])
+    if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=False):
+        raise UsageError(f"{PAIRS} could not be written. {failure}\nNothing was written. {failure.remedy}")
     own = tuple(str(staged / name) for name in stamps)
     job = PackJob(loadable, str(staged / PAIRS), own, request.with_inputs, is_lossy, notes)
-    packed = _done(Launcher([toolchain]).ask(loadable, job, Packed), f"{PAIRS} could not be written")
+    packed = _done(launcher.ask(loadable, job, Packed), f"{PAIRS} could not be written")
     for name, data in {PREPROCESSING: packed.preprocessing, LABELS: packed.labels_of_classes}.items():
         if data is not None and name not in stamps:  # An exporter may have saved its own.
             files.write_record(staged / name, data)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vitbench.judging import growth, verdicts
+from vitbench.commands import more_noise
+from vitbench.judging import growth
+from vitbench.judging.deciding import fault_under_load
+from vitbench.judging.groups import so_far
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
 from vitbench.measuring.serving import Load
@@ -40,7 +43,7 @@ def put_under_load(
 
 def _answers_rightly(group: Group, evidence: Evidence) -> bool:
     """A file that reuses its output is broken already, and the load shows what that does to a server."""
-    found = verdicts.correctness_of(evidence, group.eager_of(evidence))
+    found = so_far(group, evidence)
     kinds = {finding.kind for finding in found.findings}
     only_reuses = Kind.REUSES_OUTPUT in kinds and Kind.WRONG_OUTPUT not in kinds
     return evidence.key in group.loadables() and (found.verdict is Verdict.OK or only_reuses)
@@ -52,8 +55,11 @@ def _grows(evidence: Evidence) -> bool:
 
 def _under_load(launcher: Launcher, options: MeasureOptions, evidence: Evidence, in_full: bool) -> UnderLoad:
     """Eager is there for its figures, unless a leak must be held against it."""
-    loadable, fault = evidence.loadable, verdicts.fault_under_load(evidence)
+    loadable, fault = evidence.loadable, fault_under_load(evidence)
     assert loadable is not None
+    if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=True):
+        unserved = Served(options.callers or 1, failure=failure)
+        return UnderLoad(unserved, unserved)
     seconds = options.soak_seconds or _SECONDS_WITHOUT_A_SOAK
     brief = Load(1, min(seconds, _SECONDS_FOR_FIGURES), lambda check: fault(check) is not None)
     soaks = in_full and options.soak_seconds is not None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vitbench.judging import likeness, verdicts
+from vitbench.judging.groups import so_far
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.validating import scores_of
 from vitbench.records.errors import Cause, Failure
@@ -19,7 +19,7 @@ def validated(launcher: Launcher, progress: Progress, group: Group) -> Group:
     def is_wanted(each: Evidence) -> bool:
         if each.case.validation is None or each.scores is not None or each.key not in alive:
             return False
-        return not likeness.answers_wrongly(verdicts.correctness_of(each, group.eager_of(each)))
+        return not so_far(group, each).answers_wrongly
 
     wanted = [each for each in group.cases.values() if is_wanted(each)]
     for release, validation in dict.fromkeys((each.release, each.case.validation) for each in wanted):

@@ -37,6 +37,7 @@ def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -
 
 def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest]) -> dict[Case, ArtifactManifest]:
     ids = {case: case.id(reference.size) for case, reference in references.items()}
+    context = context.within_gpu_memory(case.reference.device for case in references)
 
     def make(case: Case) -> ArtifactManifest:
         with context.progress.step(ids[case]) as failed:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from vitbench.exporting import fit
+from vitbench.formats.pairing import by_order, sources_of
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.user_file import Calling, FileFacts, Input, Signature, WeightsPlace
@@ -11,11 +12,6 @@ _OTHER_INPUTS = (
     "Give --model a factory that returns (module, inputs), where inputs() gives what the file was exported with, "
     "and the module's forward() has the file's names for them."
 )
-
-
-def needs_signature(facts: FileFacts, arguments: int) -> bool:
-    """Unless the file takes just as many plain arguments as the model is given, by position."""
-    return facts.inputs is not None and [each.path for each in facts.inputs] != [(index,) for index in range(arguments)]
 
 
 def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signature | None) -> Calling | Failure:
@@ -28,10 +24,7 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
         return Failure(Cause.USAGE, reason, remedy=_OTHER_INPUTS)
     sources = None
     if signature is not None and facts.inputs is not None:
-        if facts.inputs_are_flat:
-            sources = _flat_sources(facts.inputs, signature)
-        else:
-            sources = _sources(facts.inputs, facts.tensors, signature)
+        sources = sources_of(facts, signature)
         if sources is None:
             own = [_spelt(each, ()) for each in facts.inputs if each.is_tensor is not False]
             given = [_spelt(each, signature.names) for each in signature.inputs if each.is_tensor]
@@ -44,12 +37,6 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
         model_name=next((name for name in facts.model_names if name != "model"), None),
         most_arguments=facts.arguments[1] if facts.arguments and facts.arguments[1] < arguments else None,
     )
-
-
-def by_order(facts: FileFacts, signature: Signature) -> Signature:
-    """Where no model names the arguments, a file's keywords are taken to follow its positions, in their order."""
-    firsts = dict.fromkeys(each.path[0] for each in facts.inputs or () if each.is_tensor is not False)
-    return Signature(tuple(first if isinstance(first, str) else "" for first in firsts), signature.inputs)
 
 
 def as_it_asks(facts: FileFacts, device: str) -> Calling | Failure:
@@ -65,49 +52,6 @@ def _move_from(facts: FileFacts, device: str) -> str | None:
     """A move also takes along the numbers that a file keeps on the CPU, so a file that is in place is left alone."""
     is_in_place = facts.saved_on == fit.numbered(device) or (facts.loads_only_where_saved and device == "cpu")
     return None if is_in_place else facts.saved_on
-
-
-def _sources(own: tuple[Input, ...], tensors: int | None, signature: Signature) -> tuple[int | None, ...] | None:
-    """Inputs are paired by position or name. Names that differ pair only where one tensor is left on either side."""
-    positions = {name: position for position, name in enumerate(signature.names)}
-    indexes = {each.path: index for index, each in enumerate(signature.inputs)}
-    sources = [
-        indexes.get((positions.get(first, first) if isinstance(first, str) else first, *rest))
-        for first, *rest in (each.path for each in own)
-    ]
-    given = {index for index, each in enumerate(signature.inputs) if each.is_tensor}
-    if len(given) != tensors:  # A file that lacks some goes without them. Its answers show whether they matter.
-        fed = [index for each, index in zip(own, sources, strict=True) if each.is_tensor is not False]
-        return tuple(sources) if 0 < len(fed) == tensors and given.issuperset(fed) else None
-    spare = given - set(sources)
-    unfed = [place for place, each in enumerate(own) if sources[place] is None and each.is_tensor is not False]
-    # A package does not say which of its inputs are tensors. Where it has but one, its place makes no difference.
-    if len(spare) == 1 and (len(unfed) == 1 or (unfed and tensors == 1)):
-        sources[unfed[0]] = spare.pop()
-    kinds_agree = all(each.is_tensor in (None, index in given) for each, index in zip(own, sources, strict=True))
-    return tuple(sources) if kinds_agree and not spare else None
-
-
-def _flat_sources(own: tuple[Input, ...], signature: Signature) -> tuple[int | None, ...] | None:
-    """By name, and the rest in order. Such a file may take the numbers as tensors, or lack an input that is unused."""
-    names = [_name_of(each, signature.names) for each in signature.inputs]
-    named = [names.index(each.path[0]) if names.count(each.path[0]) == 1 else None for each in own]
-    if None not in named:
-        return tuple(named)
-    others = [index for index in range(len(names)) if index not in named]
-    tensors = [index for index in others if signature.inputs[index].is_tensor]
-    for spare in (tensors, others, tensors[:1] if len(own) == 1 else []):
-        if len(spare) == named.count(None):
-            return tuple(spare.pop(0) if index is None else index for index in named)
-    return None
-
-
-def _name_of(value: Input, names: tuple[str, ...]) -> int | str | None:
-    """Its key in a dict, or else the parameter that it goes to."""
-    first, *rest = value.path
-    if rest:
-        return rest[-1]
-    return names[first] if isinstance(first, int) and first < len(names) else None
 
 
 def _spelt(value: Input, names: tuple[str, ...]) -> str:

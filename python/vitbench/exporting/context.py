@@ -1,13 +1,13 @@
 """What the steps of an export share."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from vitbench.exporting.store import ArtifactStore
 from vitbench.measuring.launcher import Launcher
 from vitbench.records.errors import Cause, Failure
-from vitbench.system import machine
+from vitbench.system import machine, nvml
 from vitbench.system.parallel import in_parallel
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain
@@ -39,6 +39,12 @@ class ExportContext:
             for index in starved:
                 done[index] = job(items[index])
         return done
+
+    def within_gpu_memory(self, devices: Iterable[str]) -> "ExportContext":
+        """With no more jobs at a time than the fullest of these GPUs has room for."""
+        cards = filter(None, map(self.toolchain.cuda_device, set(devices)))
+        free = [count for card in cards if (count := nvml.free_bytes(card.uuid)) is not None]
+        return replace(self, jobs=max(1, min([self.jobs, *(count // machine.JOB_BYTES for count in free)])))
 
     def threads_each(self, jobs: int) -> int:
         return max(1, machine.threads_for_jobs() // max(1, min(self.jobs, jobs)))

@@ -13,13 +13,21 @@ from vitbench.records.case import DEFAULT_SIZE, Case, Reference, Source, digest
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.job import BuildJob, Done, IdentityAnswer, IdentityJob, ReferenceAnswer, ReferenceJob
 from vitbench.records.manifest import STATE_FILE, WEIGHTS_FILE, ReferenceManifest
-from vitbench.system import diagnosis, files
+from vitbench.records.user_file import FileFacts
+from vitbench.system import diagnosis, files, machine
 from vitbench.system.parallel import in_parallel
 
 
-def ensure_references(context: ExportContext, references: Sequence[Reference]) -> dict[Reference, ReferenceManifest]:
-    """Nothing in the store changes until every model has proved to be one that can be asked for."""
-    code = files.source_digests(files.PACKAGE / "worker", files.PACKAGE / "records")
+def ensure_references(
+    context: ExportContext, references: Sequence[Reference], file: FileFacts | None = None, cache: Path | None = None
+) -> dict[Reference, ReferenceManifest]:
+    """Nothing in the store changes until every model has proved to be one that can be asked for.
+
+    `file` is what a user's file promises, and `cache` the folder in which answers are kept between commands.
+    """
+    code = files.source_digests(
+        files.PACKAGE / "worker", files.PACKAGE / "records", files.PACKAGE / "formats" / "pairing.py"
+    )
     keys = {reference: _key(context, reference, code) for reference in references}
     manifests = {reference: kept for reference, key in keys.items() if (kept := _reusable(context, reference, key))}
     manifests = {reference: manifests[reference] for reference in _as_their_sources_return_them(context, manifests)}
@@ -28,10 +36,18 @@ def ensure_references(context: ExportContext, references: Sequence[Reference]) -
         context.toolchain.workers.prepare()
         _refuse_bad_models(context, missing)
         context.progress.phase("Running eager and float64, for the answers to check against", len(missing))
+        context = context.within_gpu_memory(reference.device for reference in missing)
         threads = context.threads_each(len(missing))
-        made = context.side_by_side(
-            lambda each: _make(context, each, keys[each], threads), missing, lambda made: made[0].failure
-        )
+
+        def make(reference: Reference) -> tuple[ReferenceManifest, Path]:
+            cached = (
+                (str(cache), digest(keys[reference], machine.cpu_name(), machine.cpu_features())) if cache else None
+            )
+            return _make(
+                context, ReferenceJob(reference, str(context.store.stage()), threads, file, cached), keys[reference]
+            )
+
+        made = context.side_by_side(make, missing, lambda made: made[0].failure)
         for reference, (manifest, staged) in zip(missing, made, strict=True):
             context.store.put_reference(reference, manifest, staged)
             manifests[reference] = manifest
@@ -122,10 +138,9 @@ def _reusable(context: ExportContext, reference: Reference, key: str) -> Referen
     return manifest if unchanged else None
 
 
-def _make(context: ExportContext, reference: Reference, key: str, threads: int) -> tuple[ReferenceManifest, Path]:
-    model, staged = reference.model, context.store.stage()
+def _make(context: ExportContext, job: ReferenceJob, key: str) -> tuple[ReferenceManifest, Path]:
+    reference, model, staged = job.reference, job.reference.model, Path(job.folder)
     with context.progress.step(f"{model.spec} {reference.precision} b{reference.batch}") as failed:
-        job = ReferenceJob(reference, str(staged), threads)
         answer = context.toolchain.workers.call(job, ReferenceAnswer)
         if isinstance(answer, Failure):
             failed.set()

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from vitbench.exporting import calling, fit, user_files
 from vitbench.exporting.context import ExportContext
+from vitbench.exporting.own_answers import promise_of
+from vitbench.exporting.store import ArtifactStore
 from vitbench.formats import FORMATS
 from vitbench.formats.recognition import recognise
 from vitbench.planning.cases import Request
@@ -13,6 +15,7 @@ from vitbench.records.case import DEFAULT_SIZE, Case, Model, Reference, size_tex
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.manifest import ReferenceManifest
+from vitbench.records.promise import Declared
 from vitbench.records.stand_in import OldFileJob, PairsJob, StandInAnswer
 from vitbench.records.target import EAGER, Target
 from vitbench.records.user_file import FileFacts, UserFile, WeightsPlace
@@ -34,17 +37,29 @@ def against_old_file(context: ExportContext, files: Sequence[UserFile], request:
         told = fit.with_the_old_file(fit.with_the_others(file.facts, every), old.facts)
         for case in user_files.cases_of(context.toolchain, file, told, request):
             by_reference.setdefault(case.reference, {})[file] = case
-    context.progress.phase("Running the older file, for the answers to check against", len(by_reference))
-    jobs = {reference: _job_for(context, old, reference) for reference in by_reference}
-    manifests = {reference: _answers_of(context, job) for reference, job in jobs.items()}
+    promises = {
+        (reference, file): promise_of(file.facts, reference) if Declared(old.facts.shapes).is_free else None
+        for reference, cases in by_reference.items()
+        for file in cases
+    }
+    needed = dict.fromkeys((reference, promise) for (reference, _), promise in promises.items())
+    context.progress.phase("Running the older file, for the answers to check against", len(needed))
+    made = {}
+    for reference, promise in needed:
+        own = replace(context, store=ArtifactStore(context.toolchain.workers.scratch() / "references"))
+        made[reference, promise] = own, _answers_of(own, replace(_job_for(own, old, reference), new_file=promise))
     context.toolchain.require_runner(context.progress)
+
     ready = []
     for reference, cases in by_reference.items():
-        eager = user_files.ready(context, manifests[reference], old, Case(reference, Target(EAGER)))
+        answers = [made[reference, promises[reference, file]] for file in cases]
+        eager = user_files.ready(*answers[0], old, Case(reference, Target(EAGER)))
         if eager.obstacle is not None:
             raise _unusable(old, eager.obstacle)
-        own = (user_files.ready(context, manifests[reference], *each, jobs[reference]) for each in cases.items())
-        ready.append([replace(eager, id=eager.case.id(eager.reference.size), untried_in_python=False), *own])
+        checked = (
+            user_files.ready(*held, file, case) for held, (file, case) in zip(answers, cases.items(), strict=True)
+        )
+        ready.append([replace(eager, id=eager.case.id(eager.reference.size), untried_in_python=False), *checked])
     return ready
 
 

@@ -110,7 +110,7 @@ def _of_one_reference(store: ArtifactStore, toolchain: Toolchain, cases: Sequenc
         )
     elif (lack := toolchain.lack_of(reference.device)) is not None:
         obstacle = Failure(Cause.MACHINE, f"It was made for {reference.device}.", remedy=lack)
-    elif isinstance(current := own_answers.upgraded(toolchain.workers, model), Failure):
+    elif isinstance(current := own_answers.for_this_command(toolchain.workers, model), Failure):
         obstacle = current
     else:
         return in_parallel(lambda each: each if each.obstacle else _ready(store, toolchain, current, each), cases)
@@ -142,12 +142,10 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
     if other_torch := export.torch != toolchain.installation.torch:
         message = f"It was exported with torch {export.torch}, and is run with {toolchain.installation.torch}."
         findings.append(Finding(Kind.OTHER_TORCH, message, "To judge this torch's own export, export again."))
-    known = export.exporter
-    loadable = (
-        exporters.loadable_of(toolchain, file, known, model) if known else Loadable(model, format.name, str(file))
-    )
-    if known and known.file_facts and not isinstance(loadable, Failure):
-        loadable = own_answers.with_its_declared_shapes(toolchain.workers, loadable, known.file_facts)
+    loadable: Loadable | Failure = Loadable(model, format.name, str(file))
+    if (known := export.exporter) is not None and known.file_facts is not None:
+        own = own_answers.for_an_exporters_file(toolchain.workers, model, known.file_facts)
+        loadable = own if isinstance(own, Failure) else exporters.loadable_of(toolchain, file, known, own)
     if isinstance(loadable, Failure):
         return replace(evidence, obstacle=loadable)
     beside_it = {os.path.relpath(folder / name, file.parent): checksum for name, checksum in companions.items()}

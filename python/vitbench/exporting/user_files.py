@@ -9,9 +9,10 @@ from pathlib import Path
 from vitbench.exporting import calling, fit
 from vitbench.exporting.context import ExportContext
 from vitbench.exporting.needs import lack_for_loading, require_validation_sets
-from vitbench.exporting.own_answers import with_its_declared_shapes
+from vitbench.exporting.own_answers import promise_of
 from vitbench.exporting.references import ensure_references, unified
-from vitbench.formats import FORMATS, RUNTIME
+from vitbench.exporting.store import ArtifactStore
+from vitbench.formats import FORMATS, RUNTIME, pairing
 from vitbench.formats.recognition import recognise
 from vitbench.measuring.launcher import Launcher
 from vitbench.planning.cases import Request, plan_cases
@@ -19,12 +20,11 @@ from vitbench.records.answers import Origin
 from vitbench.records.case import Argument, Case, Model, Reference, Source
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.evidence import Evidence
-from vitbench.records.job import Done, InspectionJob, Loadable, Mode, SignatureJob, StoredModel, WeightsJob
+from vitbench.records.job import Done, InspectionJob, Loadable, Mode, StoredModel, WeightsJob
 from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
-from vitbench.records.stand_in import OldFileJob
 from vitbench.records.target import EAGER, Target
-from vitbench.records.user_file import Calling, FileFacts, Signature, UserFile, WeightsPlace
-from vitbench.system import machine
+from vitbench.records.user_file import Calling, FileFacts, UserFile, WeightsPlace
+from vitbench.system import machine, reference_cache
 from vitbench.system.files import artifact_sha256, sha256
 from vitbench.system.parallel import in_parallel
 from vitbench.system.toolchain import Toolchain
@@ -61,19 +61,31 @@ def plan_files(context: ExportContext, files: Sequence[UserFile], request: Reque
 
 
 def ready_to_launch(context: ExportContext, planned: Sequence[tuple[UserFile, Case]]) -> list[list[Evidence]]:
-    """By reference, with eager first. The context's store is a temporary one, for the references."""
+    """By reference, with eager first. Files that promise other shapes get other probes, and so another folder."""
     require_validation_sets(context.toolchain.workers, (case for _, case in planned))
-    with context.store.writing():
-        references = ensure_references(context, [case.reference for _, case in planned])
-    by_reference: dict[Reference, dict[UserFile, Case]] = {}
-    for (file, _), case in zip(planned, unified([case for _, case in planned], references), strict=True):
-        by_reference.setdefault(case.reference, {})[file] = case
+    promises = [promise_of(file.facts, case.reference) for file, case in planned]
+    stores = {promise: ArtifactStore(context.toolchain.workers.scratch() / "references") for promise in promises}
+    manifests: dict[FileFacts | None, dict[Reference, ReferenceManifest]] = {}
+    with reference_cache.opened() as cache:
+        for promise, store in stores.items():
+            wanted = [case.reference for (_, case), own in zip(planned, promises, strict=True) if own == promise]
+            with store.writing():
+                manifests[promise] = ensure_references(replace(context, store=store), wanted, promise, cache)
     context.toolchain.require_runner(context.progress)
-    return [
-        [_eager(context, reference, manifest), *(ready(context, manifest, *each) for each in cases.items())]
-        for reference, cases in by_reference.items()
-        for manifest in [references[reference]]
-    ]
+
+    every = {reference: manifest for made in manifests.values() for reference, manifest in made.items()}
+    groups: dict[Reference, dict[str, Evidence]] = {}
+    for (file, case), promise, shared in zip(
+        planned, promises, unified([case for _, case in planned], every), strict=True
+    ):
+        own, manifest = replace(context, store=stores[promise]), manifests[promise][case.reference]
+        eager = _eager(own, case.reference, manifest)
+        cases = groups.setdefault(shared.reference, {eager.id: eager})
+        if cases[eager.id].loadable is None:  # The shapes of an earlier file may have been too much for the model.
+            cases[eager.id] = eager
+        evidence = ready(own, manifest, file, case)
+        cases[evidence.id] = evidence
+    return [list(cases.values()) for cases in groups.values()]
 
 
 def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
@@ -116,14 +128,11 @@ def _taking_what_the_file_does(model: Model, facts: FileFacts) -> Model:
 
 def _eager(context: ExportContext, reference: Reference, manifest: ReferenceManifest) -> Evidence:
     case, facts = Case(reference, Target(EAGER)), manifest.facts
-    loadable = Loadable(context.store.stored_model(reference, facts), EAGER) if facts else None
+    loadable = Loadable(context.store.stored_model(reference, facts), EAGER, made_its_reference=True) if facts else None
     return Evidence(case.id(manifest.size), case, manifest, loadable=loadable)
 
 
-def ready(
-    context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case, old_file: OldFileJob | None = None
-) -> Evidence:
-    """`old_file` made the reference, where no model did."""
+def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case) -> Evidence:
     folder = str(context.store.reference_folder(case.reference))
     evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, folder, artifact=file.path)
     own = Path(file.path)
@@ -135,8 +144,6 @@ def ready(
     if manifest.facts is None:
         return evidence
     loadable = loadable_of(context.toolchain, file, context.store.stored_model(case.reference, manifest.facts))
-    if not isinstance(loadable, Failure) and manifest.facts.answers.origin is not Origin.PAIRS and not case.is_eager:
-        loadable = with_its_declared_shapes(context.toolchain.workers, loadable, file.facts, old_file)
     if isinstance(loadable, Failure):
         return replace(evidence, obstacle=loadable)
     return replace(
@@ -168,11 +175,8 @@ def unfit_for_the_machine(toolchain: Toolchain, file: UserFile, device: str) -> 
 def called(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable | Failure:
     """Works out how the model's inputs, and its weights where the file has none, are handed to the file."""
     facts, reference, arguments, workers = file.facts, model.reference, model.facts.arguments, toolchain.workers
-    signature = workers.call(SignatureJob(model), Signature) if calling.needs_signature(facts, arguments) else None
-    if isinstance(signature, Failure):
-        return signature
-    if signature is not None and model.facts.answers.origin is not Origin.MODEL:
-        signature = calling.by_order(facts, signature)
+    has_a_model, known = model.facts.answers.origin is Origin.MODEL, model.facts.signature
+    signature = known and pairing.signature_for(facts, arguments, known, has_a_model=has_a_model)
     how = calling.calling_of(facts, reference.device, arguments, signature)
     if isinstance(how, Failure):
         return how

@@ -98,6 +98,9 @@ class Format:
     """Variables that every job gets, unless the user has set them."""
     has_own_runtime: bool = False
     """It does not run on libtorch, so torch's allocator and profiler see nothing of it."""
+    calls_at_a_shape: int = 3
+    """How often it is called at each other shape. A JIT runs its optimised code by the third call, and a runtime that
+    only plans its memory uses that plan in the second."""
     shows_its_graph: bool = False
     """`explain` can read every value in the file itself, and need not export the model again."""
     precision_varies: bool = False

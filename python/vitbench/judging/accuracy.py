@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from vitbench.judging import failures
-from vitbench.judging.failures import Correctness
+from vitbench.judging.decision import PASSED, Decision
 from vitbench.judging.standard import WithinBudget, standard_of
 from vitbench.records.accuracy import Scores
 from vitbench.records.errors import Cause, Failure
@@ -52,21 +51,16 @@ def figures(evidence: Evidence) -> Accuracy | None:
     )
 
 
-def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence | None) -> Correctness:
-    """The scores can only make a verdict worse."""
-    scores = evidence.scores
-    if scores is None:
-        return found
+def decision(evidence: Evidence, eager: Evidence | None) -> Decision | None:
+    """None where the validation set was not scored."""
+    if (scores := evidence.scores) is None:
+        return None
     if isinstance(scores, Failure):
-        verdict, findings = _of_a_failure(scores, eager)
-    elif findings := list(_faults(scores, evidence)):
-        verdict = Verdict.BROKEN
-    else:
-        verdict, findings = Verdict.UNVERIFIABLE, list(_doubts(scores, evidence))[:1]
-    if not findings or (verdict is not Verdict.BROKEN and found.verdict is not Verdict.OK):
-        return found
-    others = [each for each in found.findings if each.kind != Kind.LOSSY]
-    return replace(found, verdict=verdict, findings=[*findings, *others])
+        return Decision(*_of_a_failure(scores, eager))
+    if faults := list(_faults(scores, evidence)):
+        return Decision(Verdict.BROKEN, faults)
+    doubt = next(_doubts(scores, evidence), None)
+    return PASSED if doubt is None else Decision(Verdict.UNVERIFIABLE, [doubt])
 
 
 def _most_drop(evidence: Evidence) -> float | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from vitbench.judging.failures import Correctness
+from vitbench.judging.decision import Decision
 from vitbench.judging.loss import CONFIDENCE, Losses, OutputLoss
 from vitbench.judging.parity import Fault, faults_in
 from vitbench.judging.standard import ROUNDING_OF_A_COSINE, Exact, WithinBudget
@@ -25,12 +25,12 @@ _WHERE = "(as --inputs of `export` or `check`, or in the pairs)"
 _MORE_IMAGES = f"Use more real images that differ {_WHERE}, or a tighter budget."
 
 
-def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault], parity: Parity) -> Correctness:
+def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault], parity: Parity) -> Decision:
     """Of a case that has no other fault. `over` are its calls that are beyond the budget."""
     answers, budget, why = standard.answers, standard.budget, standard.why_lossy
     is_exact = not answers.allow_for_a_loss and not faults_in(Exact(answers), checks)
     if budget is None and is_exact:
-        return Correctness(Verdict.OK, (), parity)
+        return Decision(Verdict.OK, (), parity)
     own = Losses.of(answers, checks, lambda probe: probe.varies is Varies.USERS)
     losses = own if own.images else Losses.of(answers, checks, lambda probe: probe.varies is Varies.DRAWN)
     figures, parity = (
@@ -38,28 +38,28 @@ def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault
         _with_losses(parity, losses, budget, own is losses),
     )
     if budget is None:
-        return Correctness(None, [_lacks_a_budget(str(why), figures, losses, own is losses)], parity)
+        return Decision(None, [_lacks_a_budget(str(why), figures, losses, own is losses)], parity)
     if not own.images:
         message = "None of your images could be checked, so there is nothing to judge the budget on."
         remedy = f"Use images to which eager has a finite answer {_WHERE}."
-        return Correctness(Verdict.UNVERIFIABLE, [Finding(Kind.BLIND_OUTPUT, message, remedy)], parity)
+        return Decision(Verdict.UNVERIFIABLE, [Finding(Kind.BLIND_OUTPUT, message, remedy)], parity)
     if beyond := [*_of_single_calls(answers, over), *short_shares(standard, checks)]:
         message = f"It is beyond its budget: {beyond[0]}.\n{figures}"
         remedy = (
             "Do not ship this file. `vitbench explain` ranks its layers by error, and `vitbench tune` spares the worst."
         )
-        return Correctness(Verdict.BROKEN, [Finding(Kind.OVER_BUDGET, message, remedy)], parity)
+        return Decision(Verdict.BROKEN, [Finding(Kind.OVER_BUDGET, message, remedy)], parity)
     if (doubt := _cannot_fail(losses, budget, figures)) is not None:
-        return Correctness(Verdict.UNVERIFIABLE, [doubt], parity)
+        return Decision(Verdict.UNVERIFIABLE, [doubt], parity)
     if is_exact:
-        return Correctness(Verdict.OK, (), parity)
+        return Decision(Verdict.OK, (), parity)
     lines = [
         f"It is not exact{f' ({why})' if why else ''}, and is within its budget. {figures}",
         *_dtypes(answers, checks),
     ]
     remedy = "" if budget.max_accuracy_drop else "To see what that costs in accuracy, give --validation."
     lossy = Finding(Kind.LOSSY, "\n".join(lines), remedy)
-    return Correctness(Verdict.OK, [lossy, *_held_loosely(losses, budget)], parity)
+    return Decision(Verdict.OK, [lossy, *_held_loosely(losses, budget)], parity)
 
 
 def _of_single_calls(answers: Answers, over: Sequence[Fault]) -> Iterator[str]:

@@ -1,9 +1,7 @@
 """What a file would do where its runtime computes in another precision than it was checked in."""
 
-from dataclasses import replace
-
 from vitbench.judging import failures
-from vitbench.judging.failures import Correctness
+from vitbench.judging.decision import PASSED, Decision
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
@@ -11,29 +9,27 @@ from vitbench.records.inside import Overflow
 from vitbench.records.words import Verdict, cosine_text
 
 
-def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
-    """A GPU meets an overflow for real, and may avoid one by fusing. So there it only explains a wrong answer."""
-    seen, on_cpu = evidence.elsewhere, evidence.case.reference.device == "cpu"
-    if isinstance(seen, Failure) and found.verdict is Verdict.OK and on_cpu:
+def decision(evidence: Evidence, *, answers_wrongly: bool) -> Decision | None:
+    """None where it was not tried. `answers_wrongly` says that the file is wrong on this machine too."""
+    if (seen := evidence.elsewhere) is None:
+        return None
+    if isinstance(seen, Failure):
         reason = f"It could not be tried as it would run in another precision: {seen}"
-        excuse = failures.not_judged(Failure(Cause.MACHINE, reason, remedy=seen.remedy or "Check it on a GPU."))
-        return replace(found, verdict=None, findings=[excuse, *found.findings])
-    if seen is None or isinstance(seen, Failure):
-        return found
-    if seen.overflow is not None and (on_cpu or found.verdict is Verdict.BROKEN):
+        failure = Failure(Cause.MACHINE, reason, remedy=seen.remedy or "Check it on a GPU.")
+        return Decision(None, [] if answers_wrongly else [failures.not_judged(failure)])
+    if seen.overflow is not None:
         message = f"On {evidence.answers.probes[seen.overflow.probe].label}, {overflow_in_words(seen.overflow)}"
-        hidden = "" if found.verdict is Verdict.BROKEN else " This CPU hides that, and a GPU will not."
+        hidden = "" if answers_wrongly else " This CPU hides that, and a GPU will not."
         finding = Finding(Kind.OVERFLOW, message + hidden, "Keep that layer in float32, or use bfloat16.")
-        others = [each for each in found.findings if each.kind != Kind.LOSSY]
-        return replace(found, verdict=Verdict.BROKEN, findings=[finding, *others])
+        return Decision(Verdict.BROKEN, [finding])
     if (default := seen.by_default) is not None and default.error > evidence.case.precision.floor:
         message = (
             f"It was checked with {default.settings}. With its runtime's defaults, this machine computes more "
             f"coarsely: an error of {default.error:.2g}, and a cosine of {cosine_text(default.cosine)}."
         )
         remedy = "Set the same wherever it is served. The load.py that `vitbench ship` writes does."
-        return replace(found, findings=[*found.findings, Finding(Kind.LOSSY_BY_DEFAULT, message, remedy)])
-    return found
+        return Decision(Verdict.OK, [Finding(Kind.LOSSY_BY_DEFAULT, message, remedy)])
+    return PASSED
 
 
 def overflow_in_words(overflow: Overflow) -> str:

@@ -1,15 +1,12 @@
 """Findings for what failed: eager, an export, or a launch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from vitbench.formats import FORMATS
 from vitbench.judging.blame import TORCHS_FAULT, is_torchs, is_vitbenchs
+from vitbench.judging.decision import Decision
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Observation, Stage
 from vitbench.records.manifest import ArtifactManifest, Attempt, ReferenceManifest, Step
-from vitbench.records.result import Parity
 from vitbench.records.words import Verdict
 
 _KINDS = {Cause.CRASHED: Kind.CRASHED, Cause.TIMED_OUT: Kind.TIMED_OUT}
@@ -36,18 +33,9 @@ _OUR_FAULT = "The error leads to none of the model's lines, so it is a fault in 
 _CPP_ONLY = "The fault lies with torch's Python loader. Load it from C++ only, or use another torch release."
 
 
-@dataclass(frozen=True)
-class Correctness:
-    """The verdict before speed is looked at."""
-
-    verdict: Verdict | None
-    findings: Sequence[Finding] = ()
-    parity: Parity | None = None
-
-
-def unavailable(failure: Failure) -> Correctness:
+def unavailable(failure: Failure) -> Decision:
     finding = Finding(Kind.REMOVED_API, failure.reason, "Use another format, or an older torch.")
-    return Correctness(Verdict.UNAVAILABLE, [finding])
+    return Decision(Verdict.UNAVAILABLE, [finding])
 
 
 def not_judged(failure: Failure) -> Finding:
@@ -95,28 +83,28 @@ def python_load_finding(failure: Failure, format: str) -> Finding:
     return Finding(Kind.LOAD_FAILED, message, _known_remedy(failure) or _CPP_ONLY)
 
 
-def reference_outcome(manifest: ReferenceManifest) -> Correctness:
+def reference_outcome(manifest: ReferenceManifest) -> Decision:
     if manifest.failure is None:
-        return Correctness(Verdict.OK)
+        return Decision(Verdict.OK)
     if manifest.failure.cause.blameless:
-        return Correctness(None, [not_judged(manifest.failure)])
+        return Decision(None, [not_judged(manifest.failure)])
     if is_vitbenchs(manifest.failure):
         message = f"vitbench failed while it prepared the answers: {manifest.failure}"
-        return Correctness(None, [Finding(Kind.NOT_JUDGED, message, _OUR_FAULT)])
-    return Correctness(Verdict.UNVERIFIABLE, [eager_finding(manifest.failure)])
+        return Decision(None, [Finding(Kind.NOT_JUDGED, message, _OUR_FAULT)])
+    return Decision(Verdict.UNVERIFIABLE, [eager_finding(manifest.failure)])
 
 
-def export_outcome(manifest: ArtifactManifest, format: str) -> Correctness:
+def export_outcome(manifest: ArtifactManifest, format: str) -> Decision:
     """`ok` means only that a file was saved, and ran."""
     failed = [(attempt, attempt.failure) for attempt in manifest.attempts if attempt.failure is not None]
     if manifest.file is not None:
         fallback = [_fallback(failed, str(manifest.route), format)] if failed else []
-        return Correctness(Verdict.OK, [*fallback, *manifest.findings])
+        return Decision(Verdict.OK, [*fallback, *manifest.findings])
     if failed[-1][1].cause.blameless:
-        return Correctness(None, [not_judged(failed[-1][1])])
+        return Decision(None, [not_judged(failed[-1][1])])
     if all(failure.cause is Cause.UNAVAILABLE for _, failure in failed):
         return unavailable(failed[0][1])
-    return Correctness(Verdict.BROKEN, [_route_finding(manifest, *each, format) for each in failed])
+    return Decision(Verdict.BROKEN, [_route_finding(manifest, *each, format) for each in failed])
 
 
 def _told(attempt: Attempt, failure: Failure, format: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from vitbench.judging import latency, speed
 from vitbench.judging.speed import Speed
-from vitbench.judging.verdicts import correctness_of
+from vitbench.judging.verdicts import Judgement, judge_so_far
 from vitbench.records.case import DEFAULT_MARGIN_PERCENT
 from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
 from vitbench.records.launch import Comparison, Round
@@ -16,7 +16,7 @@ CUDA_RELEASE_MARGIN_PERCENT = 2.0
 
 
 def against_eager(cases: Sequence[Evidence], margin_percent: float | None) -> Group:
-    """Of one reference, with eager first. Saved pairs have none."""
+    """Groups the cases of one reference, which come with eager first. Saved pairs have no eager."""
     comparisons = []
     for each in cases[1:] if cases[0].case.is_eager else ():
         margins = (margin_percent, each.case.margin_percent, DEFAULT_MARGIN_PERCENT)
@@ -36,8 +36,12 @@ def across_releases(by_release: Sequence[Sequence[Evidence]], margin_percent: fl
     return Group(cases, (*across, *(each for group in own for each in group.comparisons)))
 
 
+def so_far(group: Group, evidence: Evidence) -> Judgement:
+    return judge_so_far(evidence, group.eager_of(evidence))
+
+
 def is_right(group: Group, key: str) -> bool:
-    return correctness_of(group.cases[key], group.eager_of(group.cases[key])).verdict is Verdict.OK
+    return so_far(group, group.cases[key]).verdict is Verdict.OK
 
 
 def unsettled(group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:

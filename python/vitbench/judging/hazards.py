@@ -15,12 +15,25 @@ _REMEDY = (
 )
 
 
+# A hazard fails nothing by default, so an error of so many times its likely limit is called wrong without more noise.
+_PLAINLY_WRONG = 30
+_NO_NOISE = Failure(Cause.MACHINE, "The noise on it could not be measured.")
+
+
+def needs_more_noise(standard: Standard, check: Check) -> bool:
+    if check.failure is not None or not standard.probe_of(check).due:
+        return False
+    return standard.assess(check).needs_more_noise and standard.excess(check) < _PLAINLY_WRONG
+
+
 def findings(standard: Standard, checks: Sequence[Check], cut_short: Failure | None) -> list[Finding]:
     labels: dict[str, list[str]] = {}
     untried = [("inputs that it was not exported for", cut_short)] if cut_short else []
     for check in checks:
         if check.failure is not None and check.failure.cause.blameless:
             untried.append((standard.probe_of(check).label, check.failure))
+        elif needs_more_noise(standard, check):
+            untried.append((standard.probe_of(check).label, _NO_NOISE))
         else:
             labels.setdefault(_behaviour(standard, check), []).append(standard.probe_of(check).label)
 
@@ -43,4 +56,5 @@ def _behaviour(standard: Standard, check: Check) -> str:
         return _REFUSES if check.failure.cause is Cause.RAISED else _CRASHES
     if not standard.probe_of(check).due:
         return _UNGUARDED
-    return _WRONG if standard.assess(check).is_wrong else _RIGHT
+    assessment = standard.assess(check)
+    return _WRONG if assessment.is_wrong or assessment.needs_more_noise else _RIGHT

@@ -4,16 +4,12 @@ import dataclasses
 import shlex
 from collections.abc import Sequence
 
-from vitbench.judging import failures
-from vitbench.judging.failures import Correctness
 from vitbench.records.case import Model
-from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import Finding
 from vitbench.records.user_file import Candidate, Likeness
-from vitbench.records.words import Verdict, Weights
+from vitbench.records.words import Weights
 
-_WRONG = (Kind.WRONG_OUTPUT, Kind.CALL_FAILED)
 # Both sides round, and a match only picks the advice: the verdict that follows it comes from the parity rule.
 _FLOORS = 5
 # Rounding every weight to bfloat16 stays below this, and that is a fault of the file.
@@ -24,41 +20,35 @@ _EVAL = "Call model.eval() before exporting it."
 _FACTORY = "Give --model a factory whose module computes just what the file does."
 
 
-def answers_wrongly(found: Correctness) -> bool:
-    return found.verdict is Verdict.BROKEN and any(finding.kind in _WRONG for finding in found.findings)
-
-
-def reconsidered(found: Correctness, evidence: Evidence) -> Correctness:
-    """With the cause of a user's file's fault. It stays broken unless it was held against the wrong thing."""
-    if not answers_wrongly(found):
-        cause = evidence.file_facts and evidence.file_facts.if_unloadable
-        return _with_cause(found, (cause.kind,), cause.message, cause.remedy) if cause else found
-    if (likeness := evidence.likeness) is None or (facts := evidence.reference.facts) is None:
-        return found
-    model, tolerance = evidence.case.reference.model, _FLOORS * evidence.case.reference.precision.floor
-    if (training := _training_mode(evidence, likeness, tolerance)) is not None:
-        return _with_cause(found, _WRONG, training, _EVAL)
-    if _is_whole(likeness.checked, tolerance):
-        return found  # It goes wrong only on other probes, or in later calls.
-    if (match := _other_outputs(likeness, model, tolerance) or _part(likeness, model, tolerance)) is not None:
-        if match.excuses:
-            return _not_judged(found, Failure(Cause.USAGE, match.message, remedy=match.remedy))
-        return _with_cause(found, _WRONG, match.message, f"Do not ship this file, unless that is meant. {match.remedy}")
-    if evidence.case.target.exporter is not None:
-        return found  # It was given the model's weights.
-    if _is_whole(likeness.checked, _LEAST_ERROR_OF_OTHER_WEIGHTS):
-        return found  # It has them, in a narrower type, and goes wrong on other probes.
-    error = None if found.parity is None else found.parity.error or 0.0
-    other = _other_weights(likeness.share_of_weights, error, facts.weights)
-    return found if other is None else _not_judged(found, other)
-
-
 @dataclasses.dataclass(frozen=True)
-class _Match:
+class Diagnosis:
     message: str
     remedy: str
-    excuses: bool
-    """False for a file that could pass for the model, as one with swapped outputs or a lost last step does."""
+    excuses: bool = False
+    """The file was held against the wrong thing, so its answers were not checked. Otherwise it is to blame."""
+
+    def added_to(self, finding: Finding) -> Finding:
+        return Finding(finding.kind, f"{finding.message}\n{self.message}", self.remedy)
+
+
+def diagnosis_of(evidence: Evidence, error: float | None) -> Diagnosis | None:
+    """Why a user's file answers wrongly, where that is known. `error` is None where none could be measured."""
+    if (likeness := evidence.likeness) is None or (facts := evidence.reference.facts) is None:
+        return None
+    model, tolerance = evidence.case.reference.model, _FLOORS * evidence.case.reference.precision.floor
+    if (training := _training_mode(evidence, likeness, tolerance)) is not None:
+        return Diagnosis(training, _EVAL)
+    if _is_whole(likeness.checked, tolerance):
+        return None  # It goes wrong only on other probes, or in later calls.
+    if (match := _other_outputs(likeness, model, tolerance) or _part(likeness, model, tolerance)) is not None:
+        # A file with swapped outputs, or a lost last step, could pass for the model. So that is no excuse.
+        remedy = match.remedy if match.excuses else f"Do not ship this file, unless that is meant. {match.remedy}"
+        return dataclasses.replace(match, remedy=remedy)
+    if evidence.case.target.exporter is not None:
+        return None  # It was given the model's weights.
+    if _is_whole(likeness.checked, _LEAST_ERROR_OF_OTHER_WEIGHTS):
+        return None  # It has them, in a narrower type, and goes wrong on other probes.
+    return _other_weights(likeness.share_of_weights, error, facts.weights)
 
 
 def _training_mode(evidence: Evidence, likeness: Likeness, tolerance: float) -> str | None:
@@ -75,7 +65,7 @@ def _training_mode(evidence: Evidence, likeness: Likeness, tolerance: float) -> 
     return None
 
 
-def _other_weights(share: float | None, error: float | None, weights: Weights) -> Failure | None:
+def _other_weights(share: float | None, error: float | None, weights: Weights) -> Diagnosis | None:
     """`share` is how many of the model's tensors are in a wrong file. `error` is None where none was measured."""
     is_near = error is not None and error <= _LEAST_ERROR_OF_OTHER_WEIGHTS
     if is_near or share is None or share > _MOST_SHARE_OF_OTHER_WEIGHTS:
@@ -85,14 +75,14 @@ def _other_weights(share: float | None, error: float | None, weights: Weights) -
         if weights is Weights.SEEDED
         else "the model's weights"
     )
-    return Failure(
-        Cause.USAGE,
+    return Diagnosis(
         f"The file does not hold {whose}, so its answers cannot agree with the model's.",
-        remedy="Give the weights that it was exported with: --weights FILE, or --pretrained.",
+        "Give the weights that it was exported with: --weights FILE, or --pretrained.",
+        excuses=True,
     )
 
 
-def _other_outputs(likeness: Likeness, model: Model, tolerance: float) -> _Match | None:
+def _other_outputs(likeness: Likeness, model: Model, tolerance: float) -> Diagnosis | None:
     names = _names([*likeness.returned, *likeness.others], tolerance)
     if names is None:
         return None
@@ -102,10 +92,10 @@ def _other_outputs(likeness: Likeness, model: Model, tolerance: float) -> _Match
         message = f"It returns the model's {', '.join(f'output {name!r}' for name in names)}."
         remedy = f"Check it with {_output_flags(names)}."
     is_unasked = not model.outputs and any(each.name in names for each in likeness.others)
-    return _Match(message, remedy, is_unasked or not _has_checked_form(likeness))
+    return Diagnosis(message, remedy, is_unasked or not _has_checked_form(likeness))
 
 
-def _part(likeness: Likeness, model: Model, tolerance: float) -> _Match | None:
+def _part(likeness: Likeness, model: Model, tolerance: float) -> Diagnosis | None:
     def submodule(path: str) -> str:
         return f"--submodule {shlex.quote('.'.join(filter(None, [model.submodule, path])))}"
 
@@ -114,11 +104,11 @@ def _part(likeness: Likeness, model: Model, tolerance: float) -> _Match | None:
         if (names := _names(part.outputs, tolerance)) is not None:
             narrowed = "" if names == [each.name for each in part.outputs] else f" {_output_flags(names)}"
             remedy = f"Check it with {submodule(part.path)}{narrowed}." if part.takes_inputs else _FACTORY
-            return _Match(f"It returns what the model's submodule {part.path} does.", remedy, excuses)
+            return Diagnosis(f"It returns what the model's submodule {part.path} does.", remedy, excuses)
     if likeness.namesakes and excuses:
         paths = likeness.namesakes[:5]
         message = f"Its weights are named like those of the model's submodule {' or '.join(paths)}."
-        return _Match(message, f"Check it with {', or with '.join(map(submodule, paths))}.", excuses)
+        return Diagnosis(message, f"Check it with {', or with '.join(map(submodule, paths))}.", excuses)
     return None
 
 
@@ -150,15 +140,3 @@ def _has_checked_form(likeness: Likeness) -> bool:
 
 def _output_flags(names: Sequence[str]) -> str:
     return " ".join(f"--output {shlex.quote(name)}" for name in names)
-
-
-def _with_cause(found: Correctness, kinds: Sequence[str], cause: str, remedy: str) -> Correctness:
-    findings = list(found.findings)
-    if (place := next((place for place, each in enumerate(findings) if each.kind in kinds), None)) is not None:
-        findings[place] = Finding(findings[place].kind, f"{findings[place].message}\n{cause}", remedy)
-    return dataclasses.replace(found, findings=tuple(findings))
-
-
-def _not_judged(found: Correctness, failure: Failure) -> Correctness:
-    others = (finding for finding in found.findings if finding.kind not in _WRONG)
-    return dataclasses.replace(found, verdict=None, parity=None, findings=(failures.not_judged(failure), *others))

@@ -15,7 +15,13 @@ _MOST_NAMED = 4
 
 
 def faults_in(standard: Standard, checks: Iterable[Check]) -> list[Fault]:
+    """The calls that are certainly wrong."""
     return [(check, found) for check in checks if (found := standard.assess(check)).is_wrong]
+
+
+def undecided_in(standard: Standard, checks: Iterable[Check]) -> list[Check]:
+    """The calls that are beyond the limit under a lower bound on the noise, and may yet be within the full one."""
+    return [check for check in checks if standard.assess(check).needs_more_noise]
 
 
 def distances(answers: Answers, checks: Iterable[Check], index: int) -> Iterator[tuple[Check, Distance]]:
@@ -28,7 +34,8 @@ def distances(answers: Answers, checks: Iterable[Check], index: int) -> Iterator
 def summary(answers: Answers, checks: Sequence[Check]) -> Parity | None:
     """The figures of the floating output that comes nearest to the exact standard's limit, or goes furthest past it."""
     exact, floating = Exact(answers), [index for index, each in enumerate(answers.outputs) if each.floating]
-    measured = {index: own for index in floating if (own := list(distances(answers, checks, index)))}
+    decided = [check for check in checks if not exact.assess(check).needs_more_noise]
+    measured = {index: own for index in floating if (own := list(distances(answers, decided, index)))}
     if not measured:
         return None
     ratios = {
@@ -40,7 +47,8 @@ def summary(answers: Answers, checks: Sequence[Check]) -> Parity | None:
     # Of a wrong file, the call that is wrong. Of a right one, the largest error on the probes that are most alike.
     usual = [each for each in own if answers.probes[each[0].probe].varies in (Varies.DRAWN, Varies.USERS)] or own
     shown = [own[ratios[index].index(ratio)]] if ratio > 1 else usual
-    images = [image for _, distance in own for image in distance.images]
+    every = [distance for _, distance in distances(answers, checks, index)]
+    images = [image for distance in every for image in distance.images]
     agreements = [image.agreement for image in images if image.agreement is not None]
     answered = [answers.probes[probe] for probe in {check.probe for check in checks if check.failure is None}]
     return Parity(
@@ -49,7 +57,7 @@ def summary(answers: Answers, checks: Sequence[Check]) -> Parity | None:
         output=answers.outputs[index].name or None,
         eager_error=answers.outputs[index].eager_error,
         share_of_limit=ratio,
-        max_abs_error=max(distance.max_abs_error for _, distance in own),
+        max_abs_error=max(distance.max_abs_error for distance in every),
         cosine=min((image.cosine for image in images if image.cosine is not None), default=None),
         top1_agreement=statistics.fmean(agreements) if agreements else None,
         images=sum(probe.images for probe in answered),
@@ -80,8 +88,12 @@ def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) ->
     def labels(probes: Iterable[int]) -> str:
         return ", ".join(dict.fromkeys(answers.probes[probe].label for probe in sorted(probes)))
 
-    wrong = {check.probe for check, _ in faults}
-    right, kinds = {check.probe for check in checks} - wrong, {answers.probes[probe].varies for probe in wrong}
+    # Once one call is certainly wrong, no more noise is measured. The others are then named by its estimate.
+    exact = Exact(answers)
+    undecided = undecided_in(exact, checks) if all(exact.assess(check).is_wrong for check, _ in faults) else []
+    wrong = {check.probe for check, _ in faults} | {check.probe for check in undecided if exact.excess(check) > 1}
+    right = {check.probe for check in checks} - wrong - {check.probe for check in undecided}
+    kinds, probe_count = {answers.probes[probe].varies for probe in wrong}, len({check.probe for check in checks})
     (first, found), gravest = faults[0], max(faults, key=lambda each: each[1].ratio)[1].why.rstrip(".")
     fault, varies = found.why.rstrip("."), answers.probes[first.probe].varies
     if varies is Varies.ARGUMENT:
@@ -96,7 +108,8 @@ def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) ->
         shapes = [probe for probe in right if answers.probes[probe].varies in (Varies.DRAWN, Varies.SHAPE)]
         shapes = [probe for probe in shapes if answers.probes[probe].label not in at_fault]
         return (
-            f"Wrong at {labels(wrong)}. At {labels([first.probe])}, {fault}.\nRight at {labels(shapes)}.",
+            f"Wrong at {labels(probe for probe in wrong if answers.probes[probe].varies is Varies.SHAPE)}. "
+            f"At {labels([first.probe])}, {fault}.\nRight at {labels(shapes)}.",
             "The export fixed a length that the file or --dynamic promises to leave free. Export it another way, "
             "or for one shape. --dynamic says which shapes you serve, and `--dynamic none` that you serve one.",
         )
@@ -117,14 +130,14 @@ def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) ->
             f"those calls, and a wrong one: {fault}.",
             "Look for state that it keeps, memory that is never set, or a race.",
         )
-    if any(check.probe == first.probe for check in checks[: checks.index(first)]):
+    if any(check.probe == first.probe and check not in undecided for check in checks[: checks.index(first)]):
         when = "after warm-up" if first.stage is not Stage.FIRST_CALLS else "on a later one"
         return (
             f"Right on its first call, and wrong {when}: {fault}.",
             "It keeps state that eager does not, or the optimiser broke it. "
             "Look for a buffer that is written in place.",
         )
-    message = f"Wrong on {len(wrong)} of {len(wrong) + len(right)} probes: {gravest}."
+    message = f"Wrong on {len(wrong)} of {probe_count} probes: {gravest}."
     images = [name for probe in sorted(wrong) for name in answers.probes[probe].user_images if name]
     if images and right:
         message += f"\nOf your images, those probes hold {listed(list(dict.fromkeys(images)), _MOST_NAMED)}."

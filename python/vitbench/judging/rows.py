@@ -1,12 +1,13 @@
 """The rows of a result: each case's verdict, with its speed and its figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from vitbench.formats import RUNTIME
 from vitbench.judging import accuracy, compiles, gpu, latency, serving
+from vitbench.judging.decision import Decision
 from vitbench.judging.groups import speeds_of
 from vitbench.judging.speed import Speed
-from vitbench.judging.verdicts import correctness_of
+from vitbench.judging.verdicts import Judgement, judge, judge_so_far
 from vitbench.records import secrets
 from vitbench.records.case import Reference
 from vitbench.records.evidence import Evidence, Group
@@ -16,27 +17,45 @@ from vitbench.records.result import CaseResult
 from vitbench.records.words import Verdict
 
 
-def rows_of(groups: Sequence[Group], slower: Mapping[str, Finding] | None = None) -> dict[str, CaseResult]:
-    """By key. `slower` holds the cases that are slower than on earlier nights."""
+def rows_of(
+    groups: Sequence[Group], slower: Mapping[str, Finding] | None = None, *, so_far: bool = False
+) -> dict[str, CaseResult]:
+    """By key. `slower` holds the cases that are slower than on earlier nights.
+
+    With `so_far`, the steps that have not been taken yet are left out. Such rows are never reported.
+    """
     speeds = speeds_of(groups)
     return {
-        key: _row(group, evidence, speeds, (slower or {}).get(key))
+        key: _row(group, evidence, speeds, (slower or {}).get(key), judge_so_far if so_far else judge)
         for group in groups
         for key, evidence in group.cases.items()
     }
 
 
-def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], slower: Finding | None) -> CaseResult:
+def _speed_decision(group: Group, evidence: Evidence, speed: Speed | None, slower: Finding | None) -> Decision | None:
+    if not group.rounds:
+        return None
+    if slower is None and group.eager_of(evidence) is None:
+        return Decision(Verdict.OK, does_not_apply="saved pairs have no eager to time it against")
+    has_a_baseline = group.eager_of(evidence) is not None and not evidence.case.is_eager
+    findings = latency.speed_findings(speed, group.rounds, evidence.case.min_speedup) if has_a_baseline else []
+    is_slow = slower is not None or (speed is not None and speed.slow)
+    return Decision(Verdict.SLOW if is_slow else Verdict.OK, [*filter(None, [slower]), *findings])
+
+
+def _row(
+    group: Group,
+    evidence: Evidence,
+    speeds: Mapping[Comparison, Speed],
+    slower: Finding | None,
+    judging: Callable[[Evidence, Evidence | None, Decision | None], Judgement],
+) -> CaseResult:
     case, facts, export = evidence.case, evidence.facts, evidence.export
     eager, rounds = group.eager_of(evidence), group.rounds
     against = {each.baseline: speeds.get(each) for each in group.comparisons if each.key == evidence.key}
-    speed, correctness = against.get(eager.key) if eager else None, correctness_of(evidence, eager)
-    verdict, findings = correctness.verdict, list(correctness.findings)
-    if verdict is Verdict.OK and rounds and eager is not None and not case.is_eager:
-        findings = [*latency.speed_findings(speed, rounds, case.min_speedup), *findings]
-        verdict = Verdict.SLOW if speed and speed.slow else verdict
-    if slower is not None:
-        findings, verdict = [slower, *findings], Verdict.SLOW if verdict is Verdict.OK else verdict
+    speed = against.get(eager.key) if eager else None
+    judgement = judging(evidence, eager, _speed_decision(group, evidence, speed, slower))
+    verdict, findings = judgement.verdict, list(judgement.findings)
     if (
         case.expected not in (None, verdict)
         and verdict in (Verdict.OK, Verdict.SLOW)
@@ -85,12 +104,13 @@ def _row(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], s
         expected=case.expected,
         findings=secrets.concealed(tuple(findings), reference.model.kwargs),
         attempts=secrets.concealed(export.attempts, reference.model.kwargs) if export else (),
-        parity=correctness.parity,
+        parity=judgement.parity,
         latency=timing,
         sha256=evidence.sha256,
         serving=serving.figures(evidence),
         file_format=export.file_format if export else RUNTIME if case.target.format == RUNTIME else None,
-        covers=evidence.answers.covers if verdict in (Verdict.OK, Verdict.SLOW) else (),
+        covers=judgement.covers,
+        checks=judgement.checks,
         accuracy=accuracy.figures(evidence),
         images_chosen_on=len(evidence.made_with) or None,
         mix=export.mix if export else None,

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from vitbench.formats import FORMATS
 from vitbench.judging import failures, growth
-from vitbench.judging.failures import Correctness
+from vitbench.judging.decision import Decision
 from vitbench.judging.growth import Growth
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
@@ -23,10 +23,8 @@ _RACE = f"Look for a buffer, attribute or global that forward writes to. Until t
 _LEAK = "Look for a list, dict or cache that forward adds to. If that has a limit, raise --soak until it fills."
 
 
-def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence | None, fault: Fault) -> Correctness:
+def decision(load: UnderLoad, evidence: Evidence, eager: Evidence | None, fault: Fault) -> Decision:
     """Nobody ships eager, so what goes wrong in it under load fails nothing. It is no excuse for a file."""
-    load = evidence.under_load
-    assert load is not None
     is_eager = evidence.case.is_eager
     eagers = eager.under_load if eager is not None and not is_eager else None
     faults, notes = list(_faults(load, fault)), list(_limits(load, evidence))
@@ -48,10 +46,10 @@ def reconsidered(found: Correctness, evidence: Evidence, eager: Evidence | None,
         notes += [Finding(Kind.EAGER_UNDER_LOAD, f"Eager itself: {each.message}", each.remedy) for each in faults]
         notes += [replace(each, kind=Kind.UNCHECKED) for each in excuses]
     elif faults:
-        return Correctness(Verdict.BROKEN, [*faults, *found.findings, *notes], found.parity)
-    elif excuses and found.verdict is Verdict.OK:
-        return Correctness(None, [*excuses, *found.findings, *notes], found.parity)
-    return replace(found, findings=[*found.findings, *notes])
+        return Decision(Verdict.BROKEN, [*faults, *notes])
+    elif excuses:
+        return Decision(None, [*excuses, *notes])
+    return Decision(Verdict.OK, notes)
 
 
 def figures(evidence: Evidence) -> Serving | None:

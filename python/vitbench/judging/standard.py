@@ -31,14 +31,20 @@ class Assessment:
     """Which output. None for the answer as a whole."""
     why: str = ""
     kind: Kind = Kind.WRONG_OUTPUT
+    provisional: bool = False
+    """The noise was only a lower bound, so a ratio above 1 does not yet show that the answer is wrong."""
 
     @property
     def is_wrong(self) -> bool:
-        return self.ratio > 1
+        return self.ratio > 1 and not self.provisional
+
+    @property
+    def needs_more_noise(self) -> bool:
+        return self.ratio > 1 and self.provisional
 
 
 def worst(assessments: Iterator[Assessment]) -> Assessment:
-    return max(assessments, key=lambda each: each.ratio, default=Assessment())
+    return max(assessments, key=lambda each: (each.is_wrong, each.ratio), default=Assessment())
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,14 @@ class Exact:
                 f"a value of {info.title} is off by {factor_text(distance.worst)} times its rounding noise, "
                 f"and {worst_limit(due.values):.2g} times is allowed"
             )
-        return Assessment(ratio, index, why)
+        return Assessment(ratio, index, why, provisional=distance.provisional)
+
+    def excess(self, check: Check) -> float:
+        """How many times its likely limit the largest error is. That limit is an estimate, and decides no verdict."""
+        pairs = zip(check.outputs, self.probe_of(check).due, strict=False)
+        return max(
+            (own.distance.error / due.allowed for own, due in pairs if own.distance and due and due.allowed), default=0
+        )
 
 
 @dataclass(frozen=True)
@@ -117,7 +130,7 @@ class WithinBudget(Exact):
         return output.dtype == due.dtype or (self.why_lossy is not None and {output.dtype, due.dtype} <= _FLOATS)
 
     def _of_values(self, probe: ProbeInfo, index: int, due: Due, distance: Distance) -> Assessment:
-        info, is_exact = self.answers.outputs[index], not super()._of_values(probe, index, due, distance).is_wrong
+        info, is_exact = self.answers.outputs[index], super()._of_values(probe, index, due, distance).ratio <= 1
         found = []
         for image, name in zip(distance.images, names_of(probe, distance), strict=True) if info.floating else ():
             if name is not None and self.budget is not None:

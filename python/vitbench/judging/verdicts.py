@@ -1,72 +1,91 @@
-"""Whether a case is right, from all the evidence on it."""
+"""A case's verdict, which is the worst outcome in its list of checks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from vitbench.judging import accuracy, budget, doubts, elsewhere, failures, hazards, likeness, parity, serving
-from vitbench.judging.failures import Correctness
-from vitbench.judging.side_effects import side_effects
-from vitbench.judging.standard import Exact, Standard, WithinBudget, standard_of
+from vitbench.judging import parity
+from vitbench.judging.deciding import WRONG_ANSWERS, Decider
+from vitbench.judging.decision import Decision
+from vitbench.judging.standard import Exact, standard_of
+from vitbench.records.answers import Varies
+from vitbench.records.checklist import CheckItem, Checklist, CheckOutcome, Topic
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Observation, Stage
-from vitbench.records.limits import RMS_LIMIT
 from vitbench.records.result import Parity
-from vitbench.records.serving import UnderLoad
 from vitbench.records.words import Verdict
 
-
-def correctness_of(evidence: Evidence, eager: Evidence | None) -> Correctness:
-    """Saved pairs have no eager."""
-    found = _before_any_launch(evidence)
-    if found.verdict is Verdict.OK:
-        launched = likeness.reconsidered(_on_launches(evidence, eager), evidence)
-        found = Correctness(launched.verdict, [*launched.findings, *found.findings], launched.parity)
-    found = accuracy.reconsidered(elsewhere.reconsidered(found, evidence), evidence, eager)
-    if evidence.under_load is not None:
-        found = serving.reconsidered(found, evidence, eager, fault_under_load(evidence))
-    if evidence.tail is not None:
-        alone = replace(evidence, under_load=UnderLoad(evidence.tail, evidence.tail))
-        found = serving.reconsidered(found, alone, None, fault_under_load(evidence))
-    altered = any(finding.kind == Kind.ALTERED for finding in evidence.findings)
-    verdict = None if altered and found.verdict is Verdict.OK else found.verdict
-    return Correctness(verdict, [*evidence.findings, *found.findings], found.parity)
+_WORST_FIRST = (Verdict.BROKEN, Verdict.UNAVAILABLE, Verdict.UNVERIFIABLE, None, Verdict.SLOW, Verdict.OK)
+_LATER_STEPS = (Topic.OTHER_PRECISION, Topic.ACCURACY, Topic.UNDER_LOAD, Topic.SPEED)
 
 
-def _before_any_launch(evidence: Evidence) -> Correctness:
-    if evidence.obstacle is not None:
-        return Correctness(None, [failures.not_judged(evidence.obstacle)])
-    if evidence.export is None:
-        return failures.reference_outcome(evidence.reference)
-    return failures.export_outcome(evidence.export, evidence.case.target.format)
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict | None
+    findings: Sequence[Finding]
+    parity: Parity | None
+    checks: Checklist
+    covers: tuple[str, ...]
+    """The inputs that a passing verdict covers, in words."""
+
+    @property
+    def answers_wrongly(self) -> bool:
+        return self.verdict is Verdict.BROKEN and any(finding.kind in WRONG_ANSWERS for finding in self.findings)
+
+
+def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = None) -> Judgement:
+    """Decides whether a case is correct. `eager` is None where it is checked against saved pairs.
+
+    An item on which there is no evidence stays "not checked", and a case with such an item never passes.
+    """
+    judged = Decider(evidence, eager, speed)
+    decisions = {item: judged.decide(item) for item in evidence.checklist or (CheckItem(Topic.FILE),)}
+    made = [decision for decision in decisions.values() if decision is not None]
+    verdict = min((decision.verdict for decision in made), key=_WORST_FIRST.index, default=None)
+    findings = [
+        finding for decision in sorted(made, key=lambda decision: decision.passes) for finding in decision.findings
+    ]
+    untried = [item for item, decision in decisions.items() if decision is None]
+    if verdict in (Verdict.OK, Verdict.SLOW) and (untried or not evidence.checklist):
+        verdict, findings = None, [_never_tried(untried), *findings]
+    passes = verdict in (Verdict.OK, Verdict.SLOW)
+    findings += judged.hazard_findings if judged.answers_are_right else []
+    checks = tuple(
+        item if decision is None else replace(item, outcome=decision.outcome, reason=decision.does_not_apply)
+        for item, decision in decisions.items()
+    )
+    return Judgement(
+        verdict,
+        # "It is within its budget" would mislead beside a fault.
+        [each for each in dict.fromkeys([*evidence.findings, *findings]) if passes or each.kind != Kind.LOSSY],
+        next((decision.parity for decision in made if decision.parity), judged.figures),
+        checks,
+        _covers(evidence, checks) if passes else (),
+    )
+
+
+def judge_so_far(evidence: Evidence, eager: Evidence | None, speed: Decision | None = None) -> Judgement:
+    """Leaves out the later steps that have not been taken yet. It picks the next step, and is never reported."""
+    judged = Decider(evidence, eager, speed)
+    taken = tuple(item for item in evidence.checklist if item.topic not in _LATER_STEPS or judged.decide(item))
+    return judge(replace(evidence, checklist=taken), eager, speed)
+
+
+def _never_tried(items: Sequence[CheckItem]) -> Finding:
+    names = [f"{item.topic} {item.subject}".strip() for item in items] or ["anything"]
+    return Finding(Kind.NOT_JUDGED, f"It was not checked for {', '.join(names)}.", "Run again.")
+
+
+def _covers(evidence: Evidence, checks: Checklist) -> tuple[str, ...]:
+    """The ranges that the passed shapes span, and each argument that passed."""
+    arguments = {probe.label for probe in evidence.answers.probes if probe.varies is Varies.ARGUMENT}
+    passed = {item.subject for item in checks if item.topic == Topic.ARGUMENT and item.outcome is CheckOutcome.PASSED}
+    return tuple(words for words in evidence.answers.covers if words in passed or words not in arguments)
 
 
 def wrong_checks(evidence: Evidence) -> list[Check]:
     return [check for check, _ in parity.faults_in(standard_of(evidence), evidence.checks)]
-
-
-def fault_under_load(evidence: Evidence) -> serving.Fault:
-    """As in a launch, each image counts at its worst over all the calls so far."""
-    standard, calls, known = standard_of(evidence), evidence.checks, dict[object, str | None]()
-
-    def fault(check: Check) -> str | None:
-        if (found := standard.assess(check)).is_wrong:
-            return found.why
-        if not isinstance(standard, WithinBudget):
-            return None
-        kept = (
-            check.probe,
-            *(image.agreement for each in check.outputs if each.distance for image in each.distance.images),
-        )
-        if kept not in known:
-            calls.append(check)
-            before = next(filter(None, known.values()), None)
-            is_short = any(share is not None and share < 1 for share in kept[1:])
-            known[kept] = (before or next(budget.short_shares(standard, calls), None)) if is_short else None
-        return known[kept]
-
-    return fault
 
 
 def capture_failure(evidence: Evidence, launch: Observation) -> Failure | None:
@@ -78,109 +97,3 @@ def capture_failure(evidence: Evidence, launch: Observation) -> Failure | None:
     if not faults or any(check.stage is not Stage.REPLAY for check, _ in faults):
         return None
     return Failure(Cause.RAISED, parity.wrong_output(evidence.answers, faults, launch.checks).message)
-
-
-def _on_launches(evidence: Evidence, eager: Evidence | None) -> Correctness:
-    failed = [launch.failure for launch in evidence.launches if launch.failure is not None]
-    if absent := next((failure for failure in failed if failure.cause is Cause.UNAVAILABLE), None):
-        return failures.unavailable(absent)
-    standard, facts, is_eager = standard_of(evidence), evidence.facts, evidence.case.is_eager
-    checks = [check for check in evidence.checks if not (check.failure and check.failure.cause.blameless)]
-    figures, straying = parity.summary(standard.answers, checks), _straying(evidence, eager)
-    wrong = _beyond_straying(parity.faults_in(standard, checks), straying)
-    effects, excuses = _side_effects(evidence, eager, checks)
-    faults = [*effects, *_of_wrong_answers(standard, wrong, checks), *_failures(evidence)]
-    if faults:
-        return Correctness(Verdict.UNVERIFIABLE if is_eager else Verdict.BROKEN, faults, figures)
-    if facts is None or (excuse := next(iter([*_excuses(evidence), *excuses, *_unassessed(evidence, checks)]), None)):
-        return Correctness(None, [failures.not_judged(excuse)] if facts and excuse else [], figures)
-
-    held = Correctness(Verdict.OK, (), figures)
-    if isinstance(standard, WithinBudget):
-        held = budget.judged(standard, checks, wrong, figures or Parity())
-    if held.verdict is Verdict.BROKEN:
-        return held
-    if (
-        blind := doubts.doubts(standard.answers, evidence.case.reference.precision)
-        if straying is None
-        else [doubts.unrepeatable(straying)]
-    ):
-        return Correctness(Verdict.UNVERIFIABLE, blind, held.parity)
-    if held.verdict is not Verdict.OK:
-        return held
-    notes = [*parity.ties_needed(standard.answers, [] if is_eager else checks), *doubts.caveats(facts)]
-    outside = hazards.findings(standard, evidence.hazards, evidence.hazards_cut_short)
-    return Correctness(Verdict.OK, [*held.findings, *notes, *outside], held.parity)
-
-
-def _straying(evidence: Evidence, eager: Evidence | None) -> float | None:
-    """How far one copy of eager lies from another, where that is more than rounding."""
-    facts = evidence.facts
-    errors = [facts.copy_error] if facts and facts.copy_error > evidence.case.reference.precision.floor else []
-    if eager is not None:
-        errors += [
-            _error_of(check) for check, _ in parity.faults_in(Exact(eager.answers), eager.checks) if check.outputs
-        ]
-    return max(errors, default=None)
-
-
-def _error_of(check: Check) -> float:
-    return max((output.distance.error if output.distance else 1.0 for output in check.outputs), default=1.0)
-
-
-def _beyond_straying(faults: Sequence[parity.Fault], straying: float | None) -> Sequence[parity.Fault]:
-    """Where eager itself strays, no file can be `ok`, and only one that strays much further is to blame."""
-    if straying is None:
-        return faults
-    return [(check, found) for check, found in faults if check.failure or _error_of(check) > RMS_LIMIT * straying]
-
-
-def _of_wrong_answers(standard: Standard, faults: Sequence[parity.Fault], checks: Sequence[Check]) -> list[Finding]:
-    """An answer that is only beyond its budget is told of with the budget's figures."""
-    if all(found.kind is Kind.OVER_BUDGET for _, found in faults):
-        return []
-    return [parity.wrong_output(standard.answers, faults, checks)]
-
-
-def _side_effects(
-    evidence: Evidence, eager: Evidence | None, checks: Sequence[Check]
-) -> tuple[list[Finding], list[Failure]]:
-    """Those that eager does not have, or why that cannot be told."""
-    effects = side_effects(checks, eager.checks if eager else (), evidence.answers)
-    if not effects or eager is None or any(launch.failure is None for launch in eager.launches):
-        return effects, []
-    reason = "It writes to its input or reuses memory, and eager did not run to show whether it does the same."
-    return [], [Failure(Cause.MACHINE, reason, remedy="See eager's finding.")]
-
-
-def _failures(evidence: Evidence) -> list[Finding]:
-    """Those that the case is to blame for."""
-    is_eager, python_load, cut_short = evidence.case.is_eager, evidence.python_load, evidence.hazards_cut_short
-    found = [
-        failures.launch_finding(launch, launch.failure, is_eager, evidence.artifact is not None)
-        for launch in evidence.launches
-        if launch.failure is not None and not launch.failure.cause.blameless
-    ][:1]
-    if python_load is not None and not python_load.cause.blameless:
-        found.append(failures.python_load_finding(python_load, evidence.file_format))
-    if cut_short is not None and not cut_short.cause.blameless:
-        found.append(failures.launch_finding(Observation(Stage.LOAD), cut_short, is_eager))
-    return found
-
-
-def _excuses(evidence: Evidence) -> list[Failure]:
-    every = [
-        *(each.failure for each in evidence.launches),
-        *(each.failure for each in evidence.checks),
-        evidence.python_load,
-    ]
-    return [failure for failure in every if failure is not None and failure.cause.blameless]
-
-
-def _unassessed(evidence: Evidence, checks: Sequence[Check]) -> list[Failure]:
-    """A verdict is `ok` only if every probe of the promise has an assessment."""
-    answered = {check.probe for check in checks}
-    missing = [probe.label for index, probe in enumerate(evidence.answers.probes) if index not in answered]
-    if evidence.answers.probes and not missing:
-        return []
-    return [Failure(Cause.MACHINE, f"It was not called on {next(iter(missing), 'any probe')}.", remedy="Run again.")]

@@ -48,6 +48,7 @@ def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
         model_name=calling.model_name,
         input_order=tuple(index for index in calling.inputs or () if index is not None) or None,
         weights=calling.weights,
+        calls_at_other_shapes=format.calls_at_a_shape,
     )
 
 
@@ -75,10 +76,12 @@ class Launcher:
         """A brief launch checks a few probes only. It follows one that checked them all."""
         toolchain = self.toolchains[loadable.release]
         workers, native = toolchain.workers, toolchain.native
+        is_decided_at_once = loadable.model.facts.answers.has_full_noise or mode in (Mode.LOAD, Mode.SERVE)
         job = replace(
             core_job(loadable, mode),
             threads=self.threads,
-            brief=brief,
+            brief=brief or loadable.made_its_reference,
+            kept_answers=None if is_decided_at_once else str(workers.scratch()),
             cuda_graphs=cuda_graphs,
             first_probe=first_probe,
             callers=callers,

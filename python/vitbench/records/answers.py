@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from vitbench.records.case import Size
+from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.words import Word
 
 
@@ -58,6 +59,15 @@ class ProbeInfo:
     def is_wholly_compared(self) -> bool:
         return None not in self.due
 
+    @property
+    def item(self) -> CheckItem:
+        """The item in a case's list of checks that this probe belongs to."""
+        if self.varies is Varies.ARGUMENT:
+            return CheckItem(Topic.ARGUMENT, self.label)
+        if self.varies is Varies.SHAPE:
+            return CheckItem(Topic.SHAPE, self.label)
+        return CheckItem(Topic.IMAGES, {Varies.DRAWN: "drawn", Varies.USERS: "yours"}.get(self.varies, self.label))
+
 
 @dataclass(frozen=True)
 class OutputInfo:
@@ -95,6 +105,10 @@ class Answers:
     """Their noise is that of a lossy file, as it was shipped. So they need no budget."""
     covers: tuple[str, ...] = ()
     """The promise, in words."""
+    refused_shapes: tuple[str, ...] = ()
+    """The labels of the shapes that a file declares and eager rejects. They are outside the promise."""
+    has_full_noise: bool = True
+    """False where some probes have only a lower bound on their noise, which a `NoiseJob` can raise."""
 
     def without(self, images: tuple[str, ...]) -> "Answers":
         """Those of the user's images then count as if they only filled a batch."""

@@ -11,6 +11,7 @@ class Content(Word):
     RUNNER = "runner"
     COMPILER_SETUP = "compiler setup"
     SCORES = "eager's scores"
+    REFERENCE = "reference"
     SWEEP = "unfinished sweep"
 
 

@@ -1,17 +1,19 @@
 """All that is known of a case when it is judged. Nothing here changes: more evidence makes a new record."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from vitbench.records.accuracy import Scores
 from vitbench.records.answers import Answers
 from vitbench.records.case import DEFAULT_SIZE, Case
+from vitbench.records.checklist import Checklist
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
 from vitbench.records.inside import Elsewhere
 from vitbench.records.job import Loadable
 from vitbench.records.launch import Check, Comparison, Observation, Round
 from vitbench.records.manifest import ArtifactManifest, ModelFacts, ReferenceManifest
+from vitbench.records.noise import Remeasured
 from vitbench.records.serving import Served, UnderLoad
 from vitbench.records.user_file import FileFacts, Likeness
 
@@ -42,9 +44,15 @@ class Evidence:
     """The runner loads it, and this torch's Python loader has yet to be shown it."""
     release: int = 0
     """Which of the torch releases that are compared."""
+    checklist: Checklist = ()
+    """What is to be checked. No outcome is ever written into it."""
 
     # What was observed.
     launches: tuple[Observation, ...] = ()
+    remeasured: Mapping[str, tuple[Remeasured | None, ...]] = field(default_factory=dict)
+    """How the kept answers of those launches measure under more noise, by their paths."""
+    noise_failure: Failure | None = None
+    """Why more noise could not be measured."""
     not_captured: Failure | None = None
     python_load: Failure | None = None
     hazards: tuple[Check, ...] = ()
@@ -92,7 +100,20 @@ class Evidence:
 
     @property
     def checks(self) -> list[Check]:
-        return [check for launch in self.launches for check in launch.checks]
+        return [self._with_more_noise(check) for launch in self.launches for check in launch.checks]
+
+    @property
+    def hazard_checks(self) -> list[Check]:
+        return [self._with_more_noise(check) for check in self.hazards]
+
+    def _with_more_noise(self, check: Check) -> Check:
+        if check.kept_answer is None or (figures := self.remeasured.get(check.kept_answer)) is None:
+            return check
+        outputs = (
+            replace(output, distance=replace(output.distance, **vars(new))) if output.distance and new else output
+            for output, new in zip(check.outputs, figures, strict=True)
+        )
+        return replace(check, outputs=tuple(outputs))
 
     def in_release(self, release: int) -> "Evidence":
         return replace(self, release=release, loadable=self.loadable and replace(self.loadable, release=release))

@@ -44,6 +44,7 @@ class Kind(Word):
     EAGER_NONFINITE = "eager_nonfinite"
     FLOAT32_TRUTH = "float32_truth"
     NO_TRUTH = "no_truth"
+    TRUTH_ON_CPU = "truth_on_cpu"
     STATEFUL = "stateful"
     UNEXPECTED_PASS = "unexpected_pass"
     ALTERED = "altered"

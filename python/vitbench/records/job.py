@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from vitbench.records.case import Budget, Model, Reference
 from vitbench.records.finding import Finding
+from vitbench.records.limits import ONE_VALUE_LIMIT, RMS_LIMIT
 from vitbench.records.manifest import Identity, ModelFacts
 from vitbench.records.mix import Mix
 from vitbench.records.target import Exporter
@@ -90,6 +91,12 @@ class ReferenceJob(Job):
     reference: Reference
     folder: str
     threads: int
+    file: FileFacts | None = None
+    """What a user's file declares, where it is held to those shapes."""
+    cache: tuple[str, str] | None = None
+    """The cache's folder for references, and a digest of the options and tools. None where no cache is used."""
+    stored: "StoredModel | None" = None
+    """An earlier reference whose weights and user's inputs are taken, for their sources may be gone."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +163,8 @@ class Loadable:
     calling: Calling = PLAINLY
     release: int = 0
     """Under which of the torch releases that are compared."""
+    made_its_reference: bool = False
+    """It is an eager model that has answered every probe in this command, so its launches check only a few."""
 
     @property
     def reference(self) -> Reference:
@@ -251,6 +260,9 @@ class CoreJob:
     waits_to_load: bool = False
     callers: int = 1
     calls_alone: int = 0
+    calls_at_other_shapes: int = 3
+    kept_answers: str | None = None
+    keeps_beyond: tuple[float, float] = (RMS_LIMIT, ONE_VALUE_LIMIT)
     answers: str | None = None
     control: str | None = None
 
@@ -273,13 +285,6 @@ class InspectionJob(Job):
     format: str
     model: Model
     facts: FileFacts
-
-
-@dataclass(frozen=True)
-class SignatureJob(Job):
-    """Answers with a `Signature`."""
-
-    model: StoredModel
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Distance:
     moved_rows: int = 0
     """Tied rows that had to be put back in the truth's order."""
     images: tuple[ImageDistance, ...] = ()
+    provisional: bool = False
+    """The noise was only a lower bound. So this can show that an answer is right, and never that it is wrong."""
 
     @property
     def error(self) -> float:
@@ -81,6 +83,8 @@ class Check:
     views_of_inputs: tuple[int, ...] = ()
     overwritten_outputs: tuple[int, ...] = ()
     """Those of an earlier answer that this call changed."""
+    kept_answer: str | None = None
+    """Where the outputs were saved, so that they can be measured again under more noise. Output N is in `PATH.N`."""
 
 
 class Purpose(Word):

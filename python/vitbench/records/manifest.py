@@ -8,10 +8,10 @@ from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
 from vitbench.records.mix import Mix
 from vitbench.records.sketch import Sketch
-from vitbench.records.user_file import FileFacts
+from vitbench.records.user_file import FileFacts, Signature
 from vitbench.records.words import Weights, Word
 
-FOLDER_SCHEMA = 2
+FOLDER_SCHEMA = 3
 PROBES_FILE = "probes.pt"
 HAZARDS_FILE = "hazards.pt"
 STATE_FILE = "state.pt"
@@ -65,6 +65,10 @@ class ModelFacts:
     other_outputs: tuple[str, ...] = ()
     """Outputs that the model gives only when `--output` names them."""
     sketch: Sketch | None = None
+    signature: Signature | None = None
+    """None in a folder of artifacts schema 1 or 2."""
+    reused_probes: int = 0
+    """For how many probes the truth and the noise came from the cache."""
     answers: Answers = field(default_factory=Answers)
     """They have no probes in a folder of artifacts schema 1, until `exporting/upgrade.py` has made them."""
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from vitbench.records.accuracy import ClassLoss
 from vitbench.records.case import Size
+from vitbench.records.checklist import Checklist
 from vitbench.records.environment import GpuReading
 from vitbench.records.finding import Finding
 from vitbench.records.manifest import Attempt
@@ -196,6 +197,8 @@ class CaseResult:
     mix: Mix | None = None
     answers: Sketch | None = None
     """In eager's row: what shows whether the model's own answers have changed."""
+    checks: Checklist = ()
+    """What was to be checked, and how each item ended."""
 
 
 class Shift(Word):

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from vitbench.records.case import Budget, Reference
 from vitbench.records.job import Job, StoredModel
 from vitbench.records.manifest import ModelFacts
-from vitbench.records.promise import Declared
-from vitbench.records.user_file import Calling, UserFile
+from vitbench.records.user_file import Calling, FileFacts, UserFile
 from vitbench.records.words import Precision
 
 PAIRS_SCHEMA = 2
@@ -23,18 +22,8 @@ class OldFileJob(Job):
     file: UserFile
     calling: Calling
     threads: int
-
-
-@dataclass(frozen=True)
-class WideningJob(Job):
-    """Adds probes at the shapes that a file declares, in a folder of that file's own. It answers with the new facts."""
-
-    model: StoredModel
-    declared: tuple[Declared, ...]
-    folder: str
-    threads: int
-    old_file: OldFileJob | None = None
-    """Where that made the reference."""
+    new_file: FileFacts | None = None
+    """What the file that is checked declares, where it is held to those shapes."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ _ASIDES = (
     Kind.HAZARDS_UNTRIED,
     Kind.UNCHECKED,
     Kind.NO_TRUTH,
+    Kind.TRUTH_ON_CPU,
     Kind.UNSOUND_DRAFT,
     Kind.HAZARD,
     Kind.EAGER_UNDER_LOAD,
@@ -134,7 +135,14 @@ def covered(cases: Sequence[CaseResult]) -> list[str]:
     return [
         f"{'ok' if len(by_words) == 1 else 'For ' + ', '.join(names) + ', ok'} covers: {', '.join(words)}."
         for words, names in by_words.items()
-    ]
+    ] + _not_applicable(cases)
+
+
+def _not_applicable(cases: Sequence[CaseResult]) -> list[str]:
+    subjects: dict[str, dict[str, None]] = {}
+    for item in (item for case in cases if case.format != EAGER for item in case.checks if item.reason):
+        subjects.setdefault(item.reason, {})[item.subject or item.topic] = None
+    return [f"Does not apply: {', '.join(names)} ({reason})." for reason, names in subjects.items()]
 
 
 def advice_to_explain(result: Result) -> list[str]:

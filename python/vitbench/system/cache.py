@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -19,6 +19,7 @@ from vitbench.records.cache import CacheEntry, Content
 from vitbench.system import files
 
 WHOLE_ENVIRONMENT = "vitbench-complete"
+REFERENCES_MARK = "vitbench-references"
 _BY_RELEASE = r"\d+\.\d+[\w.+-]*-[0-9a-f]{12}"
 # Each kind's folder, the names in it, and files of which one lies in or beside each entry.
 _LAYOUT = {
@@ -26,14 +27,16 @@ _LAYOUT = {
     Content.RUNNER: ("native", _BY_RELEASE, ("{}/vitbench-runner", "{}/lock", "{}/build.log")),
     Content.COMPILER_SETUP: ("inductor", _BY_RELEASE, ("{}/lock", "{}/instructions")),
     Content.SCORES: ("scores", "[0-9a-f]{24}", ("{}/scores.npz",)),
+    Content.REFERENCE: ("references", "[0-9a-f]{24}", ("{}/../" + REFERENCES_MARK,)),
     Content.SWEEP: ("sweeps", "[0-9a-f]{24}", ("{}.lock", "{}/ended")),
 }
 _BEING_REMOVED = ".vitbench-pruned"
 
 
-def entries() -> list[CacheEntry]:
+def entries(contents: Iterable[Content] = Content) -> list[CacheEntry]:
     found = []
-    for content, (place, name, marks) in _LAYOUT.items():
+    for content in contents:
+        place, name, marks = _LAYOUT[content]
         for folder in sorted((files.cache_folder() / place).glob("*")):
             marked = any(os.path.exists(mark.format(folder)) for mark in marks) or _lock_of(folder).exists()
             is_ours = re.fullmatch(name + re.escape(_BEING_REMOVED), folder.name) or (

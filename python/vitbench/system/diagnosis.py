@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vitbench.formats import FORMATS
+from vitbench.records import memory
 from vitbench.records.errors import Cause, Failure
 from vitbench.system import symptoms
 
@@ -20,7 +21,6 @@ _NOT_A_MODEL = re.compile(
 _INSTALLED = re.compile(r'(?<=File ")/[^"\n]*/lib/python[\d.]+/((site|dist)-packages/)?')
 _REASON_LENGTH, _DETAIL_LENGTH = 300, 4000
 _FULL_BYTES = 1 << 20
-_FULL_GPU_BYTES, _FULL_GPU_SHARE = 1 << 30, 0.05
 
 
 def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | None, output: str = "") -> Failure:
@@ -90,7 +90,7 @@ def _machine_fault(message: str, detail: str) -> Failure | None:
 
 def _full_gpu(gpu: Mapping[str, Any], message: str, detail: str) -> Failure | None:
     """A library that gets no workspace fails in too many ways to be known by its words."""
-    if "free_bytes" not in gpu or gpu["free_bytes"] > min(_FULL_GPU_BYTES, _FULL_GPU_SHARE * gpu["total_bytes"]):
+    if not memory.is_full(gpu):
         return None
     room = f"{gpu['free_bytes'] >> 20:,} MiB of {gpu['total_bytes'] >> 20:,} free"
     reason = f"It failed on a GPU that was full, with {room}: {_reason(message)}"

@@ -57,3 +57,10 @@ def gpus() -> tuple[Gpu, ...]:
             for handle in handles
             if handle is not None
         )
+
+
+def free_bytes(uuid: str) -> int | None:
+    """How much of a card's memory is free now. None where NVML cannot say."""
+    with session() as has_driver:
+        handle = answer(pynvml.nvmlDeviceGetHandleByUUID, uuid) if has_driver else None
+        return None if handle is None else getattr(answer(pynvml.nvmlDeviceGetMemoryInfo, handle), "free", None)

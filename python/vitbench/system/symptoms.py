@@ -4,21 +4,14 @@ import re
 
 from vitbench.formats import FORMATS
 from vitbench.records.errors import Cause
+from vitbench.records.memory import LIBRARY_CANNOT_START, OUT_OF_MEMORY
 
 MORE_MEMORY = "Free some memory, or use a smaller --batch or fewer --jobs."
 MORE_DISK = "Free some disk space, in the artifacts folder and in TMPDIR."
 MACHINE_FAULTS = (
+    (OUT_OF_MEMORY, Cause.MEMORY, MORE_MEMORY),
     (
-        r"out of memory|MemoryError|bad_alloc|[Cc]an(no|')t allocate memory|Killed signal terminated|"
-        r"CU[A-Z_]+_ALLOC(ATION)?_FAILED|CUDA_ERROR_OUT_OF_MEMORY|NVRTC_ERROR_OUT_OF_MEMORY|virtual memory exhausted|"
-        # Under MIG, torch's allocator trips over NVML while it words its own message.
-        r"NVML_SUCCESS == .*CUDACachingAllocator",
-        Cause.MEMORY,
-        MORE_MEMORY,
-    ),
-    (
-        # A library's first call allocates, and this is how it says that it could not.
-        r"CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_NOT_INITIALIZED|when calling `cu(blas|blasLt|solverDn|sparse)Create\(",
+        LIBRARY_CANNOT_START,
         Cause.MEMORY,
         f"Most often the GPU is full. {MORE_MEMORY} If it is not, run `vitbench doctor`.",
     ),

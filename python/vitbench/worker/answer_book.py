@@ -14,7 +14,8 @@ import torch
 from vitbench.records.answers import Answers, Due, OutputInfo, ProbeInfo, Varies
 from vitbench.records.limits import rms_limit
 from vitbench.records.manifest import HAZARDS_FILE, PROBES_FILE
-from vitbench.worker import probes
+from vitbench.worker import answer_files, probes
+from vitbench.worker.answer_files import ProbeAnswers
 from vitbench.worker.constant_answer import best_cosine
 from vitbench.worker.expected import Expected, deviation, gaps, in_the_truths_order, share_of
 from vitbench.worker.probes import Answer, Probe, norm_of
@@ -43,6 +44,8 @@ class _Figures:
 class Entry:
     probe: Probe
     outputs: tuple[_Figures | None, ...] = ()
+    has_full_noise: bool = True
+    """False where the file holds a lower bound on the noise, and the figures an estimate of it."""
 
     def is_unsound_beside(self, usual: "Entry") -> bool:
         """Whether eager's answer is not finite, unless the model masks some values of every answer."""
@@ -60,21 +63,42 @@ def thinned(due: Expected, most: int) -> Expected:
     return due._replace(truth=truth, noise=noise, stride=due.stride * stride)
 
 
+def thinned_for_a_hazard(expected: Sequence[Expected | None]) -> list[Expected | None]:
+    return [due and thinned(due, _MOST_VALUES_OF_A_HAZARD) for due in expected]
+
+
 class AnswerBook:
     def __init__(self, folder: str, names: Sequence[str], prefix: str = "answers") -> None:
         self._folder, self.names, self._prefix = Path(folder), list(names), prefix
         self._written: list[str] = []
 
     def add(self, probe: Probe, expected: Sequence[Expected | None], eager: Answer | None = None) -> Entry:
-        if len(expected) != len(self.names):
+        kept = thinned_for_a_hazard(expected) if probe.varies is Varies.OUTSIDE else expected
+        return self.add_answers(probe, ProbeAnswers(kept), kept, eager)
+
+    def add_answers(
+        self, probe: Probe, answers: ProbeAnswers, estimate: Sequence[Expected | None], eager: Answer | None
+    ) -> Entry:
+        """The entry's figures come from `estimate`, which differs from the answers while their noise is incomplete."""
+        if len(estimate) != len(self.names):
             raise TypeError("The number of the model's outputs changes from call to call")
-        if probe.varies is Varies.OUTSIDE:
-            expected = [due and thinned(due, _MOST_VALUES_OF_A_HAZARD) for due in expected]
         self._written.append(name := f"{self._prefix}-{len(self._written)}.pt")
-        torch.save({"outputs": probes.as_stored(expected)}, self._folder / name)
-        ordered = in_the_truths_order(eager, expected) if eager else [None] * len(expected)
-        figures = (due and _figures(due, own, probe) for due, own in zip(expected, ordered, strict=True))
-        return Entry(dataclasses.replace(probe, answers=name), tuple(figures))
+        answer_files.write(self._folder / name, answers)
+        ordered = in_the_truths_order(eager, estimate) if eager else [None] * len(estimate)
+        figures = (due and _figures(due, own, probe) for due, own in zip(estimate, ordered, strict=True))
+        return Entry(dataclasses.replace(probe, answers=name), tuple(figures), answers.so_far is None)
+
+    def read(self, entry: Entry) -> ProbeAnswers:
+        return probes.answers_of(str(self._folder), entry.probe)
+
+    def rewrite(self, entry: Entry, answers: ProbeAnswers) -> Entry:
+        """Replaces an entry's answers by the same ones with their full noise."""
+        answer_files.write(self._folder / str(entry.probe.answers), answers)
+        outputs = []
+        for old, due in zip(entry.outputs, answers.expected, strict=True):
+            new = due and _figures(due, None, entry.probe)
+            outputs.append(dataclasses.replace(old, sample=new.sample, noise=new.noise) if old and new else None)
+        return Entry(entry.probe, tuple(outputs))
 
     def close(self, checked: Sequence[Entry], hazards: Sequence[Entry]) -> Answers:
         """Entries that are in neither list are dropped."""
@@ -88,6 +112,7 @@ class AnswerBook:
             outputs=tuple(_output(name, index, scales[index], usual, checked) for index, name in enumerate(self.names)),
             probes=tuple(described(entry, scales) for entry in checked),
             hazards=tuple(described(entry, scales) for entry in hazards),
+            has_full_noise=all(entry.has_full_noise for entry in [*checked, *hazards]),
         )
 
 
@@ -148,12 +173,24 @@ def _output(name: str, index: int, scale: float, usual: Sequence[Entry], checked
     return OutputInfo(
         name,
         floating=True,
-        response=statistics.median([*_responses(samples)] or [0.0]),
+        response=statistics.median([*_responses(_with_cautious_noise(usual, index))] or [0.0]),
         eager_error=max(own.eager_error for _, own in known) / scale,
         constant_cosine=best_cosine([image.flatten() for _, own in users for image in own.sample.truth]),
         constant_top1=max(classes.values()) / classes.total() if classes else None,
         is_finite=all(own.eager_is_finite for entry in checked if (own := entry.outputs[index])),
     )
+
+
+def _with_cautious_noise(entries: Sequence[Entry], index: int) -> list[Expected]:
+    """An estimate from few runs is far too low in places, so it is raised to the full noise of the first probe."""
+    known = [(entry.has_full_noise, output.sample) for entry in entries if (output := entry.outputs[index])]
+    first = known[0][1].noise
+    return [
+        sample._replace(noise=torch.maximum(sample.noise, first))
+        if not is_full and sample.noise.shape == first.shape
+        else sample
+        for is_full, sample in known
+    ]
 
 
 def _responses(samples: Sequence[Expected]) -> Iterator[float]:

@@ -32,7 +32,7 @@ class Truth:
     """The model in float64, or in float32 where it fails in that. It moves to the CPU once a GPU has no room for it."""
 
     def __init__(self, build: Callable[[], torch.nn.Module], device: str) -> None:
-        self._build, self._device = build, device
+        self._build, self.device = build, device
         self._caller: EagerCall | None = None
         self.float64_problem: str | None = None
 
@@ -42,8 +42,8 @@ class Truth:
                 self._caller = self._caller or self._widened()
                 return self._caller(inputs, context)
             except Exception as error:
-                if lacks_memory(error) and self._device != "cpu":
-                    self._device = "cpu"
+                if lacks_memory(error) and self.device != "cpu":
+                    self.device = "cpu"
                 elif lacks_memory(error) or self.float64_problem or context is not contextlib.nullcontext:
                     raise
                 else:
@@ -52,12 +52,16 @@ class Truth:
 
     def _widened(self) -> EagerCall:
         dtype = torch.float32 if self.float64_problem else torch.float64
-        return EagerCall(models.widened(self._build().to(self._device), dtype), self._device, dtype)
+        return EagerCall(models.widened(self._build().to(self.device), dtype), self.device, dtype)
+
+
+def noise_meter(eager: EagerCall, truth: Truth, precision: Precision) -> NoiseMeter:
+    weights = [parameter.data for parameter in eager.module.parameters()]
+    return NoiseMeter(eager, truth, weights, with_changed_images, rounding_of(precision))
 
 
 def measured(eager: EagerCall, truth: Truth, precision: Precision) -> Answerer:
-    weights = [each.data for each in eager.module.parameters()]
-    meter = NoiseMeter(eager, truth, weights, with_changed_images, rounding_of(precision))
+    meter = noise_meter(eager, truth, precision)
     return lambda probe, answer: meter.expected(probe.inputs, answer, probe.images)
 
 

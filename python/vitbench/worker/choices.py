@@ -92,7 +92,7 @@ class Choices:
         """`ever_moved` is shared by a model's probes, for on one of them rounding may happen to move no score."""
         self.found: dict[Key, Choice] = {}
         self._ever_moved = ever_moved
-        self.has_a_sigmoid, self._holds = False, 0
+        self.has_a_sigmoid = False
 
     def noting(self) -> Any:
         """For the truth."""
@@ -109,13 +109,12 @@ class Choices:
 
         return _AtEachChoice(note, note_a_sigmoid)
 
-    def holding(self) -> Any:
+    def holding(self, run: int = 0) -> Any:
         """Makes the truth's choices again, and learns how far rounding moves the scores.
 
-        Each sigmoid is also off by its error, upwards and downwards in turn.
+        Each sigmoid is also off by its error, upwards in one run and downwards in the next.
         """
-        self._holds += 1
-        error = SIGMOID_ERROR * (-1) ** self._holds
+        error = SIGMOID_ERROR * (-1) ** run
 
         def hold(key: Key, scores: torch.Tensor, result: Any, _repeat: Any, _axis: int) -> Any:
             if (choice := self.found.get(key)) is None:

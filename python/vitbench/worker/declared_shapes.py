@@ -10,7 +10,6 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from vitbench.records.answers import Varies
-from vitbench.records.manifest import ModelFacts
 from vitbench.records.promise import Axis, Declared
 from vitbench.worker import shapes
 from vitbench.worker.drawing import channel_axis, images_in
@@ -41,9 +40,18 @@ def _by_place(declared: Declared, inputs: Inputs) -> dict[Place, Axis]:
 
 class DeclaredShapes:
     def __init__(
-        self, declared: Sequence[Declared], timed: Sequence[Probe], names: Sequence[str], patch: int, facts: ModelFacts
+        self,
+        declared: Sequence[Declared],
+        timed: Sequence[Probe],
+        names: Sequence[str],
+        patch: int,
+        flops: int | None,
+        output_values: int,
     ) -> None:
-        """The first that is declared is the file's. Any other is of an older file that stands in for the model."""
+        """The first that is declared is the file's. Any other is of an older file that stands in for the model.
+
+        `flops` and `output_values` are those of one call at the timed shape, and say how far out it is cheap to go.
+        """
         self._timed, self._names = [probe for probe in timed if probe.varies is Varies.DRAWN] or timed, names
         self._usual = self._timed[0]
         self._every = [_by_place(each, self._usual.inputs) for each in declared]
@@ -51,8 +59,8 @@ class DeclaredShapes:
         self._has_guards = any(each.has_guards for each in declared)
         self._of_images = self._image_axes()
         self.size_step = math.lcm(patch, *(axis.step for axis in self._of_images[1:]))
-        values = sum(math.prod(due.shape) for due in facts.answers.probes[0].due if due) + self._usual_values()
-        self._room = min(_MOST_FLOPS / (facts.flops or _MOST_FLOPS), _MOST_VALUES / max(1, values))
+        values = output_values + self._usual_values()
+        self._room = min(_MOST_FLOPS / (flops or _MOST_FLOPS), _MOST_VALUES / max(1, values))
 
     def drawn(self, draw: Callable[[shapes.Shape, int], Probe], more: Sequence[shapes.Shape]) -> Iterator[Probe]:
         """At other batches and sizes, as the model's own inputs follow them."""

@@ -10,7 +10,7 @@ def gpu_condition(device: str) -> dict[str, object] | None:
         return None
     try:
         torch.cuda.synchronize(device)
-        free_bytes, total_bytes = torch.cuda.mem_get_info(torch.device(device).index or 0)
+        free_bytes, total_bytes = torch.cuda.mem_get_info(torch.device(device).index)
     except RuntimeError as error:
         return {"error": str(error)}
     return {"free_bytes": free_bytes, "total_bytes": total_bytes}

@@ -26,7 +26,20 @@ _DEEPEST = 6
 def of(module: torch.nn.Module, inputs: Any, own_package: str | None) -> Identity:
     weights = [(name, _digest(value)) for name, value in (*module.named_parameters(), *module.named_buffers())]
     layers = [(name, _layer(layer)) for name, layer in module.named_modules()]
-    return Identity(digest(weights), digest(layers, list(_own_code(own_package))), _digest(inputs, depth=-_DEEPEST))
+    return Identity(digest(weights), digest(layers, list(_own_code(own_package))), of_values(inputs))
+
+
+def of_values(values: Any) -> str:
+    """A digest of nested tensors and plain values."""
+    return _digest(values, depth=-_DEEPEST)
+
+
+def of_file(file: str) -> str:
+    checksum = hashlib.sha256()
+    with open(file, "rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum.update(block)
+    return checksum.hexdigest()
 
 
 def _layer(layer: torch.nn.Module) -> str:

@@ -13,8 +13,9 @@ from vitbench.records.answers import Varies
 from vitbench.records.case import Size
 from vitbench.records.manifest import PROBES_FILE
 from vitbench.records.words import Precision
-from vitbench.worker import compat
+from vitbench.worker import answer_files, compat
 from vitbench.worker.expected import Expected
+from vitbench.worker.index_checks import CheckedIndexes, RefusedOnTheCpuError
 from vitbench.worker.noise import Rounding
 from vitbench.worker.structure import Inputs, flatten, placed
 
@@ -52,6 +53,17 @@ class EagerCall:
     def __call__(self, inputs: Inputs, context: Callable[[], Any] = contextlib.nullcontext) -> Answer:
         return answer_of(self.raw(inputs, context))
 
+    def with_checked_indexes(self, inputs: Inputs) -> Answer:
+        """For inputs that the model may refuse. On a GPU, a bad index then raises and leaves the process usable."""
+        if self.device != "cpu":
+            try:
+                self.raw(inputs, CheckedIndexes)
+            except RefusedOnTheCpuError:
+                raise
+            except Exception:  # Some operators cannot be watched. Any other error comes again.
+                pass
+        return self(inputs)
+
 
 def answer_of(result: object) -> Answer:
     """A copy that owns no more than its values. Complex ones count as pairs of reals."""
@@ -60,7 +72,7 @@ def answer_of(result: object) -> Answer:
 
 
 def rounding_of(precision: Precision) -> Rounding:
-    return Rounding(precision.step, precision.floor, precision.smallest)
+    return Rounding(precision.step, precision.floor, precision.smallest, may_truncate=precision is Precision.TF32)
 
 
 def difference(one: Answer, other: Answer) -> float:
@@ -99,13 +111,9 @@ def from_stored(stored: dict[str, Any]) -> Probe:
     return Probe(**{**known, "varies": Varies(stored.get("varies", Varies.DRAWN))})
 
 
-def as_stored(expected: Sequence[Expected | None]) -> list[dict[str, Any] | None]:
-    """The noise needs few digits, and bfloat16 has the range of float32."""
-    return [
-        due and {**due._asdict(), "noise": due.noise.bfloat16() if due.noise.is_floating_point() else due.noise}
-        for due in expected
-    ]
+def answers_of(folder: str, probe: Probe) -> answer_files.ProbeAnswers:
+    return answer_files.read(Path(folder, str(probe.answers)))
 
 
 def expected_of(folder: str, probe: Probe) -> list[Expected | None]:
-    return [due and Expected(**due) for due in read(folder, str(probe.answers))["outputs"]]
+    return list(answers_of(folder, probe).expected)

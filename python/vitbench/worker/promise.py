@@ -13,17 +13,29 @@ import torch
 from vitbench.records.answers import ProbeInfo, Varies
 from vitbench.records.case import size_text
 from vitbench.records.shipment import Guards
+from vitbench.records.user_file import Input, Signature
 from vitbench.worker import arguments
 from vitbench.worker.probes import Probe
 from vitbench.worker.structure import Inputs, tensors_of
 
 
-def tensor_names(module: torch.nn.Module | None, inputs: Inputs) -> list[str]:
-    """Of the tensors of a call, by the parameters of `forward` as far as it names them."""
+def signature_of(module: torch.nn.Module | None, inputs: Inputs) -> Signature:
+    """The model's side of a call, by which a user's file is given its inputs."""
+    values = (Input(path, torch.is_tensor(value)) for path, value in arguments.of_call(inputs))
+    return Signature(tuple(_parameter_names(module)), tuple(values))
+
+
+def _parameter_names(module: torch.nn.Module | None) -> list[str]:
     names: list[str] = []
     with contextlib.suppress(AttributeError, TypeError, ValueError):
         parameters = inspect.signature(module.forward).parameters.values()  # type: ignore[union-attr]
         names = [each.name for each in itertools.takewhile(lambda each: each.kind < each.VAR_POSITIONAL, parameters)]
+    return names
+
+
+def tensor_names(module: torch.nn.Module | None, inputs: Inputs) -> list[str]:
+    """Names the tensors of a call, by the parameters of `forward` as far as it names them."""
+    names = _parameter_names(module)
     return [
         (names[int(first)] if int(first) < len(names) else f"argument {int(first) + 1}")
         + "".join(f"[{key!r}]" for key in rest)

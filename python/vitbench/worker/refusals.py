@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator
 
 import torch
 
+from vitbench.records import memory
 from vitbench.records.case import Reference, Size, Source, size_text
 from vitbench.records.errors import UsageError
 from vitbench.worker import models
 from vitbench.worker.drawing import Drawer
+from vitbench.worker.gpu_condition import gpu_condition
 from vitbench.worker.models.built import first_line
 from vitbench.worker.probes import EagerCall, Probe
 
@@ -63,4 +66,7 @@ def blaming_the_promise(reference: Reference, probe: Probe) -> Iterator[None]:
 
 
 def lacks_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory"))
+    """CUDA's libraries do not say why they fail, so on a full GPU any error of torch's counts."""
+    if re.search(f"{memory.OUT_OF_MEMORY}|{memory.LIBRARY_CANNOT_START}", f"{type(error).__name__}: {error}"):
+        return True
+    return isinstance(error, RuntimeError) and memory.is_full(gpu_condition("cuda") or {})

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -10,22 +10,22 @@ import torch
 
 from vitbench.records.answers import Varies
 from vitbench.records.finding import Finding, Kind
-from vitbench.worker.answer_book import AnswerBook, Entry
-from vitbench.worker.answering import Answerer
+from vitbench.worker.answer_book import Entry
 from vitbench.worker.models.built import first_line
 from vitbench.worker.other_values import Comparisons, other_arguments
 from vitbench.worker.probes import Answer, EagerCall, Probe
+from vitbench.worker.recording import Recorder
 from vitbench.worker.refusals import lacks_memory
 from vitbench.worker.structure import Inputs, map_tensors, placed, tensors_of
 
+EAGER_RAISES = "eager raises"
 _NOT_FINITE = "eager's own answer is not finite"
 
 
 @dataclass(frozen=True)
 class UnusualProbes:
-    book: AnswerBook
+    recorder: Recorder
     eager: EagerCall
-    answerer: Answerer
     usual: Entry
     dtype: torch.dtype
     findings: list[Finding] = field(default_factory=list)
@@ -36,32 +36,40 @@ class UnusualProbes:
         return dataclasses.replace(self.usual.probe, label=label, varies=varies, inputs=inputs, user_images=())
 
     def answered(self, probe: Probe, unlike: Answer | None = None) -> Entry | str:
-        """Or why nothing can be expected on it. A probe whose answer must be `unlike` another shows nothing else."""
+        """Returns the probe's entry, or the reason why nothing can be expected on it.
+
+        A probe whose answer must be `unlike` another is left out if it is the same, for it would show nothing new.
+        """
         try:
-            answer = self.eager(probe.inputs)
+            answer = self.eager.with_checked_indexes(probe.inputs)
         except Exception as error:
-            if lacks_memory(error):
+            if lacks_memory(error) or "CUDA error" in str(error):
                 raise
-            return f"eager raises {first_line(error).rstrip('.')}"
-        if len(answer) != len(self.book.names):
+            return f"{EAGER_RAISES} {first_line(error).rstrip('.')}"
+        if len(answer) != len(self.recorder.book.names):
             return "eager's answer has another form"
         if unlike is not None and all(map(torch.equal, answer, unlike)):
             return "eager's answer is the usual one"
-        entry = self.book.add(probe, self.answerer(probe, answer), answer)
+        entry = self.recorder.record(probe, answer)
         return _NOT_FINITE if entry.is_unsound_beside(self.usual) else entry
 
-    def plain(self, drawn: Mapping[str, Inputs]) -> list[Entry]:
+    def plain(self, drawn: Mapping[str, Inputs], like: Probe) -> list[Entry]:
+        """The plain images were drawn at the shape of the probe `like`."""
         if not drawn:
             message = "No input looks like an image, so no probe is brighter, darker or flat."
             remedy = "Give --inputs a .pt file of arguments that differ in kind."
             self.findings.append(Finding(Kind.UNCHECKED, message, remedy))
-        found = {label: self.answered(self.like_the_usual(label, Varies.PLAIN, each)) for label, each in drawn.items()}
+        like = dataclasses.replace(like, varies=Varies.PLAIN, user_images=())
+        found = {
+            label: self.answered(dataclasses.replace(like, label=label, inputs=placed(inputs, "cpu", self.dtype)))
+            for label, inputs in drawn.items()
+        }
         for problem in dict.fromkeys(each for each in found.values() if isinstance(each, str)):
             self.findings.append(_left_out([label for label, own in found.items() if own == problem], problem))
         return [each for each in found.values() if isinstance(each, Entry)]
 
-    def with_other_arguments(self, names: Sequence[str], is_safe: Callable[[Inputs], bool]) -> list[Entry]:
-        """`names` are those of the tensors of a call. `is_safe` is asked before eager is given other integers."""
+    def with_other_arguments(self, names: Sequence[str], takes_integers: bool) -> list[Entry]:
+        """`names` are those of the tensors of a call. `takes_integers` says that eager can be given other integers."""
         usual, kept, before, comparisons = self.usual.probe, [], None, Comparisons()
         if any(other_arguments(usual.inputs)):
             with contextlib.suppress(Exception):  # Some operators cannot be watched.
@@ -74,7 +82,7 @@ class UnusualProbes:
                     usual, label=label, varies=Varies.ARGUMENT, inputs=inputs, timed_shape=False
                 )
                 may_index = not tensors_of(inputs)[place].is_floating_point()
-                if (not may_index or is_safe(inputs)) and isinstance(entry := self.answered(probe, before), Entry):
+                if (takes_integers or not may_index) and isinstance(entry := self.answered(probe, before), Entry):
                     own.append(entry)
             if not own:
                 message = f"The values of {names[place]} were not checked: no others were found that change the answer."
@@ -84,14 +92,11 @@ class UnusualProbes:
 
     def outside_the_promise(self, probe: Probe) -> Iterator[Entry]:
         """One that eager refuses is kept, with no answers."""
-        try:
-            self.eager(probe.inputs)
-        except Exception as error:
-            if not lacks_memory(error) and "CUDA error" not in str(error):
-                yield Entry(probe)
-        else:
-            if isinstance(entry := self.answered(probe), Entry):
-                yield entry
+        entry = self.answered(probe)
+        if isinstance(entry, Entry):
+            yield entry
+        elif entry.startswith(EAGER_RAISES):
+            yield Entry(probe)
 
 
 def in_other_layouts(usual: Entry, dtype: torch.dtype) -> Iterator[Entry]:

@@ -2,4 +2,4 @@
 
 from vitbench.formats.description import Format
 
-FORMAT = Format("eager", by_default=True)
+FORMAT = Format("eager", by_default=True, calls_at_a_shape=2)

@@ -122,8 +122,12 @@ def _watch(graph: Any, names: Sequence[str]) -> list[str]:
                 helper.make_node("Abs", [own], [f"{own}.size"]),
                 helper.make_node("Less", [f"{own}.size", "overflow.infinity"], [f"{own}.is_finite"]),
                 helper.make_node("Where", [f"{own}.is_finite", f"{own}.size", "overflow.zero"], [f"{own}.finite"]),
-                helper.make_node("ReduceMax", [f"{own}.finite"], [f"{own}.peak"], keepdims=0),
-                helper.make_node("Gather", [_LIMITS, f"{own}.place"], [f"{own}.limit"]),
+                helper.make_node("ReduceMax", [f"{own}.finite"], [f"{own}.largest"], keepdims=0),
+                helper.make_node("Max", [f"{own}.largest", "overflow.zero"], [f"{own}.peak"]),  # A value may be empty.
+                helper.make_node("Gather", [_LIMITS, f"{own}.place"], [f"{own}.given"]),
+                # The graph must wait for the peak. Or the runtime would keep every value, and find the peaks last.
+                helper.make_node("Mul", [f"{own}.peak", "overflow.zero"], [f"{own}.nothing"]),
+                helper.make_node("Add", [f"{own}.given", f"{own}.nothing"], [f"{own}.limit"]),
                 helper.make_node("Less", [f"{own}.size", f"{own}.limit"], [f"{own}.fits"]),
                 helper.make_node("Where", [f"{own}.fits", "overflow.one", "overflow.infinity"], [f"{own}.factor"]),
                 helper.make_node("Mul", [own, f"{own}.factor"], [name]),

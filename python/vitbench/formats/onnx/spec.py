@@ -102,6 +102,7 @@ _EXPORTER = ("onnxscript",)
 
 FORMAT = Format(
     "onnx",
+    calls_at_a_shape=2,
     routes=(
         Route("export", "model.onnx", needs=_EXPORTER),
         Route("draft_export", "model.onnx", last_resort=True, needs=_EXPORTER),

@@ -5,12 +5,14 @@ import torch
 from vitbench.records.inside import Hooks, HooksJob
 from vitbench.worker import loading, models, probes
 from vitbench.worker.inside.errors import Question
+from vitbench.worker.jobs import noise
 
 
 def run(job: HooksJob) -> Hooks:
     model = models.load(job.loadable.model)
     if not any(_hooks_of(module) for module in model.modules()):
         return Hooks()
+    noise.complete(job.loadable.model)
     opened = loading.look_inside(job.loadable)
     questions = [Question(job.loadable.model, probe) for probe in probes.load(job.loadable.model.folder)]
     answers = [(question, question.try_asking(opened.call)) for question in questions]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +13,29 @@ from vitbench.records.answers import Origin
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
+from vitbench.records.promise import Declared
 from vitbench.records.stand_in import OldFileJob, StandInAnswer
+from vitbench.records.user_file import Signature
 from vitbench.records.words import Precision, Weights
 from vitbench.worker import answering, models
-from vitbench.worker.answer_book import Entry
-from vitbench.worker.answering import Answerer
+from vitbench.worker.answer_book import AnswerBook
 from vitbench.worker.drawing import Drawer, images_in, with_changed_images, with_images
 from vitbench.worker.estimated_noise import with_nothing_known
+from vitbench.worker.jobs import renew_deadline
 from vitbench.worker.jobs.reference import ReferenceMaker
 from vitbench.worker.models import from_factory
 from vitbench.worker.models.built import Built, first_line, seed_everything
 from vitbench.worker.models.checkpoint import read_tensor_file
 from vitbench.worker.probes import EagerCall, Probe, rounding_of
+from vitbench.worker.recording import Recorder
 from vitbench.worker.refusals import USUAL_SIDES, lacks_memory
 from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
-from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts
 
 _CALLS_TO_OPTIMISE = 3
 _GIVE_ARGUMENTS = "give --inputs a .pt with a tuple of one call's arguments, or use --pairs."
 
 
-def maker_for(job: OldFileJob) -> ReferenceMaker:
+def _maker_for(job: OldFileJob) -> ReferenceMaker:
     reference = job.reference
     if (device := torch.device(reference.device)).type == "cuda":
         torch.cuda.set_device(device.index or 0)
@@ -46,7 +48,7 @@ def maker_for(job: OldFileJob) -> ReferenceMaker:
 
 def run(job: OldFileJob) -> StandInAnswer:
     torch.set_num_threads(job.threads)
-    reference, maker = job.reference, maker_for(job)
+    reference, maker = job.reference, _maker_for(job)
     facts = dataclasses.replace(maker.make(), model_files=(), flops=None)
     said = (
         f"There is no model, and so no float64 truth: {reference.model.spec} stands in for both. The noise is "
@@ -134,8 +136,9 @@ class _Maker(ReferenceMaker):
     has_a_truth = False
 
     def __init__(self, job: OldFileJob, built: Built) -> None:
-        super().__init__(job.reference, job.folder, built)
-        self.takes_inputs_on_trust = FORMATS[job.file.format].input_check is not None
+        super().__init__(job.reference, job.folder, built, file=job.new_file, progress=renew_deadline)
+        self._own_promise = Declared(job.file.facts.shapes, job.calling.inputs, job.file.facts.has_guards)
+        self._takes_inputs_on_trust = FORMATS[job.file.format].input_check is not None
 
     def ready(self, built: Built) -> EagerCall:
         return EagerCall(built.module, self.reference.device, self.dtype, self.tf32)
@@ -144,15 +147,24 @@ class _Maker(ReferenceMaker):
         seed_everything(2)
         return self.ready(self.built)
 
-    def _answerer(self, eager: EagerCall, usual: Sequence[Probe]) -> Answerer:
+    def _recorder(self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], cached: Path | None) -> Recorder:
         rounding = rounding_of(self.reference.precision)
-        if not all(each.is_floating_point() for each in images_in(usual[0].inputs)):
-            return answering.estimated(eager, None, usual, with_nothing_known(rounding))
-        return answering.estimated(eager, lambda inputs: eager(_nudged(inputs, self.dtype)), usual, rounding)
+        if all(images.is_floating_point() for images in images_in(timed[0].inputs)):
+            answerer = answering.estimated(eager, lambda inputs: eager(_nudged(inputs, self.dtype)), timed, rounding)
+        else:
+            answerer = answering.estimated(eager, None, timed, with_nothing_known(rounding))
+        return Recorder(book, answerer, self.progress)
 
-    def _is_safe(self, inputs: Inputs) -> bool:
+    def _declared(self, signature: Signature, arguments: int) -> list[Declared]:
+        """An older file is a fair judge only of the shapes that it declares too."""
+        declared = super()._declared(signature, arguments)
+        return [*declared, self._own_promise] if declared and self._own_promise.is_free else []
+
+    @property
+    def takes_other_integers(self) -> bool:
         """Compiled code does not check an index, and a GPU does not outlive a wrong one."""
-        return self.reference.device == "cpu" and not self.takes_inputs_on_trust
+        return self.reference.device == "cpu" and not self._takes_inputs_on_trust
 
-    def _hazards(self, unusual: UnusualProbes) -> Iterator[Entry]:
-        return in_other_layouts(unusual.usual, self.dtype) if self.takes_inputs_on_trust else super()._hazards(unusual)
+    @property
+    def takes_other_shapes(self) -> bool:
+        return not self._takes_inputs_on_trust

@@ -16,7 +16,7 @@ from vitbench.records.limits import rms_limit, worst_limit
 from vitbench.records.shipment import Packed, PackJob
 from vitbench.records.stand_in import PAIRS_NOTES, PAIRS_SCHEMA
 from vitbench.records.words import Precision
-from vitbench.worker import answering, loading, models, pairs, probes, promise
+from vitbench.worker import answer_files, answering, loading, models, pairs, probes, promise
 from vitbench.worker.anonymous import anonymous, holds_the_example, is_a_picture
 from vitbench.worker.answer_book import thinned
 from vitbench.worker.drawing import PLAIN_IMAGES, Drawer, with_images
@@ -76,7 +76,7 @@ def _as_noted(probe: Probe, expected: Sequence[Expected | None]) -> dict[str, An
     return {
         **{key: value for key, value in vars(probe).items() if key not in ("inputs", "answers")},
         "varies": str(probe.varies),
-        "expected": probes.as_stored(expected),
+        "expected": answer_files.as_stored(expected),
         "limits": [(rms_limit(each), worst_limit(each)) for each in values],
     }
 
@@ -137,12 +137,13 @@ class _Packer:
 
     def _without_the_users(self, checked: Sequence[Probe]) -> Iterator[Probe]:
         """A probe that is drawn anew has no answers."""
-        usual = next((probe for probe in checked if probe.varies is Varies.DRAWN), checked[0])
+        drawn = {probe.shape: probe for probe in reversed(checked) if probe.varies in (Varies.DRAWN, Varies.SHAPE)}
         for seed, probe in enumerate(checked):
             if probe.user_images and probe.varies is not Varies.ARGUMENT:
                 continue
             if self.draws_its_own or probe.user_images:
-                inputs = anonymous(usual.inputs if probe.varies is Varies.PLAIN else probe.inputs, seed)
+                like = drawn.get(probe.shape, checked[0]) if probe.varies is Varies.PLAIN else probe
+                inputs = anonymous(like.inputs, seed)
                 inputs = with_images(inputs, PLAIN_IMAGES[probe.label]) if probe.varies is Varies.PLAIN else inputs
                 probe = dataclasses.replace(probe, inputs=inputs, user_images=(), answers=None)
             yield probe

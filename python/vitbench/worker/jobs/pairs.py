@@ -15,7 +15,7 @@ from vitbench.records.manifest import WEIGHTS_FILE, ModelFacts
 from vitbench.records.shipment import GIVEN_WEIGHTS
 from vitbench.records.stand_in import PairsJob, StandInAnswer
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import pairs, shapes, tensor_facts
+from vitbench.worker import pairs, promise, shapes, tensor_facts
 from vitbench.worker.answer_book import AnswerBook, Entry
 from vitbench.worker.drawing import images_in
 from vitbench.worker.estimated_noise import NoiseEstimate, with_nothing_known
@@ -66,6 +66,7 @@ def run(job: PairsJob) -> StandInAnswer:
         model_files=(),
         model_class=("", ""),
         arguments=len(first.inputs),
+        signature=promise.signature_of(None, first.inputs),
         findings=(_OF_A_LOSSY_FILE,) * answers.allow_for_a_loss if notes else (_with_no_truth(job.file, precision),),
         answers=answers,
     )

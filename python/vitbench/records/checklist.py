@@ -1,0 +1,47 @@
+"""The list of what is to be checked of a case. It is made before any launch, and the verdict is its worst outcome."""
+
+from dataclasses import dataclass
+
+from vitbench.records.words import Word
+
+
+class Topic(Word):
+    FILE = "file"
+    """It was saved, and is the file that was exported."""
+    CALLS = "calls"
+    """It loads, and no call crashes, hangs or raises at the timed shape."""
+    IMAGES = "images"
+    """Its answers to one kind of image: drawn ones, the user's, or a plain one."""
+    SHAPE = "shape"
+    ARGUMENT = "argument"
+    OUTPUT = "output"
+    """A wrong value in this output would show."""
+    SIDE_EFFECTS = "side_effects"
+    BUDGET = "budget"
+    OTHER_PRECISION = "other_precision"
+    """What it does where its runtime computes in another precision."""
+    ACCURACY = "accuracy"
+    UNDER_LOAD = "under_load"
+    SPEED = "speed"
+
+
+class CheckOutcome(Word):
+    PASSED = "passed"
+    FAILED = "failed"
+    DOES_NOT_APPLY = "does_not_apply"
+    WAIVED = "waived"
+    NOT_CHECKED = "not_checked"
+
+
+@dataclass(frozen=True)
+class CheckItem:
+    topic: str
+    """A `Topic`, or one that a later vitbench has added."""
+    subject: str = ""
+    """Which shape, argument or output."""
+    outcome: CheckOutcome = CheckOutcome.NOT_CHECKED
+    reason: str = ""
+    """Why it does not apply."""
+
+
+Checklist = tuple[CheckItem, ...]
