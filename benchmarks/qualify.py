@@ -18,6 +18,7 @@ IMPORT_PATH = [str(ROOT / "python"), str(ROOT / "tests")]
 NEEDED = ("torch", "timm", "pynvml", "pytest", "pytest_benchmark", "hypothesis")
 REHEARSAL_MODEL = f"{ROOT}/tests/models/tiny.py:vit"
 STEP_SECONDS, RUN_SECONDS = 600, 120
+LARGE_BATCH, MOST_SHARE = 64, 0.9
 
 
 class Row(NamedTuple):
@@ -115,8 +116,26 @@ def run(what, file, *flags):
         yield Row(what, "exit 0", measured.replace(f"{ROOT}/", ""), code == 0)
         if cases and not flags:
             yield Row("its duration", f"under {RUN_SECONDS} s", f"{seconds:.0f} s", seconds < RUN_SECONDS)
+            yield largest_share_of_the_limit(cases)
 
     return rows
+
+
+def largest_share_of_the_limit(cases):
+    """How near a right file comes to a false alarm. Unfused float16 attention at a large batch is the likeliest."""
+    what = f"the largest share of the limit that a right file uses at batch {LARGE_BATCH}"
+    right = [
+        case
+        for case in cases
+        if case["batch"] == LARGE_BATCH and case["artifact"] and case["verdict"] in ("ok", "slow")
+    ]
+    if not right:
+        return Row(what, f"under {MOST_SHARE}", "no file is right there", False)
+    nearest = max(right, key=lambda case: case["parity"]["share_of_limit"])
+    share = nearest["parity"]["share_of_limit"]
+    return Row(
+        what, f"under {MOST_SHARE}", f"{share:.2f}, `{nearest['id']}`".replace(f"{ROOT}/", ""), share < MOST_SHARE
+    )
 
 
 def tune(step):

@@ -177,3 +177,20 @@ def test_doctor_tries_a_compile_and_notices_a_runner_that_loads_another_torch(vi
     assert ran.code == 2
     assert "A trial compile for the GPU failed" in said and "Install gcc (or set CC)" in said
     assert f"It would load {other}, and not" in said
+
+
+def test_a_bad_index_from_a_drawn_shape_or_a_broken_tie_leaves_the_gpu_usable(vitbench):
+    flags = ("--precision=float32", "--format=torchscript:script", "--artifacts=indexes")
+    exported, _ = vitbench("export", "on_gpu.py:Indexes", *flags, "--strict")
+    assert exported.code == 0, exported.out
+    ran, _ = vitbench("run", "--artifacts=indexes", "--parity-only", "--json=out.json")
+    assert verdicts(ran) == ["ok", "ok"], ran.out
+
+
+def test_a_full_card_is_not_taken_for_eager_refusing_a_shape(vitbench):
+    flags = ("--precision=float32", "--format=torchscript:trace", "--artifacts=full", "--dynamic=batch=1:3")
+    exported, _ = vitbench("export", "on_gpu.py:FailsOnAFullCard", *flags, memory_bytes=256 * MIB)
+    said = " ".join((exported.out + exported.err).split())
+    assert exported.code == 2
+    assert "GPU that was full" in said
+    assert "refuses" not in said

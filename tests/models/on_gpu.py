@@ -65,3 +65,26 @@ class Asserts(FillsTheCard):
     def fail(self, x):
         ctypes.CDLL(None).simulate_device_assert()
         raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+
+
+class Indexes(ViT):
+    """It looks up a position for each patch, so a larger image runs off its table. A tie can pick a row that is not there."""
+
+    def __init__(self):
+        super().__init__(depth=0)
+
+    def forward(self, x):
+        patches = self.embed(x).flatten(2).transpose(1, 2)
+        tokens = patches + self.position[0].index_select(0, torch.arange(patches.shape[1], device=x.device))
+        pooled = tokens.mean(1)
+        first_of_two_equals = pooled[:, :1].expand(-1, 2).argmax(1)
+        return self.head(pooled).gather(1, first_of_two_equals[:, None] * 100) + self.head(pooled)
+
+
+class FailsOnAFullCard(FillsTheCard):
+    """At a batch that its file declares, it fails as cuDNN does when it gets no workspace."""
+
+    def forward(self, x):
+        if x.is_cuda and len(x) == 3:
+            self.fail(x)
+        return self.head(self.tokens(x).mean(1))

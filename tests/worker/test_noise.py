@@ -169,7 +169,9 @@ def test_the_truth_moves_to_the_cpu_where_a_gpu_has_no_room():
             return self
 
     truth = answering.Truth(lambda: TooLarge(2, 2), "cuda")
-    assert (truth((torch.ones(1, 2),))[0].dtype, truth.float64_problem) == (torch.float64, None)
+    assert truth((torch.ones(1, 2),))[0].dtype == torch.float64
+    assert truth.float64_problem is None
+    assert truth.device == "cpu"  # The reference then has the finding `truth_on_cpu`.
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,10 @@ def share_of_limit(make, rounding=rounding_of(Precision.TF32), change=lambda mod
     model, images = make().eval(), (torch.randn(4, 3, 32, 32),)
     seed_weights(model, images)
     change(twin := copy.deepcopy(model))
-    eager, file = EagerCall(InTf32(model, True), "cpu", torch.float32), EagerCall(InTf32(twin, False), "cpu", torch.float32)
+    eager, file = (
+        EagerCall(InTf32(model, True), "cpu", torch.float32),
+        EagerCall(InTf32(twin, False), "cpu", torch.float32),
+    )
     truth = EagerCall(copy.deepcopy(model).double(), "cpu", torch.float64)
     meter = NoiseMeter(eager, truth, [weight.data for weight in model.parameters()], with_changed_images, rounding)
     return max(map(share_of, deviations(file(images), meter.expected(images, eager(images), 4))))

@@ -180,7 +180,7 @@ class Observer:
             )
 
         def checked(eager: Evidence, loadable: Loadable) -> Evidence:
-            loadable = replace(loadable, made_its_reference=False)
+            loadable = replace(loadable, model=replace(loadable.model, made_just_now=False))
             return replace(
                 eager, loadable=loadable, launches=(*eager.launches, self.launcher.run(loadable, Mode.CHECK))
             )

@@ -21,7 +21,7 @@ from vitbench.records.case import Argument, Case, Model, Reference, Source
 from vitbench.records.errors import Cause, Failure, UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Done, InspectionJob, Loadable, Mode, StoredModel, WeightsJob
-from vitbench.records.manifest import WEIGHTS_FILE, ReferenceManifest
+from vitbench.records.manifest import WEIGHTS_FILE, ModelFacts, ReferenceManifest
 from vitbench.records.target import EAGER, Target
 from vitbench.records.user_file import Calling, FileFacts, UserFile, WeightsPlace
 from vitbench.system import machine, reference_cache
@@ -46,6 +46,7 @@ def refuse_an_idle_runtime(files: Sequence[UserFile], request: Request) -> None:
 def inspect_files(context: ExportContext, files: Sequence[UserFile], model: Model) -> list[UserFile]:
     toolchain, in_python = context.toolchain, any(FORMATS[file.format].must_load_in_python for file in files)
     toolchain.workers.expect([model.source], exports=model.has_code, loads_in_python=in_python)
+    toolchain.workers.prepare()
     toolchain.build_runner_beside()
     return in_parallel(lambda file: inspected(toolchain, file, model), files, context.jobs)
 
@@ -92,7 +93,8 @@ def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
     """A file that does not load tells nothing more here, and its launch will say why."""
     job = InspectionJob(_absolute(file), file.format, model, file.facts)
     # Only where nothing is imported yet does it show which imports a file needs.
-    facts = toolchain.workers.call(job, FileFacts, Imported.TORCH if file.facts.libraries else Imported.MODELS)
+    is_alone = file.facts.libraries or FORMATS[file.format].has_own_runtime  # The latter need not wait for the model's.
+    facts = toolchain.workers.call(job, FileFacts, Imported.TORCH if is_alone else Imported.MODELS)
     return file if isinstance(facts, Failure) else replace(file, facts=facts)
 
 
@@ -126,9 +128,13 @@ def _taking_what_the_file_does(model: Model, facts: FileFacts) -> Model:
     return replace(model, arguments=tuple(arguments))
 
 
+def _fresh_model(context: ExportContext, reference: Reference, facts: ModelFacts) -> StoredModel:
+    return replace(context.store.stored_model(reference, facts), made_just_now=True)
+
+
 def _eager(context: ExportContext, reference: Reference, manifest: ReferenceManifest) -> Evidence:
     case, facts = Case(reference, Target(EAGER)), manifest.facts
-    loadable = Loadable(context.store.stored_model(reference, facts), EAGER, made_its_reference=True) if facts else None
+    loadable = Loadable(_fresh_model(context, reference, facts), EAGER) if facts else None
     return Evidence(case.id(manifest.size), case, manifest, loadable=loadable)
 
 
@@ -143,7 +149,7 @@ def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, c
     evidence = replace(evidence, sha256=checksum, file_bytes=size)
     if manifest.facts is None:
         return evidence
-    loadable = loadable_of(context.toolchain, file, context.store.stored_model(case.reference, manifest.facts))
+    loadable = loadable_of(context.toolchain, file, _fresh_model(context, case.reference, manifest.facts))
     if isinstance(loadable, Failure):
         return replace(evidence, obstacle=loadable)
     return replace(

@@ -145,6 +145,8 @@ class StoredModel:
     taps: tuple[Tap, ...] = ()
     lowered_to: Precision | None = None
     """A precision below the reference's, to which the weights and the inputs are cast."""
+    made_just_now: bool = False
+    """The reference was made in this command, so the model cannot have changed since."""
 
     @property
     def precision(self) -> Precision:
@@ -163,8 +165,11 @@ class Loadable:
     calling: Calling = PLAINLY
     release: int = 0
     """Under which of the torch releases that are compared."""
-    made_its_reference: bool = False
-    """It is an eager model that has answered every probe in this command, so its launches check only a few."""
+
+    @property
+    def made_its_reference(self) -> bool:
+        """Whether it is an eager model that has answered every probe in this command. Its launches check only a few."""
+        return self.file is None and self.model.made_just_now
 
     @property
     def reference(self) -> Reference:

@@ -24,12 +24,13 @@ def begun(meter: NoiseMeter, measurement: Measurement) -> ProbeAnswers:
     return ProbeAnswers(expected, NoiseSoFar(measurement.runs, sums, measurement.choices.has_a_sigmoid))
 
 
-def resumed(meter: NoiseMeter, probe: Probe, answers: ProbeAnswers, *, in_another_process: bool) -> Measurement:
+def resumed(meter: NoiseMeter, probe: Probe, answers: ProbeAnswers, *, may_have_changed: bool) -> Measurement:
+    """`may_have_changed` says that the sums were begun in an earlier command, by a model that may differ from this one."""
     assert answers.so_far is not None
     choices, sums = Choices(set()), answers.sums
     choices.has_a_sigmoid = answers.so_far.has_a_sigmoid
     measurement = Measurement(probe.inputs, sums, choices, [meter.rounding.step] * len(sums), answers.so_far.runs)
-    if in_another_process:
+    if may_have_changed:
         plain = in_the_truths_order(meter.eager(probe.inputs), sums)
         measurement.anchors = [
             None if output is None or total is None else (output, total.noise.clone())

@@ -79,7 +79,7 @@ class MeasuringRecorder(Recorder):
         for batch in noise_runs.in_batches(waiting, values):
             stored = [self.book.read(entry) for entry in batch]
             measurements = [
-                noise_runs.resumed(self._meter, entry.probe, answers, in_another_process=False)
+                noise_runs.resumed(self._meter, entry.probe, answers, may_have_changed=False)
                 for entry, answers in zip(batch, stored, strict=True)
             ]
             for runs in range(1, NOISE_RUNS + 1):

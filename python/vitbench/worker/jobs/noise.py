@@ -72,7 +72,7 @@ def _work_through(model: StoredModel, tasks: Sequence[_Task], progress: Callable
         waiting: list[tuple[_Task, ProbeAnswers, Measurement]] = []
         for task in batch:
             if not task.is_settled_by(answers := answer_files.read(task.file)):
-                measurement = noise_runs.resumed(meter(), task.probe, answers, in_another_process=True)
+                measurement = noise_runs.resumed(meter(), task.probe, answers, may_have_changed=not model.made_just_now)
                 waiting.append((task, answers, measurement))
         while waiting:
             measurements = [measurement for _, _, measurement in waiting]

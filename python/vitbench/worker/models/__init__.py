@@ -7,7 +7,7 @@ from types import ModuleType
 
 import torch
 
-from vitbench.records.case import DEFAULT_SIZE, Reference, Source
+from vitbench.records.case import CATALOGUED, DEFAULT_SIZE, Reference, Source
 from vitbench.records.errors import UsageError
 from vitbench.records.job import StoredModel
 from vitbench.records.words import Precision
@@ -44,7 +44,10 @@ def construct(reference: Reference, *, with_weights: bool = True, loaded: Tensor
         raise UsageError("--weights-key picks from a checkpoint, and none is given. Add --weights FILE.")
     request = BuildRequest(model, reference.model_size, reference.dynamic.size, model.pretrained and with_weights)
     seed_everything(0)
-    built: Built = module_of(model.source).build(request)
+    # A checkpoint of the whole model must fill every parameter, so a library need not draw any.
+    is_filled = with_weights and model.weights and model.submodule is None and model.source in CATALOGUED
+    with weights_undrawn(torch.nn.Parameter) if is_filled else contextlib.nullcontext():
+        built: Built = module_of(model.source).build(request)
     if loaded is not None:
         checkpoint.assign(built.module, loaded, model)
     elif model.weights is not None and with_weights:

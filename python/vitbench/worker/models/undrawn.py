@@ -14,14 +14,16 @@ _DRAWS = {
 
 
 @contextlib.contextmanager
-def weights_undrawn() -> Iterator[None]:
-    """Not for a user's own code, which may keep a random tensor where no stored one can replace it."""
+def weights_undrawn(kind: type = torch.Tensor) -> Iterator[None]:
+    """Tensors of that kind get zeros. A user's own code may keep a random one where nothing can replace it."""
     places = [(sys.modules.get(module), name) for module, names in _DRAWS.items() for name in names]
     draws = {place: getattr(*place) for place in places if hasattr(*place)}
 
     def zeroing(draw: Callable[..., Any]) -> Callable[..., Any]:
         # A module that is first imported meanwhile keeps this function, which must then draw again.
-        return lambda tensor, *args, **kwargs: _zeroed(tensor) if draws else draw(tensor, *args, **kwargs)
+        return lambda tensor, *args, **kwargs: (
+            _zeroed(tensor) if draws and isinstance(tensor, kind) else draw(tensor, *args, **kwargs)
+        )
 
     for (module, name), draw in draws.items():
         setattr(module, name, zeroing(draw))
