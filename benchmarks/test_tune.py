@@ -20,7 +20,7 @@ from vitbench.formats import worker_of
 from vitbench.records.user_file import PLAINLY
 from vitbench.system import machine
 
-MODEL, BUDGETS, MOST_SECONDS = "facebook/dinov2-small", (0.99, 0.98, 0.995), 600
+MODEL, BUDGETS, MOST_SECONDS = "facebook/dinov2-small", (0.99, 0.98, 0.995), 300
 RESULT = Path(__file__).parents[1] / "results" / "tune-dinov2-small.json"
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from dataclasses import replace
 
 import msgspec
@@ -19,7 +20,7 @@ from vitbench.formats.description import Format, Route
 from vitbench.planning.cases import Request
 from vitbench.planning.selection import parse_selection
 from vitbench.planning.specs import parse_model
-from vitbench.planning.tuning import Machine, plan_tuning
+from vitbench.planning.tuning import Machine, in_order_of_promise, plan_tuning
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate, parse_gate
 from vitbench.records.result import Result
@@ -91,6 +92,15 @@ def test_what_is_slow_to_make_waits_and_is_made_only_if_it_could_win():
     assert "not beyond the budget" in why("onnx:int8_mixed", 1000, **int8)
     assert why("onnx:int8_mixed", 1000, verdict=Verdict.BROKEN, **int8) is None
     assert "could not win" in why("onnx:int8_mixed", 300, verdict=Verdict.BROKEN, **int8)
+
+
+@pytest.mark.parametrize(("device", "first"), [("cpu", {"onnx", "openvino"}), ("cuda", {"aoti"})])
+def test_the_likely_winners_come_first_and_nothing_is_lost(device, first):
+    machine = Machine(lambda _: device, lambda _: "1", [])
+    plan = plan_tuning(Request((parse_model("timm:vit"),), None, parse_selection(BUDGET)), machine)
+    steps = in_order_of_promise(plan)
+    assert {case.target.format for case in steps[0]} == {"eager", *first}
+    assert Counter(case for step in steps for case in step) == Counter([*plan.cases, *plan.held_back])
 
 
 BATCHES = {("aoti", 1): 500, ("aoti", 4): 1500, ("aoti", 16): 5000, "fx": 20_000, "torchscript": 20_000}

@@ -68,7 +68,7 @@ class Asserts(FillsTheCard):
 
 
 class Indexes(ViT):
-    """It looks up a position for each patch, so a larger image runs off its table. A tie can pick a row that is not there."""
+    """A larger image runs off its table of positions, and a tie can pick a column that is not there."""
 
     def __init__(self):
         super().__init__(depth=0)

@@ -8,15 +8,18 @@ from pathlib import Path
 from vitbench.commands.export import export, export_more
 from vitbench.commands.pipeline import Pipeline
 from vitbench.commands.racing import Race
+from vitbench.exporting import needs
 from vitbench.exporting.context import ExportContext
+from vitbench.formats import FORMATS
 from vitbench.judging import ranking
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request
-from vitbench.planning.tuning import Machine, plan_tuning, route_of
+from vitbench.planning.tuning import Machine, in_order_of_promise, plan_tuning, route_of
 from vitbench.records.case import Case
 from vitbench.records.gate import Gate
 from vitbench.records.result import CaseResult, Result
 from vitbench.records.words import Verdict
+from vitbench.reporting import wording
 from vitbench.system import machine
 
 
@@ -29,14 +32,18 @@ def tune(
     pipeline = Pipeline(toolchain, options, context.progress)
     race = Race(pipeline.observer, gate, max_p99_us)
 
-    cases = [exported.case for exported in export(context, plan.cases)]
+    needs.require_for(toolchain.installation, plan.cases)
+    first, *later = in_order_of_promise(plan)
+    cases = [exported.case for exported in export(context, first)]
     with store.reading():
         groups = race.entered([], pipeline.prepare_exported(store, cases))
     left_out = dict(plan.left_out)
-    for mending in (True, False):  # A mended file may lead by so much that the others need not be made.
-        waiting = [case for case in plan.held_back if mending == bool((route := route_of(case)) and route.mends)]
+    for waiting in filter(None, later):
         rows, leaders = race.rows(groups), [case for case in race.first(groups) if _is_well_within(case, max_p99_us)]
-        hopeless = {case: why for case in waiting if (why := why_not_to_make(case, rows, leaders))}
+        if leaders:
+            context.progress.tell(f"Leading so far: {_described(leaders[0])}.")
+        held_back = (case for case in waiting if case in plan.held_back)
+        hopeless = {case: why for case in held_back if (why := why_not_to_make(case, rows, leaders))}
         if more := export_more(context, cases, [case for case in waiting if case not in hopeless]):
             eagers = [case for case in cases if case.is_eager and any(new.reference == case.reference for new in more)]
             with store.reading():
@@ -55,9 +62,10 @@ def why_not_to_make(case: Case, rows: Sequence[CaseResult], leaders: Sequence[Ca
     route = route_of(case)
     assert route is not None
     alike = [row for row in rows if (row.format, row.batch) == (case.target.format, case.reference.batch)]
-    plain = next(
-        (row for row in alike if not row.eager_precision and (row.route if row.pinned else None) == route.mends), None
-    )
+    usual = [None, *(each.name for each in FORMATS[case.target.format].routes_for(None))]
+    based_on = [route.mends] if route.mends else usual
+    plain_rows = (row for row in alike if not row.eager_precision and (row.route if row.pinned else None) in based_on)
+    plain = max(plain_rows, key=_rate, default=None)
     if plain is None or plain.latency is None:
         return (
             f"{case.target.format} gave no file that runs"
@@ -68,6 +76,10 @@ def why_not_to_make(case: Case, rows: Sequence[CaseResult], leaders: Sequence[Ca
         return f"{route.mends} is not beyond the budget"
     reach = _rate(plain) * (route.most_gain or 1) * ranking.ONE_ROUND
     return "another case is so far ahead that it could not win" if leaders and reach < _rate(leaders[0]) else None
+
+
+def _described(row: CaseResult) -> str:
+    return f"{wording.target(row)} at batch {row.batch}, at {ranking.speedup_of(row):.2f}× eager"
 
 
 def _is_well_within(row: CaseResult, max_p99_us: float | None) -> bool:

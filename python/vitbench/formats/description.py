@@ -34,7 +34,7 @@ class Route:
     mends: str | None = None
     """The route whose file it improves on. `tune` takes it only where that one is beyond the budget."""
     most_gain: float | None = None
-    """Over the format's first route, where it is slow to make. `tune` leaves it out if even that could not win."""
+    """Over the fastest of the format's usual routes. `tune` leaves it out if even that could not win."""
 
     @property
     def is_held_back(self) -> bool:
@@ -86,6 +86,8 @@ class Format:
     """Whether it is exported when no format is named."""
     needs: tuple[str, ...] = ()
     """The distributions without which its files cannot be loaded or looked into, as pip names them."""
+    often_wins_on: tuple[str, ...] = ()
+    """The devices on which `tune` tries it first."""
     runs_in_cpp: bool = False
     """The runner loads it, with `cpp/formats/NAME.cpp`. Any other goes through the same core from Python."""
     python_loader: str | None = None

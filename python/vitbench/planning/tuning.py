@@ -71,6 +71,22 @@ def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
     return TuningPlan([*(case for case in cases if case not in later), *lowered], left_out, later)
 
 
+def in_order_of_promise(plan: TuningPlan) -> list[list[Case]]:
+    """The steps in which the cases are made: the likely winners, what mends them, the others, and their variants."""
+
+    def is_likely(case: Case) -> bool:
+        return (
+            case.target.exporter is not None or case.reference.device.partition(":")[0] in _format(case).often_wins_on
+        )
+
+    first = [case for case in plan.cases if case.is_eager or is_likely(case)]
+    if all(case.is_eager for case in first):
+        first = list(plan.cases)
+    mending = [case for case in plan.held_back if (route := route_of(case)) and route.mends]
+    others = [case for case in plan.cases if case not in first]
+    return [first, mending, others, [case for case in plan.held_back if case not in mending]]
+
+
 def route_of(case: Case) -> Route | None:
     """The first that it tries."""
     return next(iter(_format(case).routes_for(case.target.route)), None)

@@ -57,6 +57,10 @@ class ProgressDisplay:
             seconds = time.monotonic() - self._start
             self._show(f"  [{done:,}/{steps:,}] ({seconds:.0f} s{self._time_left()})" if is_due else None)
 
+    def tell(self, news: str) -> None:
+        with self._lock:
+            self._console.print(plain(news, "bold"))
+
     def close(self) -> None:
         with self._lock:
             self._closed.set()

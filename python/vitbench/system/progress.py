@@ -17,12 +17,18 @@ class Progress(Protocol):
     def advance(self, done: int, steps: int) -> None:
         """For a phase of very many small steps, whose number its job finds out."""
 
+    def tell(self, news: str) -> None:
+        """Says something that stays on the screen."""
+
 
 class Silent:
     def phase(self, title: str, steps: int, among: Collection[str] = ()) -> None:
         pass
 
     def advance(self, done: int, steps: int) -> None:
+        pass
+
+    def tell(self, news: str) -> None:
         pass
 
     @contextlib.contextmanager

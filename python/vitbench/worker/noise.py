@@ -97,7 +97,7 @@ class Measurement:
     runs: int = 0
     """How many answers with perturbed weights the sums hold, besides eager's own."""
     anchors: list[tuple[torch.Tensor, torch.Tensor] | None] | None = None
-    """Where an earlier command began the sums: for each output, the model's plain answer now, and the sums as they were."""
+    """Where an earlier command began the sums: each output of the model's plain answer now, with its sums then."""
 
     def context(self, run: int) -> Callable[[], Any]:
         is_watched = self.choices.found or self.choices.has_a_sigmoid

@@ -25,7 +25,7 @@ def begun(meter: NoiseMeter, measurement: Measurement) -> ProbeAnswers:
 
 
 def resumed(meter: NoiseMeter, probe: Probe, answers: ProbeAnswers, *, may_have_changed: bool) -> Measurement:
-    """`may_have_changed` says that the sums were begun in an earlier command, by a model that may differ from this one."""
+    """`may_have_changed` says that the sums were begun in an earlier command, by what may be another model."""
     assert answers.so_far is not None
     choices, sums = Choices(set()), answers.sums
     choices.has_a_sigmoid = answers.so_far.has_a_sigmoid

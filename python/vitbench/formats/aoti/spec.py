@@ -67,6 +67,7 @@ def _whole_message(message: str, output: str) -> str:
 FORMAT = Format(
     "aoti",
     calls_at_a_shape=2,
+    often_wins_on=("cuda",),
     routes=(
         Route("export", "model.pt2"),
         Route("draft_export", "model.pt2", last_resort=True),

@@ -46,7 +46,7 @@ FORMAT = Format(
         Route("symbolic_trace", "model.pt", enters_torch_layers=False),
         Route("export", "model.pt2"),
         Route("draft_export", "model.pt2", last_resort=True),
-        Route("pickle", "model.pt", only_when_pinned=True),
+        Route("pickle", "model.pt", only_when_pinned=True, most_gain=1.5),
     ),
     by_default=True,
     tied_to="It needs Python and torch, and another release of torch may not read it. Loading it runs its code.",

@@ -103,6 +103,7 @@ _EXPORTER = ("onnxscript",)
 FORMAT = Format(
     "onnx",
     calls_at_a_shape=2,
+    often_wins_on=("cpu",),
     routes=(
         Route("export", "model.onnx", needs=_EXPORTER),
         Route("draft_export", "model.onnx", last_resort=True, needs=_EXPORTER),

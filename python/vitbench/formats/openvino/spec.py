@@ -36,6 +36,7 @@ _LOSSY = replace(_PLAIN, only_when_pinned=True, lossy=True)
 FORMAT = Format(
     "openvino",
     calls_at_a_shape=2,
+    often_wins_on=("cpu",),
     routes=(
         _PLAIN,
         replace(_PLAIN, name="trace", last_resort=True),

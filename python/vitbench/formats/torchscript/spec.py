@@ -56,8 +56,8 @@ FORMAT = Format(
     routes=(
         Route("script", "model.pt"),
         Route("trace", "model.pt"),
-        Route("freeze", "model.pt", only_when_pinned=True),
-        Route("fx", "model.pt", only_when_pinned=True, enters_torch_layers=False),
+        Route("freeze", "model.pt", only_when_pinned=True, most_gain=2.0),
+        Route("fx", "model.pt", only_when_pinned=True, enters_torch_layers=False, most_gain=1.5),
     ),
     by_default=True,
     runs_in_cpp=True,
