@@ -50,7 +50,7 @@ add_library(core STATIC
   cpp/core/comparison.cpp cpp/core/cuda.cpp cpp/core/device.cpp cpp/core/job.cpp cpp/core/launch.cpp
   cpp/core/libraries.cpp cpp/core/parity.cpp cpp/core/probes.cpp cpp/core/replay.cpp cpp/core/saved.cpp
   cpp/core/input_room.cpp cpp/core/side_effects.cpp cpp/core/timing.cpp cpp/core/watched.cpp
-  cpp/core/caller.cpp cpp/core/host_memory.cpp cpp/core/serving.cpp)
+  cpp/core/caller.cpp cpp/core/host_memory.cpp cpp/core/picking.cpp cpp/core/serving.cpp)
 target_include_directories(core PUBLIC cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(core PUBLIC libtorch Threads::Threads ${CMAKE_DL_LIBS})
@@ -88,6 +88,8 @@ foreach(source ${formats})
     add_library(format-${format} MODULE "${source}")
     set_target_properties(format-${format} PROPERTIES PREFIX "")
     target_link_libraries(format-${format} PRIVATE core)
+  else()
+    file(TOUCH "${CMAKE_BINARY_DIR}/format-${format}.unavailable")
   endif()
 endforeach()
 

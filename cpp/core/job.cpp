@@ -58,6 +58,8 @@ Job read_job(const std::filesystem::path& file) {
     else if (key == "callers") job.callers = count_of(key, value, 1);
     else if (key == "calls_alone") job.calls_alone = count_of(key, value, 0);
     else if (key == "calls_at_other_shapes") job.calls_at_other_shapes = count_of(key, value, 1);
+    else if (key == "all_outputs") value.get_to(job.all_outputs);
+    else if (key == "kept_outputs") value.get_to(job.kept_outputs);
     else if (key == "kept_answers") job.kept_answers = path(value);
     else if (key == "keeps_beyond") value.get_to(job.keeps_beyond);
     else if (key == "answers") job.answers = path(value);

@@ -42,6 +42,8 @@ struct Job {
   std::size_t callers = 1;
   std::size_t calls_alone = 0;  // Before the callers start.
   std::size_t calls_at_other_shapes = 3;
+  std::vector<std::string> all_outputs;   // The model's. Of an answer that has them all,
+  std::vector<std::size_t> kept_outputs;  // only these are looked at.
   std::filesystem::path kept_answers;  // A folder for answers whose noise is provisional. Empty: keep none.
   std::array<double, 2> keeps_beyond = {0, 0};  // Keep only those beyond this RMS, or this worst value.
   std::filesystem::path answers = "/dev/stdout";

@@ -10,6 +10,7 @@
 #include "core/cuda.h"
 #include "core/device.h"
 #include "core/libraries.h"
+#include "core/picking.h"
 #include "core/serving.h"
 #include "core/side_effects.h"
 #include "core/watched.h"
@@ -274,7 +275,7 @@ void launch(const Job& job, const Loader& load) {
   write(answers, {{"event", "enter"}, {"stage", "load"}, {"probe", nullptr}});
   const double start = clock.now_us();
   const auto subject = with_condition_on_failure(device, answers, [&] {
-    auto loaded = load(device.id());
+    auto loaded = with_kept_outputs(load(device.id()), job);
     device.synchronize();
     return loaded;
   });

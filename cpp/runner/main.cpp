@@ -12,10 +12,13 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kUsage = 2;
 
+std::filesystem::path library_for(const vitbench::Job& job) {
+  return std::filesystem::canonical("/proc/self/exe").parent_path() / ("format-" + job.format + ".so");
+}
+
 // Empty where there is no library for the job's format beside this program, or where it does not load.
 vitbench::Loader loader_for(const vitbench::Job& job) {
-  const auto program = std::filesystem::canonical("/proc/self/exe");
-  void* const library = dlopen((program.parent_path() / ("format-" + job.format + ".so")).c_str(), RTLD_NOW);
+  void* const library = dlopen(library_for(job).c_str(), RTLD_NOW);
   if (library == nullptr) return {};
   const auto load = reinterpret_cast<decltype(&vitbench_load)>(dlsym(library, "vitbench_load"));
   return [=](c10::Device device) { return std::unique_ptr<vitbench::Subject>(load(job, device)); };
@@ -46,8 +49,17 @@ int main(int argc, char** argv) {
   }
   const auto load = loader_for(job);
   if (!load) {
-    vitbench::report_failure(job, "This torch's C++ library cannot load " + job.format + ": " + dlerror(),
-                             "unavailable");
+    // The build leaves a mark where this torch lacks the format. Any other failure is the installation's.
+    const std::string why = dlerror();
+    if (std::filesystem::exists(library_for(job).replace_extension("unavailable"))) {
+      vitbench::report_failure(job, "This torch's C++ library cannot load " + job.format + ".",
+                               "unavailable");
+    } else {
+      vitbench::report_failure(job,
+                               "The runner's library for " + job.format + " does not load: " + why +
+                                   ". Remove its folder, and it will be built again.",
+                               "machine");
+    }
     return kUsage;
   }
   try {

@@ -45,9 +45,11 @@ def test_parity_only_takes_no_round_and_a_case_that_ran_out_of_memory_is_checked
 
 
 @pytest.mark.parametrize("parity_only", [False, True])
-def test_a_failed_capture_costs_the_graph_and_not_the_verdict(parity_only):
-    result = night(FakeLauncher(uncapturable=("fx",)), "fx", device="cuda", cuda_graphs=True, parity_only=parity_only)
-    assert (result.cases[1].verdict, [each.kind for each in result.cases[1].findings]) == ("ok", ["not_captured"])
+def test_a_failed_capture_is_not_checked_unless_it_is_waived(parity_only):
+    for allow, verdict in (((), None), (("not_captured",), "ok")):
+        options = {"cuda_graphs": True, "parity_only": parity_only, "allow": allow}
+        case = night(FakeLauncher(uncapturable=("fx",)), "fx", device="cuda", **options).cases[1]
+        assert (case.verdict, [each.kind for each in case.findings]) == (verdict, ["not_captured"])
 
 
 def test_a_case_that_is_faster_than_eager_and_slower_than_last_night_is_slow():

@@ -51,7 +51,7 @@ def test_a_right_file_holds_in_cpp_and_in_python(loaded, name):
 @pytest.mark.parametrize("name", ["SharedScratch", "CachedInput", "ReusedOutput"])
 def test_what_is_wrong_only_under_several_callers_is_a_race(loaded, name):
     case = loaded.case(name)
-    assert (loaded.code, case["verdict"], case["findings"][0]["kind"]) == (1, "broken", "race"), loaded.out
+    assert (loaded.code, case["verdict"]) == (1, "broken") and "race" in kinds(case), loaded.out
     assert 0 < case["serving"]["wrong_calls"] <= case["serving"]["calls"]
     assert "wrong_output" not in kinds(case)
 

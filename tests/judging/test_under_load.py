@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fake_launcher import ANSWERS, FACTS, PROBE, FakeLauncher, answer, ready
-from vitbench.judging import growth, verdicts
+from vitbench.judging import deciding, growth
 from vitbench.judging.groups import against_eager
 from vitbench.judging.rows import rows_of
 from vitbench.measuring import serving
@@ -151,7 +151,7 @@ def test_a_lossy_file_is_held_to_its_budget_under_load(budget, mixed_up):
         loadable=replace(file.loadable, model=replace(file.loadable.model, facts=facts)),
         launches=(Observation(checks=usual),),
     )
-    fault = verdicts.fault_under_load(lossy)
+    fault = deciding.fault_under_load(lossy)
     assert fault(Check(Stage.UNDER_LOAD, 0, answer(0.3, cosine=0.96))) is None
     assert [fault(Check(Stage.UNDER_LOAD, probe, mixed_up)) for probe in (0, 1)][-1]
 
@@ -177,12 +177,12 @@ def test_a_cache_that_is_still_filling_at_the_end_gets_as_long_again():
 
 
 def test_what_could_not_be_checked_is_said():
-    assert outcome(rows(aoti=Behaviour(calls_a_second=0.2))["aoti"]) == ("ok", ["short_soak"])
+    assert outcome(rows(aoti=Behaviour(calls_a_second=0.2))["aoti"]) == (None, ["short_soak"])
     assert "4 callers share 1 inputs" in rows()["aoti"].findings[0].message
     stateful = replace((cases := ready("aoti"))[0].loadable.model, facts=replace(FACTS, stateful=True))
     row = rows(cases=[replace(each, loadable=replace(each.loadable, model=stateful)) for each in cases])["aoti"]
     assert row.serving.wrong_calls is None
-    assert outcome(row) == (None, ["not_judged", "stateful", "unchecked"])
+    assert outcome(row) == (None, ["not_judged", "stateful", "stateful"])
 
 
 def soak(kept_bytes, seed, field="heap_bytes", calls=500):

@@ -13,7 +13,7 @@ from vitbench.worker.drawing import with_changed_images
 from vitbench.worker.estimated_noise import NoiseEstimate, with_nothing_known
 from vitbench.worker.expected import first_fault
 from vitbench.worker.noise import NoiseMeter
-from vitbench.worker.other_values import Comparisons, other_arguments
+from vitbench.worker.other_values import Comparisons, other_values
 from vitbench.worker.probes import EagerCall
 
 FLOAT32, FLOAT16, BFLOAT16 = Precision.FLOAT32, Precision.FLOAT16, Precision.BFLOAT16
@@ -177,25 +177,26 @@ def test_the_truth_moves_to_the_cpu_where_a_gpu_has_no_room():
 @pytest.mark.parametrize(
     ("argument", "words"),
     [
-        (torch.ones(2, 16, dtype=torch.bool), ["padding"]),
-        (torch.zeros(2, 1, 16), ["padding", "masked places"]),
-        (torch.ones(2, 8, 8).tril().long(), ["padding", "no padding"]),
-        (torch.tensor([40.0, 60.0]), ["other values"]),
-        (torch.tensor([[49406, 320, 49407]]), ["smaller values", "other values"]),
+        (torch.ones(2, 16, dtype=torch.bool), ["padding in {}"]),
+        (torch.zeros(2, 1, 16), ["padding in {}", "masked places in {}"]),
+        (torch.ones(2, 8, 8).tril().long(), ["padding in {}", "no padding in {}"]),
+        (torch.full((2, 4), 40.0), ["values scaled by 0.7 to 1.3 in {}"]),
+        (torch.tensor([[49406, *[320] * 6, 49407]]), ["smaller values in {}", "other values in {}"]),
+        (torch.zeros(2), ["{} = [1, 1]", "{} = [0, 1]"]),
     ],
 )
 def test_each_argument_gets_other_values_that_suit_it(argument, words):
-    ((place, others),) = other_arguments((torch.randn(2, 3, 8, 8), argument))
-    assert (place, list(dict.fromkeys(each for each, _ in others))) == (1, words)
-    for _, (_, value) in others:
+    ((place, others),) = other_values((torch.randn(2, 3, 8, 8), argument), 2).items()
+    assert (place, list(dict.fromkeys(other.words for other in others))) == (1, words)
+    for _, _, value in others:
         assert (value.shape, value.dtype) == (argument.shape, argument.dtype)
         assert argument.is_floating_point() or 0 <= int(value.min()) <= int(value.max()) <= max(1, int(argument.max()))
 
 
 @pytest.mark.parametrize("side", [2, 3, 7])
 def test_padding_is_seen_by_a_model_that_shrinks_its_mask(side):
-    ((_, others),) = other_arguments((torch.randn(1, 3, 96, 96), torch.ones(1, 96, 96, dtype=torch.int64)))
-    shrunk = [nn.functional.interpolate(mask[None].float(), side) for _, (_, mask) in others]
+    ((_, others),) = other_values((torch.randn(1, 3, 96, 96), torch.ones(1, 96, 96, dtype=torch.int64)), 1).items()
+    shrunk = [nn.functional.interpolate(mask[None].float(), side) for _, _, mask in others]
     assert all(mask.any() for mask in shrunk)
     assert not all(mask.all() for mask in shrunk)
 
@@ -204,8 +205,8 @@ def test_a_value_that_the_model_looks_for_is_tried():
     labels, comparisons = torch.tensor([[1, 0, 1, 1]]), Comparisons()
     with comparisons:
         torch.cat([labels, labels], 1).float().eq(-1), torch.arange(5, 9).eq(7)
-    ((_, others),) = other_arguments((torch.randn(1, 3, 8, 8), labels), comparisons)
-    assert [words for words, _ in others if words.startswith("the value")] == ["the value -1"]
+    ((_, others),) = other_values((torch.randn(1, 3, 8, 8), labels), 1, comparisons).items()
+    assert [other.words for other in others if other.value.min() < 0 or other.value.max() > 1] == ["{} = [1, 0, 1, -1]"]
 
 
 def test_a_sigmoid_may_be_off_in_its_tail_wherever_that_is_carried():

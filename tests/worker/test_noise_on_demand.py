@@ -1,41 +1,26 @@
 """A float32 probe starts with a lower bound on its noise, and gets more runs only while an answer fails under it."""
 
 import functools
-import json
-import sys
-from dataclasses import asdict, replace
-from pathlib import Path
 
 import pytest
 import torch
 
+import in_process
 from driving import MODELS
+from in_process import judged
 from vitbench.commands import more_noise
-from vitbench.judging.checklist import with_checklist
 from vitbench.judging.verdicts import judge
-from vitbench.measuring.launcher import core_job
-from vitbench.measuring.launches import with_line
-from vitbench.planning.specs import parse_model
-from vitbench.records.case import Case, Dynamic, Reference
+from vitbench.records.case import Dynamic
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.evidence import Evidence
-from vitbench.records.job import Loadable, Mode, StoredModel
-from vitbench.records.launch import Observation
 from vitbench.records.limits import NOISE_RUNS
-from vitbench.records.manifest import ReferenceManifest
 from vitbench.records.noise import NoiseJob
-from vitbench.records.target import Target
 from vitbench.records.words import Precision
 from vitbench.worker import models, probes
 from vitbench.worker.jobs import noise
-from vitbench.worker.jobs.reference import ReferenceMaker
-from vitbench.worker.structure import flatten
 
 
-def made(folder, precision=Precision.FLOAT32, batch=1, dynamic=Dynamic()):  # noqa: B008
-    model = replace(parse_model(f"{MODELS}/tiny.py:vit"), kwargs=(("classes", "4000"),))
-    reference = Reference(model, "cpu", precision, batch, None, dynamic)
-    return StoredModel(reference, ReferenceMaker(reference, str(folder)).make(), str(folder))
+def made(folder, **options):
+    return in_process.reference_of(f"{MODELS}/tiny.py:vit", folder, kwargs=(("classes", "4000"),), **options)
 
 
 def runs_of(model):
@@ -49,53 +34,37 @@ def stored(tmp_path):
 
 
 @pytest.fixture
-def launched(native, stored, tmp_path_factory):
+def launched(native, stored):
     """Puts a function of the model and its images through the core."""
-    sys.path.append(str(native.folder))
-    import _vitbench_core
-
-    def launch(function):
-        folder, loadable, model = tmp_path_factory.mktemp("launch"), Loadable(stored, "fx", "file"), models.load(stored)
-        job = replace(core_job(loadable, Mode.CHECK), answers=str(folder / "lines"), kept_answers=str(folder))
-        (folder / "job.json").write_text(json.dumps(asdict(job)))
-        _vitbench_core.launch(str(folder / "job.json"), lambda: functools.partial(function, model), flatten)
-        seen = functools.reduce(with_line, map(json.loads, Path(job.answers).read_text().splitlines()), Observation())
-        case, manifest = Case(stored.reference, Target("fx")), ReferenceManifest("", (32, 32), stored.facts)
-        return with_checklist(Evidence("", case, manifest, loadable=loadable, launches=(seen,)))
-
-    return launch
+    return lambda function: in_process.launched(native, stored, functools.partial(function, models.load(stored)))
 
 
 def other_rounding(model, images):
-    return model(images.flip(3).flip(3) * 3 / 3 * 7 / 7) * 3 / 3 + 1e-6 * torch.sin(torch.arange(4000.0))
+    return model(images.flip(3).flip(3) * 3 / 3 * 7 / 7) * 3 / 3 + 4e-7 * torch.sin(torch.arange(4000.0))
 
 
 def wrong_in_the_dark(error):
     return lambda model, images: model(images) + error * (images.max() < -1)
 
 
-def verdict(evidence):
-    return judge(more_noise.decided(evidence, noise.measured), None)
-
-
 def test_only_the_first_probe_starts_with_its_full_noise_and_eagers_own_bits_need_no_more(stored, launched):
-    assert verdict(launched(lambda model, images: model(images))).verdict == "ok"
+    assert judged(launched(lambda model, images: model(images))).verdict == "ok"
     assert runs_of(stored) == [NOISE_RUNS] + [0] * 19
 
 
 def test_a_right_file_that_rounds_otherwise_gets_the_runs_that_it_needs(stored, launched):
     evidence = launched(other_rounding)
     assert judge(evidence, None).verdict is None
-    assert verdict(evidence).verdict == "ok"
+    assert judged(evidence).verdict == "ok"
     assert 0 < sum(runs_of(stored)[1:]) < 19 * NOISE_RUNS
 
 
 def test_a_file_that_is_plainly_wrong_pays_for_one_probe_at_most(stored, launched):
     assert (
-        "Wrong on 20 of 20 probes" in verdict(launched(lambda model, images: model(images) * 1.01)).findings[0].message
+        "Wrong on 20 of 20 probes" in judged(launched(lambda model, images: model(images) * 1.01)).findings[0].message
     )
     assert sum(runs_of(stored)) == NOISE_RUNS
-    judgement = verdict(launched(wrong_in_the_dark(1e-3)))
+    judgement = judged(launched(wrong_in_the_dark(1e-3)))
     assert judgement.verdict == "broken"
     assert "Wrong on a black image, a dark image" in judgement.findings[0].message
     assert sum(runs_of(stored)) == 2 * NOISE_RUNS
@@ -108,7 +77,7 @@ def test_an_answer_that_was_wrong_once_is_not_forgotten(launched):
         dark_calls.extend([None] * bool(images.max() < -1))
         return model(images) + 1e-3 * (len(dark_calls) == 1)
 
-    assert verdict(launched(wrong_once)).verdict == "broken"
+    assert judged(launched(wrong_once)).verdict == "broken"
 
 
 def test_without_the_noise_that_it_needs_a_file_is_neither_right_nor_wrong(launched):
@@ -122,7 +91,7 @@ def test_a_model_that_has_changed_since_cannot_pass_its_change_off_as_noise(laun
     evidence = launched(wrong_in_the_dark(1e-3))
     call = probes.EagerCall.raw
     monkeypatch.setattr(probes.EagerCall, "raw", lambda *arguments: call(*arguments) + 1e-3)
-    assert verdict(evidence).verdict == "broken"
+    assert judged(evidence).verdict == "broken"
 
 
 def test_the_lower_bound_lies_below_the_full_noise(stored):
@@ -137,7 +106,7 @@ def test_the_lower_bound_lies_below_the_full_noise(stored):
 
 
 def test_half_precision_gets_its_full_noise_at_once(tmp_path):
-    assert set(runs_of(made(tmp_path, Precision.BFLOAT16))) == {NOISE_RUNS}
+    assert set(runs_of(made(tmp_path, precision=Precision.BFLOAT16))) == {NOISE_RUNS}
 
 
 @pytest.mark.parametrize(("batch", "drawn", "plain"), [(1, [1] * 4, 1), (8, [8, 8], 1)])

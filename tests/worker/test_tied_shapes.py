@@ -44,10 +44,10 @@ def test_one_tied_probe_among_others_of_its_shape_is_named_and_fails_nothing():
     compared = replace(PROBE, label="batch 8", varies=Varies.SHAPE, timed_shape=False)
     facts = replace(FACTS, answers=replace(ANSWERS, probes=(PROBE, compared, replace(compared, due=(None,)))))
 
-    (finding,) = doubts.caveats(facts)
+    (finding,) = doubts.left_to_ties(facts.answers, compared.item)
 
-    assert finding.kind == "unchecked"
-    assert "On 1 of 3 probes (batch 8)" in finding.message
+    assert (finding.kind, finding.waiver) == ("ties", "")
+    assert "On 1 of 2 such probes (batch 8)" in finding.message
     assert doubts.doubts(facts.answers, Precision.FLOAT32) == []
     assert promise.wholly_compared(["timed", "compared", "tied"], facts.answers.probes) == ["timed", "compared"]
-    assert doubts.caveats(FACTS) == []
+    assert doubts.left_to_ties(facts.answers, PROBE.item) == []

@@ -1,11 +1,14 @@
 """Validation sets as people save them, and the order of their classes."""
 
+import contextlib
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from vitbench.records.errors import UsageError
 from vitbench.worker import kept_scores, validation_set
-from vitbench.worker.class_order import class_order
+from vitbench.worker.class_order import chosen_by, class_orders
 from vitbench.worker.jobs.validation import _unlike
 from vitbench.worker.validation_set import ValidationSet
 
@@ -37,6 +40,12 @@ def listed(tmp_path):
         "cat\tcat/a 1.jpg\ndog\tdog/B.PNG\n",
         ",image_id,image_path,class\n0,7,cat/a 1.jpg,cat\n1,8,dog/B.PNG,dog\n",
         "sep=;\r\npath;label\r\ncat/a 1.jpg;cat\r\ndog/B.PNG;dog\r\n",
+        "My pets\npath,label\ncat/a 1.jpg,cat\ndog/B.PNG,dog",
+        "Pets, as of May;\n\nfile;label\ncat/a 1.jpg;cat\ndog/B.PNG;dog",
+        "My pets,\ncat/a 1.jpg,cat\ndog/B.PNG,dog",
+        "id,filename,label\n1,cat/a 1.jpg,cat\n2,dog/B.PNG,dog",
+        "path,class_name,class_id\ncat/a 1.jpg,x,cat\ndog/B.PNG,y,dog",
+        "path,x,y,label\ncat/a 1.jpg,1,2,cat\ndog/B.PNG,3,4,dog",
         "Bild,Tier\ncat/a 1.jpg,cat\ndog/B.PNG,dog\n",
     ],
 )
@@ -53,8 +62,8 @@ def test_a_folder_and_every_spelling_of_its_csv_are_the_same_set(listed, text):
         ("cat/a 1.jpg,cat\n./cat/a 1.jpg,dog", "more than once"),
         ("cat/a 1.jpg,cat\ndog/B.PNG,dog,big", "line 2"),
         ("\nsep=,\ncat/a 1.jpg,cat\ndog/B.PNG,dog,big", "line 4"),
-        ("My pets\npath,label\ncat/a 1.jpg,cat", "take out any title"),
-        ("My pets,\npath,label\ncat/a 1.jpg,cat", "take out any title"),
+        ("path,x,y,species\ncat/a 1.jpg,3,4,cat", "Name one `path` and one `label`"),
+        ("cat/mistyped,cat\ndog/B.PNG,dog", "Name one|not there"),
         ("path,label,class\ncat/a 1.jpg,0,cat", "Name one `path` and one `label`"),
         ("cat/a 1.jpg,cat".encode("utf-16"), "UTF-8"),
     ],
@@ -75,7 +84,7 @@ IMAGENET = ["tench, Tinca tinca", *map("class {}".format, range(998)), "toilet t
 
 def order(labels, names, classes=3, in_folders=True):
     images = ValidationSet("val", [f"{each}.png" for each in labels], labels, sorted(labels) if in_folders else ())
-    return [class_order(images, names, classes).indexes[label] for label in labels]
+    return [class_orders(images, names, classes)[0].indexes[label] for label in labels]
 
 
 def test_labels_go_by_the_models_names_and_else_by_torchvisions_order():
@@ -93,7 +102,9 @@ def test_labels_go_by_the_models_names_and_else_by_torchvisions_order():
     [
         (["ant", "bees", "cow"], ["cow", "bee", "ant"], "'bees' names no one class"),
         (["ant", "bee"], None, "order is unknown"),
-        (["1", "3"], None, "classes are 0 to 2"),
+        (["-1", "1", "0"], None, "may stand for a class or for no label"),
+        (["-1", "1", "0"], ["0", "1", "2"], "'-1' names no one class"),
+        (["0", "3"], None, "classes are 0 to 2"),
         (["ant", ""], None, "no label"),
     ],
 )
@@ -121,3 +132,48 @@ def test_a_copy_of_an_image_that_a_file_was_made_with_does_not_judge_it(tmp_path
     files = [str(tmp_path / name) for name in ("a.png", "b.png")]
 
     assert list(_unlike(files, [str(tmp_path / "copy.png"), "images.npy[0]"])) == [False, True]
+
+
+def read_by_eager(labels, tops, classes, in_folders=True):
+    images = ValidationSet("val", labels, labels, sorted(set(labels)) if in_folders else ())
+    order, doubt = chosen_by(class_orders(images, None, classes), labels, np.array(tops))
+    return [order.indexes[label] for label in labels], doubt
+
+
+NUMBERS = [*range(12)] * 5
+AS_TEXT = [sorted(map(str, range(12))).index(str(number)) for number in NUMBERS]
+
+
+@pytest.mark.parametrize(
+    ("labels", "tops", "classes", "in_folders"),
+    [
+        (NUMBERS, NUMBERS, 12, True),
+        (NUMBERS, AS_TEXT, 12, True),
+        ([number + 1 for number in NUMBERS], NUMBERS, 12, True),
+        ([number + 1 for number in NUMBERS], NUMBERS, 13, False),
+        ([number + 1 for number in NUMBERS], [number + 1 for number in NUMBERS], 13, False),
+    ],
+    ids=["by number", "as text", "folders from 1", "from 1 without the last class", "from 0 without the first class"],
+)
+def test_eagers_answers_tell_how_numbered_labels_are_meant(labels, tops, classes, in_folders):
+    assert read_by_eager([*map(str, labels)], tops, classes, in_folders) == (tops, None)
+
+
+def test_where_they_do_not_tell_both_readings_are_named():
+    assert "sorted order" in (doubt := read_by_eager([*map(str, NUMBERS)], [0] * 60, 12)[1])
+    assert "by their numbers" in doubt
+
+
+def test_an_order_that_eager_contradicts_is_in_doubt_and_a_weak_model_is_not():
+    labels = [*"abcd"] * 10
+    assert "'c' as class 3" in read_by_eager(labels, [0, 1, 3, 2] * 10, 4)[1]
+    assert read_by_eager(labels, [0, 1, 3, 3] * 10, 4)[1] is None
+
+
+@pytest.mark.parametrize(("peaks", "is_refused"), [([4095, 3000], True), ([1023], True), ([3000, 60_000], False)])
+def test_sixteen_bit_files_that_may_hold_fewer_bits_are_not_read_as_dark(tmp_path, peaks, is_refused):
+    (tmp_path / "cat").mkdir()
+    for peak in peaks:
+        Image.fromarray(np.full((4, 4), peak, np.uint16)).save(tmp_path / "cat" / f"{peak}.png")
+    with pytest.raises(UsageError, match="bits, or be very dark") if is_refused else contextlib.nullcontext():
+        assert len(validation_set.read(str(tmp_path)).files) == len(peaks)

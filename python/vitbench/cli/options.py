@@ -10,6 +10,7 @@ from vitbench.planning.selection import Selection, parse_margin, parse_selection
 from vitbench.planning.specs import parse_model
 from vitbench.planning.suites import load_suite
 from vitbench.records.errors import UsageError
+from vitbench.records.waivers import parse_waivers
 from vitbench.reporting.console import open_console
 from vitbench.reporting.progress import ProgressDisplay
 from vitbench.trends.baseline import StoredNights
@@ -44,6 +45,7 @@ def measure_options(flags: argparse.Namespace) -> MeasureOptions:
         callers=flags.callers,
         soak_seconds=flags.soak,
         patience_seconds=flags.patience,
+        allow=parse_waivers(flags.allow or ()),
     )
 
 

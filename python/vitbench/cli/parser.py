@@ -116,6 +116,20 @@ def _select(parser: argparse.ArgumentParser, *, exports: bool = True) -> None:
         metavar="KEY=VALUE",
         help="for the model's constructor; never split at commas",
     )
+    add("--mean", metavar="M[,M,M]", help="the preprocessing's mean, on a scale of 0 to 1")
+    add("--std", metavar="S[,S,S]", help="its standard deviation")
+    add(
+        "--crop-pct",
+        metavar="P",
+        help="the share of each side that its crop keeps. With --mean and --std, it is stated",
+    )
+    add(
+        "--crop-mode",
+        metavar="center|squash",
+        help="whether it keeps the aspect ratio (default: the library's, else center)",
+    )
+    add("--interpolation", metavar="NAME", help="how it resizes (default: the library's, else bicubic)")
+    add("--preprocessing", metavar="library", help="your weights were trained with the library's own preprocessing")
     add("--min-cosine", metavar="X", help="allow a lossy file whose cosine with eager is X or more on all --inputs")
     add("--min-top1", metavar="X", help="allow a lossy file that keeps eager's top class on this share of --inputs")
     add("--validation", metavar="DIR|FILE.csv", help="labelled images, on which to measure each case's accuracy")
@@ -154,6 +168,12 @@ def _measure(parser: argparse.ArgumentParser, *, always_times: bool = False) -> 
 def _launch(add: Callable[..., object]) -> None:
     add("--threads", type=_count, default=1, metavar="N", help="CPU threads of a launch (default: 1)")
     add("--cuda-graphs", action="store_true", help="check and time each case, eager too, as a CUDA graph")
+    add(
+        "--allow",
+        action="append",
+        metavar="KIND[:SUBJECT]",
+        help="waive something that could not be checked; the message that exits 2 gives the value",
+    )
 
 
 def _margin(add: Callable[..., object]) -> None:

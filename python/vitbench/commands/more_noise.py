@@ -36,8 +36,13 @@ def decided(evidence: Evidence, ask: Ask) -> Evidence:
 def completed(evidence: Evidence, ask: Ask, *, timed_only: bool) -> Failure | None:
     """Gives its probes their full noise, for answers that cannot be kept and measured again."""
     answers = evidence.answers
-    is_lossy = isinstance(standard_of(evidence), WithinBudget) and parity.faults_in(Exact(answers), evidence.checks)
-    if answers.has_full_noise or is_lossy or evidence.loadable is None:
+    standard = standard_of(evidence)
+    needs_none = isinstance(standard, WithinBudget) and not standard.held_exactly
+    if (
+        answers.has_full_noise
+        or evidence.loadable is None
+        or (needs_none and parity.faults_in(Exact(answers), evidence.checks))
+    ):
         return None
     wanted = tuple(index for index, probe in enumerate(answers.probes) if probe.timed_shape or not timed_only)
     answer = ask(NoiseJob(evidence.loadable.model, machine.threads_for_jobs(), to_complete=wanted))
@@ -48,9 +53,7 @@ def completed(evidence: Evidence, ask: Ask, *, timed_only: bool) -> Failure | No
 
 
 def _undecided(evidence: Evidence) -> list[Check]:
-    exact = Exact(evidence.answers)
-    checks = [check for check in evidence.checks if check.failure is None]
-    return [] if parity.faults_in(exact, checks) else parity.undecided_in(exact, checks)
+    return parity.needing_noise(standard_of(evidence), evidence.checks)
 
 
 def _undecided_hazards(evidence: Evidence) -> list[Check]:

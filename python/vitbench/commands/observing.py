@@ -3,6 +3,7 @@
 What has been judged so far picks what is launched next. The verdicts come afterwards, from the evidence alone.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -48,10 +49,15 @@ class Observer:
         """Gives each case its list of checks, before anything is launched."""
         options = self.options
         under_load = options.callers is not None or options.soak_seconds is not None
-        cases = group.cases.values()
-        return group.updated(
-            *(with_checklist(case, timed=not options.parity_only, under_load=under_load) for case in cases)
+        listing = functools.partial(
+            with_checklist,
+            timed=not options.parity_only,
+            under_load=under_load,
+            cuda_graphs=options.cuda_graphs,
+            allow=options.allow,
         )
+        cases = (replace(case, is_served_as_checked=options.sets_the_runtime) for case in group.cases.values())
+        return group.updated(*map(listing, cases))
 
     def observe(self, groups: Sequence[Group]) -> list[Group]:
         groups = [self.listed(group) for group in groups]
@@ -154,8 +160,8 @@ class Observer:
     def ask_once(self, groups: Sequence[Group]) -> list[Group]:
         """What is asked of a file once, and not in every round. A file that has been asked is passed over."""
         groups = self._try_other_precisions(self._check_eager_in_full(groups))
-        groups = self._with_more_noise(self._try_hazards(groups))
-        return [validated(self.launcher, self.progress, group) for group in groups]
+        groups = [validated(self.launcher, self.progress, group) for group in groups]
+        return self._with_more_noise(self._try_hazards(self._with_more_noise(groups)))
 
     def finish(self, groups: Sequence[Group]) -> list[Group]:
         """Looks for the cause of each wrong answer, and puts what is right under load."""

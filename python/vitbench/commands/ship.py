@@ -77,7 +77,7 @@ def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> S
         destination.require_free(request.folder, names := _names(selected[0][1]))
         destination.require_apart(request.folder, [*names, GIVEN_WEIGHTS], request.reports)
         with open_toolchain(sys.executable, request.timeout_seconds, store.workdir(plan)) as toolchain:
-            pipeline = Pipeline(toolchain, options, progress)
+            pipeline = Pipeline(toolchain, replace(options, sets_the_runtime=True), progress)
             found = pipeline.judge(pipeline.prepare_stored(store, selected), Command.RUN, partial=True)
             result = found.result
             if not _is_right(result, request.gate):
@@ -90,7 +90,8 @@ def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> S
                 (staged / EVIDENCE).write_text(evidence_page.render(shipment), "utf-8", "replace")
                 written = destination.put(request.folder, staged)
     needs = [evidence_page.needs_in_words(shipment)] if shipment.needs else []
-    return Shipped(result, request.gate, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs])
+    guess = [] if PREPROCESSING in written else [f"There is no {PREPROCESSING}. {shipment.packed.why_no_preprocessing}"]
+    return Shipped(result, request.gate, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs, *guess])
 
 
 def _refused(result: Result, request: ShipRequest) -> Shipped:

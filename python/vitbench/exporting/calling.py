@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from vitbench.exporting import fit
 from vitbench.formats.pairing import by_order, sources_of
+from vitbench.records.case import Reference, Source
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.user_file import Calling, FileFacts, Input, Signature, WeightsPlace
 
 _OTHER_INPUTS = (
@@ -84,6 +85,20 @@ def caveats(facts: FileFacts) -> list[Finding]:
         remedy = "Import that wherever Python loads it, or export a model that uses only tensors and torch's operators."
         found.append(Finding(Kind.NEEDS_IMPORT, f"In Python it loads only after `{statement}`.", remedy))
     if facts.weights is WeightsPlace.OUTSIDE:
-        message = "The package holds no weights, so it was given the model's. Those that you give it are not checked."
-        found.append(Finding(Kind.UNCHECKED, message, "Name them with --weights, and pass them to load_constants()."))
+        message = "The package holds no weights, so it was checked with the model's."
+        found.append(Finding(Kind.WEIGHTS_CHOSEN, message, "Pass the same ones to load_constants()."))
     return [*found, *facts.caveats]
+
+
+def unread_shapes(facts: FileFacts, reference: Reference) -> list[Finding]:
+    """A file promises the shapes that it declares, unless `--dynamic` says which count."""
+    if (
+        facts.shapes_unread is None
+        or reference.dynamic
+        or reference.dynamic.none
+        or reference.model.source is Source.PAIRS
+    ):
+        return []
+    message = f"The shapes that it declares could not be read, so they were not all tried: {facts.shapes_unread}."
+    remedy = "Give --dynamic with the shapes that you serve, or `--dynamic none` if you serve one."
+    return [not_checked(Kind.UNCHECKED, "shapes", message, remedy)]

@@ -41,7 +41,7 @@ def for_this_command(workers: Workers, model: StoredModel) -> StoredModel | Fail
 
 def for_an_exporters_file(workers: Workers, model: StoredModel, file: FileFacts) -> StoredModel | Failure:
     """What it promises is known only once it has been saved. So it may need a reference of its own."""
-    promise = None if model.facts.stateful else promise_of(file, model.reference)
+    promise = promise_of(file, model.reference)
     lacks_a_signature = model.facts.signature is None and pairing.needs_signature(file, model.facts.arguments)
     if promise is None and not lacks_a_signature:
         return model

@@ -21,7 +21,8 @@ from vitbench.records.target import EAGER, Target
 from vitbench.records.user_file import FileFacts, UserFile, WeightsPlace
 from vitbench.system.toolchain import Toolchain
 
-_OF_MODEL_CODE = ("pretrained", "weights", "weights_key", "submodule", "output", "model_kwargs")
+_OF_MODEL_CODE = ("pretrained", "weights", "weights_key", "submodule", "output", "model_kwargs", "preprocessing")
+_OF_IMAGES = ("mean", "std", "crop_pct", "crop_mode", "interpolation")
 
 
 def against_old_file(context: ExportContext, files: Sequence[UserFile], request: Request) -> list[list[Evidence]]:
@@ -117,7 +118,9 @@ def against_pairs(context: ExportContext, files: Sequence[UserFile], request: Re
     """By reference. There is no eager among them."""
     model, toolchain, flags = request.models[0], context.toolchain, request.flags
     _refuse(
-        request, (*_OF_MODEL_CODE, "inputs", "dynamic", "validation"), f"{model.spec} holds all the inputs and answers"
+        request,
+        (*_OF_MODEL_CODE, "inputs", "dynamic", "validation", *_OF_IMAGES),
+        f"{model.spec} holds all the inputs and answers",
     )
     files = user_files.inspect_files(context, files, model)
     folder = toolchain.workers.scratch()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vitbench.exporting import exporters, own_answers
+from vitbench.exporting import calling, exporters, own_answers
 from vitbench.exporting.needs import lack_for_loading
 from vitbench.exporting.store import ArtifactStore
 from vitbench.formats import FORMATS
@@ -144,6 +144,7 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
         findings.append(Finding(Kind.OTHER_TORCH, message, "To judge this torch's own export, export again."))
     loadable: Loadable | Failure = Loadable(model, format.name, str(file))
     if (known := export.exporter) is not None and known.file_facts is not None:
+        findings += calling.unread_shapes(known.file_facts, model.reference)
         own = own_answers.for_an_exporters_file(toolchain.workers, model, known.file_facts)
         loadable = own if isinstance(own, Failure) else exporters.loadable_of(toolchain, file, known, own)
     if isinstance(loadable, Failure):

@@ -95,7 +95,9 @@ def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
     # Only where nothing is imported yet does it show which imports a file needs.
     is_alone = file.facts.libraries or FORMATS[file.format].has_own_runtime  # The latter need not wait for the model's.
     facts = toolchain.workers.call(job, FileFacts, Imported.TORCH if is_alone else Imported.MODELS)
-    return file if isinstance(facts, Failure) else replace(file, facts=facts)
+    if isinstance(facts, Failure):
+        facts = replace(file.facts, shapes_unread=f"looking into it failed: {facts.reason.rstrip('.')}")
+    return replace(file, facts=facts)
 
 
 def cases_of(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Request) -> list[Case]:
@@ -155,7 +157,7 @@ def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, c
     return replace(
         evidence,
         file_facts=file.facts,
-        findings=tuple(calling.caveats(file.facts)),
+        findings=(*calling.caveats(file.facts), *calling.unread_shapes(file.facts, case.reference)),
         loadable=loadable,
         untried_in_python=FORMATS[file.format].python_loader is not None,
     )

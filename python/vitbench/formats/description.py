@@ -107,6 +107,8 @@ class Format:
     """`explain` can read every value in the file itself, and need not export the model again."""
     precision_varies: bool = False
     """Its runtime may compute in another precision elsewhere. Its `contents.py` has `elsewhere`, to say what then."""
+    may_hide_an_overflow: bool = False
+    """It is the CPU that computes more widely, so `elsewhere` must be given every probe."""
     lowers_on_cpu: tuple[Precision, ...] = (Precision.FLOAT16, Precision.BFLOAT16)
     """The lower precisions that it can run in there."""
     tied_to: str = ""

@@ -113,6 +113,9 @@ def _widest_tie(evidence: Evidence) -> float:
 
 
 def _doubts(scores: Scores, evidence: Evidence) -> Iterator[Finding]:
+    if scores.order_doubt is not None:
+        remedy = "Name the folders as the model's classes are, or give a CSV whose labels are the classes' numbers."
+        yield Finding(Kind.CLASS_ORDER, scores.order_doubt, remedy)
     if _is_near_chance(scores):
         order = f", and the labels were matched {scores.class_order}" if scores.class_order else ""
         yield Finding(
@@ -130,6 +133,9 @@ def _doubts(scores: Scores, evidence: Evidence) -> Iterator[Finding]:
             "so a file that ignored its input would meet this budget."
         )
         yield Finding(Kind.BLIND_OUTPUT, message, "Use a more even set, or a tighter budget.")
+    elif scores.lowest >= 0 and scores.eager <= most:
+        message = f"Eager scores only {scores.eager:.2g}, so no file could lose {points_text(most)} points."
+        yield Finding(Kind.EAGER_NEAR_CHANCE, message, "Check the metric, the weights and the preprocessing.")
     if drop_interval(scores)[1] > most:
         room = most - (scores.eager - scores.file)
         needed = math.ceil(_Z**2 * (scores.variance + scores.span * room) / room**2) if room > _ROUNDING else None

@@ -1,16 +1,17 @@
 """What a budget asks of all the images together, and its findings. docs/method.md gives the reasons."""
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vitbench.judging.decision import Decision
 from vitbench.judging.loss import CONFIDENCE, Losses, OutputLoss
-from vitbench.judging.parity import Fault, faults_in
-from vitbench.judging.standard import ROUNDING_OF_A_COSINE, Exact, WithinBudget
+from vitbench.judging.parity import Fault, distances, faults_in
+from vitbench.judging.standard import ROUNDING_OF_A_COSINE, Exact, WithinBudget, of_what_varies, variation_of
 from vitbench.records.answers import Answers, Varies
 from vitbench.records.case import Budget
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.launch import Check
 from vitbench.records.result import Loss, Parity
 from vitbench.records.words import Verdict, cosine_text, listed
@@ -21,6 +22,8 @@ _LEAST_SHARE_OF_LABELS = 0.5
 _LEAST_SHARE_WITHOUT_LABELS = 0.8
 # Another shape holds only some of the images, so its share must be below the budget by more than chance.
 _CONFIDENCE_AT_ANOTHER_SHAPE = 0.99
+# A lossy file's error need not fall on the scores as noise in the images does. Neighbouring labels change together.
+_ROOM_FOR_LABELS, _MOST_INDEPENDENT_LABELS = 4.0, 16
 _WHERE = "(as --inputs of `export` or `check`, or in the pairs)"
 _MORE_IMAGES = f"Use more real images that differ {_WHERE}, or a tighter budget."
 
@@ -43,13 +46,13 @@ def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault
         message = "None of your images could be checked, so there is nothing to judge the budget on."
         remedy = f"Use images to which eager has a finite answer {_WHERE}."
         return Decision(Verdict.UNVERIFIABLE, [Finding(Kind.BLIND_OUTPUT, message, remedy)], parity)
-    if beyond := [*_of_single_calls(answers, over), *short_shares(standard, checks)]:
+    if beyond := [*_of_single_calls(answers, over), *short_shares(standard, checks), *_unexplained(standard, checks)]:
         message = f"It is beyond its budget: {beyond[0]}.\n{figures}"
         remedy = (
             "Do not ship this file. `vitbench explain` ranks its layers by error, and `vitbench tune` spares the worst."
         )
         return Decision(Verdict.BROKEN, [Finding(Kind.OVER_BUDGET, message, remedy)], parity)
-    if (doubt := _cannot_fail(losses, budget, figures)) is not None:
+    if (doubt := _cannot_fail(standard, losses, budget, figures)) is not None:
         return Decision(Verdict.UNVERIFIABLE, [doubt], parity)
     if is_exact:
         return Decision(Verdict.OK, (), parity)
@@ -59,7 +62,7 @@ def judged(standard: WithinBudget, checks: Sequence[Check], over: Sequence[Fault
     ]
     remedy = "" if budget.max_accuracy_drop else "To see what that costs in accuracy, give --validation."
     lossy = Finding(Kind.LOSSY, "\n".join(lines), remedy)
-    return Decision(Verdict.OK, [lossy, *_held_loosely(losses, budget)], parity)
+    return Decision(Verdict.OK, [lossy, *_held_loosely(standard, checks, losses, budget)], parity)
 
 
 def _of_single_calls(answers: Answers, over: Sequence[Fault]) -> Iterator[str]:
@@ -122,12 +125,14 @@ def _with_losses(parity: Parity, losses: Losses, budget: Budget | None, are_user
     return replace(parity, cosine=cosine, top1_agreement=share, loss=loss)
 
 
-def _cannot_fail(losses: Losses, budget: Budget, figures: str) -> Finding | None:
+def _cannot_fail(standard: WithinBudget, losses: Losses, budget: Budget, figures: str) -> Finding | None:
     cosine, share = min(map(_constant_cosine, losses.with_cosine), default=1), _constant_top1(losses)
     if budget.min_top1 is not None and share is None:
         message = "No output has a row of scores for each image, so there is no top class for --min-top1 to compare."
         return Finding(Kind.BLIND_OUTPUT, message, "Give --min-cosine alone.")
     if budget.max_accuracy_drop is not None:  # Whether that can fail is seen on the validation set.
+        return None
+    if any(map(standard.is_a_flat_map, range(len(losses.outputs)))):  # What varies in it was judged.
         return None
     if cosine + ROUNDING_OF_A_COSINE < (budget.min_cosine or -1) or (share or 0) < (budget.min_top1 or 0):
         return None
@@ -156,21 +161,59 @@ def _dtypes(answers: Answers, checks: Sequence[Check]) -> list[str]:
     return [f"It returns {own} where eager returns {due}." for own, due in sorted(pairs)]
 
 
-def _held_loosely(losses: Losses, budget: Budget) -> Iterator[Finding]:
-    """The outputs that the budget, as it was given, holds only to their size and to being better than zeros."""
-    for each in losses.with_cosine:
-        holds_its_classes = budget.max_accuracy_drop or (each.output.constant_top1 or 1) < (budget.min_top1 or 0)
-        if each in losses.with_classes and holds_its_classes:
+def _unexplained(standard: WithinBudget, checks: Sequence[Check]) -> Iterator[str]:
+    """Where more labels differ than the error in the scores would change in eager."""
+    answers, least = standard.answers, standard.budget.min_top1 if standard.budget else None
+    for item in dict.fromkeys(probe.item for probe in answers.probes if probe.user_images):
+        there = [check for check in checks if answers.probes[check.probe].item == item]
+        there = [check for check in there if answers.probes[check.probe].user_images]
+        losses, error = Losses.of(answers, there, lambda _: True), _error_of_the_scores(answers, there)
+        for loss in losses.with_labels:
+            if (slope := loss.output.labels_lost_per_error) is None or (least is not None and loss.share >= least):
+                continue
+            due = answers.probes[0].due[answers.outputs.index(loss.output)]
+            labels = min(due.values if due else 1, _MOST_INDEPENDENT_LABELS)
+            lost = 1 - replace(loss, agreements=loss.agreements * labels).share_between(_CONFIDENCE_AT_ANOTHER_SHAPE)[1]
+            if lost > (explained := _ROOM_FOR_LABELS * max(slope, 1.0) * error):
+                yield (
+                    f"{1 - loss.share:.1%} of the labels in {loss.output.title} differ from eager's, and an error of "
+                    f"{error:.2g} in its scores explains {explained:.1%} at most"
+                )
+
+
+def _error_of_the_scores(answers: Answers, checks: Sequence[Check]) -> float:
+    """The mean over the images, in the worst floating output."""
+    errors = [0.0]
+    for index in (index for index, output in enumerate(answers.outputs) if output.floating):
+        images = [image for _, distance in distances(answers, checks, index) for image in distance.images]
+        errors.append(statistics.fmean([image.error / (image.true_size or 1) for image in images] or [0]))
+    return max(errors)
+
+
+def _held_loosely(standard: WithinBudget, checks: Sequence[Check], losses: Losses, budget: Budget) -> Iterator[Finding]:
+    """The outputs in which a wrong answer could meet this budget."""
+    answers = standard.answers
+    for index, loss in enumerate(losses.outputs):
+        output = loss.output
+        if loss in losses.with_labels:
+            if output.labels_lost_per_error is None and budget.min_top1 is None and loss.share < 1:
+                message = f"{1 - loss.share:.1%} of the labels in {output.title} differ, and nothing says how many may."
+                yield not_checked(Kind.UNCHECKED, output.name or "labels", message, "Add --min-top1.")
             continue
-        if budget.min_cosine is None:
+        holds_its_classes = budget.max_accuracy_drop or (output.constant_top1 or 1) < (budget.min_top1 or 0)
+        if (index == answers.class_output and holds_its_classes) or standard.is_a_flat_map(index):
+            continue
+        if budget.min_cosine is None or _constant_cosine(loss) < budget.min_cosine or not variation_of(output):
+            continue
+        users = (check for check in checks if answers.probes[check.probe].varies is Varies.USERS)
+        inexact = [check for check in users if Exact(answers).assess_output(check, index).ratio > 1]
+        images = (image for _, distance in distances(answers, inexact, index) for image in distance.images)
+        if any(of_what_varies(image, "", output, budget)[0] > 1 for image in images):
+            reached = cosine_text(_constant_cosine(loss))
             message = (
-                f"The budget asks no cosine of {each.output.title}, whose worst is {cosine_text(each.by_cosine[0][0])}."
+                f"In {output.title}, one constant answer reaches a cosine of {reached}, so the budget says little."
             )
-            yield Finding(Kind.UNCHECKED, message, "Add --min-cosine.")
-        elif _constant_cosine(each) >= budget.min_cosine:
-            reached = cosine_text(_constant_cosine(each))
-            message = f"In {each.output.title}, one constant answer reaches a cosine of {reached}."
-            yield Finding(Kind.BLIND_OUTPUT, message, _MORE_IMAGES)
+            yield not_checked(Kind.BLIND_OUTPUT, output.name, message, _MORE_IMAGES)
 
 
 def _figures(losses: Losses, budget: Budget, are_users: bool) -> str:

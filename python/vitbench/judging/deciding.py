@@ -4,7 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from vitbench.judging import accuracy, budget, doubts, elsewhere, failures, hazards, likeness, parity, serving
+from vitbench.formats import FORMATS
+from vitbench.judging import (
+    accuracy,
+    budget,
+    checklist,
+    doubts,
+    elsewhere,
+    failures,
+    gpu,
+    hazards,
+    likeness,
+    parity,
+    serving,
+)
 from vitbench.judging.decision import PASSED, Decision
 from vitbench.judging.side_effects import side_effects
 from vitbench.judging.standard import Exact, Standard, WithinBudget, standard_of
@@ -31,17 +44,23 @@ class Decider:
 
     def decide(self, item: CheckItem) -> Decision | None:
         if item.topic == Topic.FILE:
-            return self.file
+            return self.before_any_launch
         if not self.was_launched:
             return None
+        if reason := self.not_applicable.get(item):
+            return Decision(Verdict.OK, does_not_apply=reason)
         if item.topic in (Topic.IMAGES, Topic.SHAPE, Topic.ARGUMENT):
             return self.answers_to(item)
         deciders: Mapping[str, Callable[[], Decision | None]] = {
             Topic.CALLS: lambda: self.calls,
+            Topic.UNPROBED: lambda: Decision(Verdict.OK, checklist.unprobed(self.evidence)[item]),
+            Topic.CUDA_GRAPH: self.cuda_graph,
             Topic.OUTPUT: lambda: self.output(item.subject),
             Topic.SIDE_EFFECTS: lambda: self.side_effects,
             Topic.BUDGET: lambda: self.budget,
-            Topic.OTHER_PRECISION: lambda: elsewhere.decision(self.evidence, answers_wrongly=self.has_a_fault),
+            Topic.OTHER_PRECISION: lambda: elsewhere.decision(
+                self.evidence, self.budget.parity if self.budget else None, answers_wrongly=self.has_a_fault
+            ),
             Topic.ACCURACY: self.accuracy,
             Topic.UNDER_LOAD: self.under_load,
             Topic.SPEED: lambda: self.speed if self.answers_are_right else None,
@@ -61,14 +80,9 @@ class Decider:
     def was_launched(self) -> bool:
         return self.before_any_launch.verdict is Verdict.OK and self.evidence.facts is not None
 
-    @property
-    def file(self) -> Decision:
-        is_altered = any(finding.kind == Kind.ALTERED for finding in self.evidence.findings)
-        return (
-            replace(self.before_any_launch, verdict=None)
-            if is_altered and self.was_launched
-            else self.before_any_launch
-        )
+    @cached_property
+    def not_applicable(self) -> Mapping[CheckItem, str]:
+        return checklist.not_applicable(self.evidence)
 
     @cached_property
     def standard(self) -> Standard:
@@ -97,7 +111,11 @@ class Decider:
 
     @cached_property
     def diagnosis(self) -> likeness.Diagnosis | None:
-        return likeness.diagnosis_of(self.evidence, None if self.measured is None else self.measured.error or 0.0)
+        return likeness.diagnosis_of(
+            self.evidence,
+            None if self.measured is None else self.measured.error or 0.0,
+            is_lossy=isinstance(self.standard, WithinBudget) and self.standard.why_lossy is not None,
+        )
 
     @property
     def is_excused(self) -> bool:
@@ -146,17 +164,11 @@ class Decider:
 
     @cached_property
     def undecided(self) -> list[Check]:
-        """The answers that still need more noise. A file that is known not to be exact needs none for its budget."""
-        exact = Exact(self.standard.answers)
-        if isinstance(self.standard, WithinBudget) and parity.faults_in(exact, self.checks):
-            return []
-        return parity.undecided_in(exact, self.checks)
+        return parity.needing_noise(self.standard, self.checks)
 
     def answers_to(self, item: CheckItem) -> Decision | None:
         answers = self.standard.answers
         probes = {index for index, probe in enumerate(answers.probes) if probe.item == item}
-        if not probes and item.subject in answers.refused_shapes:
-            return Decision(Verdict.OK, does_not_apply="eager rejects it")
         if any(check.probe in probes for check, _ in self.wrong):
             return self.wrong_answers or self.budget
         if any(check.probe in probes for check in self.undecided):
@@ -166,7 +178,9 @@ class Decider:
             return None
         if not self.is_answered(probes):
             return None
-        return Decision(Verdict.OK, self.ties if self.answers_are_right else ())
+        if not self.answers_are_right or self.evidence.case.is_eager:
+            return PASSED
+        return Decision(Verdict.OK, [*self.ties, *doubts.left_to_ties(answers, item)])
 
     def is_answered(self, probes: set[int]) -> bool:
         loadable = self.evidence.loadable
@@ -174,7 +188,7 @@ class Decider:
 
     @cached_property
     def ties(self) -> list[Finding]:
-        return [] if self.evidence.case.is_eager else list(parity.ties_needed(self.standard.answers, self.checks))
+        return list(parity.ties_needed(self.standard.answers, self.checks))
 
     @cached_property
     def side_effects(self) -> Decision | None:
@@ -217,7 +231,20 @@ class Decider:
         if self.doubts:
             return Decision(Verdict.UNVERIFIABLE, self.doubts)
         facts = self.evidence.facts
-        return Decision(Verdict.OK, doubts.caveats(facts) if facts and self.answers_are_right else ())
+        if facts is None or not self.answers_are_right:
+            return PASSED
+        blind = [] if self.evidence.case.is_eager else doubts.of_an_output(self.standard.answers, name)
+        return Decision(Verdict.OK, [*blind, *doubts.caveats(facts)])
+
+    def cuda_graph(self) -> Decision | None:
+        if (failure := self.evidence.not_captured) is None:
+            return PASSED if self.launches.passes else None
+        finding = gpu.not_captured(failure, is_eager=False)
+        if FORMATS[self.evidence.file_format].has_own_runtime:
+            return Decision(Verdict.OK, [finding], does_not_apply="torch's graphs do not capture its runtime")
+        if self.eager is not None and self.eager.not_captured is not None:
+            return Decision(Verdict.OK, [finding], does_not_apply="eager cannot be captured either")
+        return Decision(Verdict.OK, [replace(finding, waiver=str(finding.kind))])
 
     @cached_property
     def answers_are_right(self) -> bool:

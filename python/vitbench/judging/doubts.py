@@ -1,7 +1,8 @@
 """Why a check could not fail, or is weaker than it looks. All of it is known before any file is called."""
 
 from vitbench.records.answers import Answers, OutputInfo, Varies
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.checklist import CheckItem
+from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.manifest import ModelFacts
 from vitbench.records.words import Precision, listed
 
@@ -36,34 +37,46 @@ def doubts(answers: Answers, precision: Precision) -> list[Finding]:
     return [_blind(liveliest)] if liveliest.response < _LEAST_RESPONSE else []
 
 
+def of_an_output(answers: Answers, name: str) -> list[Finding]:
+    """Why a wrong value might not show in it. One that is the very same on every probe is fully compared."""
+    findings = []
+    for output in (output for output in answers.outputs if output.name == name):
+        if output.floating and 0 < output.response < _LEAST_RESPONSE:
+            findings.append(_blind(output))
+        elif output.tied_share > _MOST_TIED_SHARE:
+            message = f"Rounding alone can change so much of {output.title} that only gross faults would show there."
+            findings.append(Finding(Kind.BLIND_OUTPUT, message, "Check it in float32."))
+    return [not_checked(Kind.BLIND_OUTPUT, name, finding.message, finding.remedy) for finding in findings]
+
+
+def left_to_ties(answers: Answers, item: CheckItem) -> list[Finding]:
+    """A tie may keep an output from being compared on a probe. The item passes if it was compared on another."""
+    probes = [probe for probe in answers.probes if probe.item == item]
+    if not (tied := [probe for probe in probes if not probe.is_wholly_compared]):
+        return []
+    outputs = [each.title for index, each in enumerate(answers.outputs) if any(not probe.due[index] for probe in tied)]
+    labels = listed(list(dict.fromkeys(probe.label for probe in tied)), 6)
+    message = (
+        f"On {len(tied)} of {len(probes)} such probes ({labels}), rounding decides how many values "
+        f"{' and '.join(outputs)} has, so it was not compared there."
+    )
+    remedy = "Return a fixed number of rows, or check it in float32."
+    if len(tied) < len(probes):
+        return [Finding(Kind.TIES, message, remedy)]
+    return [not_checked(Kind.UNCHECKED, "ties", message, remedy)]
+
+
 def caveats(facts: ModelFacts) -> list[Finding]:
-    """What weakens the check without emptying it."""
-    found = [_blind(each) for each in facts.answers.outputs if each.floating and each.response < _LEAST_RESPONSE]
-    for output in (each for each in facts.answers.outputs if each.tied_share > _MOST_TIED_SHARE):
-        message = f"Rounding alone can change so much of {output.title} that only gross faults would show there."
-        found.append(Finding(Kind.BLIND_OUTPUT, message, "Check it in float32 too."))
-    found += _left_to_ties(facts.answers)
+    """How the check differs from the usual one."""
+    found = []
     if facts.stateful:
-        message = "Eager answers one probe differently each time, so only the first calls are checked."
+        message = "Eager answers one probe differently each time, so each probe is checked once, in eager's order."
         remedy = "If the model should have no state, look for a buffer that it updates."
         found.append(Finding(Kind.STATEFUL, message, remedy))
     if facts.float64_problem is not None:
         message = f"The model does not run in float64, so float32 is taken as exact. {facts.float64_problem}"
         found.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
     return found
-
-
-def _left_to_ties(answers: Answers) -> list[Finding]:
-    partly = [probe for probe in answers.probes if not probe.is_wholly_compared]
-    if not partly:
-        return []
-    outputs = [each.title for index, each in enumerate(answers.outputs) if any(not own.due[index] for own in partly)]
-    labels = listed(list(dict.fromkeys(probe.label for probe in partly)), 6)
-    message = (
-        f"On {len(partly)} of {len(answers.probes)} probes ({labels}), rounding decides how many values "
-        f"{' and '.join(outputs)} has, so it was not compared there."
-    )
-    return [Finding(Kind.UNCHECKED, message, "Return a fixed number of rows, or check it in float32.")]
 
 
 def unrepeatable(error: float | None) -> Finding:

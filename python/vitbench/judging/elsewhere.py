@@ -2,15 +2,22 @@
 
 from vitbench.judging import failures
 from vitbench.judging.decision import PASSED, Decision
+from vitbench.records.case import Budget
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
-from vitbench.records.finding import Finding, Kind
-from vitbench.records.inside import Overflow
+from vitbench.records.finding import Finding, Kind, not_checked
+from vitbench.records.inside import ByDefault, Overflow
+from vitbench.records.result import Parity
 from vitbench.records.words import Verdict, cosine_text
 
+_LEAST_COSINE_WITH_NO_BUDGET = 0.99
 
-def decision(evidence: Evidence, *, answers_wrongly: bool) -> Decision | None:
-    """None where it was not tried. `answers_wrongly` says that the file is wrong on this machine too."""
+
+def decision(evidence: Evidence, loss: Parity | None, *, answers_wrongly: bool) -> Decision | None:
+    """None where it was not tried.
+
+    `loss` holds a lossy file's figures as it was checked. `answers_wrongly` says that it is wrong on this machine too.
+    """
     if (seen := evidence.elsewhere) is None:
         return None
     if isinstance(seen, Failure):
@@ -28,8 +35,24 @@ def decision(evidence: Evidence, *, answers_wrongly: bool) -> Decision | None:
             f"coarsely: an error of {default.error:.2g}, and a cosine of {cosine_text(default.cosine)}."
         )
         remedy = "Set the same wherever it is served. The load.py that `vitbench ship` writes does."
-        return Decision(Verdict.OK, [Finding(Kind.LOSSY_BY_DEFAULT, message, remedy)])
+        if evidence.is_served_as_checked or (missed := _missed(default, evidence.case.budget, loss)) is None:
+            return Decision(Verdict.OK, [Finding(Kind.LOSSY_BY_DEFAULT, message, remedy)])
+        message += f" That misses {missed}, and nobody has said which settings will serve it."
+        return Decision(Verdict.OK, [not_checked(Kind.LOSSY_BY_DEFAULT, "", message, remedy)])
     return PASSED
+
+
+def _missed(default: ByDefault, budget: Budget | None, loss: Parity | None) -> str | None:
+    """The limit that the file would miss under the defaults. Their loss comes on top of its own."""
+    budget, loss = budget or Budget(), loss or Parity()
+    least_cosine = budget.min_cosine or (None if budget.min_top1 else _LEAST_COSINE_WITH_NO_BUDGET)
+    own_cosine = loss.cosine if budget.min_cosine and loss.cosine is not None else 1.0
+    if least_cosine is not None and default.cosine + own_cosine - 1 < least_cosine:
+        return f"a cosine of {least_cosine}"
+    own_share = 1.0 if loss.top1_agreement is None else loss.top1_agreement
+    if budget.min_top1 is not None and default.top1_agreement + own_share - 1 < budget.min_top1 - 1e-9:
+        return f"a top-1 share of {budget.min_top1}"
+    return None
 
 
 def overflow_in_words(overflow: Overflow) -> str:

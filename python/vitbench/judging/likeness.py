@@ -15,6 +15,8 @@ _FLOORS = 5
 # Rounding every weight to bfloat16 stays below this, and that is a fault of the file.
 _LEAST_ERROR_OF_OTHER_WEIGHTS = 0.03
 _MOST_SHARE_OF_OTHER_WEIGHTS = 0.05
+# Healthy int8 comes this far from an output on a drawn image, and unrelated values come twice as far.
+_ERROR_OF_A_LOSSY_FILE = 0.7
 _TORCH_ON_BATCH_NORM = "more than 1 value per channel when training"
 _EVAL = "Call model.eval() before exporting it."
 _FACTORY = "Give --model a factory whose module computes just what the file does."
@@ -27,11 +29,14 @@ class Diagnosis:
     excuses: bool = False
     """The file was held against the wrong thing, so its answers were not checked. Otherwise it is to blame."""
 
+    outputs: tuple[str, ...] = ()
+    """Those of the model's that it returns, where that is why it is excused."""
+
     def added_to(self, finding: Finding) -> Finding:
         return Finding(finding.kind, f"{finding.message}\n{self.message}", self.remedy)
 
 
-def diagnosis_of(evidence: Evidence, error: float | None) -> Diagnosis | None:
+def diagnosis_of(evidence: Evidence, error: float | None, *, is_lossy: bool) -> Diagnosis | None:
     """Why a user's file answers wrongly, where that is known. `error` is None where none could be measured."""
     if (likeness := evidence.likeness) is None or (facts := evidence.reference.facts) is None:
         return None
@@ -40,7 +45,10 @@ def diagnosis_of(evidence: Evidence, error: float | None) -> Diagnosis | None:
         return Diagnosis(training, _EVAL)
     if _is_whole(likeness.checked, tolerance):
         return None  # It goes wrong only on other probes, or in later calls.
-    if (match := _other_outputs(likeness, model, tolerance) or _part(likeness, model, tolerance)) is not None:
+    match = _other_outputs(likeness, model, tolerance) or _part(likeness, model, tolerance)
+    if match is None and is_lossy and not _has_checked_form(likeness):
+        match = _other_outputs(likeness, model, _ERROR_OF_A_LOSSY_FILE)
+    if match is not None:
         # A file with swapped outputs, or a lost last step, could pass for the model. So that is no excuse.
         remedy = match.remedy if match.excuses else f"Do not ship this file, unless that is meant. {match.remedy}"
         return dataclasses.replace(match, remedy=remedy)
@@ -92,7 +100,7 @@ def _other_outputs(likeness: Likeness, model: Model, tolerance: float) -> Diagno
         message = f"It returns the model's {', '.join(f'output {name!r}' for name in names)}."
         remedy = f"Check it with {_output_flags(names)}."
     is_unasked = not model.outputs and any(each.name in names for each in likeness.others)
-    return Diagnosis(message, remedy, is_unasked or not _has_checked_form(likeness))
+    return Diagnosis(message, remedy, is_unasked or not _has_checked_form(likeness), tuple(names))
 
 
 def _part(likeness: Likeness, model: Model, tolerance: float) -> Diagnosis | None:

@@ -24,6 +24,17 @@ def undecided_in(standard: Standard, checks: Iterable[Check]) -> list[Check]:
     return [check for check in checks if standard.assess(check).needs_more_noise]
 
 
+def needing_noise(standard: Standard, checks: Sequence[Check]) -> list[Check]:
+    """The calls whose noise must be measured further before the case can be decided.
+
+    One call that is certainly not exact ends that, except for the outputs that a budget holds to the exact standard.
+    """
+    exact, answered = Exact(standard.answers), [check for check in checks if check.failure is None]
+    if not faults_in(exact, answered):
+        return undecided_in(exact, answered)
+    return [] if faults_in(standard, answered) else undecided_in(standard, answered)
+
+
 def distances(answers: Answers, checks: Iterable[Check], index: int) -> Iterator[tuple[Check, Distance]]:
     """Of one output, wherever it could be measured."""
     for check in checks:
@@ -117,6 +128,12 @@ def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) ->
         return (
             f"Right when it is called, and wrong when it is replayed as a CUDA graph: {fault}.",
             "A graph repeats the GPU's work only: look for a step on the CPU.",
+        )
+    if right and all(answers.probes[probe].is_contiguous == (probe in right) for probe in right | wrong):
+        return (
+            f"Wrong on your inputs, which come with the strides that their preprocessing gives them: {gravest}.\n"
+            "Right on contiguous inputs.",
+            "It reads its input's memory in one fixed order. Add .contiguous() to the preprocessing, wherever it runs.",
         )
     if kinds == {Varies.PLAIN} and right:
         return (

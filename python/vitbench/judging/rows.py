@@ -9,7 +9,7 @@ from vitbench.judging.groups import speeds_of
 from vitbench.judging.speed import Speed
 from vitbench.judging.verdicts import Judgement, judge, judge_so_far
 from vitbench.records import secrets
-from vitbench.records.case import Reference
+from vitbench.records.case import Preprocessing, Reference
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Comparison, Observation
@@ -71,10 +71,9 @@ def _row(
         if facts
         else None
     )
-    findings += [gpu.not_captured(evidence.not_captured, case.is_eager)] if evidence.not_captured else []
+    findings += [gpu.not_captured(evidence.not_captured, True)] if evidence.not_captured and case.is_eager else []
     findings += compiles.findings(evidence.launches)
     findings += gpu.findings(timing) if timing else []
-    findings += facts.findings if facts else ()
     findings += latency.against_first_release(against.get(evidence.id), rounds)
     return CaseResult(
         id=evidence.id,
@@ -131,5 +130,16 @@ def _options(reference: Reference) -> str:
     said += (
         ["dynamic size" + (" {}:{}".format(*dynamic.size_range) if dynamic.size_range else "")] if dynamic.size else []
     )
+    said += _preprocessing_in_words(model.preprocessing) if model.preprocessing else []
     said += [f"inputs {' '.join(reference.inputs)}"] if reference.inputs else []
     return ", ".join(said)
+
+
+def _preprocessing_in_words(said: Preprocessing) -> list[str]:
+    numbers = {"mean": said.mean, "std": said.std, "crop-pct": said.crop_pct and (said.crop_pct,)}
+    words = [f"{name} {' '.join(f'{number:g}' for number in values)}" for name, values in numbers.items() if values]
+    return [
+        *words,
+        *filter(None, [said.crop_mode, said.interpolation]),
+        *["the library's preprocessing"] * said.library,
+    ]

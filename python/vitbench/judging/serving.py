@@ -10,7 +10,7 @@ from vitbench.judging.decision import Decision
 from vitbench.judging.growth import Growth
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.evidence import Evidence
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.result import Serving
 from vitbench.records.serving import Served, UnderLoad
@@ -44,7 +44,7 @@ def decision(load: UnderLoad, evidence: Evidence, eager: Evidence | None, fault:
     excuses = [failures.not_judged(excuse)] if leak is None and excuse else []
     if is_eager:
         notes += [Finding(Kind.EAGER_UNDER_LOAD, f"Eager itself: {each.message}", each.remedy) for each in faults]
-        notes += [replace(each, kind=Kind.UNCHECKED) for each in excuses]
+        notes += [replace(each, kind=Kind.EAGER_UNDER_LOAD) for each in excuses]
     elif faults:
         return Decision(Verdict.BROKEN, [*faults, *notes])
     elif excuses:
@@ -164,18 +164,18 @@ def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
     inputs = sum(probe.timed_shape for probe in facts.answers.probes)
     if facts.stateful:
         message = "The model has state, so its answers under load are not checked."
-        yield Finding(Kind.UNCHECKED, message, f"In a server, {_ONE_AT_A_TIME}")
+        yield Finding(Kind.STATEFUL, message, f"In a server, {_ONE_AT_A_TIME}")
     elif together.callers > inputs:
-        message = f"{together.callers} callers share {inputs} inputs, so not every mix-up would show."
+        message = f"{together.callers} callers share {inputs} inputs, so a mix-up shows only between those that differ."
         yield Finding(
-            Kind.UNCHECKED,
+            Kind.SHARED_INPUTS,
             message,
             "Give fewer --callers, or more images (--inputs of `export` or `check`, or more pairs).",
         )
     loadable = evidence.loadable
     if load.soaked and loadable and loadable.reference.device != "cpu" and FORMATS[loadable.format].has_own_runtime:
         message = "Its runtime has an allocator of its own, so a leak of GPU memory would not show."
-        yield Finding(Kind.UNCHECKED, message, "Watch nvidia-smi during a long --soak.")
+        yield not_checked(Kind.UNCHECKED, "gpu_memory", message, "Watch nvidia-smi during a long --soak.")
     is_whole = together.failure is None and not together.filled_memory
     if load.soaked and is_whole and not growth.would_show_a_leak(together.stretches) and _leak(together) is None:
         message = f"The soak made only {together.calls:,} calls, which is too few to show a leak."

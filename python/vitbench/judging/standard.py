@@ -5,9 +5,10 @@ docs/method.md gives the reasons.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vitbench.formats import FORMATS
+from vitbench.records.accuracy import Scores
 from vitbench.records.answers import Answers, Due, OutputInfo, ProbeInfo
 from vitbench.records.case import Budget
 from vitbench.records.evidence import Evidence
@@ -21,6 +22,8 @@ _FLOATS = {"float32", "float16", "bfloat16"}
 ROUNDING_OF_A_COSINE = 1e-9
 _SIZE_CHANGE_WITH_NO_COSINE = 0.5
 _NEGLIGIBLE_ERROR = 0.1
+# Above this cosine with one constant answer, a map is nearly constant. Below that variation, it is constant.
+_NEARLY_CONSTANT, _LEAST_VARIATION = 0.9, 1e-4
 
 
 @dataclass(frozen=True)
@@ -126,19 +129,46 @@ class WithinBudget(Exact):
     """None for a lossy case that was given none. It can then be exact or broken, and else is not judged."""
     why_lossy: str | None = None
 
+    held_exactly: frozenset[int] = frozenset()
+    """The floating outputs that no part of the budget covers."""
+
+    def assess(self, check: Check) -> Assessment:
+        """Labels may differ only where the scores do, unless `--min-top1` allows it."""
+        assessment, outputs = super().assess(check), self.answers.outputs
+        if assessment.is_wrong or self.budget is None or self.budget.min_top1 is not None:
+            return assessment
+        exact = [Exact(self.answers).assess_output(check, index) for index in range(len(outputs))]
+        if any(own.ratio > 1 for own, output in zip(exact, outputs, strict=True) if output.floating):
+            return assessment
+        labels = (replace(own, why=f"its scores are exact, and {own.why}") for own in exact if own.ratio > 1)
+        return worst(iter([assessment, *labels]))
+
     def _has_its_dtype(self, output: Output, due: Due) -> bool:
         return output.dtype == due.dtype or (self.why_lossy is not None and {output.dtype, due.dtype} <= _FLOATS)
 
     def _of_values(self, probe: ProbeInfo, index: int, due: Due, distance: Distance) -> Assessment:
-        info, is_exact = self.answers.outputs[index], super()._of_values(probe, index, due, distance).ratio <= 1
+        info, exact = self.answers.outputs[index], super()._of_values(probe, index, due, distance)
+        if index in self.held_exactly:
+            why = f"{info.title} must be exact, since it is not scored and there is no --min-cosine, and {exact.why}"
+            return replace(exact, why=why, kind=Kind.OVER_BUDGET)
         found = []
         for image, name in zip(distance.images, names_of(probe, distance), strict=True) if info.floating else ():
             if name is not None and self.budget is not None:
                 found.append(_of_its_direction(image, name, info, self.budget))
-                found += [] if is_exact else [_of_its_size(image, name, info, self.budget)]
-            found += [] if is_exact else [_against_zeros(image, info, due)]
+                if exact.ratio > 1:
+                    found.append(_of_its_size(image, name, info, self.budget))
+                    found += [of_what_varies(image, name, info, self.budget)] if self.is_a_flat_map(index) else []
+            found += [_against_zeros(image, info, due)] if exact.ratio > 1 else []
         ratio, why, kind = max(found, default=(0.0, "", Kind.WRONG_OUTPUT))
         return Assessment(ratio, index, why, kind)
+
+    def is_a_flat_map(self, index: int) -> bool:
+        """Whether it is a map that is much the same for all the user's images, so that its cosine says little."""
+        due, least = self.answers.probes[0].due[index], self.budget and self.budget.min_cosine
+        constant = self.answers.outputs[index].constant_cosine
+        if not least or due is None or len(due.shape) < 3 or constant is None:
+            return False
+        return constant >= min(least, _NEARLY_CONSTANT) and variation_of(self.answers.outputs[index]) > 0
 
 
 Standard = Exact
@@ -170,6 +200,23 @@ def _of_its_size(image: ImageDistance, name: str, info: OutputInfo, budget: Budg
     return (max(times, 1 / times if times else math.inf) - 1) / (change + ROUNDING_OF_A_COSINE), why, Kind.OVER_BUDGET
 
 
+def variation_of(output: OutputInfo) -> float:
+    """How far the user's images take it from one constant answer, over its size. 0 where they do not."""
+    variation = math.sqrt(max(0.0, 1 - (1.0 if output.constant_cosine is None else output.constant_cosine) ** 2))
+    return variation if variation > _LEAST_VARIATION else 0.0
+
+
+def of_what_varies(image: ImageDistance, name: str, info: OutputInfo, budget: Budget) -> _Found:
+    """The error that the cosine allows, taken of the part that varies from image to image in place of the whole."""
+    allowed = math.sqrt(2 - 2 * (budget.min_cosine or 1)) + ROUNDING_OF_A_COSINE
+    share = image.error / ((image.true_size or 1) * variation_of(info))
+    why = (
+        f"on {name}, {info.title} is nearly constant, and its error is {share:.1%} of what varies in it, "
+        f"where a cosine of {budget.min_cosine} allows {allowed:.1%}"
+    )
+    return share / allowed, why, Kind.OVER_BUDGET
+
+
 def _against_zeros(image: ImageDistance, info: OutputInfo, due: Due) -> _Found:
     """Where the truth is itself near zero, as a few values may be by chance, any error would outdo it."""
     negligible = max(_NEGLIGIBLE_ERROR, 1 / math.sqrt(due.values))
@@ -183,7 +230,20 @@ def standard_of(evidence: Evidence) -> Standard:
     budget = evidence.case.budget if evidence.file_facts or why else None
     if budget is None and (why is None or answers.allow_for_a_loss):
         return Exact(answers)
-    return WithinBudget(answers, budget, why)
+    return WithinBudget(answers, budget, why, _uncovered_outputs(evidence, budget))
+
+
+def _uncovered_outputs(evidence: Evidence, budget: Budget | None) -> frozenset[int]:
+    """A cosine covers every output. Without one, a budget covers those that its top class or its metric reads."""
+    answers, validation = evidence.answers, evidence.case.validation
+    if budget is None or budget.min_cosine is not None or not answers.probes:
+        return frozenset()
+    floating = {index for index, output in enumerate(answers.outputs) if output.floating}
+    has_a_metric = budget.max_accuracy_drop is not None and validation is not None and validation.metric is not None
+    covered = {answers.class_output} if budget.min_top1 is not None or not has_a_metric else set()
+    if has_a_metric:  # It is not known which it reads until eager has been scored.
+        covered |= {*evidence.scores.scored_outputs} if isinstance(evidence.scores, Scores) else floating
+    return frozenset() if covered == {None} else frozenset(floating - covered)
 
 
 def _why_lossy(evidence: Evidence) -> str | None:

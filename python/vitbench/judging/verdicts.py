@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.judging import parity
+from vitbench.judging.checklist import is_a_gap, notes_of
 from vitbench.judging.deciding import WRONG_ANSWERS, Decider
 from vitbench.judging.decision import Decision
 from vitbench.judging.standard import Exact, standard_of
+from vitbench.records import waivers
 from vitbench.records.answers import Varies
 from vitbench.records.checklist import CheckItem, Checklist, CheckOutcome, Topic
 from vitbench.records.errors import Cause, Failure
@@ -41,6 +43,7 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
     """
     judged = Decider(evidence, eager, speed)
     decisions = {item: judged.decide(item) for item in evidence.checklist or (CheckItem(Topic.FILE),)}
+    decisions = {item: made and made.unless_unchecked(evidence.allowed) for item, made in decisions.items()}
     made = [decision for decision in decisions.values() if decision is not None]
     verdict = min((decision.verdict for decision in made), key=_WORST_FIRST.index, default=None)
     findings = [
@@ -51,6 +54,8 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
         verdict, findings = None, [_never_tried(untried), *findings]
     passes = verdict in (Verdict.OK, Verdict.SLOW)
     findings += judged.hazard_findings if judged.answers_are_right else []
+    findings += [finding for finding in notes_of(evidence) if not judged.was_launched or not is_a_gap(finding)]
+    is_within_budget = passes or (verdict is None and judged.answers_are_right)
     checks = tuple(
         item if decision is None else replace(item, outcome=decision.outcome, reason=decision.does_not_apply)
         for item, decision in decisions.items()
@@ -58,7 +63,7 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
     return Judgement(
         verdict,
         # "It is within its budget" would mislead beside a fault.
-        [each for each in dict.fromkeys([*evidence.findings, *findings]) if passes or each.kind != Kind.LOSSY],
+        [each for each in dict.fromkeys(findings) if is_within_budget or each.kind != Kind.LOSSY],
         next((decision.parity for decision in made if decision.parity), judged.figures),
         checks,
         _covers(evidence, checks) if passes else (),
@@ -66,10 +71,13 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
 
 
 def judge_so_far(evidence: Evidence, eager: Evidence | None, speed: Decision | None = None) -> Judgement:
-    """Leaves out the later steps that have not been taken yet. It picks the next step, and is never reported."""
+    """Leaves out the later steps that have not been taken yet, and all that could be waived.
+
+    It picks the next step, and is never reported. So a user learns of every gap in one run.
+    """
     judged = Decider(evidence, eager, speed)
     taken = tuple(item for item in evidence.checklist if item.topic not in _LATER_STEPS or judged.decide(item))
-    return judge(replace(evidence, checklist=taken), eager, speed)
+    return judge(replace(evidence, checklist=taken, allowed=waivers.ALL), eager, speed)
 
 
 def _never_tried(items: Sequence[CheckItem]) -> Finding:

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
     reference, calling, precision = loadable.reference, loadable.calling, loadable.model.precision
-    format = FORMATS[loadable.format]
+    format, answers = FORMATS[loadable.format], loadable.model.facts.answers
     return CoreJob(
         format=loadable.format,
         artifact=loadable.file,
@@ -48,6 +48,8 @@ def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
         model_name=calling.model_name,
         input_order=tuple(index for index in calling.inputs or () if index is not None) or None,
         weights=calling.weights,
+        all_outputs=answers.all_outputs if loadable.may_return_all_outputs else (),
+        kept_outputs=answers.kept_outputs,
         calls_at_other_shapes=format.calls_at_a_shape,
     )
 

@@ -21,6 +21,9 @@ class MeasureOptions:
     callers: int | None = None
     soak_seconds: float | None = None
     patience_seconds: float = PATIENCE_SECONDS
+    allow: tuple[str, ...] = ()
+    sets_the_runtime: bool = False
+    """The file will be served with the settings that it is checked with, as by the script that `ship` writes."""
 
     def __post_init__(self) -> None:
         if min(self.rounds, self.threads) < 1:

@@ -11,7 +11,18 @@ from vitbench.formats import FORMATS
 from vitbench.planning import ranges
 from vitbench.planning.selection import BARE_RANGE, ForEveryFormat, Selection
 from vitbench.planning.suites import Suite, load_suite
-from vitbench.records.case import DEFAULT_SIZE, Budget, Case, Dynamic, Model, Reference, Source, Validation, size_text
+from vitbench.records.case import (
+    DEFAULT_SIZE,
+    Budget,
+    Case,
+    Dynamic,
+    Model,
+    Preprocessing,
+    Reference,
+    Source,
+    Validation,
+    size_text,
+)
 from vitbench.records.errors import UsageError
 from vitbench.records.target import EAGER, Target, UserFunction
 from vitbench.records.words import Precision
@@ -117,6 +128,7 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
         weights_key=selection.weights_key,
         submodule=selection.submodule,
         outputs=selection.output or (),
+        preprocessing=_preprocessing(selection),
     )
     budget, validation = _budget(model, selection), _validation(selection)
     stand_in = (validation.path,) if budget and validation and not selection.inputs else ()
@@ -143,7 +155,14 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
                 budget=None if target.format == EAGER else budget,
                 validation=validation,
                 runtime=selection.runtime if target.exporter else None,
+                allow=selection.allow or (),
             )
+
+
+def _preprocessing(selection: Selection) -> Preprocessing | None:
+    steps = (selection.mean, selection.std, selection.crop_pct, selection.crop_mode, selection.interpolation)
+    said = Preprocessing(*steps, library=selection.preprocessing is not None)
+    return None if said == Preprocessing() else said
 
 
 def _budget(model: Model, selection: Selection) -> Budget | None:

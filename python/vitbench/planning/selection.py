@@ -16,11 +16,13 @@ from vitbench.records import secrets
 from vitbench.records.case import Dynamic, Range, Size
 from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.target import EAGER, Target, UserFunction
+from vitbench.records.waivers import parse_waivers
 from vitbench.records.words import Precision, Verdict, Word
 
 W = TypeVar("W", bound=Word)
 MOST_BATCH, MOST_SIDE = 65_536, 16_384
 BARE_RANGE = (0, 0)
+_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 _PRECISIONS = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 
 
@@ -45,6 +47,12 @@ class Selection:
     submodule: str | None = None
     output: tuple[str, ...] | None = None
     model_kwargs: Mapping[str, str] | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    crop_pct: float | None = None
+    crop_mode: str | None = None
+    interpolation: str | None = None
+    preprocessing: str | None = None
     min_cosine: float | None = None
     min_top1: float | None = None
     validation: str | None = None
@@ -54,6 +62,7 @@ class Selection:
     min_speedup: Mapping[Target, float] | None = None
     margin: float | None = None
     expect: Mapping[Target, Verdict] | None = None
+    allow: tuple[str, ...] | None = None
 
     def over(self, base: "Selection") -> "Selection":
         """This selection, with the base's values where it is silent. Tables are merged key by key."""
@@ -63,7 +72,8 @@ class Selection:
         merged = {
             key: {**(getattr(base, key) or {}), **value} for key, value in said.items() if isinstance(value, Mapping)
         }
-        return dataclasses.replace(base, **{**said, **merged})
+        waivers = {"allow": (*(base.allow or ()), *self.allow)} if self.allow else {}
+        return dataclasses.replace(base, **{**said, **merged, **waivers})
 
 
 def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selection:
@@ -84,6 +94,13 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "submodule": _name,
         "output": lambda value: _each(str, value),
         "model_kwargs": _kwargs,
+        "mean": _by_channel,
+        "std": _deviations,
+        "crop_pct": _crop_share,
+        "crop_mode": lambda value: _one_of(value, ("center", "squash")),
+        "interpolation": lambda value: _one_of(value, _INTERPOLATIONS),
+        "preprocessing": lambda value: _one_of(value, ("library",)),
+        "allow": lambda value: parse_waivers(value if isinstance(value, list) else [value]),
         "min_cosine": _share,
         "min_top1": _share,
         "validation": lambda value: existing(value, folder),
@@ -181,6 +198,38 @@ def _share(value: Any) -> float:
     if not 0 < (share := _number(value)) <= 1:
         raise UsageError(f"{value!r} is not above 0 and at most 1. Give a number such as 0.95.")
     return share
+
+
+def _by_channel(value: Any) -> tuple[float, ...]:
+    items = [
+        part for item in (value if isinstance(value, list) else [value]) for part in re.split(r"[,\s]+", str(item))
+    ]
+    numbers = tuple(_number(item.strip("[]()")) for item in items if item.strip("[]()"))
+    if len(numbers) not in (1, 3):
+        raise UsageError(
+            f"it has {len(numbers)} numbers. Give one, or one for each of red, green and blue: 0.5,0.4,0.4."
+        )
+    return numbers
+
+
+def _deviations(value: Any) -> tuple[float, ...]:
+    if min(numbers := _by_channel(value)) <= 0:
+        raise UsageError("each must be above 0, for the pixels are divided by it.")
+    return numbers
+
+
+def _crop_share(value: Any) -> float:
+    if not 0.1 <= (share := _number(value)) <= 2:
+        raise UsageError(
+            f"{value!r} is not from 0.1 to 2. Give the share of each side that the crop keeps, such as 0.875."
+        )
+    return share
+
+
+def _one_of(value: Any, words: tuple[str, ...]) -> str:
+    if (word := str(value).strip().lower()) not in words:
+        raise UsageError(f"{value!r} is not one of {', '.join(words)}.{suggestion(word, words)}")
+    return word
 
 
 def _points(value: Any) -> float:

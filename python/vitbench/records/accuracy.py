@@ -70,6 +70,12 @@ class Scores:
     """Of eager's top class over its second, among those images, over the RMS of that image's scores."""
     unscored: int = 0
     """The images on which eager's score is finite and the file's is not. They count as the lowest score."""
+    lowest: float = 0.0
+    """The lowest score that eager got on any image."""
+    scored_outputs: tuple[int, ...] = ()
+    """The outputs that the score depends on."""
+    order_doubt: str | None = None
+    """How eager's own answers contradict the way in which the labels were matched, if they do."""
 
 
 @dataclass(frozen=True)

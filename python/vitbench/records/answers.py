@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from vitbench.records.case import Size
-from vitbench.records.checklist import CheckItem, Topic
+from vitbench.records.checklist import CheckItem, Checklist, Topic
 from vitbench.records.words import Word
 
 
@@ -54,6 +54,7 @@ class ProbeInfo:
     """Empty where the model refuses the probe. None for an output whose very shape hangs on a tie."""
     user_images: tuple[str | None, ...] = ()
     """The name of each of the user's images in it. None for one that only fills the batch."""
+    is_contiguous: bool = True
 
     @property
     def is_wholly_compared(self) -> bool:
@@ -86,6 +87,9 @@ class OutputInfo:
     """False where ties change its very shape on most probes."""
     is_finite: bool = True
     """Whether eager is finite wherever the truth is."""
+    labels_lost_per_error: float | None = None
+    """Of an output that is not floating: the share of its labels that change on the user's images, over the relative
+    error of the floating outputs, when eager is disturbed. None where that was not measured."""
 
     @property
     def title(self) -> str:
@@ -105,10 +109,25 @@ class Answers:
     """Their noise is that of a lossy file, as it was shipped. So they need no budget."""
     covers: tuple[str, ...] = ()
     """The promise, in words."""
-    refused_shapes: tuple[str, ...] = ()
-    """The labels of the shapes that a file declares and eager rejects. They are outside the promise."""
+    not_applicable: Checklist = ()
+    """The shapes and images on which eager has no answer, each with the reason. They are outside the promise."""
+    all_outputs: tuple[str, ...] = ()
+    """Under `--output`: the names of all that the model returns."""
+    kept_outputs: tuple[int, ...] = ()
+    """Where among those the outputs that are checked lie."""
     has_full_noise: bool = True
     """False where some probes have only a lower bound on their noise, which a `NoiseJob` can raise."""
+
+    @property
+    def class_output(self) -> int | None:
+        """The output whose top class counts: the one called logits, or else the first with a row of scores an image."""
+        first = self.probes[0]
+        fitting = [
+            index
+            for index, (output, due) in enumerate(zip(self.outputs, first.due, strict=True))
+            if output.floating and due and len(due.shape) == 2 and due.shape[0] == first.images and due.shape[1] > 1
+        ]
+        return min(fitting, key=lambda index: "logits" not in self.outputs[index].name, default=None)
 
     def without(self, images: tuple[str, ...]) -> "Answers":
         """Those of the user's images then count as if they only filled a batch."""

@@ -49,6 +49,23 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class Preprocessing:
+    """What the flags say of the preprocessing. They mean what they do in timm's `validate.py`."""
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    crop_pct: float | None = None
+    crop_mode: str | None = None
+    interpolation: str | None = None
+    library: bool = False
+    """The model was trained with its library's preprocessing."""
+
+    @property
+    def is_complete(self) -> bool:
+        return None not in (self.mean, self.std, self.crop_pct)
+
+
+@dataclass(frozen=True)
 class Model:
     spec: str
     source: Source
@@ -67,6 +84,8 @@ class Model:
     """The outputs to keep, in order. Empty for all."""
     arguments: tuple[Argument, ...] = ()
     """Those of the file that is checked, where it takes more than images and the model can be given them by name."""
+
+    preprocessing: Preprocessing | None = None
 
     @property
     def is_a_factory(self) -> bool:
@@ -138,6 +157,9 @@ class Reference:
         model, dynamic = self.model, self.dynamic
         parts = (model.kwargs, model.pretrained, model.weights, self.inputs, dynamic.batch, dynamic.size)
         chosen = (model.weights_key, model.submodule, model.outputs)
+        if model.preprocessing:
+            said = tuple(vars(model.preprocessing).values())
+            return digest(*parts, dynamic.size_range, *chosen, [each.name for each in model.arguments], said)[:8]
         if model.arguments:
             return digest(*parts, dynamic.size_range, *chosen, [each.name for each in model.arguments])[:8]
         if any(chosen):
@@ -179,6 +201,8 @@ class Case:
     validation: Validation | None = None
     runtime: UserFunction | None = None
     """For an exporter's file, should that be of no known format."""
+    allow: tuple[str, ...] = ()
+    """The waivers that a suite gives it."""
 
     @property
     def precision(self) -> Precision:

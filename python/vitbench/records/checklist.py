@@ -14,6 +14,8 @@ class Topic(Word):
     """Its answers to one kind of image: drawn ones, the user's, or a plain one."""
     SHAPE = "shape"
     ARGUMENT = "argument"
+    UNPROBED = "unprobed"
+    """A part of the promise for which no probe could be made."""
     OUTPUT = "output"
     """A wrong value in this output would show."""
     SIDE_EFFECTS = "side_effects"
@@ -22,6 +24,7 @@ class Topic(Word):
     """What it does where its runtime computes in another precision."""
     ACCURACY = "accuracy"
     UNDER_LOAD = "under_load"
+    CUDA_GRAPH = "cuda_graph"
     SPEED = "speed"
 
 

@@ -46,6 +46,10 @@ class Evidence:
     """Which of the torch releases that are compared."""
     checklist: Checklist = ()
     """What is to be checked. No outcome is ever written into it."""
+    allowed: tuple[str, ...] = ()
+    """The waivers of the flags and of the suite."""
+    is_served_as_checked: bool = False
+    """Its runtime's defaults do not matter, for `ship` writes a script that sets what is needed."""
 
     # What was observed.
     launches: tuple[Observation, ...] = ()

@@ -78,6 +78,8 @@ class Gate:
         if result.best is not None:
             if case.id != result.best:
                 return Exit.OK
+            if case.verdict is None:
+                return Exit.USAGE
             return _of_gaps(case) if self.lets_win(case) else Exit.BROKEN
         if case.format == EAGER and case.verdict is None:
             return Exit.USAGE
@@ -91,7 +93,11 @@ class Gate:
 
 
 def _of_gaps(case: CaseResult, excused: Kind | None = None) -> Exit:
-    return Exit.USAGE if any(each.kind in GAPS and each.kind != excused for each in case.findings) else Exit.OK
+    return (
+        Exit.USAGE
+        if any(each.kind in GAPS and each.kind != excused and not each.waived for each in case.findings)
+        else Exit.OK
+    )
 
 
 def parse_gate(lists: Iterable[str]) -> Gate:

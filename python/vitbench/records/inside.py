@@ -115,6 +115,8 @@ class ByDefault:
     error: float
     """It and the cosine are against the answers as they were checked."""
     cosine: float
+    """Of the worst image and output."""
+    top1_agreement: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -167,6 +167,11 @@ class Loadable:
     """Under which of the torch releases that are compared."""
 
     @property
+    def may_return_all_outputs(self) -> bool:
+        """Whether `--output` picks from its outputs. A file that can be shipped must return just the kept ones."""
+        return self.file is not None and self.model.made_just_now and bool(self.model.facts.answers.all_outputs)
+
+    @property
     def made_its_reference(self) -> bool:
         """Whether it is an eager model that has answered every probe in this command. Its launches check only a few."""
         return self.file is None and self.model.made_just_now
@@ -266,6 +271,8 @@ class CoreJob:
     callers: int = 1
     calls_alone: int = 0
     calls_at_other_shapes: int = 3
+    all_outputs: tuple[str, ...] = ()
+    kept_outputs: tuple[int, ...] = ()
     kept_answers: str | None = None
     keeps_beyond: tuple[float, float] = (RMS_LIMIT, ONE_VALUE_LIMIT)
     answers: str | None = None

@@ -47,6 +47,7 @@ class Packed:
     """An output is so large that the pairs hold only some of its values."""
     preprocessing: dict[str, Any] | None = None
     labels_of_classes: tuple[str, ...] | None = None
+    why_no_preprocessing: str = ""
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,8 @@ class FileFacts:
     """The other files that it reads when it is loaded, by their paths from its own folder."""
     overhead: Overhead | None = None
     shapes: Shapes = ()
+    shapes_unread: str | None = None
+    """Why some of the shapes that it declares are not known, if they are not."""
     has_guards: bool = False
     """It may hold conditions on its inputs that its ranges do not show."""
     runtime: UserFunction | None = None

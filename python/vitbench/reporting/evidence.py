@@ -15,7 +15,17 @@ from vitbench.reporting.markdown import as_table, as_text
 
 
 def render(shipment: Shipment) -> str:
-    parts = (_identity, _ties, _checked_on, _error_and_speed, _hazards, _under_load, _other_findings, _repeating)
+    parts = (
+        _identity,
+        _ties,
+        _checked_on,
+        _waivers,
+        _error_and_speed,
+        _hazards,
+        _under_load,
+        _other_findings,
+        _repeating,
+    )
     return "\n\n".join(block for part in parts for block in part(shipment)) + "\n"
 
 
@@ -87,8 +97,16 @@ def _checked_on(shipment: Shipment) -> Iterator[str]:
     yield _list(packed.guards.in_words)
     if packed.preprocessing:
         yield as_text(f"{PREPROCESSING} says how an image becomes such a tensor: resize, crop, scale, mean and std.")
+    else:
+        yield as_text(f"There is no {PREPROCESSING}. {packed.why_no_preprocessing}")
     if packed.labels_of_classes:
         yield as_text(f"{LABELS} names the classes, in order.")
+
+
+def _waivers(shipment: Shipment) -> Iterator[str]:
+    if waived := [finding for finding in _findings(shipment, Kind) if finding.waived]:
+        yield "## What was waived, and so not checked"
+        yield from map(_told, waived)
 
 
 def _error_and_speed(shipment: Shipment) -> Iterator[str]:
@@ -144,7 +162,7 @@ def _served(case: CaseResult) -> str | None:
 
 
 def _other_findings(shipment: Shipment) -> Iterator[str]:
-    if found := _findings(shipment, set(Kind) - {Kind.HAZARD, Kind.LOSSY}):
+    if found := [each for each in _findings(shipment, set(Kind) - {Kind.HAZARD, Kind.LOSSY}) if not each.waived]:
         yield "## Other findings"
         yield from map(_told, found)
 
@@ -153,9 +171,12 @@ def _repeating(shipment: Shipment) -> Iterator[str]:
     case = shipment.cases[0]
     file = f"./{shipment.file}" if shipment.file.startswith("-") else shipment.file
     loader = f" --runtime {LOAD_SCRIPT}:runtime" if shipment.loadable.calling.runtime else ""
+    needed = (each for each in _findings(shipment, Kind) if each.waived or each.kind == Kind.LOSSY_BY_DEFAULT)
+    waivers = ",".join(dict.fromkeys(each.waiver or str(each.kind) for each in needed))
+    allow = f" --allow {shlex.quote(waivers)}" if waivers else ""
     lines = [
         f"python {LOAD_SCRIPT}  # The checksums, and each answer's error. It does not need vitbench.",
-        f"vitbench check {shlex.quote(file)} --pairs {PAIRS} --device {case.device}{loader}  # With a timing.",
+        f"vitbench check {shlex.quote(file)} --pairs {PAIRS} --device {case.device}{loader}{allow}  # With a timing.",
     ]
     if cpp_model_of(shipment.loadable.format):
         lines.append(f"cmake -B build && cmake --build build && build/example  # {CPP_EXAMPLE}, by {CMAKE_LISTS}.")

@@ -30,7 +30,7 @@ _OF_A_SOURCE = {
 }
 _OF_A_PROBE = {
     Varies.PLAIN: ["vitbench.worker.drawing.PLAIN_IMAGES"],
-    Varies.ARGUMENT: ["vitbench.worker.other_values.other_arguments"],
+    Varies.ARGUMENT: ["vitbench.worker.other_values.with_each_and_all_other_values"],
 }
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from vitbench.formats import CUSTOM
 from vitbench.judging import ranking
 from vitbench.records.case import size_text
-from vitbench.records.finding import ABOUT_THE_MEASUREMENT, GAPS, Finding, Kind
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, BESIDE_A_PASS, GAPS, WAIVABLE, Finding, Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Environment, Release, Result, Shift
 from vitbench.records.target import EAGER
@@ -17,27 +17,9 @@ from vitbench.reporting import gravity
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
 _ASIDES = (
-    Kind.FALLBACK,
-    Kind.LOSSY,
-    Kind.LOSSY_BY_DEFAULT,
-    Kind.OVER_P99,
-    Kind.OTHER_TORCH,
-    Kind.NEEDS_IMPORT,
-    Kind.WEIGHTS_CHOSEN,
-    Kind.INPUTS_READ,
-    Kind.INPUTS_LEFT_OUT,
-    Kind.TIES,
-    Kind.HAZARDS_UNTRIED,
+    *(kind for kind in BESIDE_A_PASS if kind not in (Kind.REMOVED_API, Kind.RECOMPILES)),
     Kind.UNCHECKED,
-    Kind.NO_TRUTH,
-    Kind.TRUTH_ON_CPU,
-    Kind.UNSOUND_DRAFT,
-    Kind.HAZARD,
-    Kind.EAGER_UNDER_LOAD,
-    Kind.STATEFUL,
-    Kind.UNEXPECTED_PASS,
-    Kind.NOT_CAPTURED,
-    *ABOUT_THE_MEASUREMENT,
+    Kind.INPUTS_LEFT_OUT,
 )
 _WORSE = (
     *(Kind.HAZARD, Kind.EAGER_UNDER_LOAD, Kind.UNSOUND_DRAFT, Kind.UNCHECKED, Kind.RECOMPILES, Kind.ERROR_GREW),
@@ -176,7 +158,7 @@ def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
     with_asides = result.command.is_a_night or result.command is Command.TUNE
     for case in labelled or result.cases:
         for finding in case.findings:
-            if with_asides or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
+            if with_asides or finding.waived or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
                 found.setdefault(finding, {})[case.id] = case
     ordered = sorted(found, key=lambda finding: (not is_fault(finding, found[finding].values()), gravity.rank(finding)))
     return {finding: list(found[finding].values()) for finding in ordered}
@@ -191,7 +173,9 @@ def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], lis
     shown = {
         each: cases
         for each, cases in found.items()
-        if each.kind in GAPS or any(case.verdict not in quiet or case.id == result.best for case in cases)
+        if each.kind in GAPS
+        or each.waived
+        or any(case.verdict not in quiet or case.id == result.best for case in cases)
     }
     asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
     counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
@@ -216,6 +200,8 @@ def _with_one_hazard(found: dict[Finding, list[CaseResult]]) -> dict[Finding, li
 
 def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:
     """Whether it is why one of its cases does not pass, and not an aside."""
+    if finding.waiver:
+        return not finding.waived
     if finding.kind in GAPS:
         return True
     return finding.kind not in _ASIDES and any(
@@ -318,8 +304,22 @@ def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], li
 
 
 def headline(result: Result, gate: Gate) -> str:
+    """The answer, with what was waived and the flag that would waive what was not checked."""
+    findings = [finding for case in every_case(result) for finding in case.findings if finding.waiver]
+    waived = dict.fromkeys(finding.waiver for finding in findings if finding.waived)
+    failing = (case for case in every_case(result) if case.verdict is None and gate.of_row(case, result) is Exit.USAGE)
+    unchecked = (finding for case in failing for finding in case.findings if finding.kind in WAIVABLE)
+    flag = ",".join(dict.fromkeys(finding.waiver for finding in unchecked if finding.waiver and not finding.waived))
+    return (
+        _answer(result, gate)
+        + (f" Waived: {', '.join(waived)}." if waived else "")
+        + (f" To go without what was not checked, give --allow {flag}" if flag else "")
+    )
+
+
+def _answer(result: Result, gate: Gate) -> str:
     """The answer in one sentence, and in another what was left out."""
-    gaps = [each.message for case in result.cases for each in case.findings if each.kind in GAPS]
+    gaps = [each.message for case in result.cases for each in case.findings if each.kind in GAPS and not each.waived]
     more = " The findings name what else was left out." if len(set(gaps)) > 1 else ""
     code = gate.of_result(result)
     if result.command is Command.TUNE:
@@ -388,6 +388,8 @@ def _why_they_fail(rows: Sequence[CaseResult], result: Result, gate: Gate) -> li
 
 
 def _winner(result: Result, gate: Gate) -> str:
+    if unjudged := next((case for case in result.cases if case.id == result.best and case.verdict is None), None):
+        return f"Incomplete: the fastest case, {target(unjudged)}, was not fully checked."
     ranks = ranking.ranks(filter(gate.lets_win, result.cases))
     if not ranks or ranks[0][0].id != result.best:
         barred = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""

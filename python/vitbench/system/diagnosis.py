@@ -120,6 +120,8 @@ def _model_line(message: str, trace: str, workdir: Path, model_files: Sequence[s
         quoted.reverse()
     for file, number in [*quoted, *reversed(_FRAME.findall(trace))]:
         path = (workdir / file).resolve()
+        if not Path(file).is_absolute():  # The files that we export name their sources as they are imported.
+            path = next((known for known in sorted(own) if known.as_posix().endswith(f"/{file}")), path)
         if path in own or (model_files is None and path.is_file() and not _NOT_A_MODEL.search(str(path))):
             shown = path.relative_to(workdir.resolve()) if path.is_relative_to(workdir.resolve()) else path
             code = linecache.getline(str(path), int(number)).strip()

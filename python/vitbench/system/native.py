@@ -100,7 +100,7 @@ class NativeBuild:
             with contextlib.closing(Scratch(self.folder)) as work:
                 for command in self._commands(work.folder):
                     self._run(workers, command)
-                for file in [*work.folder.glob("*.so"), work.folder / _RUNNER]:
+                for file in [*work.folder.glob("*.so"), *work.folder.glob("*.unavailable"), work.folder / _RUNNER]:
                     file.replace(self.folder / file.name)
 
     def _commands(self, work: Path) -> list[list[str]]:

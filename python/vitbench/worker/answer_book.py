@@ -19,6 +19,7 @@ from vitbench.worker.answer_files import ProbeAnswers
 from vitbench.worker.constant_answer import best_cosine
 from vitbench.worker.expected import Expected, deviation, gaps, in_the_truths_order, share_of
 from vitbench.worker.probes import Answer, Probe, norm_of
+from vitbench.worker.structure import tensors_of
 
 _MOST_VALUES_KEPT, _MOST_VALUES_OF_A_HAZARD = 1 << 17, 1 << 20
 
@@ -122,8 +123,16 @@ def described(entry: Entry, scales: Sequence[float]) -> ProbeInfo:
         Due(own.sample.dtype, own.sample.shape, own.values, rms_limit(own.values) * own.noise / scale) if own else None
         for own, scale in zip(entry.outputs, scales, strict=False)
     )
+    is_contiguous = all(tensor.is_contiguous() for tensor in tensors_of(probe.inputs))
     return ProbeInfo(
-        probe.label, probe.varies, probe.timed_shape, probe.shape, probe.images, tuple(due), probe.user_images
+        probe.label,
+        probe.varies,
+        probe.timed_shape,
+        probe.shape,
+        probe.images,
+        tuple(due),
+        probe.user_images,
+        is_contiguous,
     )
 
 

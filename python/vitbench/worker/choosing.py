@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from vitbench.records.answers import Varies
-from vitbench.records.finding import Finding
+from vitbench.records.checklist import CheckItem, CheckOutcome, Topic
+from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.words import Precision
 from vitbench.worker import shapes
 from vitbench.worker.answer_book import Entry
+from vitbench.worker.argument_probes import ArgumentProbes
 from vitbench.worker.declared_shapes import DeclaredShapes
 from vitbench.worker.own_images import with_users_images
 from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.recording import Recorder
 from vitbench.worker.refusals import blaming_the_promise
 from vitbench.worker.structure import shapes_of
-from vitbench.worker.unusual_probes import EAGER_RAISES, UnusualProbes, in_other_layouts, without_nonfinite
+from vitbench.worker.unusual_probes import UnusualProbes, in_other_layouts, without_nonfinite
 
 if TYPE_CHECKING:
     from vitbench.worker.jobs.reference import ReferenceMaker
@@ -36,15 +38,16 @@ class Chosen:
     size_step: int
     findings: Sequence[Finding] = ()
     """What could not be checked."""
-    refused_shapes: Sequence[str] = ()
+    not_applicable: Sequence[CheckItem] = ()
 
 
 class ProbeChooser:
-    """For a model without state, whose probes can be answered in any order."""
+    """Its eager must give the same answer to a probe whenever it is asked."""
 
     def __init__(self, maker: "ReferenceMaker", recorder: Recorder, eager: EagerCall) -> None:
         self._maker, self._recorder, self._eager = maker, recorder, eager
-        self._refused_shapes: list[str] = []
+        self._gaps: list[Finding] = []
+        self._not_applicable: list[CheckItem] = []
 
     def choose(self, timed: Sequence[Probe], first: Answer, declared: DeclaredShapes | None) -> Chosen:
         """`timed` are all the candidates at the timed shape, and `first` is eager's answer to the first of them."""
@@ -53,28 +56,56 @@ class ProbeChooser:
         certain = len(users) + _LEAST_TIMED_PROBES
         usual = [self._recorder.record(timed[0], first), *map(self._required, timed[1:certain])]
         if declared is not None:
-            sound = UnusualProbes(self._recorder, self._eager, without_nonfinite(usual)[0][0], maker.dtype)
+            sound = UnusualProbes(
+                self._recorder, self._eager, without_nonfinite(usual)[0][0], maker.dtype, self._not_applicable
+            )
             at_other_shapes += self._at_declared_shapes(declared, sound, users)
         batches = [
             entry.probe for entry in at_other_shapes if entry.probe.shape[1] == maker.size and _is_drawn_batch(entry)
         ]
         missing_images = LEAST_IMAGES - sum(probe.images for probe in batches)
         usual += map(self._required, timed[certain : len(users) + math.ceil(missing_images / timed[0].images)])
-        usual, findings = without_nonfinite(usual)
+        sound_ones, left_out = without_nonfinite(usual)
+        if sum(not entry.probe.user_images for entry in usual) > sum(
+            not entry.probe.user_images for entry in sound_ones
+        ):
+            reason = "eager's own answer is not finite"
+            self._not_applicable.append(
+                CheckItem(Topic.IMAGES, "some drawn images", CheckOutcome.DOES_NOT_APPLY, reason)
+            )
+        usual = sound_ones
 
         # Every timed call is held against the first probe, and it is the first to show a file that is plainly wrong.
         usual[:1] = self._recorder.completed(usual[:1])
-        unusual = UnusualProbes(self._recorder, self._eager, usual[0], maker.dtype, findings)
+        unusual = UnusualProbes(self._recorder, self._eager, usual[0], maker.dtype, self._not_applicable)
         smallest = min([usual[0].probe, *batches], key=lambda probe: probe.images)
         plain = unusual.plain(maker.drawer.plain(*smallest.shape), smallest)
-        varied = unusual.with_other_arguments(maker.tensor_names(timed[0].inputs), maker.takes_other_integers)
+        varied = self._with_other_arguments(unusual, usual, at_other_shapes)
         promised = sorted([*usual, *at_other_shapes, *plain, *varied], key=lambda entry: not entry.probe.timed_shape)
         hazards = list(self._hazards(unusual, at_other_shapes))
         if maker.reference.precision is not Precision.FLOAT32:
             # A narrower type's noise has no factor of four to spare, so no right file would pass under a few runs.
             promised, hazards = self._recorder.completed(promised), self._recorder.completed(hazards)
         size_step = maker.patch if declared is None else declared.size_step
-        return Chosen(promised, hazards, size_step, unusual.findings, self._refused_shapes)
+        return Chosen(promised, hazards, size_step, [*left_out, *self._gaps], self._not_applicable)
+
+    def _with_other_arguments(
+        self, unusual: UnusualProbes, usual: Sequence[Entry], at_other_shapes: Sequence[Entry]
+    ) -> list[Entry]:
+        """At the timed shape, in a batch whose images get values of their own, and at one other size."""
+        maker, first = self._maker, usual[0].probe
+        arguments = ArgumentProbes(unusual, maker.tensor_names(first.inputs), takes_integers=maker.takes_other_integers)
+        entries = arguments.around(first)
+        drawn = [entry.probe for entry in at_other_shapes if not entry.probe.user_images]
+        if first.images == 1 and (batches := [probe for probe in drawn if probe.images > 1]):
+            entries += arguments.around(min(batches, key=lambda probe: probe.images))
+        if resized := [probe for probe in drawn if probe.shape[1] != maker.size]:
+            entries += arguments.around(resized[0], one_at_a_time=False)
+        if not maker.reference.dynamic.none and maker.takes_other_integers:
+            entries += arguments.from_the_factory(first, lambda shape: maker.probe(shape, 500, Varies.ARGUMENT))
+        arguments.note_variety(usual)
+        self._gaps += arguments.gaps
+        return entries
 
     def _required(self, probe: Probe) -> Entry:
         """Answers a probe that the flags ask for, and that eager therefore may not refuse."""
@@ -96,18 +127,23 @@ class ProbeChooser:
         self, declared: DeclaredShapes, unusual: UnusualProbes, users: Sequence[Probe]
     ) -> list[Entry]:
         def accepted(probe: Probe) -> list[Entry]:
-            if not isinstance(entry := unusual.answered(probe), Entry):
-                self._refused_shapes += [probe.label] if entry.startswith(EAGER_RAISES) else []
+            tried.append(probe)
+            if not (entries := unusual.where_it_applies(Topic.SHAPE, probe)):
                 return []
             with_users = map(unusual.answered, with_users_images(probe, users))
-            return [entry, *(other for other in with_users if isinstance(other, Entry))]
+            return [*entries, *(other for other in with_users if isinstance(other, Entry))]
 
+        tried: list[Probe] = []
         maker = self._maker
         drawn = declared.drawn(lambda shape, index: maker.probe(shape, 300 + index, Varies.SHAPE), self._unpromised())
         entries = [self._untied(entry, unusual) for probe in drawn for entry in accepted(probe)]
         if maker.takes_other_integers:
             resized = declared.resized([entry.probe for entry in entries])
             entries += [entry for probe in resized for entry in accepted(probe)]
+        for name, axes in declared.never_varied(tried).items():
+            message = f"The file leaves {axes} of {name} free, and no probe could be made with another length there."
+            remedy = "Give --dynamic with the shapes that you serve, or `--dynamic none` if you serve one."
+            self._gaps.append(not_checked(Kind.UNCHECKED, f"{name}.shape", message, remedy))
         return entries
 
     def _unpromised(self) -> list[shapes.Shape]:

@@ -56,6 +56,9 @@ class DeclaredShapes:
         self._usual = self._timed[0]
         self._every = [_by_place(each, self._usual.inputs) for each in declared]
         self._axes, self._seen = self._every[0], [shapes_of(self._usual.inputs)]
+        free = [axis for shape in declared[0].shapes for axis in shape or () if axis.least != axis.most]
+        # The file has an input that the model lacks, or one of another rank.
+        self._has_an_unplaced_axis = len(free) > sum(axis.least != axis.most for axis in self._axes.values())
         self._has_guards = any(each.has_guards for each in declared)
         self._of_images = self._image_axes()
         self.size_step = math.lcm(patch, *(axis.step for axis in self._of_images[1:]))
@@ -99,6 +102,18 @@ class DeclaredShapes:
                 if self._is_new_and_declared(inputs := self._with_length(places, other)):
                     yield self._probe_of(inputs, places, other)
 
+    def never_varied(self, tried: Sequence[Probe]) -> dict[str, str]:
+        """The free axes that none of these probes gave another length, in words, by the name of their tensor."""
+        usual, axes = self._seen[0], dict[str, list[str]]()
+        every = [own for probe in tried if len(own := shapes_of(probe.inputs)) == len(usual)]
+        for (tensor, index), axis in self._axes.items():
+            others = (own.get((tensor, index), axis) for own in self._every)  # An older file may fix it.
+            is_free = all(other.least != other.most and not other.follows for other in others)
+            if is_free and all(own[tensor][index] == usual[tensor][index] for own in every):
+                axes.setdefault(self._names[tensor], []).append(f"axis {index}")
+        unplaced = {"its inputs": "some axes"} if self._has_an_unplaced_axis else {}
+        return {name: " and ".join(own) for name, own in axes.items()} | unplaced
+
     def _usual_values(self) -> int:
         return sum(each.numel() for each in tensors_of(self._usual.inputs))
 
@@ -107,6 +122,10 @@ class DeclaredShapes:
         tensors, images = tensors_of(self._usual.inputs), images_in(self._usual.inputs)
         place = next((place for place, each in enumerate(tensors) if images and each is images[0]), 0)
         rank = tensors[place].dim()
+        if (
+            not images
+        ):  # As with packed patches. The factory is asked at other sizes, and its answers must fit the file.
+            return [self._axes.get((place, 0), Axis()), Axis(), Axis()]
         last = rank - 1 - (channel_axis(tensors[place]) == -1)
         return [self._axes.get((place, index), Axis()) for index in (0, last - 1, last)]
 

@@ -1,6 +1,7 @@
 """Finds the files of `--inputs`, and opens images as 8-bit pixels."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _KNOWN_BY_CONTENT = ("JPEG", "JPEG2000", "PNG", "GIF", "TIFF", "WEBP", "BMP", "P
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 # Floating values that all lie below this, and not all below 1, are no pixels of 0 to 255.
 _LEAST_BRIGHT = 16
+MOST_IMAGES_LOOKED_AT = 256
 
 
 def find(path: Path) -> tuple[list[Path], list[str]]:
@@ -99,6 +101,37 @@ def _head(file: Path) -> bytes:
 def _brand(file: Path) -> bytes | None:
     head = _head(file)
     return head[8:12] if head[4:8] == b"ftyp" else None
+
+
+def require_full_range(files: Sequence[Path]) -> None:
+    """Cameras store 10, 12 or 14 bits in a 16-bit file, which then looks dark. Only the whole set can tell."""
+    peaks = {}
+    for file in files:
+        if (peak := _peak_of_sixteen_bits(file)) is not None:
+            if peak >= 1 << 14:
+                return
+            peaks[file] = peak
+    if peaks and (most := max(peaks.values())):
+        raise UsageError(
+            f"{next(iter(peaks))} has 16 bits a value, and no such image of yours goes above {most:,} of 65,535. "
+            f"They may hold {most.bit_length()} bits, or be very dark. "
+            "Scale them to the full range, or save them with 8 bits."
+        )
+
+
+def _peak_of_sixteen_bits(file: Path) -> int | None:
+    """None for a file of another kind, and for one that cannot be read, which is reported where it is used."""
+    pillow = library("PIL.Image", "pillow")
+    try:
+        with pillow.open(file) as image:
+            is_cut_to_eight = image.mode[0] not in "IF" and ";16" in str(image.tile[:1]) and image.format != "BMP"
+            if image.mode[0] != "I" and not is_cut_to_eight:
+                return None
+            peak = int(np.asarray(image.convert("RGB") if is_cut_to_eight else image).max())
+            is_eight_bits = image.mode == "I" and image.format not in ("PPM", "PNG") and peak <= 255
+            return None if is_eight_bits else peak * 256 + 255 if is_cut_to_eight else peak
+    except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError):
+        return None
 
 
 def open_image(file: Path) -> Any:

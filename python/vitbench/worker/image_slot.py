@@ -1,22 +1,16 @@
-"""Where the user's images go among a model's arguments, and how they are brought into its form."""
+"""Where the user's images go among a model's arguments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
 
-import numpy as np
 import torch
 
-from vitbench.records.case import Size, size_text
+from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
 from vitbench.worker.drawing import channel_axis
-from vitbench.worker.models.built import Built, first_line, library
-from vitbench.worker.models.preprocessing import Preprocessor
 from vitbench.worker.shapes import image_size
 from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
-
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 @dataclass(frozen=True)
@@ -61,52 +55,24 @@ class ImageSlot:
         """Values of 0 to 255, which no normalised image reaches."""
         return self.example.dtype == torch.uint8 or bool(self.example.min() >= 0 and self.example.max() > 127)
 
-    def filled(self, drawn: Inputs, images: torch.Tensor) -> Inputs:
+    def filled(self, drawn: Inputs, images: torch.Tensor, *, keeps_strides: bool = False) -> Inputs:
+        """With `keeps_strides`, the images stay as they lie in memory, and are not laid out as the example is."""
         ordered, indexes = images.movedim(1, -1) if self.channels_last else images, count()
-        inputs: Inputs = map_tensors(lambda old: like(old, ordered) if next(indexes) == self.index else old, drawn)
+
+        def fill(old: torch.Tensor) -> torch.Tensor:
+            return ordered.reshape(old.shape).to(old.dtype, copy=True) if keeps_strides else like(old, ordered)
+
+        inputs: Inputs = map_tensors(lambda old: fill(old) if next(indexes) == self.index else old, drawn)
         return inputs
+
+
+def stacked(images: Sequence[torch.Tensor]) -> torch.Tensor:
+    """A batch whose images keep the order in memory that the first has."""
+    order = sorted(range(images[0].dim()), key=lambda axis: -images[0].stride(axis))
+    batch = torch.stack([image.permute(order) for image in images]).contiguous()
+    return batch.permute(0, *(order.index(axis) + 1 for axis in range(len(order))))
 
 
 def like(mould: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     """In the example's layout and dtype, for that is what the artifacts are exported for."""
     return torch.empty_like(mould).copy_(tensor.reshape(mould.shape))
-
-
-def preprocessor_for(built: Built | None, slot: ImageSlot) -> Preprocessor:
-    """The model's own, whose errors and shapes are checked. Where there is none, or no model, it is a guess."""
-    if built is None or built.preprocessor is None:
-        return _guessed(slot)
-    own, wanted = built.preprocessor(slot.size), slot.example.shape[1:]
-
-    def apply(image: Any) -> torch.Tensor:
-        try:
-            pixels = torch.as_tensor(own.apply(image.convert("RGB")))
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise UsageError(_cannot_preprocess(own, slot, first_line(error))) from error
-        if pixels.shape != wanted:
-            raise UsageError(_cannot_preprocess(own, slot, f"It gives the shape {list(pixels.shape)}."))
-        return pixels
-
-    return Preprocessor(apply, own.source, own.steps)
-
-
-def _cannot_preprocess(own: Preprocessor, slot: ImageSlot, reason: str) -> str:
-    return (
-        f"With {own.source}, it cannot be brought to {slot.channels} channels of {size_text(slot.size)}. {reason} "
-        "Give the --size that it makes, or preprocess the images yourself and give --inputs as .npy or .pt."
-    )
-
-
-def _guessed(slot: ImageSlot) -> Preprocessor:
-    """Raw pixels where the model draws those, and else ImageNet's."""
-    fit, is_raw = library("PIL.ImageOps", "pillow").fit, slot.takes_raw_pixels
-    mean, std = (each if slot.channels == 3 else np.mean(each) for each in (_IMAGENET_MEAN, _IMAGENET_STD))
-
-    def apply(image: Any) -> torch.Tensor:
-        pixels = np.atleast_3d(np.asarray(fit(image.convert(_MODES[slot.channels]), slot.size[::-1]), dtype=np.float64))
-        return torch.from_numpy(pixels if is_raw else (pixels / 255 - mean) / std).permute(2, 0, 1).float()
-
-    values = "pixels of 0 to 255" if is_raw else "ImageNet's mean and std"
-    return Preprocessor(apply, f"a centre crop and {values}, which is a guess: a factory can return its own preprocess")

@@ -9,6 +9,7 @@ from vitbench.records.words import Precision
 from vitbench.worker import compat, models
 from vitbench.worker.inside.opened import Opened
 from vitbench.worker.models import from_factory
+from vitbench.worker.structure import in_the_models_order
 
 
 def load(loadable: Loadable) -> Any:
@@ -17,6 +18,21 @@ def load(loadable: Loadable) -> Any:
         return worker.from_model(models.load(loadable.model), loadable.model)
     import_what_it_needs(loadable)
     return worker.load(loadable.file, loadable.reference.device, loadable.calling)
+
+
+def load_with_kept_outputs(loadable: Loadable) -> Any:
+    """For a job that reads the answers itself. In a launch the core picks them, outside the timed call."""
+    call, answers = load(loadable), loadable.model.facts.answers
+    if not loadable.may_return_all_outputs:
+        return call
+
+    def picking(*inputs: Any) -> Any:
+        every = in_the_models_order(result := call(*inputs), answers.all_outputs)
+        if len(every) != len(answers.all_outputs):
+            return result
+        return {output.name: every[index] for output, index in zip(answers.outputs, answers.kept_outputs, strict=True)}
+
+    return picking
 
 
 def look_inside(loadable: Loadable) -> Opened:

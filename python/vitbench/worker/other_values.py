@@ -1,8 +1,8 @@
 """Other values for the arguments that hold no images, such as masks, sizes and ids."""
 
-from collections.abc import Iterator
-from itertools import count
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import combinations, count
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from vitbench.worker.drawing import images_in
 from vitbench.worker.structure import Inputs, map_tensors, tensors_of
 
-_MASKED, _MOST_SOUGHT = -1e4, 4
+_MASKED, _MOST_SOUGHT, _MOST_VALUES_SHOWN = -1e4, 4, 6
 # Shares of a row, for the first item of a batch and the last. A model that shrinks its mask may see only the larger.
 _SOME_PADDING, _MOST_PADDING = (0.25, 0.5), (0.8, 0.6)
 
@@ -36,52 +36,86 @@ class Comparisons(TorchDispatchMode):
         return sorted(number for number in seen if not (values == number).any())[:_MOST_SOUGHT]
 
 
-def other_arguments(
-    inputs: Inputs, comparisons: Comparisons | None = None
-) -> Iterator[tuple[int, list[tuple[str, Inputs]]]]:
-    """For each such tensor its place among the tensors of a call, and the inputs with each other value, in words."""
-    images = images_in(inputs)
+class OtherValue(NamedTuple):
+    words: str
+    """Such as "padding in mask" or "has_hint = 1", with {} for the tensor's name."""
+    place: int
+    """Among the tensors of a call."""
+    value: torch.Tensor
+
+
+def other_values(inputs: Inputs, images: int, comparisons: Comparisons | None = None) -> dict[int, list[OtherValue]]:
+    """By the place of each tensor that holds no images. `images` is the batch."""
+    pictures, others = images_in(inputs), {}
     for place, tensor in enumerate(tensors_of(inputs)):
-        if tensor.numel() and not tensor.is_complex() and not any(tensor is each for each in images):
-            others = (
-                (words, value)
-                for words, value in _other_values(tensor, comparisons)
-                if not value.to(tensor).equal(tensor)
-            )
-            yield place, [(words, _replaced(inputs, place, value)) for words, value in others]
+        if tensor.numel() and not tensor.is_complex() and not any(tensor is picture for picture in pictures):
+            drawn = ((words, value.to(tensor)) for words, value in _other_values(tensor, images, comparisons))
+            others[place] = [
+                OtherValue(in_words(value, words), place, value) for words, value in drawn if not value.equal(tensor)
+            ]
+    return others
 
 
-def _replaced(inputs: Inputs, place: int, value: torch.Tensor) -> Inputs:
-    places = count()
-    found: Inputs = map_tensors(
-        lambda old: torch.empty_like(old).copy_(value) if next(places) == place else old, inputs
-    )
-    return found
+def in_words(value: torch.Tensor, otherwise: str) -> str:
+    """A few values are shown as they are."""
+    if value.numel() > _MOST_VALUES_SHOWN:
+        return f"{otherwise} in {{}}"
+    shown = [f"{number:.4g}" if isinstance(number, float) else str(number) for number in value.flatten().tolist()]
+    return f"{{}} = {shown[0]}" if len(shown) == 1 else f"{{}} = [{', '.join(shown)}]"
 
 
-def _other_values(tensor: torch.Tensor, comparisons: Comparisons | None) -> Iterator[tuple[str, torch.Tensor]]:
+def with_values(inputs: Inputs, others: Iterable[OtherValue]) -> Inputs:
+    values, places = {other.place: other.value for other in others}, count()
+
+    def replaced(old: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(old).copy_(values[place]) if (place := next(places)) in values else old
+
+    changed: Inputs = map_tensors(replaced, inputs)
+    return changed
+
+
+def with_each_and_all_other_values(inputs: Inputs, images: int) -> Iterator[Inputs]:
+    """For a script that stands alone: each other value, and each pair of them."""
+    every = [other for others in other_values(inputs, images).values() for other in others]
+    yield from (with_values(inputs, [other]) for other in every)
+    yield from (with_values(inputs, pair) for pair in combinations(every, 2) if pair[0].place != pair[1].place)
+
+
+def _other_values(
+    tensor: torch.Tensor, images: int, comparisons: Comparisons | None
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each image of a batch gets values of its own. What is 0 or 1 for each image is a flag, and stays 0 or 1."""
     values, generator = tensor.double(), torch.Generator().manual_seed(0)
-    is_a_mask = bool(((values == 0) | (values == 1)).all())
-    if is_a_mask:
+    is_binary = bool(((values == 0) | (values == 1)).all())
+    is_a_flag = is_binary and tensor.numel() in (1, images)
+    if is_binary:
         padding, kept = _padding(tensor.shape), float(values.flatten()[0])
+        if is_a_flag:
+            yield "flipped flags", 1 - values
+            padding = torch.arange(tensor.numel()).view(tensor.shape) % 2 == 1
         yield "padding", values.masked_fill(padding, 1 - kept)
-        if (more := _padding(tensor.shape, _MOST_PADDING)).sum() > padding.sum():
+        if not is_a_flag and (more := _padding(tensor.shape, _MOST_PADDING)).sum() > padding.sum():
             yield "padding", values.masked_fill(more, 1 - kept)
         if len(values.unique()) > 1:  # A mask that has its own pattern may be the one that was compiled in.
             yield "no padding", torch.full_like(values, kept)
-        elif tensor.is_floating_point() and not kept and tensor.numel() > 1:  # It may be added to the scores.
+        elif tensor.is_floating_point() and not kept and not is_a_flag:  # It may be added to the scores.
             yield "masked places", values.masked_fill(padding, _MASKED)
     for number in comparisons.sought_in(values) if comparisons and tensor.dtype != torch.bool else ():
-        if number not in (0, 1) or not is_a_mask:
+        if number not in (0, 1) or not is_binary:
             yield f"the value {number}", values.masked_fill(_padding(tensor.shape), number)
     alternating = (torch.arange(tensor.numel()) % 2).view(tensor.shape)
     if tensor.is_floating_point():
-        if not is_a_mask or tensor.numel() <= 4:
+        if not is_binary or (not is_a_flag and tensor.numel() <= 4 * images):
             factors = torch.where(alternating == 0, 0.7, 1.2) + 0.1 * torch.rand(tensor.shape, generator=generator)
-            yield "other values", values * factors if values.any() else factors
-    elif not is_a_mask:
+            yield (
+                "values scaled by 0.7 to 1.3" if values.any() else "values of 0.7 to 1.3",
+                (values * factors if values.any() else factors),
+            )
+    elif not is_binary:
         least, most = int(values.min()), int(values.max())
-        yield "smaller values", (values - (alternating + 1) * max(1, most // 4)).clamp(min=min(1, least, most - 1))
+        row = torch.arange(len(values)).view(-1, *[1] * (values.dim() - 1)) if values.dim() > 1 else torch.tensor(0)
+        steps = (alternating + row) % 3 + 1
+        yield "smaller values", (values - steps * max(1, most // 4)).clamp(min=min(1, least, most - 1))
         if least < most:
             yield "other values", torch.randint(least, most + 1, tensor.shape, generator=generator)
 

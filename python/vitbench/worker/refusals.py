@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from vitbench.records import memory
-from vitbench.records.case import Reference, Size, Source, size_text
+from vitbench.records.case import Reference, Size, size_text
 from vitbench.records.errors import UsageError
 from vitbench.worker import models
 from vitbench.worker.drawing import Drawer
@@ -58,8 +58,6 @@ def blaming_the_promise(reference: Reference, probe: Probe) -> Iterator[None]:
             refused, remedy = "batch", "Narrow --dynamic batch=MIN:MAX, or leave it out."
         else:
             refused, remedy = "height and width", "Narrow --dynamic size=MIN:MAX, or give each --size in its place."
-            if reference.model.source is Source.TIMM:
-                remedy += " timm's ViTs take any size with --model-kwargs dynamic_img_size=True."
         raise UsageError(
             f"--dynamic promises {probe.label}, and eager itself refuses that {refused}: {first_line(error)} {remedy}"
         ) from error

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,14 @@ from vitbench.records.accuracy import ClassLoss, Scores
 from vitbench.records.answers import Answers
 from vitbench.records.errors import UsageError
 from vitbench.records.target import UserFunction
-from vitbench.worker.class_order import class_order
+from vitbench.worker.class_order import ClassOrder, chosen_by, class_orders
 from vitbench.worker.models.built import first_line
 from vitbench.worker.models.from_factory import user_function
 from vitbench.worker.validation_set import ValidationSet
 
 RECORD = np.dtype([("score", "f8"), ("top", "i4"), ("lead", "f4")])
 """Of one image. `lead` is that of its top class over its second, over the RMS of its scores."""
-_CLASSES_NAMED = 5
+_CLASSES_NAMED, _IMAGES_TO_SEE_WHAT_IS_READ = 5, 16
 
 Batches = Sequence[Sequence[torch.Tensor]]
 """The outputs of some calls, each in the model's order, on the CPU and with a row for each image."""
@@ -31,26 +31,17 @@ Batches = Sequence[Sequence[torch.Tensor]]
 class TopOne:
     output: int
     classes: int
-    wanted: np.ndarray
-    """Each image's class."""
-    names: dict[int, str]
-    order: str
+    images: ValidationSet
+    orders: Sequence[ClassOrder]
+    class_names: Sequence[str] | None
 
     @classmethod
-    def of(cls, answers: Answers, rows: int, images: ValidationSet, names: Sequence[str] | None) -> "TopOne":
-        fitting = [
-            (index, due.shape[1])
-            for index, (output, due) in enumerate(zip(answers.outputs, answers.probes[0].due, strict=True))
-            if output.floating and due and len(due.shape) == 2 and due.shape[0] == rows and due.shape[1] > 1
-        ]
-        if not fitting:
+    def of(cls, answers: Answers, images: ValidationSet, names: Sequence[str] | None) -> "TopOne":
+        if (output := answers.class_output) is None or (due := answers.probes[0].due[output]) is None:
             raise UsageError("No output has a row of scores for each image, so there is no top class. Give --metric.")
-        output, classes = min(fitting, key=lambda each: "logits" not in answers.outputs[each[0]].name)
-        order = class_order(images, names, classes)
-        wanted = np.fromiter(map(order.indexes.__getitem__, images.labels), np.int32)
-        is_numbered = names is not None and len(names) == classes and not images.folders
-        shown = {index: names[index] if names and is_numbered else label for label, index in order.indexes.items()}
-        return cls(output, classes, wanted, shown, order.in_words)
+        classes = due.shape[1]
+        fitting_names = names if names is not None and len(names) == classes else None
+        return cls(output, classes, images, class_orders(images, names, classes), fitting_names)
 
     def fill(self, records: np.ndarray, start: int, batches: Batches, is_eager: bool) -> None:
         scores = torch.cat([outputs[self.output] for outputs in batches])[: len(records)].float()
@@ -58,25 +49,32 @@ class TopOne:
         best, finite = scores.topk(2).values, scores.nan_to_num(0, 0, 0)
         records["top"] = torch.where(is_sound, scores.argmax(1), -1).numpy()
         records["lead"] = ((best[:, 0] - best[:, 1]) / finite.square().mean(1).sqrt()).nan_to_num(0).numpy()
-        records["score"] = np.where(
-            is_sound.numpy(), records["top"] == self.wanted[start : start + len(records)], np.nan
-        )
 
-    def described(self, scores: Scores, eager: np.ndarray, own: np.ndarray, kept: np.ndarray) -> Scores:
-        wanted, changed = self.wanted[kept], eager["top"] != own["top"]
+    def compared(self, eager: np.ndarray, own: np.ndarray, kept: np.ndarray, preprocessing: str) -> Scores:
+        """The scores are worked out here, because eager's answers on the whole set decide how the labels are read."""
+        order, doubt = chosen_by(self.orders, self.images.labels, eager["top"])
+        wanted = np.fromiter(map(order.indexes.__getitem__, self.images.labels), np.int32)[kept]
+        eager, own = eager[kept], own[kept]
+        for records in (eager, own):
+            records["score"] = np.where(records["top"] >= 0, records["top"] == wanted, np.nan)
+        names = None if self.images.folders else self.class_names
+        shown = {index: names[index] if names else label for label, index in order.indexes.items()}
+        changed = eager["top"] != own["top"]
         images, of_eager, of_file = (
             np.bincount(each, minlength=self.classes)
             for each in (wanted, wanted[eager["score"] == 1], wanted[own["score"] == 1])
         )
         worst = [index for index in np.lexsort((images, of_file - of_eager)) if of_file[index] < of_eager[index]]
         return replace(
-            scores,
+            _means(eager, own, preprocessing),
             span=1.0,
-            class_order=self.order,
+            class_order=order.in_words,
+            order_doubt=doubt,
+            scored_outputs=(self.output,),
             classes=self.classes,
             commonest_share=float(images.max() / len(wanted)),
             worst_classes=tuple(
-                ClassLoss(self.names[index], int(images[index]), int(of_eager[index]), int(of_file[index]))
+                ClassLoss(shown[index], int(images[index]), int(of_eager[index]), int(of_file[index]))
                 for index in worst[:_CLASSES_NAMED]
             ),
             changed=int(changed.sum()),
@@ -100,6 +98,7 @@ class ByMetric:
     names: Sequence[str]
     """Of the outputs."""
     files: Sequence[str]
+    read_outputs: set[int] = field(default_factory=set)
 
     def fill(self, records: np.ndarray, start: int, batches: Batches, is_eager: bool) -> None:
         """A metric that fails on eager's answer is at fault itself, and one that fails on a file's alone is not."""
@@ -113,9 +112,25 @@ class ByMetric:
             if is_eager and not math.isfinite(score):
                 raise UsageError(f"The metric {self.metric} gives {score} on {file}. It must give a finite number.")
             records["score"][row] = score
+            if is_eager and (start + row) % max(1, len(self.files) // _IMAGES_TO_SEE_WHAT_IS_READ) == 0:
+                self._note_what_it_reads(batches, row, file, score)
 
-    def described(self, scores: Scores, eager: np.ndarray, own: np.ndarray, kept: np.ndarray) -> Scores:
-        return scores
+    def compared(self, eager: np.ndarray, own: np.ndarray, kept: np.ndarray, preprocessing: str) -> Scores:
+        return replace(_means(eager[kept], own[kept], preprocessing), scored_outputs=tuple(sorted(self.read_outputs)))
+
+    def _note_what_it_reads(self, batches: Batches, row: int, file: str, score: float) -> None:
+        """An output is scored if other values in it change the score, or make the metric fail."""
+        for index in set(range(len(self.names))) - self.read_outputs:
+            for spoil in (
+                torch.zeros_like,
+                lambda values: values.reshape(len(values), -1).roll(1, 1).view(values.shape) * 2 + 1,
+            ):
+                try:
+                    spoilt = [[spoil(each) if at == index else each for at, each in enumerate(own)] for own in batches]
+                    is_read = float(self.function(self._of_one_image(spoilt, row), Path(file))) != score
+                except Exception:
+                    is_read = True
+                self.read_outputs.update([index] if is_read else [])
 
     def _of_one_image(self, batches: Batches, image: int) -> Any:
         batch, row = divmod(image, len(batches[0][0]))
@@ -125,15 +140,11 @@ class ByMetric:
         return own[0] if list(self.names) == [""] else dict(zip(self.names, own, strict=True))
 
 
-def compared(
-    scorer: TopOne | ByMetric, eager: np.ndarray, own: np.ndarray, kept: np.ndarray, preprocessing: str
-) -> Scores:
-    """Over the images that are kept."""
-    eager, own = eager[kept], own[kept]
+def _means(eager: np.ndarray, own: np.ndarray, preprocessing: str) -> Scores:
     is_known, is_scored = np.isfinite(eager["score"]), np.isfinite(own["score"])
     known = np.concatenate([eager["score"][is_known], own["score"][is_scored], [0.0]])
     of_eager, of_file = np.where(is_known, eager["score"], known.min()), np.where(is_scored, own["score"], known.min())
-    scores = Scores(
+    return Scores(
         images=len(eager),
         eager=float(of_eager.mean()),
         file=float(of_file.mean()),
@@ -141,5 +152,5 @@ def compared(
         span=float(known.max() - known.min()),
         preprocessing=preprocessing,
         unscored=int((is_known & ~is_scored).sum()),
+        lowest=float(of_eager.min()),
     )
-    return scorer.described(scores, eager, own, kept)

@@ -1,13 +1,16 @@
 """The preprocessing and the labels of a model, as data that a server can read."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
 
-from vitbench.records.case import Size
+from vitbench.records.case import Preprocessing, Size
 from vitbench.records.manifest import ModelFacts
-from vitbench.worker.models.built import Built, library
+from vitbench.worker.image_preprocessing import preprocessor_for
+from vitbench.worker.image_slot import ImageSlot
+from vitbench.worker.models.built import Built, first_line, library
+from vitbench.worker.models.preprocessing import HOW_TO_STATE_IT, Preprocessor
+from vitbench.worker.structure import Inputs
 
 _MOST_MEAN_LEVELS = 1.5
 """Two libraries resize alike within so many of a pixel's 255 levels."""
@@ -20,18 +23,26 @@ def labels_of(built: Built, facts: ModelFacts) -> tuple[str, ...] | None:
     return tuple(names) if names and fits else None
 
 
-def preprocessing_of(built: Built, size: Size) -> dict[str, Any] | None:
-    """Only where following the steps gives what the model's own preprocessing does, on a wide image and a tall one."""
-    with contextlib.suppress(Exception):  # The model may have none that can be loaded, or none for this size.
-        own = built.preprocessor(size) if built.preprocessor else None
-        if own is None or own.steps is None:
-            return None
-        for image in map(_test_image, [(3 * size[0], 4 * size[1]), (4 * size[0], 3 * size[1])]):
-            gap = np.abs(followed(own.steps, image) - np.asarray(own.apply(image))).mean((1, 2))
-            if (gap * own.steps["std"] / own.steps["scale"]).max() > _MOST_MEAN_LEVELS:
-                return None
-        return {**own.steps, "layout": "NCHW"}
-    return None
+def preprocessing_of(built: Built, example: Inputs, size: Size, said: Preprocessing | None) -> dict[str, Any] | str:
+    """The steps as data, or else the reason why there are none to ship.
+
+    Following them must give what the preprocessing itself does, on a wide image and a tall one.
+    """
+    try:
+        own = preprocessor_for(built, ImageSlot.of(example, size), said)
+        if own.is_a_guess:
+            return f"It would be a guess: {own.source}. {HOW_TO_STATE_IT}"
+        if own.steps is None or not all(_is_followed(own, own.steps, shape, size) for shape in [(3, 4), (4, 3)]):
+            return f"A resize, a crop, a mean and a std do not describe {own.source}."
+    except Exception as error:  # The model may have none that can be loaded, or none for this size.
+        return f"The model's preprocessing could not be tried: {first_line(error)}"
+    return {**own.steps, "layout": "NCHW"}
+
+
+def _is_followed(preprocessor: Preprocessor, steps: dict[str, Any], times: tuple[int, int], size: Size) -> bool:
+    image = _test_image((times[0] * size[0], times[1] * size[1]))
+    gap = np.abs(followed(steps, image) - np.asarray(preprocessor.apply(image))).mean((1, 2))
+    return bool((gap * steps["std"] / steps["scale"]).max() <= _MOST_MEAN_LEVELS)
 
 
 def followed(steps: dict[str, Any], image: Any) -> np.ndarray:

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from vitbench.records.accuracy import STAND_IN_IMAGES
-from vitbench.records.case import Size, size_text
+from vitbench.records.case import Preprocessing, Size, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
 from vitbench.worker import image_files, validation_set
 from vitbench.worker.drawing import Drawer, channel_axis
-from vitbench.worker.image_slot import ImageSlot, like, preprocessor_for
+from vitbench.worker.image_preprocessing import preprocessor_for
+from vitbench.worker.image_slot import ImageSlot, like, stacked
 from vitbench.worker.models.built import library, some_of
 from vitbench.worker.models.checkpoint import read_tensor_file
 from vitbench.worker.models.preprocessing import Preprocessor
@@ -34,7 +35,15 @@ class Given:
     """For each probe, its images. None for one that only fills the batch."""
 
 
-def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size, *, are_sampled: bool = False) -> Given:
+def read(
+    paths: tuple[str, ...],
+    drawer: Drawer,
+    batch: int,
+    size: Size,
+    *,
+    are_sampled: bool = False,
+    stated: Preprocessing | None = None,
+) -> Given:
     """The last batch is filled up from the first images. Paths that are sampled are validation sets."""
     if not paths:
         return Given([])
@@ -43,7 +52,8 @@ def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size, *, are_
     files, skipped = [file for each, _ in found for file in each], [name for _, each in found for name in each]
     _refuse_too_many(len(files))
     example = drawer.example(batch, size)
-    preprocessor = functools.cache(lambda: preprocessor_for(drawer.built, ImageSlot.of(example, size)))
+    preprocessor = functools.cache(lambda: preprocessor_for(drawer.built, ImageSlot.of(example, size), stated))
+    image_files.require_full_range(files)
     probes: list[tuple[str, Inputs]] = []
     images: list[tuple[str, torch.Tensor]] = []
     names_by_probe: list[tuple[str | None, ...]] = []
@@ -59,11 +69,15 @@ def read(paths: tuple[str, ...], drawer: Drawer, batch: int, size: Size, *, are_
             image_names += _numbered(file, len(own))
             _refuse_too_many(len(images))
     if images:
-        slot = ImageSlot.of(example, size)
+        slot, is_preprocessed = ImageSlot.of(example, size), bool(preprocessor.cache_info().currsize)
+        # A preprocessing gives [C, H, W], so its strides say nothing to a model that takes the channels last.
+        keeps_strides = not is_preprocessed or not (slot.channels_last or preprocessor().is_made_up)
         for start in range(0, len(images), slot.rows):
             names, group = zip(*(images[(start + row) % len(images)] for row in range(slot.rows)), strict=True)
             label = names[0] if len(set(names)) == 1 else f"the batch from {names[0]}"
-            probes.append((label, slot.filled(drawer.probe(batch, size, start), torch.stack(group))))
+            probes.append(
+                (label, slot.filled(drawer.probe(batch, size, start), stacked(group), keeps_strides=keeps_strides))
+            )
             names_by_probe.append((*image_names[start:], *[None] * slot.rows)[: slot.rows])
     found_out = _what_was_read(len(files), skipped, are_sampled)
     if preprocessor.cache_info().currsize:
@@ -117,7 +131,7 @@ def _arguments(file: Path, content: Any, example: Inputs) -> Inputs:
             "Give the --batch and --size that they were made for."
         )
     moulds = iter(tensors_of(example))
-    moulded: Inputs = map_tensors(lambda tensor: like(next(moulds), tensor), inputs)
+    moulded: Inputs = map_tensors(lambda tensor: tensor.to(next(moulds).dtype, copy=True), inputs)
     return moulded
 
 
@@ -142,7 +156,8 @@ def _images(
             pixels = row.permute(1, 2, 0).squeeze(2).numpy()
             yield preprocessed(file, library("PIL.Image", "pillow").fromarray(pixels), preprocessor())
         elif row.is_floating_point() and slot.example.is_floating_point() and row.shape == taken:
-            yield row.float()
+            is_in_the_models_order = (axis == -1) == slot.channels_last
+            yield row.float() if is_in_the_models_order else like(slot.example[0], row).float()
         else:
             remedy = f"Floating values are taken as already preprocessed, at {size_text(slot.size)}: give --size, or"
             raise UsageError(

@@ -11,13 +11,19 @@ from pathlib import Path
 
 from vitbench.records.errors import UsageError
 from vitbench.records.words import listed
-from vitbench.worker.image_files import IMAGE_SUFFIXES, is_unreadable, looks_like_an_image
+from vitbench.worker.image_files import (
+    IMAGE_SUFFIXES,
+    MOST_IMAGES_LOOKED_AT,
+    is_unreadable,
+    looks_like_an_image,
+    require_full_range,
+)
 
 MOST_IMAGES = 1_000_000
 _PATH_COLUMN = re.compile(r"(image|img|file)?[ _-]?(path|name|file|id)?s?")
 _LABEL_COLUMN = re.compile(r"(label|class|target|category|y)[ _-]?(id|idx|index|name)?s?")
 _FORM = "Each line is an image's path, from the CSV's folder, and its label: cats/1.jpg,cat"
-_NO_TITLE = "Only the columns' names may stand above the first image, so take out any title."
+_MOST_LINES_ABOVE = 50
 _NO_ROW = re.compile(r'("?sep=."?)?\s*', re.IGNORECASE)  # Blank, or a hint for Excel.
 
 
@@ -43,6 +49,7 @@ def read(path: str) -> ValidationSet:
     files, labels = zip(*rows, strict=True)
     if not os.path.isdir(path):
         _require_each_once(path, files)
+    require_full_range([*map(Path, files[:: -(-len(files) // MOST_IMAGES_LOOKED_AT)])])
     return ValidationSet(path, files, labels, folders)
 
 
@@ -80,16 +87,19 @@ def _of_a_csv(path: str) -> Iterator[tuple[str, str]]:
     folder = os.path.dirname(path)
     try:
         with open(path, encoding="utf-8-sig", newline="") as stream:
-            above, first = next((each for each in enumerate(stream) if not _NO_ROW.fullmatch(each[1])), (0, ""))
-            reader = csv.reader(chain([first], stream), delimiter=max(",;\t", key=first.count), skipinitialspace=True)
+            top = list(islice(stream, _MOST_LINES_ABOVE))
+            above = _lines_above_the_table(folder, top)
+            delimiter = max(",;\t", key="".join(top[above : above + 1]).count)
+            reader = csv.reader(chain(top[above:], stream), delimiter=delimiter, skipinitialspace=True)
             rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
             head = next(rows, [""])
-            is_a_header = not any(_names_an_image(folder, cell) for cell in head)
-            of_path, of_label = _by_name(path, head) if is_a_header else _by_content(path, head)
-            for row in rows if is_a_header else chain([head], rows):
+            is_a_header = not any(_names_an_image(folder, cell) or "/" in cell for cell in head)
+            first = list(islice(rows, 1)) if is_a_header else [head]
+            of_path, of_label = _by_name(path, head, *first) if is_a_header else _by_content(path, head)
+            for row in chain(first, rows):
                 if any(row[len(head) :]) or of_path >= len(row) or not row[of_path]:
                     line = above + reader.line_num
-                    raise UsageError(f"{path}, line {line}, has other columns than the first. {_NO_TITLE} {_FORM}")
+                    raise UsageError(f"{path}, line {line}, has other columns than the first. {_FORM}")
                 yield (
                     _placed(folder, row[of_path]),
                     row[of_label] if of_label is not None and of_label < len(row) else "",
@@ -100,6 +110,24 @@ def _of_a_csv(path: str) -> Iterator[tuple[str, str]]:
         raise UsageError(f"{path} is no CSV: {error}. {_FORM}") from None
 
 
+def _lines_above_the_table(folder: str, lines: Sequence[str]) -> int:
+    """Blank lines, hints for Excel and titles. A title has fewer cells than an image's row, or a header below."""
+    filled = {number: line for number, line in enumerate(lines) if not _NO_ROW.fullmatch(line)}
+    cells = {
+        number: [
+            cell.strip() for cell in next(csv.reader([line], delimiter=max(",;\t", key=line.count))) if cell.strip()
+        ]
+        for number, line in filled.items()
+    }
+    first = next((number for number, row in cells.items() if any(_names_an_image(folder, cell) for cell in row)), None)
+    if first is None:
+        return min(filled, default=len(lines))
+    earlier = [number for number in cells if number < first]
+    headers = [number for number in earlier if any(_PATH_COLUMN.fullmatch(cell.lower()) for cell in cells[number])]
+    wide = [number for number in earlier if len(cells[number]) >= min(2, len(cells[first]))]
+    return next(iter([*reversed(headers), *wide]), first)
+
+
 def _placed(folder: str, name: str) -> str:
     return os.path.normpath(os.path.join(folder, os.path.expanduser(name.replace("\\", "/"))))
 
@@ -108,11 +136,19 @@ def _names_an_image(folder: str, cell: str) -> bool:
     return cell.lower().endswith(IMAGE_SUFFIXES) or ("\0" not in cell and os.path.isfile(_placed(folder, cell)))
 
 
-def _by_name(path: str, header: Sequence[str]) -> tuple[int, int | None]:
+def _by_name(path: str, header: Sequence[str], first_row: Sequence[str] = ()) -> tuple[int, int | None]:
     named = [index for index, name in enumerate(header) if name]  # pandas writes its index under no name.
     labels = [index for index in named if _LABEL_COLUMN.fullmatch(header[index].lower())]
     paths = [index for index in named if _PATH_COLUMN.fullmatch(header[index].lower())]
-    paths = [index for index in paths if header[index].lower().endswith("path")] or paths
+    unknown = [index for index in named if index not in (*labels, *paths)]
+    # Beside an `x`, or any other column that could be the label, `y` may be a coordinate.
+    labels = [index for index in labels if header[index].lower() != "y" or (not unknown and len(labels) == 1)]
+    if len({re.sub(r"[ _-]?(id|idx|index|name)?s?$", "", header[index].lower()) for index in labels}) == 1:
+        labels = sorted(labels, key=lambda index: not re.search("(id|idx|index)s?$", header[index].lower()))[:1]
+    images = [
+        index for index in paths if index < len(first_row) and _names_an_image(os.path.dirname(path), first_row[index])
+    ]
+    paths = [index for index in images or paths if header[index].lower().endswith("path")] or images or paths
     others = [index for index in named if index not in (*labels, *paths)]
     if len(named) <= 2:
         paths, others = (paths, others) if paths else (others[:1], others[1:])
@@ -120,7 +156,7 @@ def _by_name(path: str, header: Sequence[str]) -> tuple[int, int | None]:
     if len(paths) != 1 or len(labels) > 1 or (len(named) > 1 and not labels):
         if not named:
             raise UsageError(f"{path} is empty. {_FORM}")
-        raise UsageError(f"{path} has the columns {listed(header, 8)}. Name one `path` and one `label`. {_NO_TITLE}")
+        raise UsageError(f"{path} has the columns {listed(header, 8)}. Name one `path` and one `label`.")
     return paths[0], labels[0] if labels else None
 
 
@@ -133,7 +169,6 @@ def _by_content(path: str, row: Sequence[str]) -> tuple[int, int | None]:
 
 def _require_each_once(path: str, files: Sequence[str]) -> None:
     if missing := [file for file in files if not os.path.isfile(file)]:
-        advice = _NO_TITLE if missing == [files[0]] and not missing[0].lower().endswith(IMAGE_SUFFIXES) else _FORM
-        raise UsageError(f"{path} names {len(missing):,} files that are not there: {listed(missing, 3)}. {advice}")
+        raise UsageError(f"{path} names {len(missing):,} files that are not there: {listed(missing, 3)}. {_FORM}")
     if twice := [file for file, times in Counter(files).items() if times > 1]:
         raise UsageError(f"{path} names {listed(twice, 3)} more than once, which would narrow the interval. Keep one.")

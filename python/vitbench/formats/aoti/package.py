@@ -21,9 +21,10 @@ from vitbench.records.user_file import FileFacts, WeightsPlace
 from vitbench.worker import arguments
 
 _CONSTRUCTOR = re.compile(r"AOTInductorModelBase\(\s*(?P<tensors>\d+),[^{]*?(?P<has_weights>true|false)\)\s*\{")
+_SYMBOL = re.compile(r"int64_t \w+ = (\w+_size)\[\d+\];")
 _WEIGHTS_TABLE = "weights_config.json"
 _ATTACHED = Finding(
-    Kind.UNCHECKED,
+    Kind.WEIGHTS_CHOSEN,
     "aoti_load_package and the C++ loader leave this package's weights in it. They were loaded apart.",
     "Load it with load_pt2(file, load_weights_from_disk=True).",
 )
@@ -41,7 +42,7 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
     with zipfile.ZipFile(file) as archive:
         names, source = _files_of_model(archive, facts), _source(archive, facts)
     if (constructor := _CONSTRUCTOR.search(source)) is None:
-        return facts
+        return dataclasses.replace(facts, shapes_unread="the package holds no source of a form that is known")
     taken, _ = _structure(source, "in_spec_"), _structure(source, "out_spec_")  # Either may need an import.
     weights = _weights(source)
     if constructor["has_weights"] == "true" or not weights or any(name.endswith(".blob") for name in names):
@@ -51,11 +52,16 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
     else:
         place = WeightsPlace.OUTSIDE
     tensors = int(constructor["tensors"])
+    shapes = tuple(_axes(source, index) for index in range(tensors))
+    # A package checks neither a scalar nor an input that it does not use. It reads each free axis into a symbol.
+    checks = "".join(re.findall(r"void check_input_\d+\(.*?\n\}", source, re.DOTALL))
+    has_an_unread_axis = any(f"auto {sizes} = " not in checks for sizes in _SYMBOL.findall(source))
     return dataclasses.replace(
         facts,
+        shapes_unread="the package does not check its inputs" if has_an_unread_axis else None,
         inputs=arguments.described(taken, [tensors == taken.num_leaves or None] * taken.num_leaves),
         tensors=tensors,
-        shapes=tuple(_axes(source, index) for index in range(tensors)),
+        shapes=shapes,
         has_guards=True,
         weights=place,
         caveats=(_ATTACHED,) if place is WeightsPlace.ATTACHED else (),

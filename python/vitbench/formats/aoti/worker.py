@@ -11,6 +11,7 @@ from vitbench.formats.aoti.package import inspect as inspect
 from vitbench.formats.aoti.package import weights_for as weights_for
 from vitbench.formats.inductor import cuda_toolkit, internals, tuning
 from vitbench.formats.inductor.worker import prepare_compiler
+from vitbench.formats.origins import rewrite_archive, without_folders
 from vitbench.formats.program.worker import draft_program, exported_program
 from vitbench.records.user_file import Calling
 from vitbench.worker.arguments import rearranged
@@ -38,6 +39,7 @@ def _compile(program: Any, file: str, **options: bool) -> None:
     # Without this, CPU code keeps the thread count of the job that compiled it.
     configs = {"cpp.dynamic_threads": True, "compile_threads": torch.get_num_threads(), **options}
     torch._inductor.aoti_compile_and_package(program, package_path=file, inductor_configs=configs)
+    rewrite_archive(file, without_folders)
 
 
 def by_export(model: Exportable, file: str) -> None:

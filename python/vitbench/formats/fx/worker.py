@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from vitbench.formats.origins import forget_stack_traces
 from vitbench.formats.program import lossy
 from vitbench.formats.program.worker import (
     draft_program,
@@ -56,6 +57,7 @@ def _flattened(traced: Any) -> Any:
 def _save(program: Any, file: str) -> None:
     """A program keeps its example, which may be a user's real image."""
     program.example_inputs = tree_map_only(torch.Tensor, torch.zeros_like, program.example_inputs)
+    forget_stack_traces(program)
     torch.export.save(program, file)
 
 

@@ -30,6 +30,14 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         inputs_are_flat=True,
         tensors=len(inputs),
         shapes=tuple(tuple(map(_axis, value.type.tensor_type.shape.dim)) or None for value in inputs),
+        shapes_unread=next(
+            (
+                f"its input {value.name} has no shape"
+                for value in inputs
+                if not value.type.tensor_type.HasField("shape")
+            ),
+            None,
+        ),
         weight_names=tuple(weights),
         companions=tuple(sorted(set(places))),
     )

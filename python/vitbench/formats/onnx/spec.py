@@ -125,6 +125,7 @@ FORMAT = Format(
     has_own_runtime=True,
     shows_its_graph=True,
     precision_varies=True,
+    may_hide_an_overflow=True,
     lowers_on_cpu=(Precision.FLOAT16,),
     tied_to="It needs ONNX Runtime, on a GPU as onnxruntime-gpu. load.py also needs torch and numpy.",
     kinds_of_file=("an ONNX file",),

@@ -20,6 +20,9 @@ def _translated(program: Any, model: Exportable) -> Any:
     inputs, outputs = tensor_names(model, len(program.graph_signature.user_outputs))
     translated = torch.onnx.export(program, output_names=outputs, dynamo=True, verbose=False)
     name_inputs(translated.model.graph, inputs, model.dynamic_dimensions)
+    for graph in (translated.model.graph, *translated.model.functions.values()):
+        for node in graph.all_nodes():  # `explain` goes by the names of the modules, which stay.
+            node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
     return translated
 
 

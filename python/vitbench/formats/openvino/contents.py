@@ -1,8 +1,8 @@
 """Inside OpenVINO's graph. Any node's value can be made an output, and a traced graph names its modules."""
 
 import re
+import statistics
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 import openvino
@@ -18,8 +18,6 @@ from vitbench.worker.inside.graphs import Graph, Node
 from vitbench.worker.inside.opened import Opened
 from vitbench.worker.probes import Answer, difference
 from vitbench.worker.structure import Inputs
-
-_PROBES_FOR_THE_DEFAULTS = 16
 
 
 def open_file(file: str, device: str, calling: Calling) -> Opened:
@@ -37,19 +35,29 @@ def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> Elsewhere
     own = {name: getattr(value := plain.get_property(name), "get_type_name", value.__str__)() for name in settings}
     if not (differing := [f"{name}={value}" for name, value in settings.items() if own[name] != value]):
         return Elsewhere()
-    as_checked, by_default, errors, cosines = graph_caller(compiled(graph, settings)), graph_caller(plain), [0.0], [1.0]
-    for inputs in (flat_inputs(each, calling) for each in islice(every, _PROBES_FOR_THE_DEFAULTS)):
+    as_checked, by_default = graph_caller(compiled(graph, settings)), graph_caller(plain)
+    errors, cosines, same_classes = [0.0], [1.0], []
+    for inputs in (flat_inputs(each, calling) for each in every):
         checked, other = as_checked(inputs), by_default(inputs)
-        errors.append(difference(other, checked))
-        pairs = (
-            (one.flatten(), its.flatten()) for one, its in zip(checked, other, strict=True) if one.shape == its.shape
-        )
-        cosines += [
-            float(torch.cosine_similarity(one.double(), its.double(), 0).nan_to_num(1))
-            for one, its in pairs
-            if one.any()
-        ]
-    return Elsewhere(by_default=ByDefault(" and ".join(differing), max(errors), min(cosines)))
+        is_sound = all(its.isfinite().sum() >= one.isfinite().sum() for one, its in zip(checked, other, strict=True))
+        errors.append(difference(other, checked) if is_sound else 1.0)
+        for one, its in zip(checked, other, strict=True):
+            cosines.append(_worst_cosine(one, its) if is_sound and one.shape == its.shape else 0.0)
+            if one.is_floating_point() and one.dim() == 2 and one.shape == its.shape and one.shape[1] > 1:
+                same_classes += (one.argmax(1) == its.argmax(1)).tolist()
+    by_default_gives = ByDefault(
+        " and ".join(differing), max(errors), min(cosines), statistics.fmean(same_classes or [1])
+    )
+    return Elsewhere(by_default=by_default_gives)
+
+
+def _worst_cosine(checked: torch.Tensor, other: torch.Tensor) -> float:
+    """Of the images of a floating output. Labels have none."""
+    if not checked.is_floating_point() or not checked.numel():
+        return 1.0
+    one, its = (torch.atleast_2d(each).flatten(1).double().nan_to_num(0, 0, 0) for each in (checked, other))
+    cosines = (one * its).sum(1) / (one.norm(dim=1) * its.norm(dim=1))
+    return min(cosines.nan_to_num(0)[one.any(1)].tolist(), default=1.0)
 
 
 def _weights(file: str) -> dict[str, torch.Tensor]:

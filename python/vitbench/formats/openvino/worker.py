@@ -120,6 +120,8 @@ def by_int8(model: Exportable, file: str) -> None:
     assert model.calibration is not None
     batches = [[each.numpy() for each in tensors_of(batch)] for batch in model.calibration.batches]
     settings = {"model_type": nncf.ModelType.TRANSFORMER, "subset_size": len(batches)}
+    # Seven bits for each weight. Without VNNI, a CPU adds two products in 16 bits, which eight would overflow.
+    settings["advanced_parameters"] = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
     _save(nncf.quantize(_by_either(model), nncf.Dataset(batches), **settings), file)
 
 
@@ -152,6 +154,7 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         inputs_are_flat=True,
         tensors=len(kinds),
         shapes=shapes,
+        shapes_unread="one of its inputs has no rank" if None in shapes else None,
     )
     facts = with_image_shape(
         facts, [(_PRECISIONS[kind], shape) for kind, shape in zip(kinds, shapes, strict=True) if kind in _PRECISIONS]

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from vitbench.formats.origins import rewrite_archive, without_source
 from vitbench.formats.program.worker import exported_program, plain_graph_module
 from vitbench.formats.torchscript import lossy
 from vitbench.formats.torchscript.functions import jit
@@ -32,13 +33,18 @@ def scripted_model(model: Exportable) -> Any:
     return returning(model.as_tuples, scripted, len(model.example)) if model.as_tuples else scripted
 
 
+def _save_without_source(module: Any, file: str) -> None:
+    jit("save")(module, file)
+    rewrite_archive(file, without_source)
+
+
 def by_script(model: Exportable, file: str) -> None:
-    jit("save")(scripted_model(model), file)
+    _save_without_source(scripted_model(model), file)
 
 
 def by_script_with_taps(model: Exportable, file: str, taps: Sequence[Tap]) -> None:
     scripted, tapped = script_exposed(model.module, taps)
-    jit("save")(returning(f"({model.as_tuples or 'out'}, {tapped})", scripted, len(model.example)), file)
+    _save_without_source(returning(f"({model.as_tuples or 'out'}, {tapped})", scripted, len(model.example)), file)
 
 
 def returning(expression: str, scripted: Any, arguments: int) -> Any:
@@ -60,7 +66,7 @@ def traced_model(model: Exportable) -> Any:
 
 
 def by_trace(model: Exportable, file: str) -> None:
-    jit("save")(traced_model(model), file)
+    _save_without_source(traced_model(model), file)
 
 
 def by_freeze(model: Exportable, file: str) -> None:
@@ -69,7 +75,7 @@ def by_freeze(model: Exportable, file: str) -> None:
         module = scripted_model(model)
     except Exception:
         module = traced_model(model)
-    jit("save")(jit("freeze")(module.eval()), file)
+    _save_without_source(jit("freeze")(module.eval()), file)
 
 
 def _symbolically_traced(model: Exportable) -> Any:
@@ -93,7 +99,7 @@ def by_fx(model: Exportable, file: str) -> None:
         scripted = jit("script")(_symbolically_traced(model))
     except Exception:
         scripted = jit("script")(plain_graph_module(exported_program(model)))
-    jit("save")(scripted, file)
+    _save_without_source(scripted, file)
 
 
 def inspect(file: str, facts: FileFacts) -> FileFacts:

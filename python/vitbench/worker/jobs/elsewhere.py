@@ -2,14 +2,24 @@
 
 import importlib
 
+from vitbench.formats import FORMATS
+from vitbench.records.answers import Varies
 from vitbench.records.inside import Elsewhere, ElsewhereJob
 from vitbench.worker import models, probes
 from vitbench.worker.structure import placed
+
+_MOST_PROBES_FOR_A_LOSS = 32
 
 
 def run(job: ElsewhereJob) -> Elsewhere:
     loadable, dtype = job.loadable, models.dtype_of(job.loadable.model.precision)
     contents = importlib.import_module(f"vitbench.formats.{loadable.format}.contents")
-    every = (placed(probe.inputs, "cpu", dtype) for probe in probes.load(loadable.model.folder))
+    chosen = probes.load(loadable.model.folder)
+    if not FORMATS[
+        loadable.format
+    ].may_hide_an_overflow:  # A loss is judged as a budget is: on the user's images, if any.
+        usual = [probe for probe in chosen if probe.varies in (Varies.DRAWN, Varies.SHAPE)]
+        chosen = ([probe for probe in chosen if probe.varies is Varies.USERS] or usual)[:_MOST_PROBES_FOR_A_LOSS]
+    every = (placed(probe.inputs, "cpu", dtype) for probe in chosen)
     found: Elsewhere = contents.elsewhere(loadable.file, loadable.calling, every)
     return found

@@ -25,7 +25,7 @@ def run(job: LikenessJob) -> Likeness:
     whole = _with_outputs(job.loadable.model, ()) if reference.model.outputs else checked
     namesakes = _namesakes(whole, job.weight_names)
     try:
-        result, file_draws = call(loading.load(job.loadable))
+        result, file_draws = call(loading.load_with_kept_outputs(job.loadable))
     except Exception:
         return Likeness(namesakes=namesakes)
     answer = probes.answer_of(result)

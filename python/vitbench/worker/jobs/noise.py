@@ -42,9 +42,7 @@ def measured(job: NoiseJob, progress: Callable[[], None] = lambda: None) -> Nois
 
 def complete(model: StoredModel) -> None:
     """Gives every probe of the promise its full noise, for a job that holds answers against them itself."""
-    _work_through(
-        model, [_Task(model, probe, must_complete=True) for probe in probes.load(model.folder)], renew_deadline
-    )
+    measured(NoiseJob(model, torch.get_num_threads(), to_complete=tuple(range(len(model.facts.answers.probes)))))
 
 
 class _Task:

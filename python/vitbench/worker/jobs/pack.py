@@ -41,7 +41,10 @@ def run(job: PackJob) -> Packed:
     names, dtype = [output.name for output in outputs], models.dtype_of(model.precision)
     if not job.with_inputs:
         packer.refuse_a_file_with_the_example()
-        outputs = tuple(dataclasses.replace(each, constant_cosine=None, constant_top1=None) for each in outputs)
+        outputs = tuple(
+            dataclasses.replace(each, constant_cosine=None, constant_top1=None, labels_lost_per_error=None)
+            for each in outputs
+        )
     most = _MOST_VALUES // (sum(probe.images for probe in checked) * len(names))
     kept = [(probe, [due and thinned(due, most) for due in own]) for probe, own in packer.answered(checked)]
     if not kept:
@@ -59,6 +62,7 @@ def run(job: PackJob) -> Packed:
     }
     results = [dict(zip(names, answer, strict=True)) if len(names) > 1 else answer[0] for answer in answers]
     torch.save({"inputs": inputs, "outputs": results, PAIRS_NOTES: notes}, job.file)
+    steps = preprocessing_of(packer.built, checked[0].inputs, model.facts.size, model.reference.model.preprocessing)
     return Packed(
         promise.guards_of(
             promise.wholly_compared(checked, model.facts.answers.probes), model.precision.dtype, model.facts.size_step
@@ -66,7 +70,8 @@ def run(job: PackJob) -> Packed:
         labels=tuple(probe.label for probe, _ in kept),
         holds_users_inputs=job.with_inputs and (packer.draws_its_own or any(each.user_images for each in checked)),
         is_sampled=any(due and due.stride > 1 for _, expected in kept for due in expected),
-        preprocessing=preprocessing_of(packer.built, model.facts.size),
+        preprocessing=None if isinstance(steps, str) else steps,
+        why_no_preprocessing=steps if isinstance(steps, str) else "",
         labels_of_classes=labels_of(packer.built, model.facts),
     )
 

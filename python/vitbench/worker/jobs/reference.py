@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import math
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -20,7 +21,18 @@ from vitbench.records.promise import Declared
 from vitbench.records.sketch import Sketch, Sums
 from vitbench.records.user_file import FileFacts, Signature
 from vitbench.records.words import Precision, Weights
-from vitbench.worker import answering, flops, identity, models, probes, promise, shapes, sketching, user_inputs
+from vitbench.worker import (
+    answering,
+    flops,
+    identity,
+    label_sensitivity,
+    models,
+    probes,
+    promise,
+    shapes,
+    sketching,
+    user_inputs,
+)
 from vitbench.worker.anonymous import anonymous
 from vitbench.worker.answer_book import AnswerBook, Entry
 from vitbench.worker.answer_cache import AnswerCache
@@ -30,14 +42,16 @@ from vitbench.worker.declared_shapes import DeclaredShapes
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.jobs import renew_deadline
+from vitbench.worker.models import parts
 from vitbench.worker.models.built import Built, seed_everything
 from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.own_images import with_users_images
 from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.recording import MeasuringRecorder, Recorder
-from vitbench.worker.refusals import blaming_the_promise, blaming_the_size
+from vitbench.worker.refusals import blaming_the_size
 from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed, tensors_of
 from vitbench.worker.unusual_probes import UnusualProbes
+from vitbench.worker.with_state import Rewound, accepted_in_order
 
 _SKETCHED_PROBES = 2
 _MOST_DRAWN_VALUES, _LEAST_DENSE_PROBES = 1 << 25, 4
@@ -100,7 +114,9 @@ class ReferenceMaker:
     def given(self) -> user_inputs.Given:
         if self._stored is None:
             paths, are_sampled = self.reference.inputs, self.reference.samples_inputs
-            return user_inputs.read(paths, self.drawer, *self.timed, are_sampled=are_sampled)
+            return user_inputs.read(
+                paths, self.drawer, *self.timed, are_sampled=are_sampled, stated=self.reference.model.preprocessing
+            )
         users = [probe for probe in probes.load(self._stored.folder) if probe.timed_shape and probe.user_images]
         about_the_sources = (Kind.WEIGHTS_CHOSEN, Kind.INPUTS_READ, Kind.INPUTS_LEFT_OUT)
         return user_inputs.Given(
@@ -130,18 +146,23 @@ class ReferenceMaker:
         copy_error, stateful, counted = self._try_a_copy(timed[:1], first)
         signature = promise.signature_of(self.built.module if self.has_a_truth else None, timed[0].inputs)
 
-        book, chosen = AnswerBook(self.folder, names), None
+        book, values = AnswerBook(self.folder, names), sum(output.numel() for output in first)
         recorder = self._recorder(book, eager, timed, None if stateful else cache_entry())
         if not stateful:
-            declared = self._declared_shapes(signature, timed, counted, sum(output.numel() for output in first))
+            declared = self._declared_shapes(signature, timed, counted, values)
             chosen = ProbeChooser(self, recorder, eager).choose(timed, first, declared)
             # State that shows only after many calls has had them by now.
             if probes.difference(eager(timed[0].inputs), first) > self.reference.precision.floor:
                 copy_error, stateful, _ = self._try_a_copy(timed, first)
-        if stateful or chosen is None:  # Its answers hold only for these calls, in this order.
-            chosen = Chosen(self._in_order(book, [*timed, *self.promised_probes(timed)]), [], self.patch)
+        if stateful:
+            chosen = self._with_state(book, timed, self._declared_shapes(signature, timed, counted, values))
         sketch = self._sketch(recorder, eager, chosen.promised, weights, stateful) if self.has_a_truth else None
         answers = book.close(chosen.promised, chosen.hazards)
+        if not stateful and any(not output.floating for output in answers.outputs):
+            answers = label_sensitivity.added_to(answers, eager, [probe for probe in timed if probe.user_images])
+        if self.reference.model.outputs and self.has_a_truth:
+            every, kept = parts.places_of_outputs(self._fresh_copy(), self.reference.model.outputs, timed[0].inputs)
+            answers = dataclasses.replace(answers, all_outputs=every, kept_outputs=kept)
         compared = promise.wholly_compared([entry.probe for entry in chosen.promised], answers.probes)
         covers = promise.covered(compared, self.tensor_names(timed[0].inputs), chosen.size_step)
         on_the_cpu = [_TRUTH_ON_THE_CPU] if self.truth.device != self.reference.device else []
@@ -164,7 +185,7 @@ class ReferenceMaker:
             sketch=sketch,
             signature=signature,
             reused_probes=recorder.reused(chosen.promised),
-            answers=dataclasses.replace(answers, covers=covers, refused_shapes=tuple(chosen.refused_shapes)),
+            answers=dataclasses.replace(answers, covers=covers, not_applicable=tuple(chosen.not_applicable)),
         )
 
     def ready(self, built: Built) -> EagerCall:
@@ -246,10 +267,23 @@ class ReferenceMaker:
         inputs = sketching.sums_of(tensors_of([entry.probe.inputs for entry in drawn]))
         return Sketch(weights, inputs, tuple(map(tuple, sketched))) if drawn else None
 
+    def _with_state(self, book: AnswerBook, timed: Sequence[Probe], declared: DeclaredShapes | None) -> Chosen:
+        """The probes are chosen as for any model, on a copy that forgets each call, and are then answered in order."""
+        rewound = EagerCall(Rewound(self._fresh_copy().module), self.reference.device, self.dtype, self.tf32)
+        with tempfile.TemporaryDirectory() as folder:
+            estimate = answering.estimated(rewound, None, timed[:2], probes.rounding_of(self.reference.precision))
+            trial = Recorder(AnswerBook(folder, book.names), estimate, self.progress)
+            chosen = ProbeChooser(self, trial, rewound).choose(timed, rewound(timed[0].inputs), declared)
+
+        def is_required(probe: Probe) -> bool:
+            is_promised_by_a_flag = probe.varies is Varies.SHAPE and bool(self.reference.dynamic)
+            return is_promised_by_a_flag or probe.varies in (Varies.DRAWN, Varies.USERS)
+
+        in_order, refused = accepted_in_order(self._fresh_copy, [entry.probe for entry in chosen.promised], is_required)
+        not_applicable = [*chosen.not_applicable, *refused]
+        return Chosen(self._in_order(book, in_order), [], chosen.size_step, chosen.findings, not_applicable)
+
     def _in_order(self, book: AnswerBook, checked: Sequence[Probe]) -> list[Entry]:
-        for probe in (each for each in checked if not each.timed_shape):
-            with blaming_the_promise(self.reference, probe):
-                EagerCall(self.built.module, self.reference.device, self.dtype, self.tf32)(probe.inputs)
         self.truth = self._new_truth()
         truth, rounding = self.truth if self.has_a_truth else None, probes.rounding_of(self.reference.precision)
         answered = answering.in_order(truth, self._fresh_copy(), checked, rounding)

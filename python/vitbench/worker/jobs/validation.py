@@ -15,7 +15,8 @@ from vitbench.records.errors import UsageError
 from vitbench.records.job import Loadable
 from vitbench.records.words import Precision
 from vitbench.worker import compat, image_files, kept_scores, loading, models, probes, scoring, validation_set
-from vitbench.worker.image_slot import ImageSlot, preprocessor_for
+from vitbench.worker.image_preprocessing import preprocessor_for
+from vitbench.worker.image_slot import ImageSlot
 from vitbench.worker.jobs import report_progress
 from vitbench.worker.models.built import first_line
 from vitbench.worker.models.preprocessing import Preprocessor
@@ -31,19 +32,21 @@ def run(job: ValidationJob) -> Validated:
     answers, usual = model.facts.answers, probes.load(model.folder)[0].inputs
     built = models.rebuild(model.reference, model.folder) if answers.origin is Origin.MODEL else None
     slot = ImageSlot.of(usual, model.facts.size)
-    preprocessor, folder = preprocessor_for(built, slot), None
+    preprocessor, folder = preprocessor_for(built, slot, model.reference.model.preprocessing), None
     scorer: scoring.TopOne | scoring.ByMetric
     if (metric := job.validation.metric) is None:
-        scorer = scoring.TopOne.of(answers, slot.rows, images, built.labels() if built else None)
+        scorer = scoring.TopOne.of(answers, images, built.labels() if built else None)
         if job.eager_key:
-            settings = job.eager_key, scorer.wanted.tobytes(), torch.__version__
+            settings = job.eager_key, scorer.output, torch.__version__
             folder = kept_scores.folder_for(job.scores_folder, images, *settings)
     else:  # A metric's scores are not kept, for nobody can tell all that it reads.
         names = [each.name for each in answers.outputs]
-        scorer = scoring.ByMetric(metric, scoring.metric_of(metric), names, images.files)
+        scorer = scoring.ByMetric(
+            metric, scoring.metric_of(metric), names, images.files, {0} if len(names) == 1 else set()
+        )
 
     known = kept_scores.read(folder) if folder else None
-    callers = [_caller(each, loading.load(each), slot.rows) for each in job.files]
+    callers = [_caller(each, loading.load_with_kept_outputs(each), slot.rows) for each in job.files]
     if known is None:
         callers.append(_caller(job.eager, built.module if built else loading.load(job.eager), slot.rows))
     records = [np.zeros(len(images.files), scoring.RECORD) for _ in callers]
@@ -60,7 +63,7 @@ def run(job: ValidationJob) -> Validated:
         is_kept = _unlike(images.files, left_out)
         if not (kept := np.fromiter(is_kept, bool)).any():
             raise UsageError("The file was made with every image of the validation set, so none is left to judge it.")
-        return scoring.compared(scorer, eager, own, kept, preprocessor.in_words)
+        return scorer.compared(eager, own, kept, preprocessor.in_words)
 
     return Validated(compared(eager, ()), tuple(map(compared, records, job.left_out)))
 

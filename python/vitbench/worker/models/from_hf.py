@@ -1,9 +1,11 @@
 """`hf:REPO_OR_DIR`: a classifier, a backbone, or the vision tower of a model such as CLIP."""
 
+import contextlib
 import functools
 import inspect
+import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from vitbench.worker.models.built import BuildRequest, Built, as_size, library, 
 from vitbench.worker.models.hf_adapter import Adapter, adapter_at, merged
 from vitbench.worker.models.hf_arguments import IMAGES, takes_text, taking
 from vitbench.worker.models.parts import find_submodule
+from vitbench.worker.models.preprocessing import Preprocessor
 
 _EMBEDDING = "image_embeds"
 
@@ -28,6 +31,8 @@ class HfModel:
     inputs: Callable[[int, Size], Any] | None
     processor: str
     """The repository or the folder that holds its image processor."""
+    revision: str | None
+    """Of that repository, where an adapter names one."""
     other_outputs: tuple[str, ...]
     rename: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]]
 
@@ -44,12 +49,19 @@ def build(request: BuildRequest) -> Built:
             size=request.size,
             dynamic_size=request.dynamic_size,
         )
+
+    def preprocessor(size: Size) -> Preprocessor:
+        """A repository's processor says nothing of how the user's own weights were trained."""
+        processor = hf_images.preprocessor(hf_images.processor_of(transformers, own.processor, own.revision), size)
+        is_borrowed = own.processor != model.name or (model.weights is not None and not os.path.isdir(model.name))
+        return replace(processor, is_a_guess=is_borrowed)
+
     return Built(
         own.module,
         Weights.OWN,
         own.own_size,
         inputs=own.inputs,
-        preprocessor=lambda size: hf_images.preprocessor(hf_images.processor_of(transformers, own.processor), size),
+        preprocessor=preprocessor,
         labels=lambda: _labels(own.config),
         other_outputs=own.other_outputs,
         rename=own.rename,
@@ -84,7 +96,10 @@ def hf_model(
         if owner := next((each for each in settings if hasattr(each, key)), None):
             setattr(owner, key, kwargs.pop(key))
     load = functools.partial(model_class.from_pretrained, config=config, dtype=torch.float32, **kwargs)
-    loaded, report = load(name, output_loading_info=True, ignore_mismatched_sizes=adapter is not None)
+    revision = {"revision": adapter.revision} if adapter and adapter.revision else {}
+    with adapter.base_to_load() if adapter else contextlib.nullcontext(name) as base:
+        loaded, report = load(base, output_loading_info=True, ignore_mismatched_sizes=adapter is not None, **revision)
+    has_a_processor = adapter is None or adapter.holds("preprocessor_config.json")
     loaded = merged(loaded, adapter) if adapter else loaded
     missing = {*report["missing_keys"], *_resized(report)} - set(adapter.tensors if adapter else ())
 
@@ -108,15 +123,16 @@ def hf_model(
         config,
         own_size,
         inputs=taking(called, config, arguments),
-        processor=place if adapter is None or adapter.holds("preprocessor_config.json") else name,
+        processor=place if has_a_processor else name,
+        revision=None if has_a_processor else revision.get("revision"),
         other_outputs=(_EMBEDDING,) if two_towers and not embeds and not arguments else (),
         rename=rename,
     )
 
 
-def _config(transformers: Any, name: str) -> Any:
+def _config(transformers: Any, name: str, revision: str | None = None) -> Any:
     try:
-        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        return transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     except OSError as error:
         raise UsageError(
             f"{name} is neither a folder with a config.json nor a Hugging Face repository that can be reached. "
@@ -126,7 +142,8 @@ def _config(transformers: Any, name: str) -> Any:
 
 def _adapted_config(transformers: Any, adapter: Adapter) -> Any:
     """A head that the adapter brings has classes of its own, whose names only a config.json beside it can give."""
-    config = _config(transformers, adapter.place if adapter.holds("config.json") else adapter.base)
+    name, revision = (adapter.place, None) if adapter.holds("config.json") else (adapter.base, adapter.revision)
+    config = _config(transformers, name, revision)
     if adapter.classes is not None:
         if not adapter.holds("config.json") or config.num_labels != adapter.classes:
             config.id2label = {index: f"LABEL_{index}" for index in range(adapter.classes)}

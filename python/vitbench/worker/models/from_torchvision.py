@@ -33,7 +33,7 @@ def build(request: BuildRequest) -> Built:
         resized = round(max(size) * own.resize_size[0] / own.crop_size[0])
         own.resize_size, own.crop_size = [resized], list(size)
         steps = steps_of(resized, own.interpolation, size, own.mean, own.std)
-        return Preprocessor(own, "torchvision's own preprocessing", steps)
+        return Preprocessor(own, "torchvision's own preprocessing", steps, is_a_guess=not request.model.pretrained)
 
     return Built(
         module,

@@ -1,8 +1,11 @@
 """`hf:./adapter`: a peft adapter, merged into the model that it names."""
 
+import contextlib
 import json
 import os
+import tempfile
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +16,12 @@ from vitbench.records.errors import UsageError
 from vitbench.worker.models.built import library, some_of
 
 ADAPTER_CONFIG = "adapter_config.json"
+_WEIGHTS_OF_A_MODEL = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class Adapter:
     """That of the model which it was trained on, where it says."""
     tensors: dict[str, torch.Tensor]
     """By the model's own names."""
+    revision: str | None = None
+    """That of the base which it was trained on, where it says."""
 
     @property
     def classes(self) -> int | None:
@@ -30,7 +41,23 @@ class Adapter:
         return next((len(value) for name, value in self.tensors.items() if name == "classifier.weight"), None)
 
     def holds(self, file: str) -> bool:
-        return Path(self.place, file).is_file()
+        """Whether its folder, or its repository on the Hub, has that file."""
+        from transformers.utils import cached_file
+
+        return cached_file(self.place, file, _raise_exceptions_for_missing_entries=False) is not None
+
+    @contextlib.contextmanager
+    def base_to_load(self) -> Iterator[str]:
+        """A base that shares the adapter's folder is shown without it, or transformers would apply it as well."""
+        if self.base != self.place:
+            yield self.base
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            for file in Path(self.place).iterdir():
+                if file.is_file() and not file.name.startswith("adapter_"):
+                    file.open("rb").close()  # So that it counts among the files that the model was made from.
+                    Path(folder, file.name).symlink_to(file.absolute())
+            yield folder
 
 
 def adapter_at(transformers: Any, place: str) -> Adapter | None:
@@ -41,15 +68,20 @@ def adapter_at(transformers: Any, place: str) -> Adapter | None:
     if file is None:
         return None
     config = json.loads(Path(file).read_text("utf-8-sig"))
-    if not (base := config.get("base_model_name_or_path")):
+    base, revision = config.get("base_model_name_or_path"), config.get("revision")
+    if Path(place, "config.json").is_file() and any(Path(place, name).is_file() for name in _WEIGHTS_OF_A_MODEL):
+        base, revision = place, None  # As transformers does: the adapter was trained on the model beside it.
+    elif not base:
         raise UsageError(f"{place}/{ADAPTER_CONFIG} names no model. Set its base_model_name_or_path.")
-    beside = os.path.join(place, os.pardir, base)  # It is written from wherever the training ran.
+    elif not os.path.isdir(base) and os.path.isdir(beside := os.path.join(place, os.pardir, base)):
+        base = os.path.normpath(beside)  # It is written from wherever the training ran.
     saved = library("peft", "peft").load_peft_weights(place, device="cpu")
     return Adapter(
         place,
-        os.path.normpath(beside) if not os.path.isdir(base) and os.path.isdir(beside) else base,
+        base,
         (config.get("auto_mapping") or {}).get("base_model_class"),
         {name.removeprefix("base_model.model."): value for name, value in saved.items()},
+        revision,
     )
 
 

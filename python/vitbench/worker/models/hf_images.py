@@ -11,11 +11,13 @@ from vitbench.worker.models.preprocessing import Preprocessor, steps_of
 _NO_LIMIT = 1 << 20
 
 
-def processor_of(transformers: Any, name: str) -> Any:
+def processor_of(transformers: Any, name: str, revision: str | None = None) -> Any:
     try:
-        return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        return transformers.AutoImageProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
     except OSError as error:
-        raise UsageError(f"{name} has no preprocessor_config.json. Give --inputs as .npy or .pt.") from error
+        raise UsageError(
+            f"{name} has no preprocessor_config.json. Give --mean, --std and --crop-pct, or --inputs as .npy or .pt."
+        ) from error
 
 
 def preprocessor(processor: Any, size: Size) -> Preprocessor:

@@ -106,3 +106,17 @@ def _no_such_output(name: str, result: Any, others: Sequence[str]) -> str:
         return f"--output {name} is not an output: the model returns one tensor, with no name. Leave out --output."
     listed = ", ".join(dict.fromkeys(there))
     return f"--output {name} is not an output of the model.{suggestion(name, there)} Its outputs are: {listed}."
+
+
+def places_of_outputs(eager: Any, names: Sequence[str], inputs: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The names of all that a model returns, and where among them the kept outputs lie. `eager` is an `EagerCall`.
+
+    Both are empty where one that is kept is no tensor of the model's, such as a number.
+    """
+    whole = dataclasses.replace(eager, module=with_all_outputs(eager.module)).raw(inputs)
+    every, items = flatten(whole), named_items(whole)
+    places = {id(tensor): index for index, (_, tensor) in enumerate(every)}
+    kept = [places.get(id(tensor)) for name in names for _, tensor in flatten(items[name][1])]
+    if None in kept or len(kept) == len(every):
+        return (), ()
+    return tuple(name for name, _ in every), tuple(index for index in kept if index is not None)

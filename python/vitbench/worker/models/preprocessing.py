@@ -8,7 +8,11 @@ import torch
 
 from vitbench.records.case import Size
 
-_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+HOW_TO_STATE_IT = (
+    "To state it, give --mean, --std and --crop-pct, or `--preprocessing library`, or a factory's preprocess."
+)
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,17 @@ class Preprocessor:
     """Whose it is, as in "timm's own preprocessing"."""
     steps: dict[str, Any] | None = None
     """What it does, as data that a server can read. None where that cannot be told."""
+    is_a_guess: bool = False
+    """Nothing says that the model was trained with it."""
+    is_made_up: bool = False
+    """It is vitbench's own, and neither the user's nor a library's."""
 
     @property
     def in_words(self) -> str:
+        return self._steps_in_words + (f", which is a guess. {HOW_TO_STATE_IT.rstrip('.')}" if self.is_a_guess else "")
+
+    @property
+    def _steps_in_words(self) -> str:
         if self.steps is None:
             return self.source
         mean, std = (", ".join(f"{each:.3g}" for each in self.steps[key]) for key in ("mean", "std"))

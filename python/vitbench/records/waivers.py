@@ -1,0 +1,40 @@
+"""`--allow`: the user's word that something which could not be checked need not be."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from vitbench.records.errors import UsageError, suggestion
+from vitbench.records.finding import BESIDE_A_PASS, WAIVABLE, Finding, Kind, as_a_subject
+
+ALL = tuple(map(str, WAIVABLE))
+
+
+def parse_waivers(lists: Iterable[str]) -> tuple[str, ...]:
+    waivers = []
+    for text in filter(None, (part.strip() for items in lists for part in str(items).split(","))):
+        typed_kind, colon, subject = (part.strip() for part in text.partition(":"))
+        kind = typed_kind.lower().replace("-", "_")
+        if kind not in ALL:
+            why = f"{kind} cannot be waived." if kind in map(str, Kind) else f"{typed_kind!r} is no kind of finding."
+            raise UsageError(
+                f"{why}{suggestion(kind, ALL)} --allow takes {', '.join(ALL)}, each with a :SUBJECT or none."
+            )
+        if colon and not as_a_subject(subject):
+            raise UsageError(f"{text!r} names no subject. Add one, or leave out the colon to waive all of that kind.")
+        waivers.append(f"{kind}:{as_a_subject(subject)}" if colon else kind)
+    return tuple(dict.fromkeys(waivers))
+
+
+def waiver_for(finding: Finding) -> str:
+    """What would waive a finding that stands beside a pass. Empty for one that needs no waiver."""
+    return finding.waiver or ("" if finding.kind in BESIDE_A_PASS else str(finding.kind))
+
+
+def applied(finding: Finding, allowed: Iterable[str]) -> Finding:
+    """The finding as it is reported: waived, or with the flag that would waive it."""
+    if not (waiver := waiver_for(finding)):
+        return finding
+    if {waiver, str(finding.kind)} & set(allowed):
+        return replace(finding, waiver=waiver, waived=True, remedy=f"Waived by --allow {waiver}.")
+    flag = f" To go without this check, give --allow {waiver}." if finding.kind in WAIVABLE else ""
+    return replace(finding, waiver=waiver, remedy=f"{finding.remedy}{flag}".strip())
