@@ -93,4 +93,7 @@ def test_the_runner_takes_a_stored_job_by_hand_and_says_when_it_lacks_the_format
     assert "Use `vitbench run`" in last_line(native.runner)["message"]
     (job,) = SAMPLES.glob("artifacts-schema-2/artifacts/*/torchscript/job.json")
     assert last_line(native.runner) == {"event": "done"}
-    assert last_line(shutil.copy(native.runner, tmp_path))["cause"] == "unavailable"
+    alone = shutil.copy(native.runner, tmp_path)
+    assert last_line(alone)["cause"] == "machine"
+    (tmp_path / "format-torchscript.unavailable").touch()  # The build leaves this where torch lacks the format.
+    assert last_line(alone)["cause"] == "unavailable"

@@ -44,6 +44,15 @@ def test_an_adapter_is_merged_into_the_model_that_it_names(tmp_path, adapted):
         built(tmp_path / "base", weights=str(tmp_path / "adapter/adapter_model.safetensors"))
 
 
+def test_a_folder_with_a_model_and_an_adapter_is_that_model_with_that_adapter(tmp_path, adapted):
+    own_base = transformers.ViTForImageClassification(transformers.ViTConfig(**VISION, num_labels=3))
+    own_base.save_pretrained(tmp_path / "adapter")
+    wanted, images = peft.PeftModel.from_pretrained(own_base, tmp_path / "adapter").eval(), torch.randn(2, 3, 32, 32)
+
+    torch.testing.assert_close(built(tmp_path / "adapter").module(images).logits, wanted(images).logits)
+    assert not torch.allclose(wanted(images).logits, adapted(images).logits)
+
+
 def test_an_adapter_whose_weights_find_no_place_is_refused(tmp_path, adapted):
     from safetensors.torch import load_file, save_file
 
@@ -98,7 +107,7 @@ def test_check_takes_the_mask_from_the_file_and_catches_one_that_ignores_it(proj
     for name in ("right", "ignores"):
         torch.export.save(torch.export.export(Served(name == "ignores"), (), given), project.folder / f"{name}.pt2")
 
-    flags = ("--model=hf:detr", "--output=logits", "--parity-only", "--json=out.json")
+    flags = ("--model=hf:detr", "--parity-only", "--json=out.json")
     ran = project("check", "right.pt2", "ignores.pt2", *flags)
 
     assert [case["verdict"] for case in ran.result["cases"]] == ["ok", "ok", "broken"], ran.out

@@ -8,7 +8,7 @@ import torch
 
 from vitbench.records.answers import Varies
 from vitbench.records.finding import Finding, Kind, not_checked
-from vitbench.worker import shapes
+from vitbench.worker import identity, shapes
 from vitbench.worker.answer_book import Entry
 from vitbench.worker.other_values import Comparisons, OtherValue, in_words, other_values, with_values
 from vitbench.worker.probes import Answer, Probe
@@ -20,7 +20,7 @@ class ArgumentProbes:
     def __init__(self, unusual: UnusualProbes, names: Sequence[str], *, takes_integers: bool) -> None:
         """`names` are those of the tensors of a call. `takes_integers` says that eager can be given other integers."""
         self._unusual, self._names, self._takes_integers = unusual, names, takes_integers
-        self._comparisons = Comparisons()
+        self._comparisons, self._recorded = Comparisons(), set[str]()
         usual = unusual.usual.probe
         self._places = other_values(usual.inputs, usual.images).keys()
         self._without_effect, self._always_refused = set(self._places), set(self._places)
@@ -105,7 +105,7 @@ class ArgumentProbes:
             for other, _ in accepted[place] if before else ():
                 if before and (answer := self._sound_answer(base, [*setting, other], usual_answer)):
                     entries += self._if_it_differs(base, [*setting, other], answer, before)
-            if entries:
+            if place not in self._without_effect:
                 return entries
         return []
 
@@ -135,8 +135,12 @@ class ArgumentProbes:
         """The last of the values is the one that sets `answer` apart from `before`."""
         if all(map(torch.equal, answer, before)):
             return []
-        if not isinstance(entry := self._unusual.recorded(self._probe(base, others), answer), Entry):
-            return []
+        probe, entries = self._probe(base, others), []
+        if (values := identity.of_values(probe.inputs)) not in self._recorded:
+            if not isinstance(entry := self._unusual.recorded(probe, answer), Entry):
+                return []
+            self._recorded.add(values)
+            entries.append(entry)
         if shows_an_effect:
             self._without_effect.discard(others[-1].place)
-        return [entry]
+        return entries
