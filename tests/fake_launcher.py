@@ -14,6 +14,7 @@ from vitbench.records.launch import Check, Distance, ImageDistance, Observation,
 from vitbench.records.manifest import ModelFacts, ReferenceManifest
 from vitbench.records.result import Environment
 from vitbench.records.serving import Served, Stretch
+from vitbench.records.sketch import Sketch, Sums
 from vitbench.records.target import Target
 from vitbench.records.words import Precision, Weights
 from vitbench.system.progress import Silent
@@ -27,6 +28,7 @@ ANSWERS = Answers(
 )
 FACTS = ModelFacts(
     size=(8, 8),
+    sketch=Sketch(Sums(1, 1.0, (1.0,)), Sums(1, 1.0, (1.0,)), (), promise=(), weight_files=()),
     size_range=None,
     size_step=1,
     weights=Weights.OWN,

@@ -1,6 +1,7 @@
 """`vitbench diff`: each side is built from its own code, and the repository is left as it was."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 import tiny
-from driving import kinds
+from driving import end, kinds, wait_for
 from vitbench.records.checkout import Checkout
 from vitbench.system.repository import Repository, packages_in
 
@@ -71,7 +72,8 @@ def test_changed_pooling_fails_and_no_file_of_the_repository_changes(repository)
     assert [each["change"] for each in ran.result["changes"] if each["change"] != "faster"] == ["answers_changed"]
     assert state_of(repository.folder) == before
     page = (repository.folder / "diff.md").read_text()
-    assert page.startswith("## ❌ vitbench: Fails: 1 with changed answers")
+    assert page.startswith("## ❌ vitbench: This blocks the merge: the answers of shop.model:make changed.")
+    assert "what its own forward gives head" in page and "| answers |  |  | changed |" in page
     assert all(f"| {each} |" in page for each in ("before", "latency", "memory", "size", "error"))
 
     accepted = repository("diff", "main", *FLAGS, "--parity-only", "--accept")
@@ -144,3 +146,53 @@ def test_a_new_case_that_is_broken_fails_and_data_may_lie_outside_the_repository
     assert ran.code == 1, ran.out + ran.err
     assert "broke" in [each["change"] for each in ran.result["changes"] if each["id"].startswith("tiny.py:vit/custom")]
     assert "incomplete" in kinds(ran.case("Blind/eager"))
+
+
+SAVING = """import pathlib, shutil, time, torch
+
+def save(model, example, folder):
+    {before}
+    torch.jit.script(model).save("dist/model.pt")
+    {after}
+    return folder / shutil.copy("dist/model.pt", folder)
+"""
+SAVED = ("--model=tiny.py:vit", "--format=saving.py:save", "--parity-only", *FLAGS[2:])
+
+
+def saving(before="", after=""):
+    return SAVING.format(before=before, after=after)
+
+
+def test_a_mended_export_is_fixed_and_neither_side_writes_to_an_ignored_file(project):
+    broken = saving(after="raise KeyError")
+    committed(project.folder, {"saving.py": broken, ".gitignore": "dist\n", "dist/model.pt": "released"})
+    (project.folder / "saving.py").write_text(saving())
+    before = state_of(project.folder)
+
+    ran = project("diff", "main", *SAVED)
+
+    assert (ran.code, [each["change"] for each in ran.result["changes"]]) == (0, ["fixed"]), ran.out + ran.err
+    assert state_of(project.folder) == before
+
+
+def test_a_run_that_is_killed_leaves_the_working_tree_as_it_was(project, tmp_path_factory):
+    written = tmp_path_factory.mktemp("marks") / "written"
+    waiting = saving(after=f"pathlib.Path({str(written)!r}).touch(); time.sleep(600)")
+    committed(project.folder, {"saving.py": waiting, ".gitignore": "dist\nscratch\n", "dist/model.pt": "released"})
+    (project.folder / "saving.py").write_text(saving())
+
+    wait_for(written.exists, host := project.start("diff", "main", *SAVED))
+
+    assert end(host, signal.SIGKILL) == []
+    assert (project.folder / "dist/model.pt").read_text() == "released"
+
+
+def test_a_base_that_lacks_a_file_is_not_fixed(project):
+    reading = "from tiny import ViT\ndef make():\n    return ViT(int(open('depth.txt').read()))\n"
+    committed(project.folder, {"reading.py": reading})
+    (project.folder / "depth.txt").write_text("1")
+
+    ran = project("diff", "main", "--model=reading.py:make", "--format=torchscript", "--parity-only", *FLAGS[2:])
+
+    assert (ran.code, ran.result["changes"]) == (2, []), ran.out + ran.err
+    assert "main lacks depth.txt" in ran.out and ".gitignore" in ran.out

@@ -10,7 +10,7 @@ from vitbench.records.evidence import Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Comparison
 from vitbench.records.result import Change, Result
-from vitbench.trends import incomplete
+from vitbench.trends import incomplete, model_checks
 from vitbench.trends.baseline import TO_ACCEPT, Baseline, StoredNights
 from vitbench.trends.nights import CaseSummary, Night
 
@@ -33,8 +33,9 @@ def held_against_baseline(
     result = replace(
         result,
         changes=(*baseline.other_changes(tonight), *slower),
-        notes=(*baseline.notes(), *baseline.notes_on_answers(tonight)),
+        notes=tuple(baseline.notes()),
     )
+    result = model_checks.marked(result, baseline.of_the_models(tonight), TO_ACCEPT)
     return incomplete.marked(result, *baseline.gaps(tonight))
 
 

@@ -4,7 +4,8 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,16 +13,24 @@ from vitbench.commands.sides import Side, compare_sides
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.case import Case, Source
-from vitbench.records.checkout import Checkout
+from vitbench.records.checkout import Checkout, can_forbid_writes
 from vitbench.records.errors import UsageError
+from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Change, Command, Result, Shift
-from vitbench.records.words import Verdict, listed
+from vitbench.records.words import listed
+from vitbench.system import files
+from vitbench.system.private_copy import PrivateCopy
 from vitbench.system.progress import Progress
-from vitbench.system.repository import Repository, link, packages_in
+from vitbench.system.repository import Repository, packages_in
 from vitbench.system.scratch import Scratch
-from vitbench.system.toolchain import Toolchain, open_toolchain
+from vitbench.system.toolchain import open_toolchain
 from vitbench.trends import incomplete
+from vitbench.trends.nights import CaseSummary
+
+_CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR")
+# Python's words, and those of torch's own writer.
+_DENIED = re.compile(r"Permission denied|Invalid cross-device link|File \S+ cannot be opened")
 
 
 @dataclass(frozen=True)
@@ -35,29 +44,34 @@ class DiffRequest:
 def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Result:
     repository = Repository.around(here := Path.cwd())
     commit, own_files, root = repository.commit_of(asked.revision), repository.own_files(), repository.root
+    files_then, ignored, untracked = repository.files_at(commit), repository.ignored(), repository.untracked()
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(contextlib.closing(Scratch())).folder.resolve()
-        repository.copy_out(commit, copy := _below(scratch / "base", root), scratch)
-        (there := copy / here.relative_to(root)).mkdir(parents=True, exist_ok=True)
-
-        def toolchain_in(workdir: Path, own: Path, files: Sequence[str]) -> Toolchain:
-            toolchain = stack.enter_context(open_toolchain(sys.executable, asked.timeout_seconds, workdir))
-            toolchain.workers.checkout = Checkout(str(root), str(own), packages_in(files))
-            toolchain.workers.renew()
-            return toolchain
-
-        new = toolchain_in(here, root, list(own_files))
-        old = toolchain_in(there, copy, files_then := repository.files_at(commit))
+        base, head = (PrivateCopy(scratch / name, can_forbid_writes()) for name in ("base", "head"))
+        repository.copy_out(commit, base.place_of(root), scratch)
+        for copy in (base, head):
+            copy.place_of(here).mkdir(parents=True, exist_ok=True)
+        head.add(root / file for file in own_files if not (root / file / ".git").exists())
+        old, new = (
+            stack.enter_context(open_toolchain(sys.executable, asked.timeout_seconds, copy.place_of(here)))
+            for copy in (base, head)
+        )
         options.require_fit(plan := plan_cases(asked.request, new.resolve))
-        shared = _share_the_data(plan, root, scratch / "base")
-        existed = [case for case in plan if _existed(case, there, own_files, files_then)]
+        named = _named_data(plan, root)
+        for toolchain, copy, paths in ((old, base, files_then), (new, head, own_files)):
+            copy.add(named, only_read=True)
+            copy.add(ignored)
+            toolchain.workers.checkout = _checkout(copy, root, paths)
+            toolchain.workers.renew()
+        existed = [case for case in plan if _existed(case, base.place_of(here), own_files, files_then)]
         if not existed:
             raise UsageError(f"None of these models is in {asked.revision}, so there is nothing to compare. Use `run`.")
-        after = Side.exported(new, plan, progress)
-        with _working_in(there), _blaming(asked.revision):
+        with _working_in(head.place_of(here)):
+            after = Side.exported(new, plan, progress)
+        with _working_in(base.place_of(here)), _blaming(asked.revision):
             before = Side.exported(old, existed, progress)
-        _require_apart(before, root, own_files, shared)
-        _require_own_code(after, root)
+        _require_apart(before, root, own_files, named)
+        _require_own_code(after, [root, head.place_of(root)])
         result = compare_sides(
             [before, after], [asked.revision.strip(), "the working tree"], options, progress, Command.DIFF
         )
@@ -70,7 +84,17 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
     result = replace(result, releases=releases, changes=tuple(changes), accepted=asked.accept)
     if asked.accept:
         return result
-    return incomplete.across_releases(_with_blind_spots(result), "If that is intended, give --accept.")
+    result = incomplete.marked(result, by_id=_kept_from_working(result, untracked))
+    return incomplete.across_releases(result, "If that is intended, give --accept.")
+
+
+def _checkout(copy: PrivateCopy, root: Path, paths: Iterable[str]) -> Checkout:
+    read_only = [root, *(path for path in copy.linked if not path.is_relative_to(root))] if copy.may_link else []
+    caches = [tempfile.gettempdir(), str(files.cache_folder()), *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
+    inside = (path for path in (Path(each).resolve() for each in caches) if root in path.parents)
+    return Checkout(
+        str(root), str(copy.place_of(root)), packages_in(paths), tuple(map(str, read_only)), tuple(map(str, inside))
+    )
 
 
 def _with_new_faults(result: Result) -> Iterator[Change]:
@@ -80,33 +104,42 @@ def _with_new_faults(result: Result) -> Iterator[Change]:
         yield replace(each, change=Shift.BROKE) if each.change == Shift.NEW and each.id in failing else each
 
 
-def _with_blind_spots(result: Result) -> Result:
-    """Where neither side can be verified, no change could have shown."""
-    gap = incomplete.finding("It is unverifiable on both sides, so it was not compared.", "Mend that first.")
-    old, new = (
-        {case.id for case in side.cases if case.verdict is Verdict.UNVERIFIABLE and case.expected is not case.verdict}
-        for side in result.releases
-    )
-    return incomplete.marked(result, by_id=dict.fromkeys(old & new, gap))
+def _kept_from_working(result: Result, untracked: Sequence[str]) -> dict[str, Finding]:
+    """The cases that failed on a side only because that side works in a copy. They are neither broken nor fixed."""
+    gaps = {}
+    for side in result.releases:
+        for case in (each for each in side.cases if not CaseSummary.of(each).is_right):
+            said = " ".join(finding.message for finding in case.findings)
+            lacking = [file for file in untracked if re.search(rf"(?<![\w.-]){re.escape(Path(file).name)}\b", said)]
+            if _DENIED.search(said):
+                gaps[case.id] = incomplete.finding(
+                    f"It failed in {side.label} where it opened a file, so it was not compared. `diff` lets nothing "
+                    "write to the working tree, or to an ignored file or folder that is too large to copy.",
+                    "Write by a relative path into a small folder, or into the folder that an exporter is given.",
+                )
+            elif lacking and side is result.releases[0]:
+                gaps[case.id] = incomplete.finding(
+                    f"{side.label} lacks {listed(lacking, 3)}, which git neither tracks nor ignores, "
+                    "so it was not compared.",
+                    "Add that to .gitignore, and both sides get it. So does a file that --weights names.",
+                )
+    return gaps
 
 
-def _below(folder: Path, path: Path) -> Path:
-    """With all of its parents, so that a relative path that leaves the repository stays in the folder."""
-    return folder / path.relative_to(path.anchor)
+def _named_data(plan: Sequence[Case], root: Path) -> list[Path]:
+    """Both sides get the images and weights that the flags name, and the scripts that lie outside the repository."""
 
+    def absolute(paths: Iterable[str | None]) -> set[Path]:
+        return {Path(os.path.abspath(path)) for path in paths if path}
 
-def _share_the_data(plan: Sequence[Case], root: Path, base: Path) -> list[Path]:
-    """Both sides get the images and the weights that are named, even where git does not know them."""
-    named = {
-        Path(path).absolute()
-        for case in plan
-        for path in (*case.reference.inputs, case.reference.model.weights, *_of_the_judging(case))
-        if path
-    }
-    paths = [path for path in map(Path, map(os.path.normpath, named)) if not root.parent.is_relative_to(path)]
-    for path in sorted(paths):
-        link(path, _below(base, path))
-    return [path for path in paths if path.is_relative_to(root)]
+    named: set[Path] = set()
+    for case in plan:
+        model, exporter = case.reference.model, case.target.exporter
+        named |= absolute([*case.reference.inputs, model.weights, *_of_the_judging(case)])
+        scripts = [exporter.location if exporter else None, case.runtime.file if case.runtime else None]
+        scripts += [model.location, model.name]
+        named |= {path for path in absolute(scripts) if not path.is_relative_to(root)}
+    return sorted(path for path in named if not root.parent.is_relative_to(path))
 
 
 def _of_the_judging(case: Case) -> list[str]:
@@ -124,7 +157,7 @@ def _existed(case: Case, workdir: Path, files_now: set[str], files_then: Sequenc
                 file.is_file() and re.search(rf"\b{name}\b|import\s+\*", file.read_text("utf-8", "replace")) is not None
             )
         endings = tuple(f"/{location.replace('.', '/')}{end}" for end in (".py", "/__init__.py"))
-        now, then = (any(f"/{file}".endswith(endings) for file in files) for files in (files_now, files_then))
+        now, then = (any(f"/{file}".endswith(endings) for file in paths) for paths in (files_now, files_then))
         return then or not now
 
     model, exporter = case.reference.model, case.target.exporter
@@ -153,19 +186,14 @@ def _require_apart(before: Side, root: Path, own_files: set[str], shared: Sequen
         )
 
 
-def _require_own_code(after: Side, root: Path) -> None:
+def _require_own_code(after: Side, roots: Sequence[Path]) -> None:
     """A factory that neither side takes from the repository could show no change."""
     for case in (each for each in after.cases if each.reference.model.is_a_factory):
-        manifest = after.store.reference(case.reference)
-        read = (Path(path).resolve() for path in (manifest.read_files if manifest else ()))
-        if (
-            manifest
-            and manifest.facts
-            and not any(
-                path.suffix == ".py" and path.is_relative_to(root) and "site-packages" not in path.parts
-                for path in read
-            )
-        ):
+        if (manifest := after.store.reference(case.reference)) is None or manifest.facts is None:
+            continue
+        read = ((after.toolchain.workers.workdir / path).resolve() for path in manifest.read_files)
+        code = (path for path in read if path.suffix == ".py" and "site-packages" not in path.parts)
+        if not any(path.is_relative_to(root) for path in code for root in roots):
             raise UsageError(
                 f"{case.reference.model.spec} imports no code of this repository, so both sides would be the same. "
                 "Install its package in editable mode, or name the factory's file."

@@ -1,8 +1,9 @@
 """What `releases` and `diff` share: each side exports its own files, and all take turns in the same rounds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from vitbench.commands import side_answers
 from vitbench.commands.export import export
 from vitbench.commands.observing import Observer
 from vitbench.commands.pipeline import Pipeline
@@ -19,7 +20,7 @@ from vitbench.system import machine
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain
 from vitbench.trends import results
-from vitbench.trends.releases import changes_across, notes_on_answers
+from vitbench.trends.releases import changes_across
 
 
 @dataclass(frozen=True)
@@ -46,21 +47,31 @@ def compare_sides(
     rows, speeds = rows_of(groups), speeds_of(groups)
     cases = [each for group in groups for each in group.cases.values()]
     by_pair = {(comparison.key, comparison.baseline): speed for comparison, speed in speeds.items()}
-    columns, against_first = [], []
+    columns, against_first, workers = [], [], [side.toolchain.workers for side in sides]
+    models: list[side_answers.Models] = []
     for index, label in enumerate(labels):
         own = [each for each in cases if each.release == index]
+        sketched = {each.id: each.loadable.model for each in own if each.loadable and rows[each.key].answers}
+        first = models[0] if models else {}
+        models.append(side_answers.with_shared_weights(first, sketched, [workers[0], workers[index]], progress))
+        for each in (each for each in own if each.id in sketched):
+            rows[each.key] = replace(rows[each.key], answers=models[index][each.id].facts.sketch)
         against_first.append({each.id: by_pair[each.key, each.id] for each in own if (each.key, each.id) in by_pair})
         environment = launcher.environment({each.case.reference.device for each in own}, options.cuda_graphs, index)
         ratios = {id: speed.ratio for id, speed in against_first[index].items()}
         columns.append(Release(label, environment, tuple(rows[each.key] for each in own), ratios))
+    ends = [workers[0], workers[-1]]
+    changes = [
+        side_answers.with_its_module(each, models[0], models[-1], ends)
+        for each in changes_across(columns, against_first)
+    ]
     return Result(
         RESULT_SCHEMA,
         results.now(),
         columns[-1].environment,
         columns[-1].cases,
         command,
-        changes=tuple(changes_across(columns, against_first)),
-        notes=tuple(notes_on_answers(columns)),
+        changes=tuple(changes),
         releases=tuple(columns),
     )
 

@@ -158,6 +158,11 @@ def _make(context: ExportContext, job: ReferenceJob, key: str) -> tuple[Referenc
     checksums = [(name, stamp.sha256) for name, stamp in [*read_files.items(), *own_files.items()]]
     fingerprint = digest(key, checksums, sorted(answer.libraries.items()), answer.identity)
     facts = answer.facts
+    if facts.sketch is not None:
+        weights = {read_files[path].sha256[:16] for path in (*answer.weight_files, model.weights) if path in read_files}
+        facts = dataclasses.replace(
+            facts, sketch=dataclasses.replace(facts.sketch, weight_files=tuple(sorted(weights)))
+        )
     return ReferenceManifest(
         key, facts.size, facts, None, own_files, read_files, answer.libraries, fingerprint, answer.identity
     ), staged

@@ -8,7 +8,7 @@ from vitbench.judging.decision import PASSED, Decision
 from vitbench.judging.standard import WithinBudget, standard_of
 from vitbench.records.accuracy import Scores
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.evidence import Evidence
+from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.limits import rms_limit, worst_limit
 from vitbench.records.result import Accuracy
@@ -34,7 +34,9 @@ def drop_interval(scores: Scores) -> tuple[float, float]:
     return drop - reach, drop + reach
 
 
-def figures(evidence: Evidence) -> Accuracy | None:
+def figures(evidence: Evidence, group: Group) -> Accuracy | None:
+    """Eager has no budget of its own, so a comparison holds it to the tightest of its files' budgets."""
+    budgets = [drop for each in group.cases.values() if (drop := _most_drop(each)) is not None]
     scores, case = evidence.scores, evidence.case
     if not isinstance(scores, Scores) or case.validation is None:
         return None
@@ -43,11 +45,13 @@ def figures(evidence: Evidence) -> Accuracy | None:
         scores.eager,
         scores.file,
         (0.0, 0.0) if case.is_eager else drop_interval(scores),
-        max_drop=_most_drop(evidence),
+        max_drop=min(budgets, default=None) if case.is_eager else _most_drop(evidence),
         metric=str(case.validation.metric) if case.validation.metric else None,
         worst_classes=scores.worst_classes,
         preprocessing=scores.preprocessing,
         class_order=scores.class_order,
+        set_digest=scores.set_digest,
+        eager_by_part=scores.eager_by_part if case.is_eager else (),
     )
 
 

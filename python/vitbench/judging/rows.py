@@ -14,6 +14,7 @@ from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Comparison, Observation
 from vitbench.records.result import CaseResult
+from vitbench.records.sketch import Sketch
 from vitbench.records.words import Verdict
 
 
@@ -41,6 +42,12 @@ def _speed_decision(group: Group, evidence: Evidence, speed: Speed | None, slowe
     findings = latency.speed_findings(speed, group.rounds, evidence.case.min_speedup) if has_a_baseline else []
     is_slow = slower is not None or (speed is not None and speed.slow)
     return Decision(Verdict.SLOW if is_slow else Verdict.OK, [*filter(None, [slower]), *findings])
+
+
+def _sketch_of(evidence: Evidence, eager: Evidence | None) -> Sketch | None:
+    """A file that declares more shapes than eager was asked about has a sketch of its own."""
+    own, of_eager = (each.facts.sketch if each and each.facts else None for each in (evidence, eager))
+    return own if evidence.case.is_eager or own != of_eager else None
 
 
 def _row(
@@ -110,10 +117,10 @@ def _row(
         file_format=export.file_format if export else RUNTIME if case.target.format == RUNTIME else None,
         covers=judgement.covers,
         checks=judgement.checks,
-        accuracy=accuracy.figures(evidence),
+        accuracy=accuracy.figures(evidence, group),
         images_chosen_on=len(evidence.made_with) or None,
         mix=export.mix if export else None,
-        answers=facts.sketch if facts and case.is_eager else None,
+        answers=_sketch_of(evidence, eager),
         eager_precision=reference.precision if case.lowered_to else None,
     )
 

@@ -74,6 +74,9 @@ class Scores:
     """The lowest score that eager got on any image."""
     scored_outputs: tuple[int, ...] = ()
     """The outputs that the score depends on."""
+    set_digest: str | None = None
+    eager_by_part: tuple[float, ...] = ()
+    """`Accuracy` describes both."""
     order_doubt: str | None = None
     """How eager's own answers contradict the way in which the labels were matched, if they do."""
 

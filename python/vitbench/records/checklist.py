@@ -26,6 +26,9 @@ class Topic(Word):
     UNDER_LOAD = "under_load"
     CUDA_GRAPH = "cuda_graph"
     SPEED = "speed"
+    SAME_ANSWERS = "same_answers"
+    """In a comparison: the model answers as it did on the other side."""
+    SAME_ACCURACY = "same_accuracy"
 
 
 class CheckOutcome(Word):

@@ -59,6 +59,7 @@ class Kind(Word):
     SPLIT_ROUND = "split_round"
     NOT_CAPTURED = "not_captured"
     ANSWERS_CHANGED = "answers_changed"
+    ACCURACY_FELL = "accuracy_fell"
     MEMORY = "memory"
     DEVICE_MEMORY = "device_memory"
     EXPORT_TIME = "export_time"
@@ -100,7 +101,7 @@ BESIDE_A_PASS = (
 """The only kinds that a case can have and still exit 0. A finding of any other kind leaves its item not checked."""
 CHANGES = (
     *(Kind.ANSWERS_CHANGED, Kind.MEMORY, Kind.DEVICE_MEMORY, Kind.EXPORT_TIME, Kind.ARTIFACT_SIZE, Kind.ERROR_GREW),
-    Kind.FLOPS,
+    *(Kind.FLOPS, Kind.ACCURACY_FELL),
 )
 """These describe a change between two results, and never one case."""
 

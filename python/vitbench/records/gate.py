@@ -10,7 +10,14 @@ from vitbench.records.result import CaseResult, Change, Command, Result, Shift
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
-FAILING_CHANGES = (Shift.BROKE, Shift.VANISHED, Kind.FALLBACK, Kind.REMOVED_API, Kind.ANSWERS_CHANGED)
+FAILING_CHANGES = (
+    Shift.BROKE,
+    Shift.VANISHED,
+    Kind.FALLBACK,
+    Kind.REMOVED_API,
+    Kind.ANSWERS_CHANGED,
+    Kind.ACCURACY_FELL,
+)
 
 
 class Exit(IntEnum):

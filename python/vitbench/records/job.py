@@ -105,6 +105,8 @@ class ReferenceAnswer:
     read_files: tuple[str, ...]
     libraries: dict[str, str]
     identity: Identity | None
+    weight_files: tuple[str, ...] = ()
+    """The binary files among those that were read while the model was built."""
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,10 @@ class Accuracy:
     worst_classes: tuple[ClassLoss, ...] = ()
     preprocessing: str | None = None
     class_order: str | None = None
+    set_digest: str | None = None
+    """The same for the same images and labels."""
+    eager_by_part: tuple[float, ...] = ()
+    """In eager's row: its score on every so many images, which lets two results be compared in pairs."""
 
 
 @dataclass(frozen=True)
@@ -196,7 +200,7 @@ class CaseResult:
     """How many of the user's images its route chose its settings on. They did not judge it."""
     mix: Mix | None = None
     answers: Sketch | None = None
-    """In eager's row: what shows whether the model's own answers have changed."""
+    """What shows whether the model's own answers have changed. Eager's row has it, and a file with a wider promise."""
     checks: Checklist = ()
     """What was to be checked, and how each item ended."""
 
@@ -210,6 +214,7 @@ class Shift(Word):
     FASTER = "faster"
     VANISHED = "vanished"
     NEW = "new"
+    NEW_WEIGHTS = "new_weights"
 
 
 @dataclass(frozen=True)

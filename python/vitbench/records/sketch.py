@@ -25,9 +25,41 @@ class OutputSketch:
     """How far rounding moves each sum."""
 
 
+OutputSketches = tuple[OutputSketch | None, ...]
+"""None stands for an output whose very shape hangs on a tie."""
+
+
+@dataclass(frozen=True)
+class ProbeSketch:
+    """The answer to one probe of the promise."""
+
+    label: str
+    """Empty for a drawn probe at the timed shape."""
+    varies_only_the_image: bool
+    shapes: tuple[tuple[int, ...], ...]
+    inputs: Sums
+    outputs: OutputSketches | None
+    """None where eager has no sound answer to it."""
+
+
+@dataclass(frozen=True)
+class SharedWeights:
+    """The model was given another side's values for the weights that both draw at random. These had no partner."""
+
+    only_here: tuple[str, ...]
+    only_there: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Sketch:
     weights: Sums
     inputs: Sums
-    probes: tuple[tuple[OutputSketch | None, ...], ...]
-    """None for an output whose very shape hangs on a tie."""
+    probes: tuple[OutputSketches, ...]
+    """The first drawn ones, at the timed shape, in the form that every stored result has."""
+    promise: tuple[ProbeSketch, ...] | None = None
+    """None, as is `weight_files`, where it was stored by a vitbench that kept only the timed shape."""
+    preprocessing: Sums | None = None
+    """What the model's own preprocessing makes of a drawn picture, if it has one."""
+    weight_files: tuple[str, ...] | None = None
+    """The checksums of the files that its weights came from."""
+    shared: SharedWeights | None = None

@@ -6,8 +6,11 @@ from typing import Any
 
 from vitbench.judging.differences import ratio_of
 from vitbench.judging.speed import BETWEEN_RUNS
+from vitbench.records.checklist import CheckOutcome, Topic
 from vitbench.records.result import CaseResult, Command, LaunchTiming, Ratio, Result
 from vitbench.reporting import wording
+
+_ANSWERS = {CheckOutcome.PASSED: "the same", CheckOutcome.FAILED: "changed"}
 
 
 def table(result: Result, cases: Sequence[CaseResult]) -> list[list[str]]:
@@ -28,6 +31,8 @@ def table(result: Result, cases: Sequence[CaseResult]) -> list[list[str]]:
                 "",
             ]
         )
+        outcomes = (item.outcome for item in (new.checks if new else ()) if item.topic == Topic.SAME_ANSWERS)
+        rows += [["", "answers", "", "", _ANSWERS.get(outcome, "not compared"), ""] for outcome in outcomes]
         rows += [["", *row] for row in _figures(old, new, result)] if old and new else []
     return rows
 
@@ -46,6 +51,9 @@ def _figures(old: CaseResult, new: CaseResult, result: Result) -> Iterator[list[
     usual = [statistics.median_low(each or [0]) for each in peaks]
     yield from _row("memory", usual[0], usual[1], wording.megabytes, memory)
     yield from _row("size", old.artifact_bytes, new.artifact_bytes, wording.megabytes, None)
+    if old.accuracy and new.accuracy:
+        scores = (f"{each.file:.4g}" if each.metric else f"{each.file:.2%}" for each in (old.accuracy, new.accuracy))
+        yield ["accuracy", *scores, f"{100 * (new.accuracy.file - old.accuracy.file):+.2f} points", ""]
     yield from _row("error", old.parity and old.parity.error, new.parity and new.parity.error, wording.error, None)
 
 

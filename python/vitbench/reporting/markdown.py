@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Result
-from vitbench.reporting import matrix, standings, wording
+from vitbench.reporting import matrix, pull_request, standings, wording
 from vitbench.reporting.further_tables import further_tables
 
 _MARKS = {Exit.OK: "✅", Exit.BROKEN: "❌", Exit.USAGE: "⚠️", Exit.SLOW: "🐢"}
@@ -17,13 +17,16 @@ def render(result: Result, gate: Gate) -> str:
 
 
 def _blocks(result: Result, gate: Gate) -> Iterator[str]:
-    yield f"## {_MARKS[gate.of_result(result)]} vitbench: {as_text(wording.headline(result, gate))}"
+    is_a_diff, headline = result.command is Command.DIFF, wording.headline(result, gate)
+    title = pull_request.first_sentence(result, gate) if is_a_diff else headline
+    yield f"## {_MARKS[gate.of_result(result)]} vitbench: {as_text(title)}"
+    yield from [as_text(headline)] if is_a_diff else []
     yield from map(as_text, wording.settings(result))
     findings, notes = wording.brief_findings(result)
     yield from map(as_text, notes)
     faults = _findings("What is wrong", findings, faults=True)
     # The losers' faults in `tune` matter less than the ranking, and in `diff` a fault may be older than the change.
-    faults_come_last = bool(result.best) or result.command is Command.DIFF
+    faults_come_last = bool(result.best) or is_a_diff
     yield from () if faults_come_last else faults
     if changes := wording.shared_changes(result, gate):
         yield "### Changes"
@@ -32,7 +35,22 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
     if result.command is Command.SWEEP:
         header, *rows = matrix.table(result)
         yield as_table(header, rows)
-    for cases in wording.sections(result):
+    sections = wording.sections(result)
+    shown = [
+        [case for case in cases if not is_a_diff or pull_request.has_changed(case, result, gate)] for cases in sections
+    ]
+    yield from _tables(result, gate, shown)
+    yield from faults if faults_come_last else ()
+    yield from _findings("Worth knowing", findings, faults=False)
+    unchanged = [[case for case in cases if case not in own] for cases, own in zip(sections, shown, strict=True)]
+    if count := sum(map(len, unchanged)):
+        yield f"<details><summary>{count} other case{'s' * (count > 1)}, with no change listed</summary>"
+        yield from _tables(result, gate, unchanged)
+        yield "</details>"
+
+
+def _tables(result: Result, gate: Gate, sections: Sequence[Sequence[CaseResult]]) -> Iterator[str]:
+    for cases in filter(None, sections):
         yield f"### {as_text(wording.heading(cases[0], result.environment))}"
         if result.command is Command.RELEASES:
             labels = [release.label for release in result.releases]
@@ -46,8 +64,6 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
             yield as_table(table.rows[0], table.rows[1:])
             yield from map(as_text, table.notes)
         yield from map(as_text, [] if result.releases else wording.covered(cases))
-    yield from faults if faults_come_last else ()
-    yield from _findings("Worth knowing", findings, faults=False)
 
 
 def _findings(title: str, findings: Mapping[Finding, Sequence[CaseResult]], *, faults: bool) -> Iterator[str]:

@@ -10,7 +10,7 @@ from vitbench.judging import ranking
 from vitbench.records.case import size_text
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, BESIDE_A_PASS, GAPS, WAIVABLE, Finding, Kind
 from vitbench.records.gate import Exit, Gate
-from vitbench.records.result import CaseResult, Command, Environment, Release, Result, Shift
+from vitbench.records.result import CaseResult, Change, Command, Environment, Release, Result, Shift
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict, Weights, cosine_text
 from vitbench.reporting import gravity
@@ -26,6 +26,13 @@ _WORSE = (
     *(Kind.MEMORY, Kind.DEVICE_MEMORY, Kind.EXPORT_TIME, Kind.ARTIFACT_SIZE, Kind.FLOPS),
 )
 _GAPS_IN_WORDS: dict[str, str] = {Kind.INCOMPLETE: "not fully compared", Kind.SHORT_SOAK: "soaked too briefly"}
+_CHANGES_IN_WORDS: dict[str, str] = {
+    **{str(shift): shift for shift in Shift},
+    Shift.NEW_WEIGHTS: "with new weights, whose answers are not compared",
+    Kind.NOT_JUDGED: "not judged",
+    Kind.ANSWERS_CHANGED: "with changed answers",
+    Kind.ACCURACY_FELL: "with lower accuracy",
+}
 _WEIGHTS = {Weights.OWN: "its own weights", Weights.FILE: "weights from a file"}
 
 
@@ -332,7 +339,8 @@ def _answer(result: Result, gate: Gate) -> str:
     if gaps:
         return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"
     if gate.lenient or result.command.is_a_night or result.accepted:
-        return f"{passes}: {tally(result.cases)}."
+        excused = _changes_in_words(each for each in result.changes or () if _is_worth_saying(each))
+        return f"{passes}: {tally(result.cases)}.{f' Changes that fail nothing: {excused}.' if excused else ''}"
     failing = [case for case in result.cases if Gate().of_case(case) is not Exit.OK]
     untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
     if doubts := _doubts(result):
@@ -349,18 +357,26 @@ def _doubts(result: Result) -> str:
         for change in result.changes or ()
         if change.current and change.change in _WORSE and (change.ratio or 1) >= 1
     )
-    return "; ".join([*said, *(f"{count} gained {word}" for word, count in worse.items())])
+    said += [f"{count} gained {word}" for word, count in worse.items()]
+    if excused := _changes_in_words(each for each in result.changes or () if _is_worth_saying(each)):
+        said.append(f"it lists changes that fail nothing: {excused}")
+    return "; ".join(said)
+
+
+def _is_worth_saying(change: Change) -> bool:
+    """It would fail but for its age or a flag, or it keeps the answers from being compared."""
+    return change.change == Shift.NEW_WEIGHTS or Gate().of_change(replace(change, current=True)) is not Exit.OK
+
+
+def _changes_in_words(changes: Iterable[Change]) -> str:
+    counts = Counter(change.change for change in changes)
+    return "; ".join(f"{count} {_CHANGES_IN_WORDS.get(word, f'gained {word}')}" for word, count in counts.most_common())
 
 
 def _failures(result: Result, gate: Gate) -> str:
-    worse = Counter(change.change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
+    worse = _changes_in_words(change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
-    spelled = {
-        **{str(shift): shift for shift in Shift},
-        Kind.NOT_JUDGED: "not judged",
-        Kind.ANSWERS_CHANGED: "with changed answers",
-    }
-    parts = [f"{count} {spelled.get(word, f'gained {word}')}" for word, count in worse.most_common()]
+    parts = [worse] if worse else []
     parts += _why_they_fail(rows, result, gate)
     return "; ".join(parts) or "a case could not be judged"
 

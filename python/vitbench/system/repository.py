@@ -38,7 +38,7 @@ class Repository:
         ).strip()
 
     def copy_out(self, commit: str, folder: Path, scratch: Path) -> None:
-        """With its submodules. Files that git ignores, such as weights, are linked to those of the working tree."""
+        """With its submodules."""
         own_index = {"GIT_INDEX_FILE": str(scratch / commit)}
         folder.mkdir(parents=True, exist_ok=True)
         self._git(
@@ -47,8 +47,16 @@ class Repository:
         self._git("checkout-index", "--all", f"--prefix={folder}/", environment=own_index)
         for path, inner in self._submodules(commit):
             Repository(self.root / path).copy_out(inner, folder / path, scratch)
-        for path in self._listed("--others", "--ignored", "--exclude-standard", "--directory"):
-            link(self.root / path, folder / path)
+
+    def ignored(self) -> list[Path]:
+        """The files and whole folders that git ignores, in the submodules too."""
+        own = self._listed("--others", "--ignored", "--exclude-standard", "--directory")
+        inner = (self.root / path for path in self._listed("--cached") if (self.root / path / ".git").exists())
+        return [*(self.root / path for path in own), *(path for root in inner for path in Repository(root).ignored())]
+
+    def untracked(self) -> list[str]:
+        """The files that git neither tracks nor ignores."""
+        return self._listed("--others", "--exclude-standard")
 
     def own_files(self) -> set[str]:
         """All that git does not ignore, from the root."""
@@ -81,19 +89,6 @@ class Repository:
             said = os.fsdecode(done.stderr).strip().partition("\n")[0]
             raise UsageError(f"git says: {said}. {remedy}".strip() if said else remedy)
         return os.fsdecode(done.stdout)
-
-
-def link(source: Path, place: Path) -> None:
-    """Makes `place` show what `source` holds, wherever it holds nothing of its own. Bytecode is of the other code."""
-    if source.name == "__pycache__" or source.suffix == ".pyc":
-        return
-    if not os.path.lexists(place):
-        if all(not os.path.lexists(above) or above.is_dir() for above in place.parents):
-            place.parent.mkdir(parents=True, exist_ok=True)
-            place.symlink_to(source)
-    elif place.is_dir() and not place.is_symlink() and source.is_dir():
-        for each in source.iterdir():
-            link(each, place / each.name)
 
 
 def packages_in(files: Iterable[str]) -> dict[str, str]:

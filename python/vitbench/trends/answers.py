@@ -1,73 +1,129 @@
 """Whether a model's own answers have moved between two results. Every other check holds a file against its own day."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 
+from vitbench.records.checklist import CheckOutcome
 from vitbench.records.finding import Kind
-from vitbench.records.result import Change
-from vitbench.records.sketch import OutputSketch, Sketch, Sums
+from vitbench.records.result import Shift
+from vitbench.records.sketch import OutputSketch, OutputSketches, ProbeSketch, Sketch, Sums
 from vitbench.records.words import listed
-from vitbench.trends.nights import CaseSummary
+from vitbench.trends.compared import SAME, Compared, not_compared
 
 _MOST_NOISES = 4.0
-_ROUNDING_OF_A_SUM = 1e-6
+_ROUNDING_OF_A_SUM, _ROUNDING_OF_PIXELS = 1e-6, 1e-4
+_ANSWERS = "The model's answers are"
+_OTHER_INPUTS = not_compared(
+    _ANSWERS, "the two sides drew other inputs for the same weights", "Have its inputs() give the same values on both."
+)
 
 
-def why_none_is_due(old: CaseSummary, new: CaseSummary) -> str | None:
-    """Why nobody could expect the two to answer alike. That is said, and fails nothing."""
-    if old.sketch is None or new.sketch is None:
-        return "one of the two results keeps none, as with an earlier vitbench, or a model with state on real images"
-    return None if _are_alike(old.sketch.weights, new.sketch.weights) else "the weights differ"
+@dataclass(frozen=True)
+class Move:
+    labels: tuple[str, str]
+    """The probe's label on each side. They are empty for a drawn probe at the timed shape."""
+    how: str
 
 
-def had_other_inputs(old: CaseSummary, new: CaseSummary) -> bool:
-    """The same weights were asked other questions, so a change of their answers would not show."""
-    if not (old.sketch and new.sketch and are_models(old, new)) or why_none_is_due(old, new):
+def compared(old: Sketch | None, new: Sketch | None) -> Compared:
+    if old is None or new is None:
+        return not_compared(_ANSWERS, "one of the two results keeps none, as one of an earlier vitbench does not")
+    if has_new_weights(old, new):
+        message = "A file of weights has other content, so the model's answers are not compared."
+        return Compared(CheckOutcome.DOES_NOT_APPLY, Shift.NEW_WEIGHTS, message)
+    if not are_alike(old.inputs, new.inputs):
+        return _OTHER_INPUTS
+    if moved := list(moves(old, new)):
+        return _of_moves(old, new, moved)
+    if old.promise is None or new.promise is None:
+        known = new if old.promise is None else old
+        if (
+            known.promise is None
+            or known.preprocessing
+            or not all(probe.varies_only_the_image for probe in known.promise)
+        ):
+            what = "The model's preprocessing and its answers at other shapes and arguments are"
+            return not_compared(what, "an earlier vitbench stored one of the two results, and kept none of those")
+        return SAME
+    if old.preprocessing and not (
+        new.preprocessing and are_alike(old.preprocessing, new.preprocessing, _ROUNDING_OF_PIXELS)
+    ):
+        message = "Its preprocessing makes other values of the same picture."
+        return Compared(CheckOutcome.FAILED, Kind.ANSWERS_CHANGED, message)
+    unmatched = (
+        {probe.label for probe in one.promise or () if not _partner(probe, other)}
+        for one, other in ((old, new), (new, old))
+    )
+    return _OTHER_INPUTS if set.intersection(*unmatched) else SAME
+
+
+def has_new_weights(old: Sketch, new: Sketch) -> bool:
+    """A file that is no longer read is no new file, so a model that has stopped loading its weights is compared."""
+    if are_alike(old.weights, new.weights) or old.weight_files is None or new.weight_files is None:
         return False
-    return not _are_alike(old.sketch.inputs, new.sketch.inputs)
+    return not set(new.weight_files) <= set(old.weight_files)
 
 
-def are_models(old: CaseSummary | None, new: CaseSummary | None) -> bool:
-    """Only a model that works has answers to keep."""
-    return all(each is not None and each.is_the_model and each.is_right for each in (old, new))
+def needs_shared_weights(old: Sketch, new: Sketch) -> bool:
+    return not are_alike(old.weights, new.weights) and not has_new_weights(old, new)
 
 
-def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: str | None) -> Iterator[Change]:
-    if not (old and new and old.sketch and new.sketch and are_models(old, new)):
-        return
-    if not (why_none_is_due(old, new) or had_other_inputs(old, new)):
-        for how in sorted(_moves(old.sketch, new.sketch), reverse=True)[:1]:
-            yield Change(id, Kind.ANSWERS_CHANGED, f"With the same weights and inputs, {how[1]}.", since=since)
-
-
-def notes(pairs: Iterable[tuple[str, CaseSummary | None, CaseSummary | None]]) -> list[str]:
-    by_reason: dict[str, dict[str, None]] = {}
-    for id, old, new in pairs:
-        if old and new and are_models(old, new) and (why := why_none_is_due(old, new)):
-            by_reason.setdefault(why, {})[id.replace("/eager/", "/")] = None
-    return [f"The answers of {listed(list(ids), 3)} are not compared, because {why}." for why, ids in by_reason.items()]
-
-
-def notes_between(old: Mapping[str, CaseSummary], new: Mapping[str, CaseSummary]) -> list[str]:
-    return notes((id, old.get(id), case) for id, case in new.items())
-
-
-def _are_alike(old: Sums, new: Sums) -> bool:
+def are_alike(old: Sums, new: Sums, rounding: float = _ROUNDING_OF_A_SUM) -> bool:
     """Another machine may round a seeded number the other way."""
     gaps = (abs(one - other) for one, other in zip(old.sums, new.sums, strict=True))
-    return old.values == new.values and max(gaps) <= _ROUNDING_OF_A_SUM * old.norm
+    return old.values == new.values and max(gaps) <= rounding * old.norm
 
 
-def _moves(old: Sketch, new: Sketch) -> Iterator[tuple[float, str]]:
-    for before, after in zip(old.probes, new.probes, strict=False):
-        if len(before) != len(after):
-            yield float("inf"), f"the model returns {len(after)} outputs, where it returned {len(before)}"
-        by_name = {each.name: each for each in after if each}
-        in_order = by_name.keys() != {each.name for each in before if each}
-        for one, other in zip(
-            before, after if in_order else [each and by_name[each.name] for each in before], strict=False
-        ):
-            if one is not None and other is not None:
-                yield from _move(one, other)
+def moves(old: Sketch, new: Sketch) -> Iterator[Move]:
+    """One for each probe whose answer has moved, with the timed shape first."""
+    drawn = [how for before, after in zip(old.probes, new.probes, strict=False) for how in _moves(before, after)]
+    yield from (Move(("", ""), how) for _, how in sorted(drawn, reverse=True)[:1])
+    for before in old.promise or ():
+        if before.outputs is None or (after := _partner(before, new)) is None:
+            continue
+        found = (
+            [(0.0, "the model has no sound answer")] if after.outputs is None else _moves(before.outputs, after.outputs)
+        )
+        yield from (Move((before.label, after.label), how) for _, how in sorted(found, reverse=True)[:1])
+
+
+def _partner(probe: ProbeSketch, other: Sketch) -> ProbeSketch | None:
+    """By its inputs, because its label holds the name of an argument."""
+    alike = (
+        each for each in other.promise or () if each.shapes == probe.shapes and are_alike(probe.inputs, each.inputs)
+    )
+    return next(alike, None)
+
+
+def _of_moves(old: Sketch, new: Sketch, moved: list[Move]) -> Compared:
+    first, shared = moved[0], new.shared
+    labels = listed([*dict.fromkeys(move.labels[1] for move in moved)], 4)
+    places = f" It does so with {labels}, and not on drawn images at the timed shape."
+    how = f"{first.how}.{places if first.labels[1] else ''}"
+    if are_alike(old.weights, new.weights):
+        return Compared(CheckOutcome.FAILED, Kind.ANSWERS_CHANGED, f"With the same weights and inputs, {how}")
+    if shared is None:
+        why = "its weights differ, and no file of weights is known to have other content"
+        return not_compared(_ANSWERS, why, "Load the weights from a file, or use `vitbench diff`, which shares them.")
+    if shared.only_here and shared.only_there:
+        why = f"{listed(shared.only_here, 3)} could not be given the other side's random weights, by name and shape"
+        return not_compared(_ANSWERS, why, "Load the weights from a file on both sides.")
+    if shared.only_here and old.weight_files:
+        cause = f"No file of weights fills {listed(shared.only_here, 3)}, which keeps its random start"
+    else:
+        cause = "No file of weights has other content, and the two sides shared their random weights"
+    return Compared(CheckOutcome.FAILED, Kind.ANSWERS_CHANGED, f"{cause}. With the same inputs, {how}")
+
+
+def _moves(before: OutputSketches, after: OutputSketches) -> Iterator[tuple[float, str]]:
+    if len(before) != len(after):
+        yield float("inf"), f"the model returns {len(after)} outputs, where it returned {len(before)}"
+    by_name = {each.name: each for each in after if each}
+    in_order = by_name.keys() != {each.name for each in before if each}
+    partners = after if in_order else [each and by_name[each.name] for each in before]
+    for one, other in zip(before, partners, strict=False):
+        if one is not None and other is not None:
+            yield from _move(one, other)
 
 
 def _move(old: OutputSketch, new: OutputSketch) -> Iterator[tuple[float, str]]:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vitbench.records.checklist import Topic
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Environment, Shift
-from vitbench.trends import answers, changes, incomplete, nights, results
+from vitbench.records.sketch import Sketch
+from vitbench.trends import answers, changes, incomplete, model_checks, nights, results
 from vitbench.trends.level import Level, NightlyLimit, Reading
 from vitbench.trends.nights import CaseSummary, Night
 from vitbench.trends.steps import LEAST_BASELINE_NIGHTS
@@ -66,14 +68,26 @@ class Baseline:
         for id in {id: None for night in [*self.own, tonight] for id in night.cases} if self.own else ():
             yield from self._of_verdict(id, tonight)
             yield from self._of_costs(id, tonight)
-            yield from self._of_answers(id, tonight)
+        yield from self.changes_of_the_models(tonight)
 
-    def notes_on_answers(self, tonight: Night) -> list[str]:
-        """Of those that no night can be compared with, by the latest."""
-        unmatched = (
-            (id, case, self._since_accepted(id)) for id, case in tonight.cases.items() if not self._alike(id, case)
-        )
-        return answers.notes((id, held[-1].cases[id], case) for id, case, held in unmatched if held)
+    def of_the_models(self, tonight: Night) -> Mapping[str, model_checks.Outcomes]:
+        """Each is held against the first night that it can be, so that a change fails until it is accepted."""
+        outcomes = {}
+        for id, case in tonight.cases.items():
+            if held := self._since_accepted(id):
+                outcomes[id] = {**model_checks.of_a_pair(held[0].cases[id], case)}
+                if case.sketch and case.is_right and (alike := self._with_its_weights(id, case.sketch, held)):
+                    outcomes[id][Topic.SAME_ANSWERS] = answers.compared(alike.cases[id].sketch, case.sketch)
+        return outcomes
+
+    def changes_of_the_models(self, tonight: Night) -> Iterator[Change]:
+        for id, outcomes in self.of_the_models(tonight).items():
+            for change in model_checks.changes_in(id, outcomes, tonight.created):
+                since = (
+                    night.created for night in self._since_accepted(id)[1:] if (id, change.change) in night.failed_on
+                )
+                advice = "" if self.stored.accept or change.change == Shift.NEW_WEIGHTS else f" {TO_ACCEPT}"
+                yield replace(change, message=change.message + advice, since=next(since, tonight.created))
 
     def gaps(self, tonight: Night) -> tuple[list[Finding], dict[str, Finding]]:
         """What was not compared: of every case, and by id."""
@@ -91,7 +105,7 @@ class Baseline:
         by_id = {}
         for id, case in tonight.cases.items():
             if id in known:
-                by_id[id] = self._lost_nights(id) or self._answers_gap(id, case) or self._speed_gap(id, case)
+                by_id[id] = self._lost_nights(id) or self._speed_gap(id, case)
             elif not whole or id in whole[-1].cases:
                 message = f"No night in {self.stored.folder} has judged it, so it was not compared."
                 by_id[id] = incomplete.finding(message, "Check that the folder holds whole nights of this suite.")
@@ -137,18 +151,14 @@ class Baseline:
         holders = [night for night in self.own if id in night.cases and night.cases[id].is_right]
         return holders[max((index for index, night in enumerate(holders) if night.accepted), default=0) :]
 
-    def _alike(self, id: str, tonight: CaseSummary) -> list[Night]:
-        """Those with tonight's weights."""
-        return [night for night in self._since_accepted(id) if not answers.why_none_is_due(night.cases[id], tonight)]
-
-    def _of_answers(self, id: str, tonight: Night) -> Iterator[Change]:
-        """Against the first night with these weights, so that a change fails until it is accepted."""
-        case = tonight.cases.get(id)
-        alike = self._alike(id, case) if case and case.sketch else []
-        for change in answers.between(id, alike[0].cases[id], case, tonight.created) if alike else ():
-            since = (each.created for each in alike[1:] if (id, Kind.ANSWERS_CHANGED) in each.failed_on)
-            advice = "" if self.stored.accept else f" {TO_ACCEPT}"
-            yield replace(change, message=change.message + advice, since=next(since, tonight.created))
+    @staticmethod
+    def _with_its_weights(id: str, tonight: Sketch, held: Sequence[Night]) -> Night | None:
+        """The first night with tonight's weights, or else with its files of weights. None where they are new."""
+        sound = [night for night in held if night is held[0] or not night.cases[id].answers_were_not_compared]
+        sketches = [(night, sketch) for night in sound if (sketch := night.cases[id].sketch)]
+        alike = (night for night, sketch in sketches if answers.are_alike(sketch.weights, tonight.weights))
+        of_the_same_files = (night for night, sketch in sketches if not answers.has_new_weights(sketch, tonight))
+        return next(alike, None) or next(of_the_same_files, None)
 
     def _of_costs(self, id: str, tonight: Night) -> Iterator[Change]:
         for kind, cost in tonight.cases[id].costs.items() if id in tonight.cases else ():
@@ -203,12 +213,6 @@ class Baseline:
             return None
         message = f"Its oldest night had failed ({', '.join(failed)}) against nights that are no longer there."
         return incomplete.finding(message, "Restore the accepted night, or run once with --accept.")
-
-    def _answers_gap(self, id: str, tonight: CaseSummary) -> Finding | None:
-        """By the first night with these weights, or a retry would pass against the night before it."""
-        alike = self._alike(id, tonight)
-        is_unasked = alike and answers.had_other_inputs(alike[0].cases[id], tonight)
-        return incomplete.other_inputs(TO_ACCEPT) if is_unasked else None
 
     def _speed_gap(self, id: str, tonight: CaseSummary) -> Finding | None:
         timed = self._timed(id)

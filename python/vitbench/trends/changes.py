@@ -55,7 +55,8 @@ def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: st
         )
         yield Change(id, Shift.BROKE, message.strip(), since=since, current=not new.is_expected)
     elif new.is_right and not old.is_right:
-        yield Change(id, Shift.FIXED, f"It was {old.verdict}, and is {new.verdict}.", since=since)
+        if Kind.EAGER_FAILED not in old.kinds:  # With no model there was no file, which could have been right.
+            yield Change(id, Shift.FIXED, f"It was {old.verdict}, and is {new.verdict}.", since=since)
     elif new.is_right:
         for kind in new.kinds:
             if kind == Kind.FALLBACK and (kind not in old.kinds or new.route_rank > old.route_rank):

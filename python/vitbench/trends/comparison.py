@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Command, Release, Result
-from vitbench.trends import answers, changes, incomplete, nights
+from vitbench.trends import changes, incomplete, model_checks, nights
 from vitbench.trends.nights import Night
 
 DEVIATIONS = 5
@@ -25,16 +25,16 @@ class _Move:
 def compare(old: Result, new: Result, margin_percent: float) -> Result:
     before, after = Night.of(old), Night.of(new)
     found: list[Change] = []
+    of_the_models = {id: model_checks.of_a_pair(before.cases.get(id), case) for id, case in after.cases.items()}
     for id in {**before.cases, **after.cases}:
         one, other = before.cases.get(id), after.cases.get(id)
         found += changes.between(id, one, other, new.created)
-        found += answers.between(id, one, other, new.created)
+        found += model_checks.changes_in(id, of_the_models.get(id, {}), new.created)
         found += changes.costlier(id, one, other, new.created) if one and other else ()
 
     differences, moves = nights.differences(old.environment, new.environment), {}
     notes = [f"Between the two: {'; '.join(differences)}."] if differences else []
     notes += ["The newer holds only a part of its cases, as -k or --shard leaves it."] if new.partial else []
-    notes += answers.notes_between(before.cases, after.cases)
     if nights.incomparable(old.environment, new.environment) is None:
         moves = _speed_moves(before, after, math.log1p(margin_percent / 100))
     found += [changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled]
@@ -57,6 +57,7 @@ def compare(old: Result, new: Result, margin_percent: float) -> Result:
     shards = [
         incomplete.lacking_shards(name, each.missing_shards) for name, each in sides.items() if each.missing_shards
     ]
+    result = model_checks.marked(result, of_the_models)
     return incomplete.marked(result, shards, {id: gap for id in after.cases if (gap := _gap(id, before, after))})
 
 
@@ -67,8 +68,6 @@ def _gap(id: str, before: Night, after: Night) -> Finding | None:
     if old is None or old.verdict is None:
         message = "The older result has not judged it, so it was not compared."
         return incomplete.finding(message, "Compare two whole results of the same suite.")
-    if answers.had_other_inputs(old, new):
-        return incomplete.other_inputs()
     if not (old.is_right and new.is_right and (old.is_timed or new.is_timed)):
         return None
     if old.is_timed != new.is_timed:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Command, Result, Shift, Track
-from vitbench.trends import changes, incomplete, nights
-from vitbench.trends.baseline import Baseline, StoredNights
+from vitbench.trends import changes, incomplete, model_checks, nights
+from vitbench.trends.baseline import TO_ACCEPT, Baseline, StoredNights
 from vitbench.trends.nights import CaseSummary, Night, moment
 from vitbench.trends.results import Skipped, unreadable_since
 from vitbench.trends.steps import NIGHTS_IN_A_ROW, NightlyStep, find_steps
@@ -48,6 +48,7 @@ def follow(
     own = next(series for series in every if series.machine == nights.machine_of(newest.environment))
     is_alone = len(every) == len(own.nights) == 1 and not unreadable_since(skipped, None)
     followed = dataclasses.replace(followed, single_night=is_alone and not own.nights[0].missing_shards)
+    followed = model_checks.marked(followed, own.of_the_models(), TO_ACCEPT)
     return incomplete.marked(followed, *own.gaps(skipped, folder, is_alone))
 
 
@@ -78,10 +79,19 @@ class _Series:
                 return of_all, {}
             message = f"{folder} holds only one night of {self.machine}, so nothing was compared."
             return [*of_all, incomplete.finding(message, "Check that this is the folder which keeps the nights.")], {}
-        baseline = Baseline(StoredNights(earlier, folder=folder), tonight.environment, earlier, self.least)
-        return of_all, {} if tonight.accepted else baseline.gaps(tonight)[1]
+        return of_all, {} if tonight.accepted else self._baseline(folder).gaps(tonight)[1]
+
+    def of_the_models(self) -> Mapping[str, model_checks.Outcomes]:
+        return {} if self.nights[-1].accepted else self._baseline().of_the_models(self.nights[-1])
+
+    def _baseline(self, folder: Path = Path()) -> Baseline:
+        """That of the newest night."""
+        *earlier, tonight = self.nights
+        return Baseline(StoredNights(earlier, folder=folder), tonight.environment, earlier, self.least)
 
     def changes(self) -> Iterator[Change]:
+        for change in () if self.nights[-1].accepted else self._baseline().changes_of_the_models(self.nights[-1]):
+            yield dataclasses.replace(change, current=not self.retired, machine=self.machine)
         for id in self.ids:
             latest: dict[str, tuple[int, Change]] = {}
             for index, change in [*self._of_verdicts(id), *self._of_speed(id), *self._of_costs(id)]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
 
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import CaseResult, Result
 from vitbench.records.words import listed
-from vitbench.trends import answers
+from vitbench.trends import model_checks
 from vitbench.trends.nights import CaseSummary
 
 _SHARDS_NAMED = 8
@@ -23,13 +22,6 @@ def untimed(side: str) -> Finding:
 
 def incomparable(why: str, remedy: str) -> Finding:
     return finding(f"Speed is not compared, because {why}.", remedy)
-
-
-def other_inputs(remedy: str = "") -> Finding:
-    return finding(
-        "The model's answers are not compared, because the two sides drew other inputs for the same weights.",
-        f"Have its inputs() give the same values on both. {remedy}".strip(),
-    )
 
 
 def lacking_shards(whole: str, missing: Sequence[str]) -> Finding:
@@ -59,7 +51,9 @@ def marked(result: Result, of_all: Iterable[Finding] = (), by_id: Mapping[str, F
 
 def unmarked(case: CaseResult) -> CaseResult:
     """What a night's own `--baseline` left out says nothing of a later comparison."""
-    return replace(case, findings=tuple(each for each in case.findings if each.kind != Kind.INCOMPLETE))
+    findings = tuple(each for each in case.findings if each.kind != Kind.INCOMPLETE)
+    checks = tuple(item for item in case.checks if item.topic not in model_checks.TOPICS)
+    return replace(case, findings=findings, checks=checks)
 
 
 def across_releases(result: Result, to_accept: str = "") -> Result:
@@ -67,12 +61,11 @@ def across_releases(result: Result, to_accept: str = "") -> Result:
     first, *later = result.releases
     if not later:
         result = marked(result, [finding("There is one release, so nothing was compared.", "Name two or more.")])
-    by_id, unasked = {}, {}
+    by_id, of_the_models = {}, {}
     for case in result.cases:
         seen = [(each, CaseSummary.of(own)) for each in result.releases for own in each.cases if own.id == case.id]
         right = [(release, summary) for release, summary in seen if summary.is_right]
-        if any(answers.had_other_inputs(old, new) for (_, old), (_, new) in combinations(right, 2)):
-            unasked[case.id] = other_inputs(to_accept)
+        of_the_models[case.id] = model_checks.worst(model_checks.of_a_pair(seen[0][1], new) for _, new in seen[1:])
         if len(right) < 2 or not any(summary.is_timed for _, summary in right):
             continue
         if right[0][0] is not first:
@@ -81,5 +74,5 @@ def across_releases(result: Result, to_accept: str = "") -> Result:
         elif apart := [release.label for release, _ in right[1:] if case.id not in release.ratios]:
             why = f"it was not timed on {', '.join(apart)} beside {first.label}"
             by_id[case.id] = incomparable(why, "Free some memory, or use a smaller batch.")
-    result = marked(marked(result, by_id=by_id), by_id=unasked)
+    result = model_checks.marked(marked(result, by_id=by_id), of_the_models, to_accept)
     return replace(result, releases=(*result.releases[:-1], replace(result.releases[-1], cases=result.cases)))

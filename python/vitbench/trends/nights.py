@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.formats import FORMATS
+from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
 from vitbench.records.gate import Exit, Gate
-from vitbench.records.result import CaseResult, Command, Environment, Result
+from vitbench.records.result import Accuracy, CaseResult, Command, Environment, Result
 from vitbench.records.sketch import Sketch
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
@@ -34,6 +35,10 @@ class CaseSummary:
     costs: Mapping[Kind, float]
     is_the_model: bool = False
     sketch: Sketch | None = None
+    accuracy: Accuracy | None = None
+    """Only eager's is kept."""
+    answers_were_not_compared: bool = False
+    """Its own night's comparison could not check them, so they are no baseline unless that night was accepted."""
 
     @classmethod
     def of(cls, case: CaseResult) -> "CaseSummary":
@@ -62,6 +67,8 @@ class CaseSummary:
             costs={kind: value for kind, value in costs.items() if right and value and value > 0},
             is_the_model=case.format == EAGER and case.artifact is None,
             sketch=case.answers,
+            accuracy=case.accuracy if case.format == EAGER else None,
+            answers_were_not_compared=CheckItem(Topic.SAME_ANSWERS) in case.checks,
         )
 
     @property

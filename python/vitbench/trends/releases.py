@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from vitbench.judging.speed import Speed
 from vitbench.records.result import Change, Release
-from vitbench.trends import answers, changes
+from vitbench.trends import changes, model_checks
 from vitbench.trends.nights import CaseSummary
 
 
@@ -22,7 +22,7 @@ def changes_across(releases: Sequence[Release], speeds: Sequence[Mapping[str, Sp
         for id in {**before, **after}:
             own = list(changes.between(id, before.get(id), after.get(id), since))
             for earlier_cases in (seen[0], before):
-                own += answers.between(id, earlier_cases.get(id), after.get(id), since)
+                own += model_checks.changes_in(id, model_checks.of_a_pair(earlier_cases.get(id), after.get(id)), since)
             if id in seen[0] and id in after:
                 own += changes.costlier(id, seen[0][id], after[id], since)
                 speed = speeds[index].get(id) if seen[0][id].is_right and after[id].is_right else None
@@ -39,11 +39,6 @@ def changes_across(releases: Sequence[Release], speeds: Sequence[Mapping[str, Sp
             for change in own:
                 found.setdefault((id, change.change), replace(change, after=None if earlier == since else earlier))
     return list(found.values())
-
-
-def notes_on_answers(releases: Sequence[Release]) -> list[str]:
-    seen = [{case.id: CaseSummary.of(case) for case in release.cases} for release in releases]
-    return list(dict.fromkeys(note for pair in pairwise(seen) for note in answers.notes_between(*pair)))
 
 
 def version_of(release: Release) -> str:

@@ -21,7 +21,7 @@ from vitbench.worker.validation_set import ValidationSet
 
 RECORD = np.dtype([("score", "f8"), ("top", "i4"), ("lead", "f4")])
 """Of one image. `lead` is that of its top class over its second, over the RMS of its scores."""
-_CLASSES_NAMED, _IMAGES_TO_SEE_WHAT_IS_READ = 5, 16
+_CLASSES_NAMED, _IMAGES_TO_SEE_WHAT_IS_READ, _PARTS = 5, 16, 61
 
 Batches = Sequence[Sequence[torch.Tensor]]
 """The outputs of some calls, each in the model's order, on the CPU and with a row for each image."""
@@ -153,4 +153,5 @@ def _means(eager: np.ndarray, own: np.ndarray, preprocessing: str) -> Scores:
         preprocessing=preprocessing,
         unscored=int((is_known & ~is_scored).sum()),
         lowest=float(of_eager.min()),
+        eager_by_part=tuple(float(f"{of_eager[start::_PARTS].mean():.7g}") for start in range(min(_PARTS, len(eager)))),
     )

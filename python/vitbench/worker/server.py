@@ -23,12 +23,13 @@ from typing import Any, NoReturn
 from vitbench.records.checkout import CHECKOUT_VARIABLE, Checkout
 from vitbench.records.job import ANSWERS_FD, CONTROL_FD
 from vitbench.worker.checkout import import_from
+from vitbench.worker.read_only import forbid_writes
 
 
 def serve(socket_fd: int, modules: Sequence[str]) -> NoReturn:
     sys.path[:0] = json.loads(os.environ.get("VITBENCH_IMPORT_PATH", "[]"))
-    if checkout := os.environ.get(CHECKOUT_VARIABLE):
-        import_from(Checkout(**json.loads(checkout)))
+    if checkout := _checkout():
+        import_from(checkout)
     if os.environ.pop("VITBENCH_ONE_JOB", None):
         _run_job()
     gc.disable()
@@ -52,6 +53,11 @@ def serve(socket_fd: int, modules: Sequence[str]) -> NoReturn:
     with contextlib.suppress(ChildProcessError):
         os.wait()  # With SIGCHLD ignored, this waits for every guardian.
     os._exit(0)
+
+
+def _checkout() -> Checkout | None:
+    described = os.environ.get(CHECKOUT_VARIABLE)
+    return Checkout(**json.loads(described)) if described else None
 
 
 @contextlib.contextmanager
@@ -138,6 +144,8 @@ def _cuda_has_started() -> bool:
 def _run_job() -> NoReturn:
     from vitbench.worker.jobs import run
 
+    if (checkout := _checkout()) and checkout.read_only:
+        forbid_writes(checkout.read_only, checkout.writable)
     run(Path(os.environ["VITBENCH_JOB"]))
     sys.stdout.flush()
     sys.stderr.flush()

@@ -44,8 +44,11 @@ def sums_of(tensors: Iterable[Any]) -> Sums:
     return Sums(values, _short(math.sqrt(squares)), tuple(map(_short, (_signs(_SUMS, _PERIOD) @ total).tolist())))
 
 
-def sketch_of(name: str, due: Expected | None) -> OutputSketch | None:
-    """A short last axis keeps its columns apart, for they may be of any scale."""
+def sketch_of(name: str, due: Expected | None, *, with_plain_signs: bool = False) -> OutputSketch | None:
+    """A short last axis keeps its columns apart, for they may be of any scale.
+
+    Each value gets a factor of its own. With plain signs, as in `Sketch.probes`, a shift of two values can cancel.
+    """
     if due is None:
         return None
     truth = due.truth.double().nan_to_num(0, 0, 0)
@@ -53,6 +56,8 @@ def sketch_of(name: str, due: Expected | None) -> OutputSketch | None:
     columns = due.shape[-1] if due.shape and due.row_axis != len(due.shape) - 1 else 1
     parts = columns if 0 < columns <= _PARTS else _PARTS
     signs = _signs(_PERIOD, parts)
+    if not with_plain_signs:
+        signs *= torch.from_numpy(np.random.RandomState(1).uniform(0.5, 1.5, signs.shape))
     sums = (_folded(truth.sum(1).flatten(), signs.numel()).view_as(signs) * signs).sum(0)
     spread = _folded(noise.sum(1).flatten().square(), parts).sqrt()
     return OutputSketch(

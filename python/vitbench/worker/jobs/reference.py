@@ -33,7 +33,6 @@ from vitbench.worker import (
     sketching,
     user_inputs,
 )
-from vitbench.worker.anonymous import anonymous
 from vitbench.worker.answer_book import AnswerBook, Entry
 from vitbench.worker.answer_cache import AnswerCache
 from vitbench.worker.answering import Truth
@@ -41,19 +40,20 @@ from vitbench.worker.choosing import LEAST_IMAGES, Chosen, ProbeChooser
 from vitbench.worker.declared_shapes import DeclaredShapes
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
+from vitbench.worker.expected import Expected
 from vitbench.worker.jobs import renew_deadline
+from vitbench.worker.model_sketch import Questions, of_the_preprocessing
 from vitbench.worker.models import parts
 from vitbench.worker.models.built import Built, seed_everything
 from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.own_images import with_users_images
 from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.recording import MeasuringRecorder, Recorder
-from vitbench.worker.refusals import blaming_the_size
-from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed, tensors_of
+from vitbench.worker.refusals import blaming_the_size, lacks_memory
+from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed
 from vitbench.worker.unusual_probes import UnusualProbes
 from vitbench.worker.with_state import Rewound, accepted_in_order
 
-_SKETCHED_PROBES = 2
 _MOST_DRAWN_VALUES, _LEAST_DENSE_PROBES = 1 << 25, 4
 _TRUTH_ON_THE_CPU = Finding(
     Kind.TRUTH_ON_CPU,
@@ -66,6 +66,7 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
     torch.set_num_threads(job.threads)
     dependencies, package = Dependencies(job.folder), job.reference.model.package
     maker = ReferenceMaker(job.reference, job.folder, stored=job.stored, file=job.file, progress=renew_deadline)
+    weight_files = tuple(filter(_holds_no_code_or_text, dependencies.files(package)))
     is_fixed = job.stored is not None or (job.reference.is_fixed_by_its_name and job.cache is None)
     made_from = None if is_fixed else maker.identity()
 
@@ -81,11 +82,19 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
     read_files = dependencies.files(package)
     sources = (file for file in read_files if file.endswith(".py") and package != "vitbench")
     facts = dataclasses.replace(facts, model_files=tuple(sorted({*facts.model_files, *sources})))
-    return ReferenceAnswer(facts, read_files, dependencies.libraries(), made_from)
+    return ReferenceAnswer(facts, read_files, dependencies.libraries(), made_from, weight_files)
+
+
+def _holds_no_code_or_text(file: str) -> bool:
+    with open(file, "rb") as stream:
+        head = stream.read(4096)
+    return b"\0" in head and not head.startswith(b"\x7fELF")
 
 
 class ReferenceMaker:
     has_a_truth = True
+    _weights: Sums
+    """They are summed before the first call, which may change a buffer."""
 
     def __init__(
         self,
@@ -136,7 +145,7 @@ class ReferenceMaker:
         with blaming_the_size(self.reference, self.size):
             eager = self.ready(self.built)
             self._store_weights()
-            weights = sketching.sums_of(self.built.module.state_dict().values())
+            self._weights = sketching.sums_of(self.built.module.state_dict().values())
             result = eager.raw(timed[0].inputs)
         names, first = [name for name, _ in flatten(result)], probes.answer_of(result)
         if not names:
@@ -156,7 +165,7 @@ class ReferenceMaker:
                 copy_error, stateful, _ = self._try_a_copy(timed, first)
         if stateful:
             chosen = self._with_state(book, timed, self._declared_shapes(signature, timed, counted, values))
-        sketch = self._sketch(recorder, eager, chosen.promised, weights, stateful) if self.has_a_truth else None
+        sketch = self._whole_sketch(recorder, eager, chosen.promised, stateful) if self.has_a_truth else None
         answers = book.close(chosen.promised, chosen.hazards)
         if not stateful and any(not output.floating for output in answers.outputs):
             answers = label_sensitivity.added_to(answers, eager, [probe for probe in timed if probe.user_images])
@@ -252,20 +261,58 @@ class ReferenceMaker:
         names = self.tensor_names(timed[0].inputs)
         return DeclaredShapes(declared, timed, names, self.patch, flops_of_a_call, output_values)
 
-    def _sketch(
-        self, recorder: Recorder, eager: EagerCall, checked: Sequence[Entry], weights: Sums, stateful: bool
+    def sketch(
+        self, recorder: Recorder, eager: EagerCall, known: Sequence[Entry], questions: Questions
     ) -> Sketch | None:
-        """It holds nothing of the user's images, which a model with state would remember."""
-        drawn = [entry for entry in checked if entry.probe.varies is Varies.DRAWN][:_SKETCHED_PROBES]
-        if not drawn or (stateful and (self._draws_real_data or self.given.probes)):
+        """`known` are entries that need not be answered again."""
+        entries, usual = {identity.of_values(entry.probe.inputs): entry for entry in known}, known[0]
+        unusual = UnusualProbes(recorder, eager, usual, self.dtype)
+
+        def answer(probe: Probe) -> Sequence[Expected | None] | None:
+            entry = entries.get(identity.of_values(probe.inputs)) or unusual.answered(probe)
+            return recorder.estimate(entry) if isinstance(entry, Entry) else None
+
+        return questions.sketch(self._weights, recorder.book.names, map(answer, questions.every))
+
+    def sketch_in_order(self, names: Sequence[str], questions: Questions) -> Sketch | None:
+        """A model with state starts afresh, so that it remembers none of the user's images."""
+        rounding = probes.rounding_of(self.reference.precision)
+        try:
+            answered = answering.in_order(self._new_truth(), self._fresh_copy(), questions.every, rounding)
+        except Exception as error:  # It may refuse noise in place of its factory's inputs. No comparison then passes.
+            if lacks_memory(error):
+                raise
             return None
-        if self._draws_real_data:
-            unusual = UnusualProbes(recorder, eager, drawn[0], self.dtype)
-            found = unusual.answered(unusual.like_the_usual("", Varies.DRAWN, anonymous(drawn[0].probe.inputs, 0)))
-            drawn = [found] if isinstance(found, Entry) else []
-        sketched = (map(sketching.sketch_of, recorder.book.names, recorder.estimate(entry)) for entry in drawn)
-        inputs = sketching.sums_of(tensors_of([entry.probe.inputs for entry in drawn]))
-        return Sketch(weights, inputs, tuple(map(tuple, sketched))) if drawn else None
+        return questions.sketch(self._weights, names, (expected for _, expected in answered))
+
+    def questions(self, checked: Sequence[Probe], *, stateful: bool) -> Questions:
+        return Questions.of(checked, may_be_real=self._draws_real_data, with_any_arguments=not stateful)
+
+    def _whole_sketch(
+        self, recorder: Recorder, eager: EagerCall, checked: Sequence[Entry], stateful: bool
+    ) -> Sketch | None:
+        questions = self.questions([entry.probe for entry in checked], stateful=stateful)
+        names = recorder.book.names
+        sketch = (
+            self.sketch_in_order(names, questions) if stateful else self.sketch(recorder, eager, checked, questions)
+        )
+        if sketch is None:
+            return None
+        if self._stored is None:
+            return dataclasses.replace(sketch, preprocessing=of_the_preprocessing(self.built, self.size))
+        earlier = self._stored.facts.sketch or sketch
+        return dataclasses.replace(sketch, preprocessing=earlier.preprocessing, weight_files=earlier.weight_files)
+
+    def resketch(self, facts: ModelFacts) -> Sketch | None:
+        """Answers the questions of a stored model's sketch again, with the weights that its folder has now."""
+        eager, names = self.ready(self.built), [output.name for output in facts.answers.outputs]
+        self._weights = sketching.sums_of(self.built.module.state_dict().values())
+        questions = self.questions(probes.load(self.folder), stateful=facts.stateful)
+        if facts.stateful:
+            return self.sketch_in_order(names, questions)
+        recorder = self._recorder(AnswerBook(self.folder, names), eager, questions.drawn, None)
+        first = recorder.record(questions.drawn[0], eager(questions.drawn[0].inputs))
+        return self.sketch(recorder, eager, [first], questions)
 
     def _with_state(self, book: AnswerBook, timed: Sequence[Probe], declared: DeclaredShapes | None) -> Chosen:
         """The probes are chosen as for any model, on a copy that forgets each call, and are then answered in order."""

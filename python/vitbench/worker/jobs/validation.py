@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 
 from vitbench.records.accuracy import Validated, ValidationJob
 from vitbench.records.answers import Origin
+from vitbench.records.case import digest
 from vitbench.records.errors import UsageError
 from vitbench.records.job import Loadable
 from vitbench.records.words import Precision
@@ -65,7 +67,11 @@ def run(job: ValidationJob) -> Validated:
             raise UsageError("The file was made with every image of the validation set, so none is left to judge it.")
         return scorer.compared(eager, own, kept, preprocessor.in_words)
 
-    return Validated(compared(eager, ()), tuple(map(compared, records, job.left_out)))
+    # Paths are left out, because the set may lie elsewhere on another night.
+    contents = digest([(os.path.basename(file), os.path.getsize(file)) for file in images.files], list(images.labels))
+    return Validated(
+        replace(compared(eager, ()), set_digest=contents[:16]), tuple(map(compared, records, job.left_out))
+    )
 
 
 def _unlike(files: Sequence[str], others: Sequence[str]) -> Iterator[bool]:

@@ -1,0 +1,72 @@
+"""Gives one side of `diff` the working tree's files in a way that cannot change them."""
+
+import contextlib
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+_MOST_BYTES_COPIED, _MOST_FILES_OF_A_COPIED_FOLDER = 2 << 30, 1000
+
+
+@dataclass
+class PrivateCopy:
+    """A file or folder is copied, so that a side may write to it. One that is too large is linked, and read-only."""
+
+    folder: Path
+    """Each path lies below it with all of its parents, so that no relative path leads out of it."""
+    may_link: bool
+    """Whether the side's jobs can be kept from writing through a link. Otherwise all is copied, however large."""
+    linked: list[Path] = field(default_factory=list)
+
+    def place_of(self, path: Path) -> Path:
+        return self.folder / path.relative_to(path.anchor)
+
+    def add(self, paths: Iterable[Path], *, only_read: bool = False) -> None:
+        """The smallest are copied first. What the copy holds already stays as it is."""
+        lacking = [each for path in paths for each in self._lacking(path)]
+        room = 0 if only_read else min(_MOST_BYTES_COPIED, shutil.disk_usage(self.folder).free // 10)
+        for size, path in sorted((self._bytes_in(path), path) for path in lacking):
+            (place := self.place_of(path)).parent.mkdir(parents=True, exist_ok=True)
+            if self.may_link and size > room:
+                place.symlink_to(path)
+                self.linked.append(path.resolve())
+            elif not (path / "pyvenv.cfg").exists():  # Python finds an environment where it is.
+                room -= size
+                self._copy(path)
+
+    def _lacking(self, path: Path) -> Iterator[Path]:
+        place = self.place_of(path)
+        inside = (above for above in place.parents if above.is_relative_to(self.folder))
+        if not self._is_wanted(path) or any(above.is_symlink() or above.is_file() for above in inside):
+            return
+        if not place.is_symlink() and not place.exists():
+            yield path
+        elif place.is_dir() and not place.is_symlink() and path.is_dir():
+            yield from (each for inner in path.iterdir() for each in self._lacking(inner))
+
+    def _is_wanted(self, path: Path) -> bool:
+        """Bytecode may be of the other side's code, and a link to a folder above it would never end."""
+        if path.name == "__pycache__" or path.suffix == ".pyc" or path == self.folder.parent:
+            return False
+        return path.exists() and not (path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()))
+
+    def _walk(self, path: Path) -> Iterator[Path]:
+        yield path
+        with contextlib.suppress(PermissionError):
+            for inner in filter(self._is_wanted, path.iterdir() if path.is_dir() else ()):
+                yield from self._walk(inner)
+
+    def _bytes_in(self, path: Path) -> int:
+        found = list(islice(self._walk(path), _MOST_FILES_OF_A_COPIED_FOLDER + 1))
+        is_crowded = len(found) > _MOST_FILES_OF_A_COPIED_FOLDER
+        return _MOST_BYTES_COPIED + 1 if is_crowded else sum(each.stat().st_size for each in found)
+
+    def _copy(self, path: Path) -> None:
+        for each in self._walk(path):
+            with contextlib.suppress(PermissionError):  # A side could not read it either.
+                if each.is_dir():
+                    self.place_of(each).mkdir(exist_ok=True)
+                elif each.is_file():
+                    shutil.copy2(each, self.place_of(each))
