@@ -74,12 +74,12 @@ def test_a_metric_and_a_csv_give_the_same_and_too_few_images_do_not_pass(shared_
     assert case["accuracy"]["eager"] > 0.8
 
 
-def test_classes_in_another_order_are_near_chance_and_do_not_pass(shared_project, trained):
+def test_classes_in_another_order_are_contradicted_and_do_not_pass(shared_project, trained):
     flags = ("--format=torchscript", "--validation=validation", "--artifacts=unordered")
     shared_project("export", "digits.py:without_its_labels", *MODEL, *flags)
 
     ran = shared_project.check_parity(flags[-1])
 
     assert (ran.code, ran.case("torchscript")["verdict"]) == (1, "unverifiable")
-    assert "eager_near_chance" in kinds(ran.case("torchscript"))
+    assert "class_order" in kinds(ran.case("torchscript"))
     assert "in sorted order" in ran.out

@@ -94,7 +94,7 @@ def test_a_program_is_called_by_keyword_after_the_import_that_its_output_needs(c
 @pytest.mark.parametrize(("file", "words"), [("attached.pt2", "loaded apart"), ("outside.pt2", "holds no weights")])
 def test_a_package_gets_its_named_inputs_in_its_own_order_and_the_weights_that_it_lacks(checked, file, words):
     case = checked[file]
-    assert (case["verdict"], words in message(case, "unchecked")) == ("ok", True)
+    assert (case["verdict"], words in message(case, "weights_chosen")) == ("ok", True)
     assert "`import paired`" in message(case, "needs_import")
 
 

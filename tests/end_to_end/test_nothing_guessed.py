@@ -31,7 +31,7 @@ def project(shared_project):
     model.requires_grad_(False)
     for name, factor in ("right.pt", 1), ("boxes_off.pt", 1.01):
         traced = torch.jit.trace(lambda x, factor=factor: (model(x)[0] * 1.001, model(x)[1] * factor), example)
-        traced.save(shared_project.folder / name)
+        traced.save(str(shared_project.folder / name))
     return shared_project
 
 
@@ -71,13 +71,13 @@ def test_output_picks_from_a_file_that_returns_them_all(project):
     ids=["nothing", "the mean alone", "the library's", "all three"],
 )
 def test_only_a_stated_preprocessing_is_shipped(project, tmp_path, flags, mean, side):
-    assert project("export", *TOY, "--format=torchscript:trace", "--inputs=val/0", *flags).code == 0
+    assert project("export", *TOY, "--format=torchscript:trace", "--inputs=val", *flags).code == 0
     ran = project("ship", "torchscript", f"--to={tmp_path}/shipped", *QUICK)
     assert ran.code == 0, ran.out
     assert ("is a guess" in message(ran.case("torchscript"), "inputs_read")) == (mean is None)
     if mean is None:
         assert not (tmp_path / "shipped/preprocessing.json").exists()
-        assert "give --mean, --std and --crop-pct" in " ".join(ran.out.split())
+        assert "all of --mean, --std and --crop-pct" in " ".join(ran.out.split())
     else:
         steps = json.loads((tmp_path / "shipped/preprocessing.json").read_text())
         assert steps["mean"] == mean

@@ -89,7 +89,7 @@ def test_its_routes_serve_a_range_under_load_and_ship_with_the_telemetry_off(pro
     assert (lossy["images_chosen_on"], lossy["parity"]["loss"]["images"]) == (8, 8)
 
     core = openvino.Core()
-    operators = core.read_model(project.folder / lossy["artifact"]).get_ops()
+    operators = core.read_model(project.folder / "artifacts" / lossy["artifact"]).get_ops()
     weights = [each.data for each in operators if each.get_type_name() == "Constant" and each.data.dtype == np.int8]
     assert 60 <= max(abs(each.astype(int)).max() for each in weights) <= 64  # More can saturate without VNNI.
 

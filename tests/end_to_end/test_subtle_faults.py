@@ -61,7 +61,7 @@ def test_what_eager_does_too_is_right(ran):
 def test_an_image_on_which_eager_is_not_finite_is_left_out_and_named(ran):
     case = artifact(ran, "DividesByContrast")
     assert (case["verdict"], case["parity"]["images"]) == ("ok", 18)
-    assert "a flat image, a black image" in message(case, "unchecked")
+    assert "Does not apply: a flat image, a black image (eager's own answer is not finite)." in ran.out
 
 
 def test_pixels_of_another_range_are_a_hazard(ran):
@@ -73,4 +73,4 @@ def test_pixels_of_another_range_are_a_hazard(ran):
 
 def test_inputs_that_cannot_be_varied_are_said_to_be(ran):
     case = artifact(ran, "on_tokens")
-    assert (case["verdict"], "No input looks like an image" in message(case, "unchecked")) == ("ok", True)
+    assert case["verdict"] == "ok" and "no input looks like an image" in [item["reason"] for item in case["checks"]]

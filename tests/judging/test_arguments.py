@@ -18,9 +18,9 @@ FREE_BATCH = (BATCH, THREE, SIDE, SIDE)
 
 @pytest.fixture
 def check(native, tmp_path):
-    def run(factory, file, allow=(), **options):
+    def run(factory, function, allow=(), **options):
         stored = reference_of(f"{MODELS}/arguments.py:{factory}", tmp_path, **options)
-        return judged(launched(native, stored, file, allow=allow))
+        return judged(launched(native, stored, function, allow=allow))
 
     return run
 

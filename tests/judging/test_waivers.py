@@ -90,6 +90,8 @@ def test_a_runtimes_defaults_may_not_lose_much_unless_somebody_sets_them(cosine,
         (Budget(0.99), 1.0, False),
         (Budget(0.99), 0.992, True),
         (Budget(min_top1=0.95), 1.0, True),
+        (Budget(min_top1=0.85), 1.0, False),
+        (Budget(max_accuracy_drop=1), 1.0, True),
     ],
 )
 def test_with_a_budget_the_defaults_are_held_to_that(budget, own_cosine, missed):

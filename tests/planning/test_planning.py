@@ -121,6 +121,7 @@ def test_a_bare_dynamic_batch_goes_from_1_to_at_least_8(batch, promised):
         ('[[models]]\nmodel = "a"\nmin_speedup = { "fx:export" = 1 }', "names fx:export, which matches no case"),
         ('models = ["a"]\nmin_speedup = { eager = 1 }', "names eager, which matches no case"),
         ("margin = nan", "not a number"),
+        ("mean = [123.7, 116.3, 103.5]", "on a scale of 0 to 1"),
         ('weights = "gone.pth"', "no file gone.pth"),
         ("batch = ", "not valid TOML"),
         ("[[models]]\nbatch = 1", "names no model"),
@@ -154,6 +155,7 @@ VALUES = st.recursive(
     max_leaves=4,
 )
 KEYS = "format device precision batch size dynamic inputs pretrained weights model_kwargs min_speedup margin expect"
+KEYS += " mean std crop_pct crop_mode interpolation preprocessing allow"
 
 
 @pytest.mark.parametrize("key", KEYS.split())

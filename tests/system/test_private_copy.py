@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from vitbench.records.checkout import can_forbid_writes
-from vitbench.system.private_copy import PrivateCopy
+from vitbench.system.private_copy import PrivateCopy, can_forbid_writes
 
 CHANGES = {
     "write": "open('dist/model.pt', 'w').write('other')",

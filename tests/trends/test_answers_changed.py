@@ -32,7 +32,7 @@ def row(change=None, scale=1.0, images=IMAGES, **stored):
     eager, probe = EagerCall(model, "cpu", torch.float32), Probe("", (images,), 2, (2, (32, 32)))
     answerer = answering.measured(eager, answering.Truth(lambda: copy.deepcopy(model), "cpu"), Precision.FLOAT32)
     outputs = tuple(sketching.sketch_of("", due) for due in answerer(probe, eager(probe.inputs)))
-    probe = ProbeSketch("", True, (), sketching.sums_of([images]), outputs)
+    probe = ProbeSketch("", "drawn", (), sketching.sums_of([images]), outputs)
     weights, stored = (
         sketching.sums_of(model.state_dict().values()),
         {"promise": (probe,), "weight_files": ("a",), **stored},
@@ -53,6 +53,7 @@ def row(change=None, scale=1.0, images=IMAGES, **stored):
         (lambda: row(scale=1.1, images=-IMAGES, weight_files=("b",)), 0, "has other content"),
         (lambda: row(torch.neg, weight_files=("b",)), 1, "With the same weights"),
         (lambda: row(scale=1.1), 2, "no file of weights is known to have other content"),
+        (lambda: row(scale=1.1, weight_files=("a", "b")), 2, "its weights differ"),
         (lambda: row(scale=1.1, weight_files=()), 2, "its weights differ"),
         (lambda: row(torch.neg, images=-IMAGES), 2, "drew other inputs"),
         (lambda: {**row(), "answers": None}, 2, "keeps none"),

@@ -67,6 +67,7 @@ HARMFUL = {
     "an ignored mask": (" * mask[:, None]", ""),
     "another constant": ("tensor(0.25)", "tensor(0.251)"),
     "another mean for pixels": ("0.485", "0.49"),
+    "no answer to a black image": ("self.embed(images - ", "self.embed(images + 0 / images.std() - "),
     "another pooling": (".mean(2)", ".amax(2)"),
 }
 _numbers = itertools.count()
@@ -117,6 +118,7 @@ def test_edits_fail_just_where_one_changes_the_answers(sorted_by_diff, harmless,
         ("a mean over the batch", "in what its own forward gives embed"),
         ("another way to resize", "24x24"),
         ("an ignored mask", "in what its own forward gives head"),
+        ("no answer to a black image", "no sound answer"),
         ("another constant", "has moved by about"),
         ("another mean for pixels", "Its preprocessing"),
     ],
@@ -143,3 +145,42 @@ def test_weights_from_a_file_are_never_shared(sorted_by_diff, tmp_path):
     assert outcome == "failed" and "whose output differs is head." in change.message
     outcome, change = compare(("self.head", "self.classifier"))
     assert outcome == "failed" and "No file of weights fills classifier.weight" in change.message
+
+
+SMALL = """
+import torch
+
+class Net(torch.nn.Module):
+    image_size = 16
+
+    def __init__(self):
+        super().__init__()
+        self.query = torch.nn.Linear(8, 8)
+        self.key = torch.nn.Linear(8, 8)
+
+    def forward(self, images, ids):
+        tokens = self.query(images.flatten(1, 2)) + self.key(images.flatten(1, 2)).tanh() * (ids != 0)[:, None]
+        scores, places = tokens[..., 0].topk(6)
+        boxes = tokens.gather(1, places[..., None].expand(-1, -1, 4))
+        return scores, boxes, tokens[:, 0].masked_fill(torch.arange(8) == 3, -torch.inf)
+
+def make():
+    return Net(), lambda batch, size: (torch.randn(batch, 3, size[0], 8), torch.randint(3, 40, (batch, 8)))
+"""
+QUERY, KEY = (f"        self.{name} = torch.nn.Linear(8, 8)\n" for name in ("query", "key"))
+
+
+@pytest.mark.parametrize(
+    ("edit", "outcome"),
+    [
+        ((QUERY + KEY, KEY + QUERY), "passed"),
+        (("topk(6)", "mul(2).div(2).topk(6)"), "passed"),
+        (("scores, boxes,", "scores, boxes.flip(1),"), "failed"),
+        (("tokens[..., 0].topk(6)", "tokens[:, :6, 0], torch.arange(6).expand(len(ids), 6)"), "failed"),
+        (("-torch.inf", "torch.inf"), "failed"),
+        (("ids != 0", "ids != 49"), "not_checked"),
+    ],
+)
+def test_order_infinities_and_special_values_count(sorted_by_diff, edit, outcome):
+    found, change = sorted_by_diff(edit, base=SMALL)
+    assert found == outcome, change.message

@@ -179,7 +179,7 @@ def test_the_truth_moves_to_the_cpu_where_a_gpu_has_no_room():
     [
         (torch.ones(2, 16, dtype=torch.bool), ["padding in {}"]),
         (torch.zeros(2, 1, 16), ["padding in {}", "masked places in {}"]),
-        (torch.ones(2, 8, 8).tril().long(), ["padding in {}", "no padding in {}"]),
+        (torch.ones(2, 8, 8).tril().long(), ["padding in {}", "a flipped first value in {}", "no padding in {}"]),
         (torch.full((2, 4), 40.0), ["values scaled by 0.7 to 1.3 in {}"]),
         (torch.tensor([[49406, *[320] * 6, 49407]]), ["smaller values in {}", "other values in {}"]),
         (torch.zeros(2), ["{} = [1, 1]", "{} = [0, 1]"]),

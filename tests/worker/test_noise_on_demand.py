@@ -40,7 +40,8 @@ def launched(native, stored):
 
 
 def other_rounding(model, images):
-    return model(images.flip(3).flip(3) * 3 / 3 * 7 / 7) * 3 / 3 + 4e-7 * torch.sin(torch.arange(4000.0))
+    """A few times as far from eager as another rounding of the pixels takes it."""
+    return model(images) + 8 * (model(images * 3 / 3 * 7 / 7) - model(images))
 
 
 def wrong_in_the_dark(error):

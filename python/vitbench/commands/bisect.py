@@ -119,4 +119,5 @@ def _conclusion(span: Sequence[Torch], version: str, is_certain: bool) -> str:
 
 def _is_open(case: CaseResult, sought: Sought) -> bool:
     unsettled = any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
-    return case.verdict is None or (unsettled and (case.id, Shift.SLOWER) in sought)
+    is_incomplete = any(finding.kind == Kind.INCOMPLETE for finding in case.findings)
+    return case.verdict is None or is_incomplete or (unsettled and (case.id, Shift.SLOWER) in sought)

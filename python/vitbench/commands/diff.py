@@ -13,14 +13,14 @@ from vitbench.commands.sides import Side, compare_sides
 from vitbench.measuring.options import MeasureOptions
 from vitbench.planning.cases import Request, plan_cases
 from vitbench.records.case import Case, Source
-from vitbench.records.checkout import Checkout, can_forbid_writes
+from vitbench.records.checkout import Checkout
 from vitbench.records.errors import UsageError
 from vitbench.records.finding import Finding
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import Change, Command, Result, Shift
 from vitbench.records.words import listed
 from vitbench.system import files
-from vitbench.system.private_copy import PrivateCopy
+from vitbench.system.private_copy import PrivateCopy, can_forbid_writes
 from vitbench.system.progress import Progress
 from vitbench.system.repository import Repository, packages_in
 from vitbench.system.scratch import Scratch
@@ -84,7 +84,10 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
     result = replace(result, releases=releases, changes=tuple(changes), accepted=asked.accept)
     if asked.accept:
         return result
-    result = incomplete.marked(result, by_id=_kept_from_working(result, untracked))
+    gaps = _kept_from_working(result, untracked)
+    result = incomplete.marked(
+        replace(result, changes=tuple(each for each in result.changes or () if each.id not in gaps)), by_id=gaps
+    )
     return incomplete.across_releases(result, "If that is intended, give --accept.")
 
 

@@ -57,7 +57,9 @@ class ReleaseComparer:
         labels = [_label(index, releases) for index in range(len(releases))]
         result = compare_sides([each.side for each in releases], labels, options, self.progress, Command.RELEASES)
         notes = (note for each in releases for note in self.environments.notes_on(each.torch))
-        return replace(result, notes=(*notes, *unlike_builds(result.releases), *result.notes))
+        return incomplete.across_releases(
+            replace(result, notes=(*notes, *unlike_builds(result.releases), *result.notes))
+        )
 
     def _install(self, torches: Sequence[Torch]) -> list[str]:
         """All of them first, so that a release which does not exist is refused before any export."""
@@ -86,7 +88,7 @@ def open_comparer(
 
 def compare_releases(comparer: ReleaseComparer, torches: Sequence[Torch]) -> Result:
     with comparer.exported(torches) as releases:
-        return incomplete.across_releases(comparer.compare(releases))
+        return comparer.compare(releases)
 
 
 def _label(index: int, releases: Sequence[ExportedRelease]) -> str:

@@ -35,16 +35,24 @@ def decision(evidence: Evidence, loss: Parity | None, *, answers_wrongly: bool) 
             f"coarsely: an error of {default.error:.2g}, and a cosine of {cosine_text(default.cosine)}."
         )
         remedy = "Set the same wherever it is served. The load.py that `vitbench ship` writes does."
-        if evidence.is_served_as_checked or (missed := _missed(default, evidence.case.budget, loss)) is None:
+        floating_outputs = sum(output.floating for output in evidence.answers.outputs)
+        if (
+            evidence.is_served_as_checked
+            or (missed := _missed(default, evidence.case.budget, loss, floating_outputs)) is None
+        ):
             return Decision(Verdict.OK, [Finding(Kind.LOSSY_BY_DEFAULT, message, remedy)])
-        message += f" That misses {missed}, and nobody has said which settings will serve it."
+        message += f" That may miss {missed}, and nobody has said which settings will serve it."
         return Decision(Verdict.OK, [not_checked(Kind.LOSSY_BY_DEFAULT, "", message, remedy)])
     return PASSED
 
 
-def _missed(default: ByDefault, budget: Budget | None, loss: Parity | None) -> str | None:
+def _missed(default: ByDefault, budget: Budget | None, loss: Parity | None, floating_outputs: int = 1) -> str | None:
     """The limit that the file would miss under the defaults. Their loss comes on top of its own."""
     budget, loss = budget or Budget(), loss or Parity()
+    if budget.max_accuracy_drop is not None:
+        return "its accuracy budget, which was measured with the other settings"
+    if budget.min_top1 is not None and budget.min_cosine is None and floating_outputs > 1:
+        return "the exact standard of the outputs that have no top class"
     least_cosine = budget.min_cosine or (None if budget.min_top1 else _LEAST_COSINE_WITH_NO_BUDGET)
     own_cosine = loss.cosine if budget.min_cosine and loss.cosine is not None else 1.0
     if least_cosine is not None and default.cosine + own_cosine - 1 < least_cosine:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from vitbench.judging import speed
 from vitbench.judging.speed import Speed
 from vitbench.records.evidence import Group
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.launch import Comparison, Grouping, Observation, Round
 from vitbench.records.result import Latency, LaunchTiming
 
@@ -122,7 +122,7 @@ def speed_findings(measured: Speed | None, rounds: Sequence[Round], min_speedup:
         found.append(Finding(Kind.SPLIT_ROUND, message, "Free some memory, or use a smaller batch."))
     if measured is None:
         message = "Eager could not be timed beside it, so its speed was not judged."
-        return [*found, Finding(Kind.INCONCLUSIVE, message, "See eager's finding.")]
+        return [*found, not_checked(Kind.INCONCLUSIVE, "", message, "See eager's finding.")]
     if measured.interval is None:
         message = (
             f"{math.exp(-measured.log_ratio):.2f}× eager. One round gives no interval, so the speed is not judged."

@@ -209,6 +209,8 @@ def _by_channel(value: Any) -> tuple[float, ...]:
         raise UsageError(
             f"it has {len(numbers)} numbers. Give one, or one for each of red, green and blue: 0.5,0.4,0.4."
         )
+    if max(map(abs, numbers)) > 2:
+        raise UsageError("it is on a scale of 0 to 1, as timm's is. Divide a figure for pixels of 0 to 255 by 255.")
     return numbers
 
 

@@ -70,7 +70,7 @@ class ModelFacts:
     reused_probes: int = 0
     """For how many probes the truth and the noise came from the cache."""
     answers: Answers = field(default_factory=Answers)
-    """They have no probes in a folder of artifacts schema 1, until `exporting/upgrade.py` has made them."""
+    """They have no probes in a folder of artifacts schema 1, until `exporting/own_answers.py` has made them."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ class ProbeSketch:
 
     label: str
     """Empty for a drawn probe at the timed shape."""
-    varies_only_the_image: bool
+    varies: str
+    """A `Varies`."""
     shapes: tuple[tuple[int, ...], ...]
     inputs: Sums
     outputs: OutputSketches | None
@@ -60,6 +61,9 @@ class Sketch:
     """None, as is `weight_files`, where it was stored by a vitbench that kept only the timed shape."""
     preprocessing: Sums | None = None
     """What the model's own preprocessing makes of a drawn picture, if it has one."""
+    preprocessing_failed: bool = False
+    refused: tuple[str, ...] = ()
+    """The labels of the shapes and plain images to which eager has no sound answer."""
     weight_files: tuple[str, ...] | None = None
     """The checksums of the files that its weights came from."""
     shared: SharedWeights | None = None

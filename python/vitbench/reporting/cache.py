@@ -22,7 +22,7 @@ def print_cache(console: Console, entries: Sequence[CacheEntry], folder: Path) -
     removed, unused = ([each for each in entries if each.status is own] for own in (Status.REMOVED, Status.UNUSED))
     summary = f"{_size(each for each in entries if each.status is not Status.REMOVED)} in {folder}."
     summary += f" Removed {_size(removed)}." if removed else ""
-    summary += f" `vitbench cache --prune` removes the {_size(unused)} that are unused." if unused else ""
+    summary += f" `vitbench cache --prune` removes the {_size(unused)} that no command is using now." if unused else ""
     console.print()
     console.print(plain(summary, "bold"))
     if linked := sum(each.linked_bytes for each in [*removed, *unused]):

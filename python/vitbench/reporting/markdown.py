@@ -20,7 +20,7 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
     is_a_diff, headline = result.command is Command.DIFF, wording.headline(result, gate)
     title = pull_request.first_sentence(result, gate) if is_a_diff else headline
     yield f"## {_MARKS[gate.of_result(result)]} vitbench: {as_text(title)}"
-    yield from [as_text(headline)] if is_a_diff else []
+    yield from [as_text(headline), *map(as_text, pull_request.asides(result, gate))] if is_a_diff else []
     yield from map(as_text, wording.settings(result))
     findings, notes = wording.brief_findings(result)
     yield from map(as_text, notes)

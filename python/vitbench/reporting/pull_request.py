@@ -39,6 +39,15 @@ def first_sentence(result: Result, gate: Gate) -> str:
     return f"This {'blocks' if blocks else 'does not block'} the merge: {said or 'no verdict and no answer changed'}."
 
 
+def asides(result: Result, gate: Gate) -> list[str]:
+    if gate.of_result(result) is Exit.OK or result.accepted:
+        return []
+    untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
+    return [
+        f"If the change is intended, run it with --accept. Each error below is against that side's own eager.{untimed}"
+    ]
+
+
 def has_changed(case: CaseResult, result: Result, gate: Gate) -> bool:
     return any(change.id == case.id for change in result.changes or ()) or gate.of_row(case, result) is not Exit.OK
 

@@ -1,13 +1,23 @@
 """Gives one side of `diff` the working tree's files in a way that cannot change them."""
 
 import contextlib
+import ctypes
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from vitbench.records.checkout import LANDLOCK_CREATE_RULESET
+
 _MOST_BYTES_COPIED, _MOST_FILES_OF_A_COPIED_FOLDER = 2 << 30, 1000
+_ASK_FOR_THE_VERSION, _FIRST_VERSION_TO_FORBID_TRUNCATING = 1, 3
+
+
+def can_forbid_writes() -> bool:
+    """Whether this kernel has Landlock, as Linux does from 6.2 on unless it was turned off."""
+    version = ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, None, 0, _ASK_FOR_THE_VERSION)
+    return bool(version >= _FIRST_VERSION_TO_FORBID_TRUNCATING)
 
 
 @dataclass

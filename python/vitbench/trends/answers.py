@@ -1,8 +1,9 @@
 """Whether a model's own answers have moved between two results. Every other check holds a file against its own day."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from vitbench.records.answers import Varies
 from vitbench.records.checklist import CheckOutcome
 from vitbench.records.finding import Kind
 from vitbench.records.result import Shift
@@ -35,37 +36,49 @@ def compared(old: Sketch | None, new: Sketch | None) -> Compared:
         return _OTHER_INPUTS
     if moved := list(moves(old, new)):
         return _of_moves(old, new, moved)
+    if _has_an_output_left_out(old, new):
+        return not_compared(_ANSWERS, "a sort or a tie decides an output's rows on one side only")
     if old.promise is None or new.promise is None:
         known = new if old.promise is None else old
         if (
             known.promise is None
             or known.preprocessing
-            or not all(probe.varies_only_the_image for probe in known.promise)
+            or any(probe.varies in (Varies.SHAPE, Varies.ARGUMENT) for probe in known.promise)
         ):
             what = "The model's preprocessing and its answers at other shapes and arguments are"
             return not_compared(what, "an earlier vitbench stored one of the two results, and kept none of those")
         return SAME
+    if old.preprocessing_failed or new.preprocessing_failed or (new.preprocessing and not old.preprocessing):
+        why = "on one side there is none, or it fails on a drawn picture"
+        return not_compared("The model's preprocessing is", why, "Have it take any RGB image of Pillow's.")
     if old.preprocessing and not (
         new.preprocessing and are_alike(old.preprocessing, new.preprocessing, _ROUNDING_OF_PIXELS)
     ):
         message = "Its preprocessing makes other values of the same picture."
         return Compared(CheckOutcome.FAILED, Kind.ANSWERS_CHANGED, message)
-    unmatched = (
-        {probe.label for probe in one.promise or () if not _partner(probe, other)}
-        for one, other in ((old, new), (new, old))
+    gone, added = (
+        [probe for probe in one.promise or () if not _partner(probe, other)] for one, other in ((old, new), (new, old))
     )
-    return _OTHER_INPUTS if set.intersection(*unmatched) else SAME
+    if {probe.label for probe in gone} & {probe.label for probe in added}:
+        return _OTHER_INPUTS
+    if lone := [probe.label for probe in (*gone, *added) if probe.varies == Varies.ARGUMENT]:
+        return not_compared(
+            f"The model's answers with {listed(lone, 3)} are", "only one side treats those values apart"
+        )
+    return SAME
 
 
 def has_new_weights(old: Sketch, new: Sketch) -> bool:
-    """A file that is no longer read is no new file, so a model that has stopped loading its weights is compared."""
+    """One file must have taken another's place. To read one more, or one fewer, is a change to the model's code."""
     if are_alike(old.weights, new.weights) or old.weight_files is None or new.weight_files is None:
         return False
-    return not set(new.weight_files) <= set(old.weight_files)
+    before, after = set(old.weight_files), set(new.weight_files)
+    return bool(before - after) and bool(after - before)
 
 
 def needs_shared_weights(old: Sketch, new: Sketch) -> bool:
-    return not are_alike(old.weights, new.weights) and not has_new_weights(old, new)
+    """The sums do not see two layers that have exchanged their weights, so answers that moved count too."""
+    return not has_new_weights(old, new) and (not are_alike(old.weights, new.weights) or any(moves(old, new)))
 
 
 def are_alike(old: Sums, new: Sums, rounding: float = _ROUNDING_OF_A_SUM) -> bool:
@@ -79,12 +92,23 @@ def moves(old: Sketch, new: Sketch) -> Iterator[Move]:
     drawn = [how for before, after in zip(old.probes, new.probes, strict=False) for how in _moves(before, after)]
     yield from (Move(("", ""), how) for _, how in sorted(drawn, reverse=True)[:1])
     for before in old.promise or ():
-        if before.outputs is None or (after := _partner(before, new)) is None:
+        refusal = replace(before, outputs=None) if before.label in new.refused else None
+        if before.outputs is None or (after := _partner(before, new) or refusal) is None:
             continue
         found = (
             [(0.0, "the model has no sound answer")] if after.outputs is None else _moves(before.outputs, after.outputs)
         )
         yield from (Move((before.label, after.label), how) for _, how in sorted(found, reverse=True)[:1])
+
+
+def _has_an_output_left_out(old: Sketch, new: Sketch) -> bool:
+    """Whether the two sides sum up their outputs in such different ways that one was compared on no drawn probe."""
+
+    def axes(sketch: Sketch) -> list[int]:
+        by_place = {place: each.row_axis for probe in sketch.probes for place, each in enumerate(probe) if each}
+        return sorted(by_place.values())
+
+    return axes(old) != axes(new)
 
 
 def _partner(probe: ProbeSketch, other: Sketch) -> ProbeSketch | None:

@@ -11,6 +11,7 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Environment, Shift
 from vitbench.records.sketch import Sketch
 from vitbench.trends import answers, changes, incomplete, model_checks, nights, results
+from vitbench.trends.compared import Compared
 from vitbench.trends.level import Level, NightlyLimit, Reading
 from vitbench.trends.nights import CaseSummary, Night
 from vitbench.trends.steps import LEAST_BASELINE_NIGHTS
@@ -72,9 +73,14 @@ class Baseline:
 
     def of_the_models(self, tonight: Night) -> Mapping[str, model_checks.Outcomes]:
         """Each is held against the first night that it can be, so that a change fails until it is accepted."""
-        outcomes = {}
+        outcomes: dict[str, dict[Topic, Compared]] = {}
         for id, case in tonight.cases.items():
-            if held := self._since_accepted(id):
+            held = self._since_accepted(id)
+            judged = [night.cases[id] for night in self.own if id in night.cases and night.cases[id].verdict]
+            if not held or (held[0].cases[id].answers_were_not_compared and not held[0].accepted):
+                failed = (each for each in reversed(judged) if not each.is_right)
+                outcomes[id] = {**model_checks.of_a_pair(next(failed, None), case)} if case.is_right else {}
+            else:
                 outcomes[id] = {**model_checks.of_a_pair(held[0].cases[id], case)}
                 if case.sketch and case.is_right and (alike := self._with_its_weights(id, case.sketch, held)):
                     outcomes[id][Topic.SAME_ANSWERS] = answers.compared(alike.cases[id].sketch, case.sketch)

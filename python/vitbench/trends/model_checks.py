@@ -18,9 +18,12 @@ def of_a_pair(old: CaseSummary | None, new: CaseSummary | None) -> Outcomes:
     """A case that is new, has vanished or has broken has a change of its own, and nothing to compare."""
     if old is None or new is None:
         return {}
-    if old.verdict is new.verdict is Verdict.UNVERIFIABLE and not new.is_expected:
-        return {Topic.SAME_ANSWERS: not_compared("It is", "it is unverifiable on both sides", "Mend that first.")}
+    if new.verdict is Verdict.UNVERIFIABLE and old.verdict and not old.is_right and not new.is_expected:
+        why = f"it is unverifiable, and was {old.verdict}"
+        return {Topic.SAME_ANSWERS: not_compared("It is", why, "Mend that first.")}
     if not new.is_the_model:
+        if new.sketch and new.is_right and old.is_right and old.is_of_an_earlier_release:
+            return {Topic.SAME_ANSWERS: answers.compared(None, new.sketch)}
         has_own_answers = old.sketch and new.sketch and old.is_right and new.is_right
         return {Topic.SAME_ANSWERS: answers.compared(old.sketch, new.sketch)} if has_own_answers else {}
     if not new.is_right or old.verdict is None:

@@ -37,6 +37,8 @@ class CaseSummary:
     sketch: Sketch | None = None
     accuracy: Accuracy | None = None
     """Only eager's is kept."""
+    is_of_an_earlier_release: bool = False
+    """It has no list of checks, and a file's row has no sketch."""
     answers_were_not_compared: bool = False
     """Its own night's comparison could not check them, so they are no baseline unless that night was accepted."""
 
@@ -68,6 +70,7 @@ class CaseSummary:
             is_the_model=case.format == EAGER and case.artifact is None,
             sketch=case.answers,
             accuracy=case.accuracy if case.format == EAGER else None,
+            is_of_an_earlier_release=not case.checks,
             answers_were_not_compared=CheckItem(Topic.SAME_ANSWERS) in case.checks,
         )
 

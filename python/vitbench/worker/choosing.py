@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 LEAST_IMAGES = 16
 # So many drawn probes stay at the timed shape, however many images the probes at other batches hold.
 _LEAST_TIMED_PROBES = 4
-_MOST_DRAWS = 5
+_MOST_DRAWS, _USERS_IMAGES_WITH_OTHER_ARGUMENTS = 5, 6
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,10 @@ class ProbeChooser:
         maker, first = self._maker, usual[0].probe
         arguments = ArgumentProbes(unusual, maker.tensor_names(first.inputs), takes_integers=maker.takes_other_integers)
         entries = arguments.around(first)
+        # A budget is held on the user's images alone, and one image may hide what a lost argument does to the others.
+        users = [entry.probe for entry in usual[1:] if entry.probe.user_images]
+        for probe in users[:: max(1, math.ceil(len(users) * first.images / _USERS_IMAGES_WITH_OTHER_ARGUMENTS))]:
+            entries += arguments.around(probe)
         drawn = [entry.probe for entry in at_other_shapes if not entry.probe.user_images]
         if first.images == 1 and (batches := [probe for probe in drawn if probe.images > 1]):
             entries += arguments.around(min(batches, key=lambda probe: probe.images))

@@ -57,7 +57,7 @@ def _as_the_flags_say(said: Preprocessing, base: Preprocessor, size: Size, mode:
     )
     return Preprocessor(
         lambda image: transform(image.convert(mode)),
-        "the preprocessing that the flags give",
+        "the preprocessing that the flags give" if said.is_complete else f"the flags, and else {base.source}",
         steps_of_a_transform(transform, size),
         is_a_guess=base.is_a_guess and not said.is_complete,
     )

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from vitbench.worker.drawing import images_in
 from vitbench.worker.structure import Inputs, map_tensors, tensors_of
 
-_MASKED, _MOST_SOUGHT, _MOST_VALUES_SHOWN = -1e4, 4, 6
+_MASKED, _MOST_SOUGHT, _MOST_VALUES_SHOWN, _MOST_OPTIONS = -1e4, 4, 6, 8
 # Shares of a row, for the first item of a batch and the last. A model that shrinks its mask may see only the larger.
 _SOME_PADDING, _MOST_PADDING = (0.25, 0.5), (0.8, 0.6)
 
@@ -96,6 +96,8 @@ def _other_values(
         yield "padding", values.masked_fill(padding, 1 - kept)
         if not is_a_flag and (more := _padding(tensor.shape, _MOST_PADDING)).sum() > padding.sum():
             yield "padding", values.masked_fill(more, 1 - kept)
+        if not is_a_flag and tensor.shape[-1] <= _MOST_OPTIONS:  # Padding never reaches the first of a few options.
+            yield "a flipped first value", torch.cat([1 - values[..., :1], values[..., 1:]], -1)
         if len(values.unique()) > 1:  # A mask that has its own pattern may be the one that was compiled in.
             yield "no padding", torch.full_like(values, kept)
         elif tensor.is_floating_point() and not kept and not is_a_flag:  # It may be added to the scores.

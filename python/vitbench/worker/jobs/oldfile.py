@@ -143,11 +143,11 @@ class _Maker(ReferenceMaker):
     def ready(self, built: Built) -> EagerCall:
         return EagerCall(built.module, self.reference.device, self.dtype, self.tf32)
 
-    def _fresh_copy(self) -> EagerCall:
+    def fresh_copy(self) -> EagerCall:
         seed_everything(2)
         return self.ready(self.built)
 
-    def _recorder(self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], cached: Path | None) -> Recorder:
+    def recorder(self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], cached: Path | None) -> Recorder:
         rounding = rounding_of(self.reference.precision)
         if all(images.is_floating_point() for images in images_in(timed[0].inputs)):
             answerer = answering.estimated(eager, lambda inputs: eager(_nudged(inputs, self.dtype)), timed, rounding)

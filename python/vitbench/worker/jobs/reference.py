@@ -18,7 +18,6 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import ReferenceAnswer, ReferenceJob, StoredModel
 from vitbench.records.manifest import WEIGHTS_FILE, Identity, ModelFacts
 from vitbench.records.promise import Declared
-from vitbench.records.sketch import Sketch, Sums
 from vitbench.records.user_file import FileFacts, Signature
 from vitbench.records.words import Precision, Weights
 from vitbench.worker import (
@@ -40,18 +39,16 @@ from vitbench.worker.choosing import LEAST_IMAGES, Chosen, ProbeChooser
 from vitbench.worker.declared_shapes import DeclaredShapes
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
-from vitbench.worker.expected import Expected
 from vitbench.worker.jobs import renew_deadline
-from vitbench.worker.model_sketch import Questions, of_the_preprocessing
 from vitbench.worker.models import parts
 from vitbench.worker.models.built import Built, seed_everything
 from vitbench.worker.models.seeded import seed_weights
 from vitbench.worker.own_images import with_users_images
 from vitbench.worker.probes import Answer, EagerCall, Probe
 from vitbench.worker.recording import MeasuringRecorder, Recorder
-from vitbench.worker.refusals import blaming_the_size, lacks_memory
+from vitbench.worker.refusals import blaming_the_size
+from vitbench.worker.sketcher import Sketcher
 from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed
-from vitbench.worker.unusual_probes import UnusualProbes
 from vitbench.worker.with_state import Rewound, accepted_in_order
 
 _MOST_DRAWN_VALUES, _LEAST_DENSE_PROBES = 1 << 25, 4
@@ -93,8 +90,6 @@ def _holds_no_code_or_text(file: str) -> bool:
 
 class ReferenceMaker:
     has_a_truth = True
-    _weights: Sums
-    """They are summed before the first call, which may change a buffer."""
 
     def __init__(
         self,
@@ -108,7 +103,7 @@ class ReferenceMaker:
     ) -> None:
         """`ReferenceJob` describes `stored` and `file`. `progress` is called whenever some more work is done."""
         self.reference, self.folder, self.file, self.progress = reference, folder, file, progress
-        self._stored = stored
+        self.stored = stored
         self.dtype = models.dtype_of(reference.precision)
         self.tf32 = reference.precision is Precision.TF32
         self.built = built or self._build()
@@ -117,20 +112,20 @@ class ReferenceMaker:
         self.patch = shapes.patch_side(self.built.module, self.size)
         self.size_range: Range | None = shapes.size_range(reference, self.size, self.patch)
         self.timed = (reference.batch, self.size)
-        self.truth = self._new_truth()
+        self.truth = self.new_truth()
 
     @functools.cached_property
     def given(self) -> user_inputs.Given:
-        if self._stored is None:
+        if self.stored is None:
             paths, are_sampled = self.reference.inputs, self.reference.samples_inputs
             return user_inputs.read(
                 paths, self.drawer, *self.timed, are_sampled=are_sampled, stated=self.reference.model.preprocessing
             )
-        users = [probe for probe in probes.load(self._stored.folder) if probe.timed_shape and probe.user_images]
+        users = [probe for probe in probes.load(self.stored.folder) if probe.timed_shape and probe.user_images]
         about_the_sources = (Kind.WEIGHTS_CHOSEN, Kind.INPUTS_READ, Kind.INPUTS_LEFT_OUT)
         return user_inputs.Given(
             [(probe.label, probe.inputs) for probe in users],
-            tuple(finding for finding in self._stored.facts.findings if finding.kind in about_the_sources),
+            tuple(finding for finding in self.stored.facts.findings if finding.kind in about_the_sources),
             tuple(probe.user_images for probe in users),
         )
 
@@ -145,7 +140,7 @@ class ReferenceMaker:
         with blaming_the_size(self.reference, self.size):
             eager = self.ready(self.built)
             self._store_weights()
-            self._weights = sketching.sums_of(self.built.module.state_dict().values())
+            weights = sketching.sums_of(self.built.module.state_dict().values())
             result = eager.raw(timed[0].inputs)
         names, first = [name for name, _ in flatten(result)], probes.answer_of(result)
         if not names:
@@ -156,7 +151,7 @@ class ReferenceMaker:
         signature = promise.signature_of(self.built.module if self.has_a_truth else None, timed[0].inputs)
 
         book, values = AnswerBook(self.folder, names), sum(output.numel() for output in first)
-        recorder = self._recorder(book, eager, timed, None if stateful else cache_entry())
+        recorder = self.recorder(book, eager, timed, None if stateful else cache_entry())
         if not stateful:
             declared = self._declared_shapes(signature, timed, counted, values)
             chosen = ProbeChooser(self, recorder, eager).choose(timed, first, declared)
@@ -165,12 +160,12 @@ class ReferenceMaker:
                 copy_error, stateful, _ = self._try_a_copy(timed, first)
         if stateful:
             chosen = self._with_state(book, timed, self._declared_shapes(signature, timed, counted, values))
-        sketch = self._whole_sketch(recorder, eager, chosen.promised, stateful) if self.has_a_truth else None
+        sketch = Sketcher(self, weights).of_a_reference(recorder, eager, chosen, stateful) if self.has_a_truth else None
         answers = book.close(chosen.promised, chosen.hazards)
         if not stateful and any(not output.floating for output in answers.outputs):
             answers = label_sensitivity.added_to(answers, eager, [probe for probe in timed if probe.user_images])
         if self.reference.model.outputs and self.has_a_truth:
-            every, kept = parts.places_of_outputs(self._fresh_copy(), self.reference.model.outputs, timed[0].inputs)
+            every, kept = parts.places_of_outputs(self.fresh_copy(), self.reference.model.outputs, timed[0].inputs)
             answers = dataclasses.replace(answers, all_outputs=every, kept_outputs=kept)
         compared = promise.wholly_compared([entry.probe for entry in chosen.promised], answers.probes)
         covers = promise.covered(compared, self.tensor_names(timed[0].inputs), chosen.size_step)
@@ -179,7 +174,7 @@ class ReferenceMaker:
             size=self.size,
             size_range=self.size_range,
             size_step=chosen.size_step,
-            weights=self._stored.facts.weights if self._stored else self.built.weights,
+            weights=self.stored.facts.weights if self.stored else self.built.weights,
             images=timed[0].images,
             as_tuples=as_tuples,
             copy_error=copy_error,
@@ -198,49 +193,49 @@ class ReferenceMaker:
         )
 
     def ready(self, built: Built) -> EagerCall:
-        if self._stored is None:
+        if self.stored is None:
             if built.weights is Weights.SEEDED:
                 seed_weights(built.module, self.drawer.example(1, self.reference.built_at or self.size))
             models.place(built.module, self.reference)
         return EagerCall(built.module, self.reference.device, self.dtype, self.tf32)
 
     def _build(self) -> Built:
-        return models.rebuild(self.reference, self._stored.folder) if self._stored else models.construct(self.reference)
+        return models.rebuild(self.reference, self.stored.folder) if self.stored else models.construct(self.reference)
 
     def _store_weights(self) -> None:
-        if self._stored is None:
+        if self.stored is None:
             models.store_weights(self.built, self.folder)
         else:
             Path(self.folder, WEIGHTS_FILE).unlink(missing_ok=True)
-            Path(self.folder, WEIGHTS_FILE).symlink_to(Path(self._stored.folder, WEIGHTS_FILE))
+            Path(self.folder, WEIGHTS_FILE).symlink_to(Path(self.stored.folder, WEIGHTS_FILE))
 
-    def _fresh_copy(self) -> EagerCall:
+    def fresh_copy(self) -> EagerCall:
         copy = self.ready(self._build())
         seed_everything(2)  # A model that draws numbers as it runs must not draw the same ones by chance.
         return copy
 
-    def _new_truth(self) -> Truth:
+    def new_truth(self) -> Truth:
         return Truth(lambda: models.rebuild(self.reference, self.folder).module, self.reference.device)
 
     def _try_a_copy(self, timed: Sequence[Probe], first: Answer) -> tuple[float, bool, int | None]:
         """How far a fresh copy lies from eager, whether the model has state, and its FLOPs."""
-        copy, floor = self._fresh_copy(), self.reference.precision.floor
+        copy, floor = self.fresh_copy(), self.reference.precision.floor
         copy_error, drift = _changes(copy, timed, first)
         counted = flops.count(copy, timed[0].inputs)
         if max(copy_error, drift) > floor and self.has_a_truth:
             # A kernel that sums in no fixed order can come that far by rounding alone. In float64 it cannot.
-            wide = Truth(lambda: self._fresh_copy().module, self.reference.device)
-            wide_error, drift = _changes(wide, timed, self._new_truth()(timed[0].inputs))
+            wide = Truth(lambda: self.fresh_copy().module, self.reference.device)
+            wide_error, drift = _changes(wide, timed, self.new_truth()(timed[0].inputs))
             copy_error = copy_error if wide_error > floor else 0.0
         return copy_error if copy_error > floor else 0.0, drift > floor, counted
 
-    def _recorder(self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], cached: Path | None) -> Recorder:
-        cache = AnswerCache(cached, draws_real_data=self._draws_real_data) if cached else None
+    def recorder(self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], cached: Path | None) -> Recorder:
+        cache = AnswerCache(cached, draws_real_data=self.draws_real_data) if cached else None
         meter = answering.noise_meter(eager, self.truth, self.reference.precision)
         return MeasuringRecorder(book, meter, self.truth, cache, self.progress)
 
     @property
-    def _draws_real_data(self) -> bool:
+    def draws_real_data(self) -> bool:
         """A factory's `inputs()` may hand out real images."""
         return self.reference.model.is_a_factory and self.built.inputs is not None
 
@@ -261,62 +256,9 @@ class ReferenceMaker:
         names = self.tensor_names(timed[0].inputs)
         return DeclaredShapes(declared, timed, names, self.patch, flops_of_a_call, output_values)
 
-    def sketch(
-        self, recorder: Recorder, eager: EagerCall, known: Sequence[Entry], questions: Questions
-    ) -> Sketch | None:
-        """`known` are entries that need not be answered again."""
-        entries, usual = {identity.of_values(entry.probe.inputs): entry for entry in known}, known[0]
-        unusual = UnusualProbes(recorder, eager, usual, self.dtype)
-
-        def answer(probe: Probe) -> Sequence[Expected | None] | None:
-            entry = entries.get(identity.of_values(probe.inputs)) or unusual.answered(probe)
-            return recorder.estimate(entry) if isinstance(entry, Entry) else None
-
-        return questions.sketch(self._weights, recorder.book.names, map(answer, questions.every))
-
-    def sketch_in_order(self, names: Sequence[str], questions: Questions) -> Sketch | None:
-        """A model with state starts afresh, so that it remembers none of the user's images."""
-        rounding = probes.rounding_of(self.reference.precision)
-        try:
-            answered = answering.in_order(self._new_truth(), self._fresh_copy(), questions.every, rounding)
-        except Exception as error:  # It may refuse noise in place of its factory's inputs. No comparison then passes.
-            if lacks_memory(error):
-                raise
-            return None
-        return questions.sketch(self._weights, names, (expected for _, expected in answered))
-
-    def questions(self, checked: Sequence[Probe], *, stateful: bool) -> Questions:
-        return Questions.of(checked, may_be_real=self._draws_real_data, with_any_arguments=not stateful)
-
-    def _whole_sketch(
-        self, recorder: Recorder, eager: EagerCall, checked: Sequence[Entry], stateful: bool
-    ) -> Sketch | None:
-        questions = self.questions([entry.probe for entry in checked], stateful=stateful)
-        names = recorder.book.names
-        sketch = (
-            self.sketch_in_order(names, questions) if stateful else self.sketch(recorder, eager, checked, questions)
-        )
-        if sketch is None:
-            return None
-        if self._stored is None:
-            return dataclasses.replace(sketch, preprocessing=of_the_preprocessing(self.built, self.size))
-        earlier = self._stored.facts.sketch or sketch
-        return dataclasses.replace(sketch, preprocessing=earlier.preprocessing, weight_files=earlier.weight_files)
-
-    def resketch(self, facts: ModelFacts) -> Sketch | None:
-        """Answers the questions of a stored model's sketch again, with the weights that its folder has now."""
-        eager, names = self.ready(self.built), [output.name for output in facts.answers.outputs]
-        self._weights = sketching.sums_of(self.built.module.state_dict().values())
-        questions = self.questions(probes.load(self.folder), stateful=facts.stateful)
-        if facts.stateful:
-            return self.sketch_in_order(names, questions)
-        recorder = self._recorder(AnswerBook(self.folder, names), eager, questions.drawn, None)
-        first = recorder.record(questions.drawn[0], eager(questions.drawn[0].inputs))
-        return self.sketch(recorder, eager, [first], questions)
-
     def _with_state(self, book: AnswerBook, timed: Sequence[Probe], declared: DeclaredShapes | None) -> Chosen:
         """The probes are chosen as for any model, on a copy that forgets each call, and are then answered in order."""
-        rewound = EagerCall(Rewound(self._fresh_copy().module), self.reference.device, self.dtype, self.tf32)
+        rewound = EagerCall(Rewound(self.fresh_copy().module), self.reference.device, self.dtype, self.tf32)
         with tempfile.TemporaryDirectory() as folder:
             estimate = answering.estimated(rewound, None, timed[:2], probes.rounding_of(self.reference.precision))
             trial = Recorder(AnswerBook(folder, book.names), estimate, self.progress)
@@ -326,14 +268,14 @@ class ReferenceMaker:
             is_promised_by_a_flag = probe.varies is Varies.SHAPE and bool(self.reference.dynamic)
             return is_promised_by_a_flag or probe.varies in (Varies.DRAWN, Varies.USERS)
 
-        in_order, refused = accepted_in_order(self._fresh_copy, [entry.probe for entry in chosen.promised], is_required)
+        in_order, refused = accepted_in_order(self.fresh_copy, [entry.probe for entry in chosen.promised], is_required)
         not_applicable = [*chosen.not_applicable, *refused]
         return Chosen(self._in_order(book, in_order), [], chosen.size_step, chosen.findings, not_applicable)
 
     def _in_order(self, book: AnswerBook, checked: Sequence[Probe]) -> list[Entry]:
-        self.truth = self._new_truth()
+        self.truth = self.new_truth()
         truth, rounding = self.truth if self.has_a_truth else None, probes.rounding_of(self.reference.precision)
-        answered = answering.in_order(truth, self._fresh_copy(), checked, rounding)
+        answered = answering.in_order(truth, self.fresh_copy(), checked, rounding)
         self.progress()
         return [book.add(probe, expected, eager) for probe, (eager, expected) in zip(checked, answered, strict=True)]
 

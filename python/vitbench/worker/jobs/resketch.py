@@ -12,10 +12,12 @@ from vitbench.records.errors import UsageError
 from vitbench.records.manifest import PROBES_FILE, STATE_FILE, WEIGHTS_FILE
 from vitbench.records.side_answers import DrawnJob, ResketchJob
 from vitbench.records.sketch import SharedWeights, Sketch
+from vitbench.worker import sketching
 from vitbench.worker.jobs import drawn
 from vitbench.worker.jobs.reference import ReferenceMaker
 from vitbench.worker.models import stored
 from vitbench.worker.models.weight_sets import Tensors
+from vitbench.worker.sketcher import Sketcher
 
 
 def run(job: ResketchJob) -> Sketch:
@@ -34,15 +36,11 @@ def run(job: ResketchJob) -> Sketch:
     torch.save(with_the_shared(weights), Path(job.folder, WEIGHTS_FILE))
     torch.save(vars(replace(state, tables=with_the_shared(state.tables))), Path(job.folder, STATE_FILE))
     Path(job.folder, PROBES_FILE).symlink_to(Path(model.folder, PROBES_FILE))
-    sketch = ReferenceMaker(model.reference, job.folder, stored=replace(model, folder=job.folder)).resketch(model.facts)
-    if sketch is None or (earlier := model.facts.sketch) is None:
+    maker = ReferenceMaker(model.reference, job.folder, stored=replace(model, folder=job.folder))
+    sketch = Sketcher(maker, sketching.sums_of(maker.built.module.state_dict().values())).again(model.facts)
+    if sketch is None:
         raise UsageError("The model has no sound answer with the other side's weights.")
     only_here, only_there = (
         tuple(name for name in names if name not in shared) for names in (drawn_here, job.drawn_there)
     )
-    return replace(
-        sketch,
-        preprocessing=earlier.preprocessing,
-        weight_files=earlier.weight_files,
-        shared=SharedWeights(only_here, only_there),
-    )
+    return replace(sketch, shared=SharedWeights(only_here, only_there))

@@ -6,13 +6,14 @@ from vitbench.records.side_answers import Crossing, Trace, TraceJob
 from vitbench.worker import probes, sketching, taps
 from vitbench.worker.answering import Truth
 from vitbench.worker.jobs.reference import ReferenceMaker
+from vitbench.worker.sketcher import questions_of
 from vitbench.worker.structure import flatten
 
 
 def run(job: TraceJob) -> Trace:
     model, crossings = job.model, []
     maker = ReferenceMaker(model.reference, model.folder, stored=model)
-    questions = maker.questions(probes.load(model.folder), stateful=model.facts.stateful)
+    questions = questions_of(maker, probes.load(model.folder), stateful=model.facts.stateful)
     probe = next((probe for probe in questions.others if probe.label == job.label), questions.drawn[0])
 
     def hear(module: str, is_input: bool, author: str, value: Any) -> None:

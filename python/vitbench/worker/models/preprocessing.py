@@ -11,7 +11,8 @@ from vitbench.records.case import Size
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 HOW_TO_STATE_IT = (
-    "To state it, give --mean, --std and --crop-pct, or `--preprocessing library`, or a factory's preprocess."
+    "To state it, give `export` or `check` all of --mean, --std and --crop-pct, or `--preprocessing library`. "
+    "A factory can return its preprocess."
 )
 
 

@@ -1,21 +1,14 @@
-"""Sketches a model's true answers over its whole promise, so that a later result can be held against them."""
+"""Chooses the probes of a sketch, which cover a model's whole promise."""
 
-import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-import torch
-
 from vitbench.records.answers import Varies
-from vitbench.records.case import Size
 from vitbench.records.sketch import ProbeSketch, Sketch, Sums
 from vitbench.worker import identity, sketching
 from vitbench.worker.anonymous import anonymous
 from vitbench.worker.drawing import PLAIN_IMAGES, with_images
 from vitbench.worker.expected import Expected
-from vitbench.worker.models.built import Built, library, seed_everything
 from vitbench.worker.other_values import other_values, with_values
 from vitbench.worker.probes import Probe
 from vitbench.worker.structure import shapes_of, tensors_of
@@ -62,9 +55,9 @@ class Questions:
             if is_drawn := probe.varies is Varies.DRAWN:
                 if answer is None:
                     return None
-                drawn.append(tuple(map(functools.partial(sketching.sketch_of, with_plain_signs=True), names, answer)))
+                drawn.append(tuple(map(sketching.first_form_of_a_sketch, names, answer)))
             label, shapes = "" if is_drawn else probe.label, tuple(shapes_of(probe.inputs))
-            promise.append(ProbeSketch(label, is_drawn or probe.varies is Varies.PLAIN, shapes, _sums(probe), outputs))
+            promise.append(ProbeSketch(label, probe.varies, shapes, _sums(probe), outputs))
         inputs = sketching.sums_of(tensors_of([probe.inputs for probe in self.drawn]))
         return Sketch(weights, inputs, tuple(drawn), tuple(promise)) if drawn else None
 
@@ -89,15 +82,3 @@ def _sums(probe: Probe) -> Sums:
     """Each tensor has a factor of its own, so that two flags cannot stand in for each other."""
     tensors = (tensor for tensor in tensors_of(probe.inputs) if not tensor.is_complex())
     return sketching.sums_of(tensor.float() * (1 + place / 7) for place, tensor in enumerate(tensors))
-
-
-def of_the_preprocessing(built: Built, size: Size) -> Sums | None:
-    """On an oblong picture, which shows the resizing and the crop, or else on one of the model's own size."""
-    for height, width in ((size[0] * 5 // 4 + 3, size[1] * 3 // 2 + 1), size) if built.preprocessor else ():
-        with contextlib.suppress(Exception):  # It may refuse that size, and a model's folder may lack a processor.
-            assert built.preprocessor is not None
-            pixels = np.random.RandomState(0).randint(256, size=(height, width, 3)).astype(np.uint8)
-            seed_everything(0)
-            picture = library("PIL.Image", "pillow").fromarray(pixels)
-            return sketching.sums_of([torch.as_tensor(built.preprocessor(size).apply(picture))])
-    return None
