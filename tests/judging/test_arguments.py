@@ -32,6 +32,7 @@ def check(native, tmp_path):
         ("scaled", {"batch": 2}, "With heights = [360, 240],"),
         ("scaled", {"dynamic": Dynamic(batch=(1, 2))}, "at batch 2"),
         ("gated", {}, "is_on = 1"),
+        ("with_options", {}, "options = [False, True, True, True]"),
         ("packed", {}, "With grid = [2, 8],"),
     ],
 )

@@ -72,3 +72,16 @@ def test_labels_differ_only_as_far_as_the_loss_in_the_scores_explains(check, sha
 def test_a_nearly_constant_map_is_judged_by_what_varies_in_it(check, change, verdict):
     judgement = check("AnomalyMap", Budget(0.99), change)
     assert judgement.verdict == verdict, told(judgement)
+
+
+@pytest.mark.parametrize(("wrong", "verdict"), [(False, "ok"), (True, "broken")])
+def test_a_budget_holds_with_other_arguments_on_more_than_the_first_image(native, tmp_path, wrong, verdict):
+    generator = torch.Generator().manual_seed(0)
+    images = torch.randn(12, 3, 16, 16, generator=generator) + torch.randn(12, 3, 1, 1, generator=generator)
+    images[0] = 0.5  # Padding changes nothing on a flat image.
+    torch.save(images, tmp_path / "images.pt")
+    stored = reference_of(f"{MODELS}/arguments.py:masked", tmp_path, inputs=(str(tmp_path / "images.pt"),))
+
+    judgement = judged(launched(native, stored, arguments.Masked(wrong), Budget(0.99)))
+
+    assert judgement.verdict == verdict, told(judgement)

@@ -50,6 +50,26 @@ class GatedByRounding(Gated):
         return super().forward(images, prompt, (is_on > 0.9).to(is_on))
 
 
+class WithOptions(Patches):
+    def forward(self, images, options):
+        options = torch.cat([options[:, :1] | self.wrong, options[:, 1:]], 1)
+        return self.head(self.tokens(images).mean(1) * (1 + options.repeat(1, 3)))
+
+
+def with_options(wrong=False):
+    return WithOptions(wrong), drawing(lambda batch, _: torch.ones(batch, 4, dtype=torch.bool))
+
+
+class Masked(Patches):
+    def forward(self, images, keep):
+        keep = (keep | self.wrong)[..., None]
+        return self.head((self.tokens(images) * keep).sum(1) / keep.sum(1))
+
+
+def masked(wrong=False):
+    return Masked(wrong), drawing(lambda batch, _: torch.ones(batch, 16, dtype=torch.bool))
+
+
 class Packed(Patches):
     def forward(self, patches, grid):
         columns = 4 if self.wrong else int(grid[1])

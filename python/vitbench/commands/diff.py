@@ -84,7 +84,8 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
     result = replace(result, releases=releases, changes=tuple(changes), accepted=asked.accept)
     if asked.accept:
         return result
-    gaps = _kept_from_working(result, untracked)
+    kept = _kept_from_working(result, untracked)
+    gaps = {case.id: kept[case.id] for case in result.cases if case.id in kept}
     result = incomplete.marked(
         replace(result, changes=tuple(each for each in result.changes or () if each.id not in gaps)), by_id=gaps
     )

@@ -1,6 +1,6 @@
 """What `releases` and `diff` share: each side exports its own files, and all take turns in the same rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.commands import side_answers
@@ -13,7 +13,7 @@ from vitbench.judging.groups import across_releases, speeds_of
 from vitbench.judging.rows import rows_of
 from vitbench.measuring.launcher import Launcher
 from vitbench.measuring.options import MeasureOptions
-from vitbench.records.case import Case
+from vitbench.records.case import Case, Reference, Size
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.result import RESULT_SCHEMA, Command, Release, Result
 from vitbench.system import machine
@@ -78,8 +78,17 @@ def compare_sides(
 
 def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress) -> list[Group]:
     """One for each reference, with its cases on every side."""
+    prepared = [Pipeline(side.toolchain, options, progress).prepare_exported(side.store, side.cases) for side in sides]
+    sizes = {cases[0].case.reference: cases[0].reference.size for own in prepared for cases in own if cases[0].facts}
     by_reference: dict[str, list[list[Evidence]]] = {}
-    for index, side in enumerate(sides):
-        for cases in Pipeline(side.toolchain, options, progress).prepare_exported(side.store, side.cases):
+    for index, own in enumerate(prepared):
+        for cases in ([_with_a_size(each, sizes) for each in cases] for cases in own):
             by_reference.setdefault(cases[0].id, []).append([each.in_release(index) for each in cases])
     return [across_releases(own, options.margin_percent) for own in by_reference.values()]
+
+
+def _with_a_size(evidence: Evidence, sizes: Mapping[Reference, Size]) -> Evidence:
+    """A model that could not be built has no size of its own. It takes another side's, so that the ids agree."""
+    if evidence.facts is not None or (size := sizes.get(evidence.case.reference)) is None:
+        return evidence
+    return replace(evidence, id=evidence.case.id(size), reference=replace(evidence.reference, size=size))
