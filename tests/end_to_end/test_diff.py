@@ -69,7 +69,8 @@ def test_changed_pooling_fails_and_no_file_of_the_repository_changes(repository)
     ran = repository("diff", "main", *FLAGS, "--rounds=2", "--patience=0", "--margin=10000", "--markdown=diff.md")
 
     assert ran.code == 1, ran.out + ran.err
-    assert [each["change"] for each in ran.result["changes"] if each["change"] != "faster"] == ["answers_changed"]
+    by_the_clock = {"faster", "export_time"}
+    assert {each["change"] for each in ran.result["changes"]} - by_the_clock == {"answers_changed"}
     assert state_of(repository.folder) == before
     page = (repository.folder / "diff.md").read_text()
     assert page.startswith("## ❌ vitbench: This blocks the merge: the answers of shop.model:make changed.")
