@@ -184,3 +184,8 @@ def scored(right, digest="same", max_drop=None):
 def test_accuracy_may_fall_by_its_budget_or_else_by_chance(tmp_path, new, code):
     assert exit_codes(tmp_path, scored(lambda image: image >= 20), new()) == [0, code]
     assert main(["compare", str(tmp_path / "0.json"), str(tmp_path / "1.json")]) == code
+
+
+def test_a_night_that_was_not_compared_passes_nothing_once_the_older_ones_are_deleted(tmp_path):
+    unchecked = {**row(), "checks": [{"topic": "same_answers", "outcome": "not_checked"}]}
+    assert exit_codes(tmp_path, unchecked, row(torch.neg), (row(),), row())[1:] == [2, 0, 0]

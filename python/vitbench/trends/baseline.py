@@ -11,7 +11,7 @@ from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Change, Environment, Shift
 from vitbench.records.sketch import Sketch
 from vitbench.trends import answers, changes, incomplete, model_checks, nights, results
-from vitbench.trends.compared import Compared
+from vitbench.trends.compared import Compared, not_compared
 from vitbench.trends.level import Level, NightlyLimit, Reading
 from vitbench.trends.nights import CaseSummary, Night
 from vitbench.trends.steps import LEAST_BASELINE_NIGHTS
@@ -78,8 +78,11 @@ class Baseline:
             held = self._since_accepted(id)
             judged = [night.cases[id] for night in self.own if id in night.cases and night.cases[id].verdict]
             if not held or (held[0].cases[id].answers_were_not_compared and not held[0].accepted):
-                failed = (each for each in reversed(judged) if not each.is_right)
-                outcomes[id] = {**model_checks.of_a_pair(next(failed, None), case)} if case.is_right else {}
+                failed = next((each for each in reversed(judged) if not each.is_right), None)
+                outcomes[id] = {**model_checks.of_a_pair(failed, case)} if case.is_right else {}
+                if held and case.is_right and not outcomes[id]:
+                    why = "those of the oldest night were not compared either, and it was not accepted"
+                    outcomes[id] = {Topic.SAME_ANSWERS: not_compared("The model's answers are", why)}
             else:
                 outcomes[id] = {**model_checks.of_a_pair(held[0].cases[id], case)}
                 if case.sketch and case.is_right and (alike := self._with_its_weights(id, case.sketch, held)):
