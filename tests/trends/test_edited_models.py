@@ -184,3 +184,8 @@ QUERY, KEY = (f"        self.{name} = torch.nn.Linear(8, 8)\n" for name in ("que
 def test_order_infinities_and_special_values_count(sorted_by_diff, edit, outcome):
     found, change = sorted_by_diff(edit, base=SMALL)
     assert found == outcome, change.message
+
+
+def test_a_preprocessing_that_cannot_be_set_up_is_not_taken_for_none(sorted_by_diff, monkeypatch):
+    monkeypatch.setattr("vitbench.worker.models.from_factory.steps_of_a_transform", lambda *_: 1 / 0)
+    assert sorted_by_diff(HARMFUL["another mean for pixels"], base=f"{MODEL}# Apart.\n")[0] == "not_checked"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from vitbench.records.errors import UsageError
 from vitbench.records.manifest import ModelFacts
 from vitbench.records.sketch import Sketch, Sums
 from vitbench.worker import answering, identity, probes, sketching
@@ -91,8 +92,10 @@ class Sketcher:
         built, size = self.maker.built, self.maker.size
         try:
             preprocessor = built.preprocessor(size) if built.preprocessor else None
-        except Exception:  # A model's folder may lack a processor, and then has no preprocessing.
+        except UsageError:  # A model's folder may lack a processor, and then has no preprocessing.
             preprocessor = None
+        except Exception:
+            return replace(sketch, preprocessing_failed=True)
         if preprocessor is None:
             return sketch
         for height, width in ((size[0] * 5 // 4 + 3, size[1] * 3 // 2 + 1), size):
