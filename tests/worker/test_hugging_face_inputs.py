@@ -107,8 +107,9 @@ def test_check_takes_the_mask_from_the_file_and_catches_one_that_ignores_it(proj
     for name in ("right", "ignores"):
         torch.export.save(torch.export.export(Served(name == "ignores"), (), given), project.folder / f"{name}.pt2")
 
-    flags = ("--model=hf:detr", "--parity-only", "--json=out.json")
+    flags = ("--model=hf:detr", "--output=logits", "--parity-only", "--json=out.json")
     ran = project("check", "right.pt2", "ignores.pt2", *flags)
 
     assert [case["verdict"] for case in ran.result["cases"]] == ["ok", "ok", "broken"], ran.out
     assert "padding in pixel_mask" in ran.case("right.pt2")["covers"]
+    assert project("check", "right.pt2", "--model=hf:detr", "--parity-only").code == 2  # It may have lost its boxes.

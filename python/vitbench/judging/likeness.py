@@ -29,9 +29,6 @@ class Diagnosis:
     excuses: bool = False
     """The file was held against the wrong thing, so its answers were not checked. Otherwise it is to blame."""
 
-    outputs: tuple[str, ...] = ()
-    """Those of the model's that it returns, where that is why it is excused."""
-
     def added_to(self, finding: Finding) -> Finding:
         return Finding(finding.kind, f"{finding.message}\n{self.message}", self.remedy)
 
@@ -100,7 +97,7 @@ def _other_outputs(likeness: Likeness, model: Model, tolerance: float) -> Diagno
         message = f"It returns the model's {', '.join(f'output {name!r}' for name in names)}."
         remedy = f"Check it with {_output_flags(names)}."
     is_unasked = not model.outputs and any(each.name in names for each in likeness.others)
-    return Diagnosis(message, remedy, is_unasked or not _has_checked_form(likeness), tuple(names))
+    return Diagnosis(message, remedy, is_unasked or not _has_checked_form(likeness))
 
 
 def _part(likeness: Likeness, model: Model, tolerance: float) -> Diagnosis | None:
