@@ -8,10 +8,10 @@ import statistics
 import sys
 from collections import namedtuple
 
-from vitbench.exporting.store import ArtifactStore
-from vitbench.exporting.stored_cases import ready_to_launch, stored_evidence
-from vitbench.measuring import rounds
-from vitbench.measuring.launcher import Launcher
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.artifacts.stored_cases import ready_to_launch, stored_evidence
+from vitbench.core.launching import rounds
+from vitbench.core.launching.launcher import Launcher
 from vitbench.records.job import Mode
 from vitbench.records.launch import Grouping
 from vitbench.system import machine, nvml

@@ -11,10 +11,10 @@ import msgspec
 import pytest
 
 from made_up import case, result
-from vitbench.records.case import DEFAULT_MARGIN_PERCENT
+from vitbench.core.results.nights import Night
+from vitbench.features.compare.nightly.baseline import Baseline, StoredNights
+from vitbench.records.limits import DEFAULT_MARGIN_PERCENT
 from vitbench.records.result import Result, Shift
-from vitbench.trends.baseline import Baseline, StoredNights
-from vitbench.trends.nights import Night
 
 SIMULATIONS, NIGHTS, CHANGE_NIGHT = 100, 60, 20
 

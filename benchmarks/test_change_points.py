@@ -16,8 +16,9 @@ from pathlib import Path
 import msgspec
 
 from made_up import case, created, result
+from vitbench.features.compare.nightly import history
+from vitbench.records.limits import HISTORY_MIN_STEP_PERCENT
 from vitbench.records.result import Result
-from vitbench.trends import history
 
 NIGHTS, CASES, SIMULATIONS, NEAR_NIGHTS = 100, 10, 20, 2
 SEED = 1  # The rule for gradual changes was worked out on other nights than these.
@@ -65,7 +66,7 @@ def alarms_of_history(nights):
         for night, (pace, own) in nights.items()
     )
     dates = [created(night) for night in nights]
-    slower = [each for each in history.follow(stored, history.LEAST_STEP_PERCENT).changes if each.change == "slower"]
+    slower = [each for each in history.follow(stored, HISTORY_MIN_STEP_PERCENT).changes if each.change == "slower"]
     return [[dates.index(each.since) for each in slower if each.id == str(id)] for id in range(CASES)]
 
 
@@ -79,7 +80,7 @@ def alarms_of_otava(simulations):
     ]
     script = Path(__file__).with_name("otava_steps.py")
     command = [sys.executable, "-m", "uv", "run", "--isolated", "--no-project", "--with", OTAVA, "python", "-I", script]
-    request = json.dumps({"series": series, "least": history.LEAST_STEP_PERCENT / 100})
+    request = json.dumps({"series": series, "least": HISTORY_MIN_STEP_PERCENT / 100})
     found = json.loads(subprocess.run(command, input=request, stdout=subprocess.PIPE, text=True, check=True).stdout)
     return [
         first + [each for each in second if all(abs(each - other) > NEAR_NIGHTS for other in first)]

@@ -83,4 +83,5 @@ def test_the_cuda_suite(project, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     compiling = seconds(by_hand)
     print(f"\nexport: {exporting:.0f} s, and by hand {compiling:.0f} s. run: {running:.0f} s")
-    assert (exporting < 1.3 * compiling, running < 120) == (True, True)
+    assert exporting < 1.3 * compiling
+    assert running < 120

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from vitbench.cli.main import main
-from vitbench.commands import diff
+from vitbench.features.compare.diff import command as diff
 from vitbench.records.gate import Gate
 
 MODEL = """import timm, torch

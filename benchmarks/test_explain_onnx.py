@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 from torch.onnx.verification import verify_onnx_program
 
 from vitbench.formats.onnx.graph import modules_around
-from vitbench.worker.models.seeded import seed_weights
+from vitbench.models.seeded import seed_weights
 
 NAME, TOLERANCES = "vit_tiny_patch16_224", (1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 

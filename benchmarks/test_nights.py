@@ -10,8 +10,9 @@ import time
 import msgspec
 
 from made_up import case, created, result, write
+from vitbench.features.compare.nightly import history
+from vitbench.records.limits import HISTORY_MIN_STEP_PERCENT
 from vitbench.records.result import Result
-from vitbench.trends import history
 
 NIGHTS, CASES, SIMULATIONS = 100, 30, 20
 
@@ -29,10 +30,10 @@ def simulated(generator, steps):
 def score():
     generator, alarms, found, dated = random.Random(0), 0, 0, 0
     for _ in range(SIMULATIONS):
-        quiet = history.follow(simulated(generator, [NIGHTS] * CASES), history.LEAST_STEP_PERCENT)
+        quiet = history.follow(simulated(generator, [NIGHTS] * CASES), HISTORY_MIN_STEP_PERCENT)
         alarms += sum(change.change == "slower" for change in quiet.changes)
         steps = [generator.randrange(15, NIGHTS - 5) for _ in range(CASES)]
-        for change in history.follow(simulated(generator, steps), history.LEAST_STEP_PERCENT).changes:
+        for change in history.follow(simulated(generator, steps), HISTORY_MIN_STEP_PERCENT).changes:
             found += change.change == "slower"
             dated += change.change == "slower" and change.since == created(steps[int(change.id)])
     return alarms / SIMULATIONS, found / (SIMULATIONS * CASES), dated / found
@@ -44,7 +45,9 @@ def test_steps_are_found_and_dated_without_false_alarms(benchmark):
         f"\nfalse alarms in {NIGHTS} nights: {alarms:.2f}; steps found: {found:.1%}; of those on the right night: "
         f"{dated:.1%}"
     )
-    assert (alarms < 1, found >= 0.95, dated >= 0.8) == (True, True, True)
+    assert alarms < 1
+    assert found >= 0.95
+    assert dated >= 0.8
 
 
 def cost_of_history(folder):
@@ -68,4 +71,6 @@ def test_a_thousand_nights_of_a_hundred_cases(benchmark, tmp_path):
     tenth_seconds, _ = cost_of_history(tmp_path / "tenth")
     seconds, peak_bytes = benchmark.pedantic(cost_of_history, (tmp_path / "all",), rounds=1)
     print(f"\n1,000 nights: {seconds:.1f} s and {peak_bytes / 1e6:.0f} MB; 100 nights: {tenth_seconds:.1f} s")
-    assert (seconds < 20, peak_bytes < 1e9, seconds < 12 * tenth_seconds) == (True, True, True)
+    assert seconds < 20
+    assert peak_bytes < 1e9
+    assert seconds < 12 * tenth_seconds

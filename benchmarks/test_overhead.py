@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from launching import DEVICE, MODEL, WHOLE_MODEL, a_round, arguments_of, launcher_of, repeats, starter
-from vitbench.judging import speed
+from vitbench.core.speed import ratios as speed
 from vitbench.records.launch import Observation, Samples, Turn
 from vitbench.system.workers import ALLOCATOR
 

@@ -25,8 +25,8 @@ from launching import (
     rms_percent,
     starter,
 )
-from vitbench.judging import speed
-from vitbench.judging.estimates import Estimate
+from vitbench.core.speed import ratios as speed
+from vitbench.core.speed.estimates import Estimate
 from vitbench.system.workers import ALLOCATOR
 
 PAIRS = repeats(6 if DEVICE == "cuda" else 10)  # On a GPU, a pair takes most of a minute.

@@ -31,4 +31,6 @@ def test_planted_slowdown(project, machine, row):
         )
         row(f"a planted {percent}% slowdown, {machine}", target, measured)
         counts[percent] = slow, settled
-    assert (counts[8][0] >= 19, counts[2][0], counts[2][1] >= 18) == (True, 0, True)
+    assert counts[8][0] >= 19
+    assert counts[2][0] == 0
+    assert counts[2][1] >= 18

@@ -27,4 +27,5 @@ def sweep(project, count):
 def test_a_sweep_scales(project):
     sweep(project, 1)  # It may have to build the runner.
     (few_seconds, _), (many_seconds, peak_bytes) = sweep(project, 6), sweep(project, 60)
-    assert (many_seconds <= 11 * few_seconds, peak_bytes < 300e6) == (True, True)
+    assert many_seconds <= 11 * few_seconds
+    assert peak_bytes < 300e6

@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from launching import DEVICE, MODEL, a_round, launcher_of, repeats, rms_percent, starter
-from vitbench.judging import speed
+from vitbench.core.speed import ratios as speed
 
 TARGET_PERCENT = {64: 0.3, 1: 1.0} if DEVICE == "cuda" else {1: 1.0}
 

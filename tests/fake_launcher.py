@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from vitbench.commands.observing import Observer
-from vitbench.measuring.options import MeasureOptions
-from vitbench.planning.specs import parse_model
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.pipeline.observing import Observer
+from vitbench.core.planning.specs import parse_model
 from vitbench.records.answers import Answers, Due, OutputInfo, ProbeInfo, Varies
 from vitbench.records.case import Case, Reference
 from vitbench.records.errors import Cause, Failure

@@ -7,12 +7,14 @@ import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from vitbench.commands import more_noise
-from vitbench.judging.checklist import with_checklist
-from vitbench.judging.verdicts import judge
-from vitbench.measuring.launcher import core_job
-from vitbench.measuring.launches import with_line
-from vitbench.planning.specs import parse_model
+from vitbench.core import more_noise
+from vitbench.core.checks.checklist import with_checklist
+from vitbench.core.checks.verdicts import judge
+from vitbench.core.launching.launcher import core_job
+from vitbench.core.launching.launches import with_line
+from vitbench.core.parity.worker import noise
+from vitbench.core.planning.specs import parse_model
+from vitbench.core.reference.making import ReferenceMaker
 from vitbench.records.case import Case, Dynamic, Reference
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Loadable, Mode, StoredModel
@@ -21,8 +23,6 @@ from vitbench.records.manifest import ReferenceManifest
 from vitbench.records.target import Target
 from vitbench.records.user_file import FileFacts
 from vitbench.records.words import Precision
-from vitbench.worker.jobs import noise
-from vitbench.worker.jobs.reference import ReferenceMaker
 from vitbench.worker.structure import flatten
 
 NO_RANGES = Dynamic()

@@ -11,8 +11,8 @@ from made_up import created
 from vitbench.cli.options import baseline_of, measure_options
 from vitbench.cli.outputs import Outputs
 from vitbench.cli.parser import parse
-from vitbench.commands.observing import Observer
-from vitbench.commands.pipeline import judged
+from vitbench.core.pipeline.observing import Observer
+from vitbench.core.pipeline.pipeline import judged
 from vitbench.records.result import Command
 from vitbench.system.progress import Silent
 

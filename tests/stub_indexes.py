@@ -13,9 +13,9 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from vitbench.system.environments import Environments
-from vitbench.system.indexes import today
-from vitbench.system.uv import Uv
+from vitbench.features.compare.releases.environments import Environments
+from vitbench.features.compare.releases.indexes import today
+from vitbench.features.compare.releases.uv import Uv
 from vitbench.system.workers import Workers
 
 

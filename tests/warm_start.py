@@ -30,7 +30,7 @@ FOLDER, OWNER = "VITBENCH_TESTS_KEEPERS", "VITBENCH_TESTS_OWNER"
 _OF_THE_EXPORTER = (
     *("torch._dynamo", "torch._export.serde.serialize", "torch.export._trace", "torch.utils.serialization"),
     *("networkx", "numpy.ma", "sympy.tensor.tensor", "sympy.physics.units"),
-    "vitbench.worker.jobs.reference",
+    "vitbench.core.reference.making",
 )
 _IDLE_SECONDS = 900
 _READ_BY_IMPORTS = re.compile(

@@ -71,7 +71,7 @@ def with_a_mask_and_a_top_k(name):
 
 
 def _seeded(name):
-    from vitbench.worker.models.seeded import seed_weights
+    from vitbench.models.seeded import seed_weights
 
     vit, side = timm.create_model(name, **FAMILIES[name]).eval(), FAMILIES[name]["img_size"]
     seed_weights(vit, (torch.randn(1, 3, side, side),))

@@ -15,12 +15,12 @@ import types
 import warnings
 from pathlib import Path
 
-from vitbench.commands import more_noise
-from vitbench.judging.checklist import with_checklist
-from vitbench.judging.verdicts import judge
-from vitbench.measuring.launcher import core_job
-from vitbench.measuring.launches import with_line
-from vitbench.planning.specs import parse_model
+from vitbench.core import more_noise
+from vitbench.core.checks.checklist import with_checklist
+from vitbench.core.checks.verdicts import judge
+from vitbench.core.launching.launcher import core_job
+from vitbench.core.launching.launches import with_line
+from vitbench.core.planning.specs import parse_model
 from vitbench.records.case import Case, Dynamic, Reference
 from vitbench.records.evidence import Evidence
 from vitbench.records.job import Loadable, Mode, StoredModel
@@ -98,9 +98,11 @@ class Trial:
         import torch
 
         from faults.families import FAMILIES
+        from vitbench import models
+        from vitbench.core.artifacts.worker import export
+        from vitbench.core.reference import making as reference
         from vitbench.formats.program import worker as program
-        from vitbench.worker import models, probes
-        from vitbench.worker.jobs import export, reference
+        from vitbench.worker import probes
 
         spec, kwargs = family, FAMILIES[family]
         if factory is not None:
@@ -153,7 +155,7 @@ class Trial:
     def evidence(self, format, subject, mode=Mode.CHECK):
         import _vitbench_core
 
-        from vitbench.worker.jobs import noise
+        from vitbench.core.parity.worker import noise
         from vitbench.worker.structure import flatten
 
         with tempfile.TemporaryDirectory() as folder:

@@ -55,7 +55,7 @@ def _record(benchmark: Any, outcome: "Outcome") -> None:
     import msgspec
 
     from vitbench.records.result import Result
-    from vitbench.reporting import pytest_benchmark as report
+    from vitbench.reports import pytest_benchmark as report
 
     for case in msgspec.convert(outcome.result, Result).cases:
         if seconds := report.rounds_seconds(case):

@@ -12,27 +12,27 @@ from typing import Any
 import msgspec
 from rich.console import Console
 
-from vitbench.commands.check import check as check_files
-from vitbench.commands.export import export
-from vitbench.commands.pipeline import Pipeline
-from vitbench.exporting.context import ExportContext
-from vitbench.exporting.store import ArtifactStore
+from vitbench.core.artifacts.context import ExportContext
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.pipeline.export import export
+from vitbench.core.pipeline.pipeline import Pipeline
+from vitbench.core.planning.cases import Request, plan_cases
+from vitbench.core.planning.selection import Selection, parse_selection
+from vitbench.core.planning.specs import parse_held_against, parse_model
+from vitbench.core.results.files import require_writable, write_new
+from vitbench.features.check.command import check as check_files
+from vitbench.features.compare.nightly.baseline import StoredNights
+from vitbench.features.compare.nightly.step import baseline_step
 from vitbench.formats.recognition import recognise
-from vitbench.measuring.options import MeasureOptions
-from vitbench.planning.cases import Request, plan_cases
-from vitbench.planning.selection import Selection, parse_selection
-from vitbench.planning.specs import parse_held_against, parse_model
 from vitbench.records.case import PATIENCE_SECONDS
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Gate, parse_gate
 from vitbench.records.result import Command, Result
-from vitbench.reporting import terminal
+from vitbench.reports import terminal
 from vitbench.system import machine
-from vitbench.system.environments import interpreter
 from vitbench.system.progress import Silent
-from vitbench.system.toolchain import open_toolchain
-from vitbench.trends.baseline import StoredNights
-from vitbench.trends.results import require_writable, write_new
+from vitbench.system.toolchain import interpreter, open_toolchain
 
 _Path = str | os.PathLike[str]
 
@@ -137,7 +137,7 @@ def check(
     )
     if accept and baseline is None:
         raise UsageError("accept needs baseline, the folder whose baseline tonight becomes.")
-    nights = None if baseline is None else StoredNights.read(Path(baseline), accept=accept)
+    nights = None if baseline is None else baseline_step(StoredNights.read(Path(baseline), accept=accept))
     folders = {Path(each).resolve() for each in (results, baseline if accept else None) if each is not None}
     for folder in folders:
         require_writable(folder, folder=True)

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from vitbench.worker.models.built import library
-from vitbench.worker.models.seeded import seed_weights
+from vitbench.models.built import library
+from vitbench.models.seeded import seed_weights
 
 
 def hf_vit(**config: Any) -> torch.nn.Module:

@@ -56,7 +56,8 @@ def exported(shared_project):
 def test_bad_input_exits_2_and_leaves_the_artifacts_whole(exported, command, words):
     before = snapshot(exported.folder / "artifacts")
     ran = exported(*command.split())
-    assert (ran.code, ran.err.count("vitbench: ")) == (2, 1)
+    assert ran.code == 2
+    assert ran.err.count("vitbench: ") == 1
     assert words in ran.err
     assert snapshot(exported.folder / "artifacts") == before
     assert not (exported.folder / "results").exists()
@@ -65,7 +66,8 @@ def test_bad_input_exits_2_and_leaves_the_artifacts_whole(exported, command, wor
 @pytest.mark.parametrize("command", ["export", "doctor"])
 def test_with_no_compiler_it_says_how_to_get_one(exported, command):
     ran = exported(command, PATH="", CXX="")
-    assert (ran.code, "apt-get install g++" in ran.out + ran.err) == (2, True)
+    assert ran.code == 2
+    assert "apt-get install g++" in ran.out + ran.err
 
 
 @pytest.mark.thorough
@@ -74,4 +76,6 @@ def test_a_model_that_hangs_costs_its_own_cases_and_no_others(project):
     assert project.export_suite(suite, "--format=torchscript", "--timeout=15").code == 0
     ran = project.check_parity()
     hung, other = ran.case("Hangs/torchscript"), ran.case("vit/torchscript")
-    assert (ran.code, kinds(hung), other["verdict"]) == (1, {"timed_out"}, "ok")
+    assert ran.code == 1
+    assert kinds(hung) == {"timed_out"}
+    assert other["verdict"] == "ok"

@@ -10,7 +10,7 @@ from driving import SAMPLES
 from made_up import case, result, write
 from vitbench.cli.main import main
 from vitbench.cli.overwriting import refuse_to_overwrite
-from vitbench.exporting.store import ArtifactStore
+from vitbench.core.artifacts.store import ArtifactStore
 from vitbench.records.errors import UsageError
 from vitbench.system.files import PACKAGE
 
@@ -98,7 +98,7 @@ def test_earlier_outputs_are_replaced_whatever_their_names():
 
 
 def test_an_earlier_script_is_replaced():
-    template = (PACKAGE / "reporting/templates/repro.py.jinja").read_text()
+    template = (PACKAGE / "features/explain/templates/repro.py.jinja").read_text()
     for start in ("Loads a file", "Exports a model"):
         assert start in template.partition('"""')[2].partition("\n")[0]
         Path("repro.py").write_text(f'"""{start} in a fresh process')

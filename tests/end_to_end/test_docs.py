@@ -40,7 +40,8 @@ def test_each_path_in_the_readme_runs(shared_project, path):
             subprocess.run(["git", *AUTHOR, *words[1:]], cwd=folder, check=True, capture_output=True)
         else:
             done = shared_project.python(*words[1:])
-            assert (words[0], done.returncode) == ("python", 0), (words, done.stdout, done.stderr)
+            assert words[0] == "python", (words, done.stdout, done.stderr)
+            assert done.returncode == 0, (words, done.stdout, done.stderr)
 
 
 def test_every_command_in_the_docs_is_one_that_vitbench_takes():

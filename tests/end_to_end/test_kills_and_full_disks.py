@@ -74,13 +74,19 @@ def test_a_full_or_read_only_disk_exits_2_and_breaks_nothing(project, folder, mo
         {vitbench} {" ".join(EXPORT)} --format=fx; echo exit $?; {vitbench} run --parity-only; echo exit $?"""
     done = subprocess.run(["unshare", "-rm", "sh", "-c", script], cwd=project.folder, capture_output=True, text=True)
     said = done.stdout + done.stderr
-    assert (said.count("exit 2"), words in said, "broken" in said, "Traceback" in said) == (2, True, False, False), said
+    assert said.count("exit 2") == 2, said
+    assert words in said, said
+    assert "broken" not in said, said
+    assert "Traceback" not in said, said
 
 
 def test_a_job_that_is_killed_for_memory_is_not_judged(project):
     exported = project("export", "faults.py:KilledWhenExported", "--format=fx", "--device=cpu")
     ran = project.check_parity()
-    assert (exported.code, ran.code, ran.case("/fx/")["verdict"], "Free some memory" in ran.out) == (2, 2, None, True)
+    assert exported.code == 2
+    assert ran.code == 2
+    assert ran.case("/fx/")["verdict"] is None
+    assert "Free some memory" in ran.out
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +108,9 @@ def test_a_launch_that_dies_or_hangs_in_mid_round_costs_its_own_case(exported, a
     wait_for(lambda: descendant(host, takes_turns), host).send_signal(accident)
     host.communicate()
     eager, torchscript, fx = json.loads((exported.folder / "out.json").read_text())["cases"]
-    assert (host.returncode, torchscript["verdict"], kinds(torchscript)) == (1, "broken", {kind})
+    assert host.returncode == 1
+    assert torchscript["verdict"] == "broken"
+    assert kinds(torchscript) == {kind}
     assert [(case["verdict"], len(case["latency"]["launches"])) for case in (eager, fx)] == [("ok", 2)] * 2
 
 
@@ -141,4 +149,5 @@ def test_a_manifest_leads_nowhere_outside_its_folder(project):
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "file": "../../../model.pt"}))
     assert project.check_parity().case("/torchscript/")["verdict"] is None
     assert project.export_suite(table("tiny.py:vit", format="torchscript")).code == 0
-    assert (outside.exists(), notes.exists()) == (True, True)
+    assert outside.exists()
+    assert notes.exists()

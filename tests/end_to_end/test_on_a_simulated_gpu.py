@@ -87,14 +87,17 @@ def test_a_case_has_the_figures_of_events_the_allocator_and_nvml(plain):
         assert all(case["latency"][key] for key in ("device_us", "enqueue_us", "joules_per_image"))
         assert case["peak_device_bytes"] > 80_000  # The weights.
         reading = case["latency"]["launches"][0]["gpu_after"]
-        assert (reading["power_w"], reading["slowdowns"], reading["other_processes"]) == (100, [], 0)
+        assert reading["power_w"] == 100
+        assert reading["slowdowns"] == []
+        assert reading["other_processes"] == 0
 
 
 def test_a_right_replay_is_ok(replayed):
     ran, _ = replayed
     for format in ("eager", "torchscript", "fx"):
         case = ran.case(f"vit/{format}/")
-        assert (case["verdict"], "not_captured" in kinds(case)) == ("ok", False)
+        assert case["verdict"] == "ok"
+        assert "not_captured" not in kinds(case)
 
 
 def test_a_file_whose_replay_is_wrong_is_broken(replayed):
@@ -105,7 +108,8 @@ def test_a_file_whose_replay_is_wrong_is_broken(replayed):
 
 def test_a_call_that_waits_for_the_gpu_is_not_captured_and_still_judged(replayed):
     case = replayed[0].case("Branches/torchscript")
-    assert (case["verdict"], case["device"]) == ("ok", "cuda:1")
+    assert case["verdict"] == "ok"
+    assert case["device"] == "cuda:1"
     assert "capturing" in message(case, "not_captured")
 
 
@@ -128,7 +132,8 @@ def test_aoti_compiles_from_wheels_alone_and_is_loaded_and_captured(replayed):
 def test_a_package_that_finds_the_card_full_is_not_judged(vitbench):
     ran, _ = vitbench("run", "-k", "aoti", "--parity-only", "--json=out.json", memory_bytes=CONTEXT_BYTES + 10 * MIB)
     case = ran.case("/aoti")
-    assert (ran.code, case["verdict"]) == (2, None)
+    assert ran.code == 2
+    assert case["verdict"] is None
     assert "CUDA out of memory" in str(case["findings"])
 
 
@@ -136,7 +141,8 @@ def test_a_package_that_finds_the_card_full_is_not_judged(vitbench):
 def test_a_round_that_does_not_fit_on_the_card_is_split(vitbench):
     ran, gpu = vitbench("run", "-k", "vit/fx", *TIMED, memory_bytes=CONTEXT_BYTES + 10 * MIB)
     assert gpu.events("out_of_memory")
-    assert (ran.code, verdicts(ran)) == (0, ["ok", "ok"])
+    assert ran.code == 0
+    assert verdicts(ran) == ["ok", "ok"]
     assert "split_round" in kinds(ran.case("/fx/"))
 
 
@@ -146,7 +152,9 @@ def test_a_card_in_exclusive_process_mode_gets_one_process_at_a_time(vitbench):
     exported, first = vitbench("export", "tiny.py:vit", *flags, "--jobs=2", "--strict", exclusive=True)
     ran, second = vitbench("run", "-k", "vit/fx", "--artifacts=exclusive", *TIMED, exclusive=True)
     assert first.events("refused") + second.events("refused") == []
-    assert (exported.code, ran.code, verdicts(ran)) == (0, 0, ["ok", "ok"])
+    assert exported.code == 0
+    assert ran.code == 0
+    assert verdicts(ran) == ["ok", "ok"]
     assert "exclusive" in ran.out.lower()
 
 
@@ -164,7 +172,8 @@ def test_a_sweep_on_ray_gives_each_card_a_model(project, new_gpu):
     flags = ("--precision=float32", "--format=fx", "--parity-only", "--ray=local", "--json=out.json")
     with tempfile.TemporaryDirectory(dir="/tmp") as short:  # Ray's sockets need a short path.
         ran = project("sweep", "tiny.py:vit", "tiny.py:ViT", *flags, TMPDIR=short, **gpu.environment)
-    assert (ran.code, verdicts(ran)) == (0, ["ok"] * 4), ran.out
+    assert ran.code == 0, ran.out
+    assert verdicts(ran) == ["ok"] * 4, ran.out
     assert {event.card for event in gpu.events("context")} == {0, 1}
 
 

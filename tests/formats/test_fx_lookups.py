@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fake_launcher import FakeLauncher, ready
-from vitbench.commands.pipeline import judged
+from vitbench.core.pipeline.pipeline import judged
 from vitbench.formats.fx import worker as fx
 from vitbench.records.result import Command
 from vitbench.records.user_file import PLAINLY, FileFacts

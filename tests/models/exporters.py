@@ -14,7 +14,9 @@ def _saved(module, folder):
 
 
 def scripted(model, example, folder):
-    assert (model.training, type(example), list(folder.iterdir())) == (False, tuple, [])
+    assert not model.training
+    assert type(example) is tuple
+    assert list(folder.iterdir()) == []
     (folder / "labels").mkdir()
     (folder / "labels" / "en.txt").write_text("cat")
     (folder / "manifest.json").write_text(os.environ.get("SERVING_TAG", "{}"))

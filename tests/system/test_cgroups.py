@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from vitbench.measuring.options import MeasureOptions
+from vitbench.core.launching.options import MeasureOptions
 from vitbench.records.errors import UsageError
 from vitbench.system import cgroups, machine
 

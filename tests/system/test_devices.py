@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from vitbench.exporting.stored_cases import other_hardware
+from vitbench.core.artifacts.stored_cases import other_hardware
 from vitbench.records.environment import CudaDevice, Installation
 from vitbench.records.errors import UsageError
 from vitbench.records.manifest import Hardware
@@ -28,7 +28,8 @@ def no_mask(monkeypatch):
 
 
 def test_auto_takes_the_gpu_where_there_is_one():
-    assert (toolchain().resolve("auto"), toolchain(CARDS, (H100,)).resolve("auto")) == ("cpu", "cuda")
+    assert toolchain().resolve("auto") == "cpu"
+    assert toolchain(CARDS, (H100,)).resolve("auto") == "cuda"
 
 
 def test_auto_refuses_a_gpu_that_torch_cannot_use_unless_it_is_hidden_on_purpose(monkeypatch):
@@ -45,7 +46,9 @@ def test_an_index_past_the_last_gpu_is_refused():
 
 def test_the_card_is_matched_by_uuid_and_not_by_index():
     environment = toolchain(CARDS, (H100,)).environment(["cuda"], 1)
-    assert (environment.device_name, environment.gpu_memory_bytes, environment.driver) == ("NVIDIA H100", 80, "580.1")
+    assert environment.device_name == "NVIDIA H100"
+    assert environment.gpu_memory_bytes == 80
+    assert environment.driver == "580.1"
 
 
 def test_what_nvml_cannot_answer_is_none(monkeypatch):

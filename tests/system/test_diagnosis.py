@@ -61,7 +61,8 @@ def test_a_full_card_is_known_in_each_librarys_words(said):
 )
 def test_what_the_machine_lacks_comes_with_its_own_remedy(said, remedy):
     failure = diagnosis.raised({"message": f"InductorError: {said}"}, Path(), ())
-    assert (failure.cause, remedy in failure.remedy) == (Cause.MACHINE, True)
+    assert failure.cause == Cause.MACHINE
+    assert remedy in failure.remedy
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,8 @@ def test_aotis_cause_is_read_from_what_it_printed(prefix):
 
 def test_what_aoti_printed_in_an_earlier_call_is_not_the_cause_of_this_one():
     failure = diagnosis.raised(AOTI_RAISED, Path(), (), f"{AOTI_OUT_OF_MEMORY}Error: dim value is too large at 0\n")
-    assert (failure.cause, failure.reason) == (Cause.RAISED, "dim value is too large at 0")
+    assert failure.cause == Cause.RAISED
+    assert failure.reason == "dim value is too large at 0"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from driving import kinds, message, table
 from simulated_gpu import CONTEXT_BYTES
-from vitbench.measuring.launches import Launch
+from vitbench.core.launching.launches import Launch
 from vitbench.records.errors import Cause
 from vitbench.records.launch import Turn
 from vitbench.system import diagnosis
@@ -46,7 +46,8 @@ def launch_that_says(*lines, **options):
 def test_a_runtime_that_waits_in_each_call_has_no_enqueue_or_device_time(on_libtorch):
     line = {"event": "turn", "wall_us": [9], "enqueue_us": [8], "device_us": [7]}
     samples = launch_that_says(line, on_libtorch=on_libtorch).take(Turn(0, 1, 0))
-    assert (samples.wall_us, samples.enqueue_us + samples.device_us) == ((9,), (8, 7) if on_libtorch else ())
+    assert samples.wall_us == (9,)
+    assert samples.enqueue_us + samples.device_us == ((8, 7) if on_libtorch else ())
 
 
 def test_a_hazard_that_was_withheld_is_not_the_files_fault():

@@ -2,10 +2,10 @@
 
 import argparse
 
-from vitbench.commands.cache import list_cache
+from vitbench.core.presenting.console import open_console
+from vitbench.features.upkeep.cache import list_cache
+from vitbench.features.upkeep.report import print_cache
 from vitbench.records.gate import Exit
-from vitbench.reporting.cache import print_cache
-from vitbench.reporting.console import open_console
 from vitbench.system import files
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from vitbench.cli import read_files
 from vitbench.cli.options import baseline_of, measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.commands.check import check
-from vitbench.commands.pipeline import Pipeline
+from vitbench.core.pipeline.pipeline import Pipeline
+from vitbench.core.planning.specs import parse_held_against
+from vitbench.features.check.command import check
 from vitbench.formats.recognition import recognise
-from vitbench.planning.specs import parse_held_against
 from vitbench.records.gate import Exit
-from vitbench.system.environments import interpreter
-from vitbench.system.toolchain import open_toolchain
+from vitbench.system.toolchain import interpreter, open_toolchain
 
 
 def command(flags: argparse.Namespace) -> Exit:

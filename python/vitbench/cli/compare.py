@@ -4,10 +4,10 @@ import argparse
 
 from vitbench.cli.options import margin_of
 from vitbench.cli.outputs import Outputs
-from vitbench.records.case import DEFAULT_MARGIN_PERCENT
+from vitbench.core.results import files as results
+from vitbench.features.compare.two_results import compare
 from vitbench.records.gate import Exit
-from vitbench.trends import results
-from vitbench.trends.comparison import compare
+from vitbench.records.limits import DEFAULT_MARGIN_PERCENT
 
 
 def command(flags: argparse.Namespace) -> Exit:

@@ -5,7 +5,7 @@ import argparse
 from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.commands.diff import DiffRequest, diff
+from vitbench.features.compare.diff.command import DiffRequest, diff
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit
 

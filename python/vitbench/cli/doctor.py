@@ -2,14 +2,14 @@
 
 import argparse
 
-from vitbench.commands.doctor import examine
-from vitbench.records.doctor import Health
+from vitbench.core.presenting.console import open_console
+from vitbench.features.upkeep.doctor import examine
+from vitbench.features.upkeep.records import Health
+from vitbench.features.upkeep.report import print_diagnoses
 from vitbench.records.gate import Exit
-from vitbench.reporting import terminal
-from vitbench.reporting.console import open_console
 
 
 def command(flags: argparse.Namespace) -> Exit:
     diagnoses = list(examine(flags.timeout))
-    terminal.print_diagnoses(open_console(), diagnoses)
+    print_diagnoses(open_console(), diagnoses)
     return Exit.USAGE if any(diagnosis.health is Health.MISSING for diagnosis in diagnoses) else Exit.OK

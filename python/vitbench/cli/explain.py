@@ -6,19 +6,19 @@ from pathlib import Path
 from vitbench.cli import read_files
 from vitbench.cli.options import margin_of, progress_display, request_of
 from vitbench.cli.overwriting import refuse_inputs, refuse_to_overwrite
-from vitbench.commands.explain import Explained, ExplainOptions, explain_case, explain_file
-from vitbench.exporting.store import ArtifactStore
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.planning.selection import Selection
+from vitbench.core.planning.specs import parse_held_against
+from vitbench.core.presenting.console import open_console, plain
+from vitbench.core.results import files as results
+from vitbench.features.explain.command import Explained, ExplainOptions, explain_case, explain_file
+from vitbench.features.explain.report import print_explanation
 from vitbench.formats.recognition import recognise
-from vitbench.measuring.options import MeasureOptions
-from vitbench.planning.selection import Selection
-from vitbench.planning.specs import parse_held_against
 from vitbench.records import secrets
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate
-from vitbench.reporting import terminal
-from vitbench.reporting.console import open_console, plain
 from vitbench.system import files
-from vitbench.trends import results
 
 
 def command(flags: argparse.Namespace) -> Exit:
@@ -32,7 +32,7 @@ def command(flags: argparse.Namespace) -> Exit:
     if flags.model is None and (flags.suite is not None or request_of(flags, []).flags != Selection()):
         raise UsageError("Those flags describe a file's model. Give --model too, or leave them out to explain a case.")
     explanation, of_script = (_of_a_case if flags.model is None else _of_a_file)(flags, options)
-    terminal.print_explanation(console := open_console(), explanation)
+    print_explanation(console := open_console(), explanation)
     if flags.json is not None:
         files.write_record(flags.json, explanation)
     if of_script:

@@ -4,14 +4,14 @@ import argparse
 import sys
 
 from vitbench.cli.options import progress_display, request_of
-from vitbench.commands.export import export
-from vitbench.exporting.context import ExportContext
-from vitbench.exporting.store import ArtifactStore
-from vitbench.planning.cases import plan_cases
+from vitbench.core.artifacts.context import ExportContext
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.pipeline.export import export
+from vitbench.core.planning.cases import plan_cases
+from vitbench.core.presenting.console import open_console
 from vitbench.records.export import export_exit
 from vitbench.records.gate import Exit
-from vitbench.reporting import terminal
-from vitbench.reporting.console import open_console
+from vitbench.reports import terminal
 from vitbench.system import machine
 from vitbench.system.toolchain import open_toolchain
 

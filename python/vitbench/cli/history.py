@@ -4,7 +4,7 @@ import argparse
 
 from vitbench.cli.options import margin_of
 from vitbench.cli.outputs import Outputs
-from vitbench.commands.history import follow_history
+from vitbench.features.compare.nightly.history_command import follow_history
 from vitbench.records.gate import Exit
 
 

@@ -26,7 +26,7 @@ def _command(arguments: Sequence[str]) -> int:
         return int(importlib.import_module(f"vitbench.cli.{flags.command}").command(flags))
     except Exception:
         if (folder := exported_into(arguments)) is not None:
-            from vitbench.exporting.store import ArtifactStore
+            from vitbench.core.artifacts.store import ArtifactStore
 
             ArtifactStore(folder).mark_unfinished()
         raise

@@ -4,16 +4,18 @@ import argparse
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from vitbench.measuring.options import MeasureOptions
-from vitbench.planning.cases import Request
-from vitbench.planning.selection import Selection, parse_margin, parse_selection
-from vitbench.planning.specs import parse_model
-from vitbench.planning.suites import load_suite
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.pipeline.pipeline import BaselineStep
+from vitbench.core.planning.cases import Request
+from vitbench.core.planning.selection import Selection, parse_margin, parse_selection
+from vitbench.core.planning.specs import parse_model
+from vitbench.core.planning.suites import load_suite
+from vitbench.core.presenting.console import open_console
+from vitbench.core.presenting.progress import ProgressDisplay
+from vitbench.features.compare.nightly.baseline import StoredNights
+from vitbench.features.compare.nightly.step import baseline_step
 from vitbench.records.errors import UsageError
 from vitbench.records.waivers import parse_waivers
-from vitbench.reporting.console import open_console
-from vitbench.reporting.progress import ProgressDisplay
-from vitbench.trends.baseline import StoredNights
 
 
 def request_of(flags: argparse.Namespace, models: Sequence[str]) -> Request:
@@ -31,8 +33,8 @@ def margin_of(flags: argparse.Namespace) -> float | None:
         raise UsageError(f"Bad margin: {error}") from None
 
 
-def baseline_of(flags: argparse.Namespace) -> StoredNights | None:
-    return None if flags.baseline is None else StoredNights.read(flags.baseline, accept=flags.accept)
+def baseline_of(flags: argparse.Namespace) -> BaselineStep | None:
+    return None if flags.baseline is None else baseline_step(StoredNights.read(flags.baseline, accept=flags.accept))
 
 
 def measure_options(flags: argparse.Namespace) -> MeasureOptions:

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from vitbench.cli import read_files
 from vitbench.cli.overwriting import refuse_to_overwrite
+from vitbench.core.presenting.console import open_console, plain
+from vitbench.core.results import files as results
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate, parse_gate
 from vitbench.records.result import Result
-from vitbench.reporting import terminal
-from vitbench.reporting.console import open_console, plain
+from vitbench.reports import terminal
 from vitbench.system import files
-from vitbench.trends import results
 
-# Each is a flag, and a module of `vitbench.reporting` with a function `render(result, gate)`.
+# Each is a flag, and a module of `vitbench.reports` with a function `render(result, gate)`.
 REPORTS = {"markdown": "markdown", "junit": "junit", "benchmark_json": "pytest_benchmark", "html": "html"}
 
 
@@ -65,7 +65,7 @@ class Outputs:
         try:
             stored = self._store(to_store or result)
             for module, file in self.reports.items():
-                text = importlib.import_module(f"vitbench.reporting.{module}").render(result, self.gate)
+                text = importlib.import_module(f"vitbench.reports.{module}").render(result, self.gate)
                 with contextlib.suppress(BrokenPipeError):  # As /dev/stdout, whose reader has seen enough.
                     files.write_whole(file, text.encode(errors="replace"))
         finally:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from vitbench.exporting.store import ArtifactStore
-from vitbench.planning.cases import Request
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.planning.cases import Request
+from vitbench.core.results import files as results
 from vitbench.records.case import Model, Source
 from vitbench.records.errors import UsageError
 from vitbench.records.target import Target
-from vitbench.trends import results
 
 
 def of_request(request: Request) -> Iterator[Path]:

@@ -5,11 +5,11 @@ import argparse
 from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.commands.bisect import bisect_releases
-from vitbench.commands.releases import compare_releases, open_comparer
+from vitbench.features.compare.releases.bisect import bisect_releases
+from vitbench.features.compare.releases.command import compare_releases, open_comparer
+from vitbench.features.compare.releases.environments import parse_torch
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit
-from vitbench.system.environments import parse_torch
 
 
 def command(flags: argparse.Namespace) -> Exit:

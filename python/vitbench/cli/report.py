@@ -3,8 +3,8 @@
 import argparse
 
 from vitbench.cli.outputs import Outputs
+from vitbench.features.sweep.merge import merge, shown
 from vitbench.records.gate import Exit
-from vitbench.trends.merge import merge, shown
 
 
 def command(flags: argparse.Namespace) -> Exit:

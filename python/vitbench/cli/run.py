@@ -6,11 +6,11 @@ import sys
 from vitbench.cli import read_files
 from vitbench.cli.options import baseline_of, measure_options, progress_display
 from vitbench.cli.outputs import Outputs
-from vitbench.commands.run import RunRequest, run
-from vitbench.exporting.store import ArtifactStore
-from vitbench.planning.selection import parse_device
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.planning.selection import parse_device
+from vitbench.features.run.command import RunRequest, run
 from vitbench.records.gate import Exit
-from vitbench.system.environments import interpreter
+from vitbench.system.toolchain import interpreter
 
 
 def command(flags: argparse.Namespace) -> Exit:

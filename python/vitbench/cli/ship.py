@@ -7,11 +7,11 @@ from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display
 from vitbench.cli.outputs import Outputs
 from vitbench.cli.overwriting import refuse_inputs
-from vitbench.commands.ship import ShipRequest, ship
-from vitbench.exporting import destination
-from vitbench.exporting.store import ArtifactStore
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.presenting.console import open_console, plain
+from vitbench.features.ship import destination
+from vitbench.features.ship.command import ShipRequest, ship
 from vitbench.records.gate import Exit
-from vitbench.reporting.console import open_console, plain
 
 
 def command(flags: argparse.Namespace) -> Exit:

@@ -7,10 +7,10 @@ import sys
 from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.commands.sweep import sweep
-from vitbench.commands.sweepers import LocalSweeper, RaySweeper
+from vitbench.features.sweep.cluster import open_cluster
+from vitbench.features.sweep.command import sweep
+from vitbench.features.sweep.sweepers import LocalSweeper, RaySweeper
 from vitbench.records.gate import Exit
-from vitbench.system.cluster import open_cluster
 from vitbench.system.toolchain import open_toolchain
 
 

@@ -6,9 +6,9 @@ import sys
 from vitbench.cli import read_files
 from vitbench.cli.options import measure_options, progress_display, request_of
 from vitbench.cli.outputs import Outputs
-from vitbench.commands.tune import tune
-from vitbench.exporting.context import ExportContext
-from vitbench.exporting.store import ArtifactStore
+from vitbench.core.artifacts.context import ExportContext
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.features.tune.command import tune
 from vitbench.records.gate import Exit
 from vitbench.system import machine
 from vitbench.system.toolchain import open_toolchain

@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from vitbench.records.limits import MIN_QUANTISED_SHARE
+
 HALVES = ("float16", "bfloat16")
 MATRIX_PRODUCT = re.compile(r"(linear|addmm|mm|bmm|baddbmm|matmul|einsum|_?convolution|conv[123]d)")
 _QUANTISED = re.compile(
     r"\b(_?quantized(_decomposed)?|torchao)(::|\.)|quantize_per_|_int_mm|_scaled_mm|_weight_int[48]pack_mm|"
     r"\b_?q(linear|conv)\w*|\b_?linear_dynamic_fp16|wrapped_fbgemm|fbgemm_linear"
 )
-# A table of indexes may be narrow too, and is a small part of a model.
-LEAST_SHARE = 0.1
 
 
 def of_operators(code: str) -> str | None:
@@ -24,7 +24,10 @@ def of_weights(weights: Iterable[tuple[str, int]]) -> str | None:
     for dtype, count in weights:
         values[dtype.removeprefix("torch.")] += count
     for dtype, count in values.most_common():
-        if re.fullmatch(r"q?u?int[1-8](x\d)?|float[48]_\w+", dtype) and count >= LEAST_SHARE * values.total() > 0:
+        if (
+            re.fullmatch(r"q?u?int[1-8](x\d)?|float[48]_\w+", dtype)
+            and count >= MIN_QUANTISED_SHARE * values.total() > 0
+        ):
             return f"{dtype} weights"
     return None
 

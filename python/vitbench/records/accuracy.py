@@ -13,6 +13,8 @@ STAND_IN_IMAGES = 32
 class ListingJob(Job):
     """Reads a validation set's list of images, only to see that it can be."""
 
+    module = "vitbench.core.accuracy.worker.listing"
+
     validation: Validation
 
 
@@ -24,6 +26,8 @@ class Listed:
 @dataclass(frozen=True)
 class ValidationJob(Job):
     """Calls eager and some files on every image. It answers with `Validated`."""
+
+    module = "vitbench.core.accuracy.worker.validation"
 
     eager: Loadable
     files: tuple[Loadable, ...]

@@ -10,7 +10,6 @@ Size = tuple[int, int]
 Range = tuple[int, int]
 
 DEFAULT_SIZE = (224, 224)
-DEFAULT_MARGIN_PERCENT = 5.0
 PATIENCE_SECONDS = 45.0
 
 

@@ -9,13 +9,13 @@ from vitbench.records.case import DEFAULT_SIZE, Case
 from vitbench.records.checklist import Checklist
 from vitbench.records.errors import Failure
 from vitbench.records.finding import Finding
-from vitbench.records.inside import Elsewhere
 from vitbench.records.job import Loadable
 from vitbench.records.launch import Check, Comparison, Observation, Round
 from vitbench.records.manifest import ArtifactManifest, ModelFacts, ReferenceManifest
 from vitbench.records.noise import Remeasured
+from vitbench.records.other_precision import OtherPrecision
 from vitbench.records.serving import Served, UnderLoad
-from vitbench.records.user_file import FileFacts, Likeness
+from vitbench.records.user_file import FileFacts, MismatchSearch
 
 FIRST_LOOK = 2  # At the earliest, for one round gives no interval.
 
@@ -61,12 +61,12 @@ class Evidence:
     python_load: Failure | None = None
     hazards: tuple[Check, ...] = ()
     hazards_cut_short: Failure | None = None
-    likeness: Likeness | None = None
+    likeness: MismatchSearch | None = None
     """Of a user's file that answers wrongly."""
     under_load: UnderLoad | None = None
     tail: Served | None = None
     """One caller's many calls, for a p99."""
-    elsewhere: Elsewhere | Failure | None = None
+    elsewhere: OtherPrecision | Failure | None = None
     """Where its runtime computes in another precision."""
     scores: Scores | Failure | None = None
     """On the validation set."""

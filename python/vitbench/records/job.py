@@ -1,6 +1,7 @@
 """What one process is asked to do, and what it answers."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from vitbench.records.case import Budget, Model, Reference
 from vitbench.records.finding import Finding
@@ -31,11 +32,10 @@ class GpuUse(Word):
 
 
 class Job:
-    """Work for one process. `ExportJob` is done by `worker/jobs/export.py`, and so on."""
+    """Work for one worker process."""
 
-    @property
-    def module(self) -> str:
-        return type(self).__name__.removesuffix("Job").lower()
+    module: ClassVar[str]
+    """The module whose function `run` does the job."""
 
     @property
     def runs_on(self) -> str:
@@ -52,10 +52,14 @@ class Job:
 class InstallationJob(Job):
     """Answers with an `Installation`."""
 
+    module = "vitbench.worker.installation"
+
 
 @dataclass(frozen=True)
 class ToolkitJob(Job):
     """Tries a format's compile for a GPU."""
+
+    module = "vitbench.worker.toolkit"
 
     format: str
     compiler_cache: str
@@ -71,6 +75,8 @@ class ToolkitAnswer:
 class CatalogueJob(Job):
     """Asks which of a library's models each name or pattern stands for."""
 
+    module = "vitbench.worker.catalogue"
+
     models: tuple[Model, ...]
 
 
@@ -83,11 +89,15 @@ class CatalogueAnswer:
 class BuildJob(Job):
     """Builds a model on the CPU and loads its weights, only to see that it can be asked for."""
 
+    module = "vitbench.core.reference.build"
+
     reference: Reference
 
 
 @dataclass(frozen=True)
 class ReferenceJob(Job):
+    module = "vitbench.core.reference.making"
+
     reference: Reference
     folder: str
     threads: int
@@ -112,6 +122,8 @@ class ReferenceAnswer:
 @dataclass(frozen=True)
 class IdentityJob(Job):
     """Builds a stored reference's model from its source again, to see whether it is still the same."""
+
+    module = "vitbench.core.artifacts.worker.identity"
 
     reference: Reference
     folder: str
@@ -190,6 +202,8 @@ class Loadable:
 
 @dataclass(frozen=True)
 class ExportJob(Job):
+    module = "vitbench.core.artifacts.worker.export"
+
     model: StoredModel
     format: str
     route: str
@@ -219,6 +233,8 @@ class ExportAnswer:
 
 @dataclass(frozen=True)
 class ExporterJob(Job):
+    module = "vitbench.core.artifacts.worker.exporter"
+
     model: StoredModel
     exporter: Exporter
     folder: str
@@ -285,6 +301,8 @@ class CoreJob:
 class LaunchJob(Job):
     """A launch from Python, through the same core."""
 
+    module = "vitbench.worker.launch"
+
     core: CoreJob
     loadable: Loadable
     native_folder: str
@@ -294,6 +312,8 @@ class LaunchJob(Job):
 @dataclass(frozen=True)
 class InspectionJob(Job):
     """Answers with the facts, and what loading the file adds to them."""
+
+    module = "vitbench.core.artifacts.worker.inspection"
 
     file: str
     format: str
@@ -305,6 +325,8 @@ class InspectionJob(Job):
 class WeightsJob(Job):
     """Saves the weights that a file must be given after it is loaded."""
 
+    module = "vitbench.core.artifacts.worker.weights"
+
     file: str
     format: str
     facts: FileFacts
@@ -313,42 +335,29 @@ class WeightsJob(Job):
 
 
 @dataclass(frozen=True)
-class LikenessJob(Job):
-    """Answers with a `Likeness`."""
+class MismatchSearchJob(Job):
+    """Answers with a `MismatchSearch`."""
+
+    module = "vitbench.core.parity.worker.mismatch_search"
 
     loadable: Loadable
     weight_names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class ExposureJob(Job):
-    """Makes a reference whose outputs are followed by what goes into and out of each module."""
-
-    model: StoredModel
-    probes: tuple[int, ...]
-    inside_torch_layers: bool
-    folder: str
-
-
-@dataclass(frozen=True)
-class ExposureAnswer:
-    facts: ModelFacts
-    taps: tuple[Tap, ...]
-
-
-@dataclass(frozen=True)
-class ProfileJob(Job):
-    """Calls eager and an artifact in turn under torch's profiler. The trace names each call by its format."""
-
-    loadable: Loadable
-    trace: str
-    threads: int
-
-    @property
-    def gpu_use(self) -> GpuUse:
-        return GpuUse.TIMING
-
-
-@dataclass(frozen=True)
 class Done:
     """The answer of a job that leaves a file, or only has to succeed."""
+
+
+@dataclass(frozen=True)
+class UpgradeJob(Job):
+    """Makes today's answers from those in a folder of artifacts schema 1. It answers with the new facts."""
+
+    module = "vitbench.core.artifacts.worker.upgrade"
+
+    model: StoredModel
+    folder: str
+
+    @property
+    def runs_on(self) -> str:
+        return "cpu"

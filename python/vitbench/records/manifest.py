@@ -70,7 +70,7 @@ class ModelFacts:
     reused_probes: int = 0
     """For how many probes the truth and the noise came from the cache."""
     answers: Answers = field(default_factory=Answers)
-    """They have no probes in a folder of artifacts schema 1, until `exporting/own_answers.py` has made them."""
+    """A folder of artifacts schema 1 has no probes, until `core/artifacts/scratch_references.py` has made them."""
 
 
 @dataclass(frozen=True)
@@ -173,3 +173,14 @@ class ArtifactManifest:
     @property
     def route(self) -> str | None:
         return self.attempts[-1].route if self.attempts and self.file else None
+
+
+PAIRS_SCHEMA = 2
+
+
+PAIRS_NOTES = "vitbench"
+"""The key under which `ship` keeps, beside the pairs, all else that its own check went by."""
+
+
+GIVEN_WEIGHTS = "given-weights.pt"
+"""Those of a file whose loader finds none in it."""

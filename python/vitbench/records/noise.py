@@ -10,6 +10,8 @@ from vitbench.records.launch import Check
 class NoiseJob(Job):
     """Adds noise runs until each kept answer passes, or until its probe has them all. Answers with a `NoiseAnswer`."""
 
+    module = "vitbench.core.parity.worker.noise"
+
     model: StoredModel
     threads: int
     checks: tuple[Check, ...] = ()

@@ -36,3 +36,13 @@ class Declared:
     @property
     def is_free(self) -> bool:
         return any(axis.least != axis.most for shape in self.shapes for axis in shape or ())
+
+
+@dataclass(frozen=True)
+class Guards:
+    """The arguments that an artifact was checked on."""
+
+    forms: str
+    sides: str
+    """It and `forms` are Python source for `features/ship/worker/guards.py`."""
+    in_words: tuple[str, ...]

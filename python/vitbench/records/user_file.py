@@ -140,7 +140,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Likeness:
+class MismatchSearch:
     """How a file's answer to one probe compares with all that the model computes."""
 
     checked: tuple[Candidate, ...] = ()

@@ -1,4 +1,4 @@
-"""The cache's folder for the references of `check` and `explain`. `worker/answer_cache.py` reads and writes in it."""
+"""The cache's folder for the references of `check` and `explain`, in which the workers' `answer_cache.py` works."""
 
 import contextlib
 import os

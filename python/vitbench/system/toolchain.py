@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import shutil
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -166,7 +167,7 @@ def find_installation(workers: Workers, gpus: tuple[nvml.Gpu, ...]) -> Installat
     settings = [
         os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONPATH", "LD_LIBRARY_PATH")
     ]
-    code = files.source_digests(files.PACKAGE / "worker" / "jobs" / "installation.py", files.PACKAGE / "formats")
+    code = files.source_digests(files.PACKAGE / "worker" / "installation.py", files.PACKAGE / "formats")
     file = files.cache_folder() / "installations" / f"{digest(workers.python, gpus, settings, code)[:24]}.json"
     known = files.read_record(file, _Remembered)
     if known is not None and known.site_times == _site_times(known.installation):
@@ -193,3 +194,11 @@ def find_installation(workers: Workers, gpus: tuple[nvml.Gpu, ...]) -> Installat
 def _site_times(installation: Installation) -> list[int]:
     watched = [*installation.site_folders, os.path.join(installation.torch_folder, "version.py")]
     return [os.stat(path).st_mtime_ns if os.path.exists(path) else 0 for path in watched]
+
+
+def interpreter(path: str) -> str:
+    """Links are not followed: a virtual environment's Python is a link out of it."""
+    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if found is None:
+        raise UsageError(f"There is no Python interpreter at {path}. Give the path of one that has torch.")
+    return os.path.abspath(found)

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 _LIBRARIES = {Source.TIMM: "timm", Source.TORCHVISION: "torchvision", Source.HF: "transformers.modeling_utils"}
 _EXPORTER = {"torch._dynamo", "torch._export.serde.serialize", "torch.export._trace"}
-_LAUNCH, _REFERENCE = "vitbench.worker.jobs.launch", "vitbench.worker.jobs.reference"
+_LAUNCH, _REFERENCE = "vitbench.worker.launch", "vitbench.core.reference.making"
 _ENVIRONMENT = {
     # Idle OpenMP threads must be asleep by the time that the next launch takes its turn.
     "GOMP_SPINCOUNT": "30000",

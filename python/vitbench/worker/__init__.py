@@ -1,1 +1,1 @@
-"""The only code that imports torch. It runs in any interpreter that has torch and numpy."""
+"""The worker process, and the torch code that its jobs share. It runs in any interpreter that has torch and numpy."""

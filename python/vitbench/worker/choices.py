@@ -13,8 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-SIGMOID_ERROR = 2.0**-25
-"""Other formulas for a sigmoid are off by this much, however small its value."""
+from vitbench.records.limits import SIGMOID_ERROR
 
 _ORDERS = {"topk", "sort", "argsort", "nms"}
 _ROUNDS = {"round", "floor", "ceil", "trunc", "sign"}

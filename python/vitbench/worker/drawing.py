@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from vitbench.models.built import Built, seed_everything
 from vitbench.records.case import Size
 from vitbench.records.errors import UsageError
-from vitbench.worker.models.built import Built, seed_everything
 from vitbench.worker.structure import Inputs, map_tensors, shapes_of, tensors_of
 
 _EXAMPLE_SEED = 1

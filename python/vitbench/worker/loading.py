@@ -3,12 +3,13 @@
 import importlib
 from typing import Any
 
+from vitbench import models
 from vitbench.formats import worker_of
+from vitbench.models import from_factory
 from vitbench.records.job import Loadable
 from vitbench.records.words import Precision
-from vitbench.worker import compat, models
+from vitbench.worker import compat
 from vitbench.worker.inside.opened import Opened
-from vitbench.worker.models import from_factory
 from vitbench.worker.structure import in_the_models_order
 
 

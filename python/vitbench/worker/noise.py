@@ -11,18 +11,23 @@ from typing import Any, NamedTuple
 
 import torch
 
-from vitbench.records.limits import NOISE_RUNS, ONE_VALUE_LIMIT, RMS_LIMIT
-from vitbench.worker.choices import SIGMOID_ERROR, Choice, Choices, Key
+from vitbench.records.limits import (
+    FLOAT32_NOISE_FACTOR,
+    NOISE_RUNS,
+    ONE_VALUE_LIMIT,
+    RMS_LIMIT,
+    SIGMOID_ERROR,
+    TIE_RUNS,
+)
+from vitbench.worker.choices import Choice, Choices, Key
 from vitbench.worker.expected import Expected, arranged, gaps, in_the_truths_order
 from vitbench.worker.index_checks import CheckedIndexes
 
 # A prime, so that the values that are moved lie in every row and column.
 _ONE_IN = 17
-# float32 kernels differ in their formulas too, as for exp and erf. A narrower type's rounding hides that.
-_FLOAT32_ROOM, _FLOAT16_STEP, _BFLOAT16_STEP = 4.0, 2.0**-10, 2.0**-7
+_FLOAT16_STEP, _BFLOAT16_STEP = 2.0**-10, 2.0**-7
 # An output of such small values, with both signs, comes from no sigmoid.
 _SMALL_OUTPUT = 2.0**-8
-_TIE_RUNS = 8
 # Cutting a value short makes it smaller by 0.36 steps on average, and a product has two operands.
 _STEPS_LOST_BY_TRUNCATING, _TRUNCATING_RUNS = 0.72, (2, 5, 7)
 
@@ -223,7 +228,7 @@ class NoiseMeter:
 
         yield eager
         can_change = choices.that_can_change().values()
-        for run in range(_TIE_RUNS if any(each.rows for each in can_change) else 2 if can_change else 0):
+        for run in range(TIE_RUNS if any(each.rows for each in can_change) else 2 if can_change else 0):
             try:
                 yield self.eager(inputs, functools.partial(breaking_ties, run))
             except torch.OutOfMemoryError:
@@ -269,7 +274,7 @@ def noise_of(
 
 
 def _rms(root_of_squares: torch.Tensor, runs: int, step: float) -> torch.Tensor:
-    return root_of_squares.mul_((_FLOAT32_ROOM if step < _FLOAT16_STEP / 4 else 1.0) / runs**0.5)
+    return root_of_squares.mul_((FLOAT32_NOISE_FACTOR if step < _FLOAT16_STEP / 4 else 1.0) / runs**0.5)
 
 
 def row_axis_of(output: torch.Tensor, images: int, lengths: set[int]) -> int:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import torch
 
+from vitbench import models
+from vitbench.models.built import first_line
 from vitbench.records import memory
 from vitbench.records.case import Reference, Size, size_text
 from vitbench.records.errors import UsageError
-from vitbench.worker import models
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.gpu_condition import gpu_condition
-from vitbench.worker.models.built import first_line
 from vitbench.worker.probes import EagerCall, Probe
 
 USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)

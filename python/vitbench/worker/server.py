@@ -142,7 +142,7 @@ def _cuda_has_started() -> bool:
 
 
 def _run_job() -> NoReturn:
-    from vitbench.worker.jobs import run
+    from vitbench.worker.running import run
 
     if (checkout := _checkout()) and checkout.read_only:
         forbid_writes(checkout.read_only, checkout.writable)

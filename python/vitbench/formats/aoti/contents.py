@@ -8,12 +8,11 @@ import torch
 
 from vitbench.formats.aoti import package as aoti_package
 from vitbench.formats.aoti import worker as aoti
-from vitbench.records.explanation import Weight
-from vitbench.records.inside import WeightsSeen
+from vitbench.records.contents import Weight, WeightsSeen
 from vitbench.records.user_file import Calling
-from vitbench.worker.inside import errors, names
-from vitbench.worker.inside.errors import Question
+from vitbench.worker.inside import names, single_probe
 from vitbench.worker.inside.opened import Opened
+from vitbench.worker.inside.single_probe import Question
 
 
 def open_file(file: str, device: str, calling: Calling) -> Opened:
@@ -29,7 +28,7 @@ def _compare_weights(
     held = {own: name for name, own in names.in_the_model(package.get_constant_fqns(), in_model).items()}
     fitted = aoti_package.fitted(file, model_name, {name: in_model[own].cpu() for own, name in held.items()})
     before, changed = question.ask(call), []
-    if not fitted or any(errors.error(*pair) for pair in zip(question.ask(call), before, strict=True)):
+    if not fitted or any(single_probe.error(*pair) for pair in zip(question.ask(call), before, strict=True)):
         return WeightsSeen(total=len(in_model))
     # From the last, for a wrong weight near the output can hide those before it.
     for name in reversed([name for name in in_model if name in held]):
@@ -47,4 +46,6 @@ def _compare_weights(
 def _moved(before: list[torch.Tensor], after: list[torch.Tensor], question: Question) -> bool:
     if len(after) == len(question.expected):
         return not question.agrees(before, after)
-    return any(errors.error(*pair) > question.reference.precision.floor for pair in zip(before, after, strict=True))
+    return any(
+        single_probe.error(*pair) > question.reference.precision.floor for pair in zip(before, after, strict=True)
+    )

@@ -10,9 +10,7 @@ from torch.utils._pytree import tree_leaves
 from vitbench.formats.inductor import internals
 from vitbench.records.errors import UsageError
 from vitbench.records.job import StoredModel
-
-# A ViT's patch embedding and head together stay below this.
-_LEAST_SHARE_OF_WEIGHTS = 0.1
+from vitbench.records.limits import MIN_COMPILED_SHARE
 
 
 class Covered:
@@ -41,14 +39,14 @@ class Covered:
         module, taken = internals.original_of(self._compiled), set[int]().union(*graphs)
         weights = {id(each): each.numel() for each in module.parameters()}
         compiled = sum(size for key, size in weights.items() if key in taken)
-        if compiled >= _LEAST_SHARE_OF_WEIGHTS * sum(weights.values()):
+        if compiled >= MIN_COMPILED_SHARE * sum(weights.values()):
             return
         # A call may use one part of a large model. One more call shows which, but would move a model's state.
         if not self._model.facts.stateful:
             with _Reads() as reads:
                 module(*inputs)
             weights = {key: size for key, size in weights.items() if key in reads.tensors}
-        if compiled < _LEAST_SHARE_OF_WEIGHTS * sum(weights.values()):
+        if compiled < MIN_COMPILED_SHARE * sum(weights.values()):
             raise UsageError(
                 f"torch.compile compiled only the code for {compiled / sum(weights.values()):.1%} of the weights, "
                 f"so this would measure eager twice. {self._remedy()}"

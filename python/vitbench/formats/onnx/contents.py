@@ -8,9 +8,9 @@ from onnx import numpy_helper
 
 from vitbench.formats.onnx import worker
 from vitbench.formats.onnx.graph import modules_around, read_model
+from vitbench.formats.onnx.node_values import FLOATING, feeds_for, showing_every_value, with_functions_inlined
 from vitbench.formats.onnx.overflow import first_overflow
-from vitbench.formats.onnx.showing import FLOATING, feeds_for, showing_every_value, with_functions_inlined
-from vitbench.records.inside import Elsewhere
+from vitbench.records.other_precision import OtherPrecision
 from vitbench.records.user_file import Calling
 from vitbench.worker.inside import weights
 from vitbench.worker.inside.graphs import Graph, Node
@@ -27,8 +27,8 @@ def open_file(file: str, device: str, calling: Calling) -> Opened:
     )
 
 
-def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> Elsewhere:
-    return Elsewhere(overflow=first_overflow(file, calling, every))
+def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> OtherPrecision:
+    return OtherPrecision(overflow=first_overflow(file, calling, every))
 
 
 def _graph(file: str, calling: Calling) -> Graph:

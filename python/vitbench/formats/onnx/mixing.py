@@ -14,7 +14,7 @@ from vitbench.formats.onnx.quantising import QUANTISED_OPERATORS
 from vitbench.formats.onnx.session import session_in_memory
 from vitbench.records.mix import Mix, MixStep
 from vitbench.worker.exportable import Calibration
-from vitbench.worker.foreseen_loss import distances, will_meet
+from vitbench.worker.predicted_loss import distances, will_meet
 from vitbench.worker.structure import tensors_of
 
 _IMAGES_TO_RANK_ON = 3

@@ -12,14 +12,14 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from vitbench.formats.onnx.graph import all_nodes, modules_around
-from vitbench.formats.onnx.showing import (
+from vitbench.formats.onnx.node_values import (
     FLOAT16,
     feeds_for,
     session_beside,
     showing_every_value,
     with_functions_inlined,
 )
-from vitbench.records.inside import Overflow
+from vitbench.records.other_precision import Overflow
 from vitbench.records.user_file import Calling
 from vitbench.records.words import Precision
 from vitbench.worker.structure import Inputs

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from vitbench.formats.onnx.graph import inspect as inspect
 from vitbench.formats.onnx.mixing import chosen_mix
 from vitbench.formats.onnx.naming import name_inputs
 from vitbench.formats.onnx.quantising import SUMS_OF_EIGHT_BITS, require_float32, save_quantised

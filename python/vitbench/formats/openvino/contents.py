@@ -10,7 +10,7 @@ import torch
 
 from vitbench.formats.openvino import worker
 from vitbench.formats.openvino.compiling import compiled, exact_settings, graph_caller, read_graph
-from vitbench.records.inside import ByDefault, Elsewhere
+from vitbench.records.other_precision import ByDefault, OtherPrecision
 from vitbench.records.user_file import Calling
 from vitbench.worker.arguments import flat_inputs
 from vitbench.worker.inside import weights
@@ -28,13 +28,13 @@ def open_file(file: str, device: str, calling: Calling) -> Opened:
     )
 
 
-def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> Elsewhere:
+def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> OtherPrecision:
     """What its own defaults give."""
     settings = exact_settings(graph := read_graph(file))
     plain = compiled(graph, {})
     own = {name: getattr(value := plain.get_property(name), "get_type_name", value.__str__)() for name in settings}
     if not (differing := [f"{name}={value}" for name, value in settings.items() if own[name] != value]):
-        return Elsewhere()
+        return OtherPrecision()
     as_checked, by_default = graph_caller(compiled(graph, settings)), graph_caller(plain)
     errors, cosines, same_classes = [0.0], [1.0], []
     for inputs in (flat_inputs(each, calling) for each in every):
@@ -48,7 +48,7 @@ def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> Elsewhere
     by_default_gives = ByDefault(
         " and ".join(differing), max(errors), min(cosines), statistics.fmean(same_classes or [1])
     )
-    return Elsewhere(by_default=by_default_gives)
+    return OtherPrecision(by_default=by_default_gives)
 
 
 def _worst_cosine(checked: torch.Tensor, other: torch.Tensor) -> float:

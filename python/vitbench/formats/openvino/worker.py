@@ -9,7 +9,6 @@ import openvino
 import torch
 from torch.utils._pytree import tree_leaves
 
-from vitbench.formats import lossy
 from vitbench.formats.openvino.compiling import (
     PRECISION,
     PRECISION_NOTE,
@@ -21,6 +20,7 @@ from vitbench.formats.openvino.compiling import (
 from vitbench.formats.program.names import tensor_names
 from vitbench.formats.program.worker import exported_program
 from vitbench.records.errors import UsageError
+from vitbench.records.limits import MIN_QUANTISED_SHARE
 from vitbench.records.promise import Axis
 from vitbench.records.user_file import Calling, FileFacts, Input
 from vitbench.records.words import Precision
@@ -181,6 +181,8 @@ def _lossy(graph: Any, precision: Precision | None) -> str | None:
         if node.get_type_name() == "Constant" and len(node.shape) > 1:
             values[node.get_element_type().get_type_name()] += math.prod(node.shape)
     narrow = (
-        _NARROW_WEIGHTS.get(kind) for kind, count in values.most_common() if count >= lossy.LEAST_SHARE * values.total()
+        _NARROW_WEIGHTS.get(kind)
+        for kind, count in values.most_common()
+        if count >= MIN_QUANTISED_SHARE * values.total()
     )
     return next((f"{kind} weights" for kind in narrow if kind not in (None, precision)), None)

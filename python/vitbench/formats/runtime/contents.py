@@ -1,7 +1,7 @@
 """Nothing can be seen inside such a file."""
 
 from vitbench.formats.runtime import worker
-from vitbench.records.inside import WeightsSeen
+from vitbench.records.contents import WeightsSeen
 from vitbench.records.user_file import Calling
 from vitbench.worker.inside.opened import Opened
 

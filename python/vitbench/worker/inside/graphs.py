@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from vitbench.records.explanation import AddedError
+from vitbench.records.contents import AddedError
 from vitbench.worker.inside.operators import Values
 from vitbench.worker.probes import Answer, norm_of
 from vitbench.worker.structure import Inputs

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from vitbench.records.inside import WeightsSeen
-from vitbench.worker.inside.errors import Question
+from vitbench.records.contents import WeightsSeen
 from vitbench.worker.inside.graphs import Graph
+from vitbench.worker.inside.single_probe import Question
 
 Label = Callable[[str, bool, Any], None]
 """Takes a module's name in the file, whether the value enters that module (or else leaves it), and the value."""

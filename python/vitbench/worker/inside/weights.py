@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from vitbench.records.explanation import Weight
-from vitbench.records.inside import WeightsSeen
-from vitbench.worker.inside import errors, names
+from vitbench.records.contents import Weight, WeightsSeen
+from vitbench.worker.inside import names, single_probe
 
 
 def named_tensors(module: Any) -> dict[str, torch.Tensor]:
@@ -21,7 +20,7 @@ def compare(in_file: Mapping[str, torch.Tensor], in_model: Mapping[str, torch.Te
     changed = []
     for name, weight in in_model.items():
         if name in pairs and "num_batches_tracked" not in name:
-            error = errors.error(pairs[name].detach().cpu(), weight.detach().cpu())
+            error = single_probe.error(pairs[name].detach().cpu(), weight.detach().cpu())
             if error > max(_rounding(weight), _rounding(pairs[name])):
                 changed.append(Weight(name, None if math.isinf(error) else error))
     return WeightsSeen(tuple(changed), len(pairs), len(in_model))

@@ -1,0 +1,1 @@
+"""What every feature builds on. docs/architecture.md describes each part."""

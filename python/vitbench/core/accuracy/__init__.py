@@ -1,0 +1,1 @@
+"""The check that `--validation` asks for: accuracy on labelled images."""

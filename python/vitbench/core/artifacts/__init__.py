@@ -1,0 +1,1 @@
+"""Makes, stores and reuses exported files, and gets them ready to launch."""

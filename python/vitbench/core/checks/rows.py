@@ -1,0 +1,154 @@
+"""The rows of a result: each case's verdict, with its speed and its figures."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from vitbench.core.accuracy import judging as accuracy
+from vitbench.core.checks.groups import speeds_of
+from vitbench.core.checks.verdicts import Judgement, judge, judge_so_far
+from vitbench.core.findings.decision import Decision
+from vitbench.core.load import judging as serving
+from vitbench.core.speed import compiles, gpu, latency
+from vitbench.core.speed.ratios import Speed
+from vitbench.formats import RUNTIME
+from vitbench.records import secrets
+from vitbench.records.case import Preprocessing, Reference
+from vitbench.records.evidence import Evidence, Group
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import Comparison, Observation
+from vitbench.records.result import CaseResult
+from vitbench.records.sketch import Sketch
+from vitbench.records.words import Verdict
+
+
+def rows_of(
+    groups: Sequence[Group], slower: Mapping[str, Finding] | None = None, *, so_far: bool = False
+) -> dict[str, CaseResult]:
+    """By key. `slower` holds the cases that are slower than on earlier nights.
+
+    With `so_far`, the steps that have not been taken yet are left out. Such rows are never reported.
+    """
+    speeds = speeds_of(groups)
+    return {
+        key: _row(group, evidence, speeds, (slower or {}).get(key), judge_so_far if so_far else judge)
+        for group in groups
+        for key, evidence in group.cases.items()
+    }
+
+
+def _speed_decision(group: Group, evidence: Evidence, speed: Speed | None, slower: Finding | None) -> Decision | None:
+    if not group.rounds:
+        return None
+    if slower is None and group.eager_of(evidence) is None:
+        return Decision(Verdict.OK, does_not_apply="saved pairs have no eager to time it against")
+    has_a_baseline = group.eager_of(evidence) is not None and not evidence.case.is_eager
+    findings = latency.speed_findings(speed, group.rounds, evidence.case.min_speedup) if has_a_baseline else []
+    is_slow = slower is not None or (speed is not None and speed.slow)
+    return Decision(Verdict.SLOW if is_slow else Verdict.OK, [*filter(None, [slower]), *findings])
+
+
+def _sketch_of(evidence: Evidence, eager: Evidence | None) -> Sketch | None:
+    """A file that declares more shapes than eager was asked about has a sketch of its own."""
+    own, of_eager = (each.facts.sketch if each and each.facts else None for each in (evidence, eager))
+    return own if evidence.case.is_eager or own != of_eager else None
+
+
+def _row(
+    group: Group,
+    evidence: Evidence,
+    speeds: Mapping[Comparison, Speed],
+    slower: Finding | None,
+    judging: Callable[[Evidence, Evidence | None, Decision | None], Judgement],
+) -> CaseResult:
+    case, facts, export = evidence.case, evidence.facts, evidence.export
+    eager, rounds = group.eager_of(evidence), group.rounds
+    against = {each.baseline: speeds.get(each) for each in group.comparisons if each.key == evidence.key}
+    speed = against.get(eager.key) if eager else None
+    judgement = judging(evidence, eager, _speed_decision(group, evidence, speed, slower))
+    verdict, findings = judgement.verdict, list(judgement.findings)
+    if (
+        case.expected not in (None, verdict)
+        and verdict in (Verdict.OK, Verdict.SLOW)
+        and case.expected is not Verdict.OK
+    ):
+        message = f"The suite expects it to be {case.expected}, and it is {verdict}."
+        findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
+    reference, first = case.reference, next(iter(evidence.launches), Observation())
+    eager_key = eager.key if eager else None
+    at_pace_us = latency.paced_us(group, evidence.key, speeds)
+    timing = (
+        latency.latency_of(evidence.key, eager_key, rounds, speed, facts.images, facts.flops, at_pace_us)
+        if facts
+        else None
+    )
+    findings += [gpu.not_captured(evidence.not_captured, True)] if evidence.not_captured and case.is_eager else []
+    findings += compiles.findings(evidence.launches)
+    findings += gpu.findings(timing) if timing else []
+    findings += latency.against_first_release(against.get(evidence.id), rounds)
+    return CaseResult(
+        id=evidence.id,
+        model=reference.model.spec,
+        format=case.target.format,
+        device=reference.device,
+        precision=case.precision,
+        batch=reference.batch,
+        size=evidence.reference.size,
+        verdict=verdict,
+        route=(export.route if export else None) or case.target.route,
+        pinned=case.target.route is not None,
+        asked_by_name=case.asked_by_name,
+        variant=reference.variant,
+        options=_options(reference) or None,
+        weights=facts.weights if facts else None,
+        artifact=evidence.artifact,
+        artifact_bytes=export.bytes if export else evidence.file_bytes,
+        export_seconds=round(export.attempts[-1].seconds, 2) if export and export.route else None,
+        peak_host_bytes=first.peak_host_bytes,
+        peak_device_bytes=first.peak_device_bytes,
+        load_us=first.load_us,
+        first_call_us=first.checks[0].wall_us if first.checks else None,
+        compile_seconds=compiles.seconds_of(first),
+        calls_until_steady=first.calls_until_steady,
+        flops=facts.flops if facts else None,
+        expected=case.expected,
+        findings=secrets.concealed(tuple(findings), reference.model.kwargs),
+        attempts=secrets.concealed(export.attempts, reference.model.kwargs) if export else (),
+        parity=judgement.parity,
+        latency=timing,
+        sha256=evidence.sha256,
+        serving=serving.figures(evidence),
+        file_format=export.file_format if export else RUNTIME if case.target.format == RUNTIME else None,
+        covers=judgement.covers,
+        checks=judgement.checks,
+        accuracy=accuracy.figures(evidence, group),
+        images_chosen_on=len(evidence.made_with) or None,
+        mix=export.mix if export else None,
+        answers=_sketch_of(evidence, eager),
+        eager_precision=reference.precision if case.lowered_to else None,
+    )
+
+
+def _options(reference: Reference) -> str:
+    """What the digest in the id stands for."""
+    model, dynamic = reference.model, reference.dynamic
+    said = [secrets.shown(key, value) for key, value in model.kwargs]
+    said += [f"weights {model.weights}"] if model.weights else []
+    said += [f"weights key {model.weights_key}"] if model.weights_key else []
+    said += [f"submodule {model.submodule}"] if model.submodule else []
+    said += [f"output {','.join(model.outputs)}"] if model.outputs else []
+    said += ["dynamic batch {}:{}".format(*dynamic.batch)] if dynamic.batch else []
+    said += (
+        ["dynamic size" + (" {}:{}".format(*dynamic.size_range) if dynamic.size_range else "")] if dynamic.size else []
+    )
+    said += _preprocessing_in_words(model.preprocessing) if model.preprocessing else []
+    said += [f"inputs {' '.join(reference.inputs)}"] if reference.inputs else []
+    return ", ".join(said)
+
+
+def _preprocessing_in_words(said: Preprocessing) -> list[str]:
+    numbers = {"mean": said.mean, "std": said.std, "crop-pct": said.crop_pct and (said.crop_pct,)}
+    words = [f"{name} {' '.join(f'{number:g}' for number in values)}" for name, values in numbers.items() if values]
+    return [
+        *words,
+        *filter(None, [said.crop_mode, said.interpolation]),
+        *["the library's preprocessing"] * said.library,
+    ]

@@ -1,0 +1,47 @@
+"""Tells a failure that is torch's or vitbench's own from one that the model's code caused."""
+
+import re
+
+from vitbench.records.errors import Cause, Failure
+
+TORCHS_FAULT = (
+    "The fault is torch's, and the model need not change. Use another torch release or another format, "
+    "and report it to PyTorch: `vitbench explain --repro` writes a script for that."
+)
+_INTERNAL = re.compile(
+    r"INTERNAL ASSERT FAILED|[Pp]lease report a bug to PyTorch|InternalTorchDynamoError|InductorError|"
+    r"LoweringException|CppCompileError"
+)
+_OF_AN_IMPORT = re.compile(
+    r"No module named 'torch[.']|cannot import name '\w+' from (partially initialized module )?'torch[.']|"
+    r"module 'torch(\.[\w.]+)?' has no attribute|/torch/\S+: undefined symbol"
+)
+_OF_A_BUG = re.compile(r"(Assertion|Import|ModuleNotFound|Name|UnboundLocal)Error")
+_FRAME = re.compile(r'File "([^"<]+)", line \d+, in (\S+)')
+_OUR_FRAME = re.compile(r'File "(?:[^"]*/)?vitbench/(\w+/[^"]*)", line \d+, in \S+\n(.*)')
+_WORKER_CODE = re.compile(r"models/|core/reference/|(.*/)?worker/")
+_COMPILERS = ("torch/_inductor/", "torch/_dynamo/", "torch/_functorch/", "torch/_export/serde/", "torch/_subclasses/")
+
+
+def is_vitbenchs(failure: Failure) -> bool:
+    """Whether a worker tripped by itself: not in the model's code, nor in a call of it, nor to refuse it."""
+    frames = list(_OUR_FRAME.finditer(failure.detail))
+    if failure.cause is not Cause.RAISED or failure.where is not None or not frames or is_torchs(failure):
+        return False
+    (path, line), below = frames[-1].groups(), failure.detail[frames[-1].end() :]
+    is_in_a_worker = _WORKER_CODE.match(path) is not None
+    return is_in_a_worker and not line.strip().startswith("raise ") and "torch/nn/modules/" not in below
+
+
+def is_torchs(failure: Failure) -> bool:
+    """An import or an assertion counts only where torch's own code holds it. A model's may fail in the same words."""
+    if _INTERNAL.search(failure.reason):
+        return True
+    # A module's __getattr__ raises on behalf of whoever asked.
+    files = [file for file, function in _FRAME.findall(failure.detail) if function != "__getattr__"]
+    innermost = next((file for file in reversed(files) if not file.startswith("importlib/")), "")
+    if _OF_AN_IMPORT.search(failure.reason):
+        return innermost.startswith("torch/")
+    # The exporter also refuses a model's code by assertions, which then say what it did, and lead back to its line.
+    refusal = failure.where is not None and re.match(r"AssertionError: \S", failure.reason) is not None
+    return innermost.startswith(_COMPILERS) and _OF_A_BUG.match(failure.reason) is not None and not refusal

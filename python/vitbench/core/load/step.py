@@ -1,0 +1,81 @@
+"""The step of `--callers` and `--soak`. One launch runs at a time, so that each has the whole machine."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vitbench.core import more_noise
+from vitbench.core.checks.deciding import fault_under_load
+from vitbench.core.checks.groups import so_far
+from vitbench.core.launching.launcher import Launcher
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.launching.under_load import Load
+from vitbench.core.load import leaks
+from vitbench.records.evidence import Evidence, Group
+from vitbench.records.finding import Kind
+from vitbench.records.serving import Served, UnderLoad
+from vitbench.records.words import Verdict
+from vitbench.system import machine
+from vitbench.system.progress import Progress
+
+_SECONDS_WITHOUT_A_SOAK = 5.0
+_SECONDS_FOR_FIGURES = 2.0
+
+
+def put_under_load(
+    launcher: Launcher, options: MeasureOptions, progress: Progress, groups: Sequence[Group]
+) -> list[Group]:
+    if options.callers is None and options.soak_seconds is None:
+        return list(groups)
+    # Eager comes last, because what the files did decides how long it must run.
+    todo = [[each for each in [*group.cases.values()][::-1] if _answers_rightly(group, each)] for group in groups]
+    if any(todo):
+        progress.phase("Calling under load", sum(map(len, todo)), [each.id for own in todo for each in own])
+    loaded = []
+    for group, own in zip(groups, todo, strict=True):
+        done: list[Evidence] = []
+        for evidence in own:
+            in_full = not evidence.case.is_eager or len(own) == 1 or any(map(_grows, done))
+            with progress.step(evidence.id):
+                done.append(replace(evidence, under_load=_under_load(launcher, options, evidence, in_full)))
+        loaded.append(group.updated(*done))
+    return loaded
+
+
+def _answers_rightly(group: Group, evidence: Evidence) -> bool:
+    """A file that reuses its output is broken already, and the load shows what that does to a server."""
+    found = so_far(group, evidence)
+    kinds = {finding.kind for finding in found.findings}
+    only_reuses = Kind.REUSES_OUTPUT in kinds and Kind.WRONG_OUTPUT not in kinds
+    return evidence.key in group.loadables() and (found.verdict is Verdict.OK or only_reuses)
+
+
+def _grows(evidence: Evidence) -> bool:
+    return evidence.under_load is not None and bool(leaks.leaks(evidence.under_load.together.stretches))
+
+
+def _under_load(launcher: Launcher, options: MeasureOptions, evidence: Evidence, in_full: bool) -> UnderLoad:
+    """Eager is there for its figures, unless a leak must be held against it."""
+    loadable, fault = evidence.loadable, fault_under_load(evidence)
+    assert loadable is not None
+    if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=True):
+        unserved = Served(options.callers or 1, failure=failure)
+        return UnderLoad(unserved, unserved)
+    seconds = options.soak_seconds or _SECONDS_WITHOUT_A_SOAK
+    brief = Load(1, min(seconds, _SECONDS_FOR_FIGURES), lambda check: fault(check) is not None)
+    soaks = in_full and options.soak_seconds is not None
+    watch = (lambda stretches: bool(leaks.leaks(stretches))) if soaks else None
+    full = replace(brief, seconds=seconds, looks_like_a_leak=watch) if in_full else brief
+
+    together = alone = launcher.serve(loadable, replace(full, callers=options.callers or 1))
+    if together.callers > 1:
+        lacks_a_soak = evidence.case.is_eager and together.failure is not None
+        single = replace(full if lacks_a_soak else brief, least_calls=_calls_to_match(together), spare_seconds=seconds)
+        alone = launcher.serve(loadable, single)
+    return UnderLoad(together, alone, soaks, machine.cores_allowed())
+
+
+def _calls_to_match(together: Served) -> int:
+    """A fault is a race only if one caller gets as far without it."""
+    if together.failure is not None and not together.failure.cause.blameless:
+        return together.calls + max((stretch.calls for stretch in together.stretches), default=0)
+    return together.calls_until_fault or 0

@@ -1,0 +1,1 @@
+"""Turns model specs, flags and suites into cases."""

@@ -1,0 +1,1 @@
+"""The wording, tables and plots that all reports share."""

@@ -1,0 +1,40 @@
+"""The second table of a timed reference: tails, start-up and costs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vitbench.core.presenting import wording
+from vitbench.records.result import CaseResult, Latency
+
+_OF_THE_LATENCY: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "p90": ("p90_us", wording.duration),
+    "p99": ("p99_us", wording.duration),
+    "device": ("device_us", wording.duration),
+    "enqueue": ("enqueue_us", wording.duration),
+    "graph gains": ("graph_gain", "{:.2f}×".format),
+    "TFLOP/s": ("tflops_per_second", "{:.3g}".format),
+    "J/image": ("joules_per_image", "{:.3g}".format),
+}
+_OF_THE_CASE: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "load": ("load_us", wording.duration),
+    "first call": ("first_call_us", wording.duration),
+    "steady after": ("calls_until_steady", str),
+    "GPU memory": ("peak_device_bytes", wording.megabytes),
+    "host memory": ("peak_host_bytes", wording.megabytes),
+    "compiling": ("compile_seconds", "{:.1f} s".format),
+    "export": ("export_seconds", "{:.1f} s".format),
+    "file": ("artifact_bytes", wording.megabytes),
+}
+
+
+def table(cases: Sequence[CaseResult]) -> list[list[str]]:
+    """The header and a row a case, without the columns that none fills. Empty where nothing was timed."""
+    rows = [_row(case, case.latency) for case in cases if case.latency]
+    columns = [column for column in zip(["", *_OF_THE_LATENCY, *_OF_THE_CASE], *rows, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)] if len(columns) > 1 else []
+
+
+def _row(case: CaseResult, latency: Latency) -> list[str]:
+    figures = [(getattr(latency, key), spell) for key, spell in _OF_THE_LATENCY.values()]
+    figures += [(getattr(case, key), spell) for key, spell in _OF_THE_CASE.values()]
+    return [wording.target(case), *("" if value is None else spell(value) for value, spell in figures)]

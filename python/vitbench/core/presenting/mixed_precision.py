@@ -1,0 +1,57 @@
+"""What a route chose on the user's images: how many it took, and which layers it left in float."""
+
+from collections.abc import Sequence
+
+from vitbench.core.presenting import wording
+from vitbench.core.presenting.plots import LEAST_DISTANCE, Plot, PlotAxis, Point, laid_out, share_axis
+from vitbench.records.result import CaseResult
+from vitbench.records.words import listed
+
+_MOST_NAMED = 24
+
+
+def table(cases: Sequence[CaseResult]) -> list[list[str]]:
+    """The header and a row for each such case, or nothing."""
+    rows = [
+        [
+            wording.name(case),
+            str(case.images_chosen_on),
+            str(case.parity.loss.images) if case.parity and case.parity.loss else "",
+            f"{len(case.mix.spared)} of {case.mix.layers}" if case.mix else "",
+            str(case.mix.bits) if case.mix else "",
+        ]
+        for case in cases
+        if case.images_chosen_on
+    ]
+    return (
+        [["", "images that it was made with", "images that judged it", "layers in float", "bits"], *rows]
+        if rows
+        else []
+    )
+
+
+def notes(cases: Sequence[CaseResult]) -> list[str]:
+    return [
+        f"{wording.name(case)} leaves in float: {listed(case.mix.spared, _MOST_NAMED)}."
+        for case in cases
+        if case.mix and case.mix.spared
+    ]
+
+
+def plot(case: CaseResult) -> Plot | None:
+    """The path from all-int8 to the choice."""
+    assert case.mix is not None
+    chosen, least = len(case.mix.spared), case.parity.loss.min_cosine if case.parity and case.parity.loss else None
+    points = [
+        Point(
+            f"{step.spared} in float" if step.spared else "all int8",
+            "good" if step.spared == chosen else "",
+            max(1 - step.cosine, LEAST_DISTANCE),
+            max(step.share_in_int8, 0.01),
+        )
+        for step in case.mix.path
+        if step.spared <= chosen
+    ]
+    across = share_axis("cosine with eager, on the worst image that it was made with", least)
+    up = PlotAxis("share of the multiplications in int8", "{:.0%}".format, 1.3)
+    return laid_out("from all-int8 to the choice", points, across, up, f"budget {least}", is_a_path=True)

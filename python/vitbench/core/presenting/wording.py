@@ -1,0 +1,437 @@
+"""How every report spells a figure, a heading and a verdict."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from vitbench.core.presenting import severity
+from vitbench.core.speed import ranking
+from vitbench.formats import CUSTOM
+from vitbench.records.case import size_text
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, BESIDE_A_PASS, GAPS, WAIVABLE, Finding, Kind
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.result import CaseResult, Change, Command, Environment, Release, Result, Shift
+from vitbench.records.target import EAGER
+from vitbench.records.words import Verdict, Weights, cosine_text
+
+COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
+_ASIDES = (
+    *(kind for kind in BESIDE_A_PASS if kind not in (Kind.REMOVED_API, Kind.RECOMPILES)),
+    Kind.UNCHECKED,
+    Kind.INPUTS_LEFT_OUT,
+)
+_WORSE = (
+    *(Kind.HAZARD, Kind.EAGER_UNDER_LOAD, Kind.UNSOUND_DRAFT, Kind.UNCHECKED, Kind.RECOMPILES, Kind.ERROR_GREW),
+    *(Kind.MEMORY, Kind.DEVICE_MEMORY, Kind.EXPORT_TIME, Kind.ARTIFACT_SIZE, Kind.FLOPS),
+)
+_GAPS_IN_WORDS: dict[str, str] = {Kind.INCOMPLETE: "not fully compared", Kind.SHORT_SOAK: "soaked too briefly"}
+_CHANGES_IN_WORDS: dict[str, str] = {
+    **{str(shift): shift for shift in Shift},
+    Shift.NEW_WEIGHTS: "with new weights, whose answers are not compared",
+    Kind.NOT_JUDGED: "not judged",
+    Kind.ANSWERS_CHANGED: "with changed answers",
+    Kind.ACCURACY_FELL: "with lower accuracy",
+}
+_WEIGHTS = {Weights.OWN: "its own weights", Weights.FILE: "weights from a file"}
+
+
+def duration(microseconds: float) -> str:
+    value, unit = next(
+        ((microseconds / size, unit) for size, unit in ((1e6, "s"), (1e3, "ms")) if microseconds >= size),
+        (microseconds, "µs"),
+    )
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
+
+
+def error(value: float | None) -> str:
+    return "" if value is None else "0" if value == 0 else f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e")
+
+
+def verdict(case: CaseResult) -> str:
+    if case.verdict is None:
+        return "not judged"
+    unsettled = case.verdict is Verdict.OK and any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
+    expected = case.verdict is case.expected and case.verdict is not Verdict.OK
+    return f"{case.verdict}{'?' if unsettled else ''}{' (expected)' if expected else ''}"
+
+
+def by_reference(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
+    groups: dict[object, list[CaseResult]] = {}
+    for case in cases:
+        precision = case.eager_precision or case.precision
+        groups.setdefault((case.model, case.device, precision, case.batch, case.size, case.variant), []).append(case)
+    return list(groups.values())
+
+
+def sections(result: Result) -> list[list[CaseResult]]:
+    """The references that get a table of their own."""
+    return [] if result.command in (Command.HISTORY, Command.SWEEP) else by_reference(every_case(result))
+
+
+def heading(case: CaseResult, environment: Environment) -> str:
+    device = environment.device_name if case.device == "cuda" and environment.device_name else case.device
+    weights = _WEIGHTS.get(case.weights, f"{case.weights} weights") if case.weights else None
+    weights = None if case.weights == Weights.FILE and case.options else weights  # The options name the file.
+    parts = [case.model, device, case.precision, f"batch {case.batch}", size_text(case.size), weights, case.options]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def fastest(case: CaseResult, cases: Sequence[CaseResult]) -> str:
+    """Its mark, if none of those that are right is measurably faster."""
+    ranks = ranking.ranks(cases)
+    if sum(map(len, ranks)) < 2 or not any(case is each for each in ranks[0]):
+        return ""
+    return "fastest" if len(ranks[0]) == 1 else "tie for fastest"
+
+
+def cells(case: CaseResult) -> list[str]:
+    """One for each of `COLUMNS`."""
+    latency = case.latency
+    timing = ["", "", ""]
+    if latency is not None:
+        spread = "" if latency.spread_percent is None else f" ±{latency.spread_percent:.1f}%"
+        rate = latency.images_per_second
+        timing = [
+            "" if latency.median_us is None else duration(latency.median_us) + spread,
+            "" if latency.speedup is None else f"{latency.speedup:.2f}×",
+            "" if rate is None else f"{rate:,.{0 if rate >= 100 else 1}f}",
+        ]
+    route = f"{case.route} (pinned)" if case.pinned else case.route or case.artifact or ""
+    if case.format == CUSTOM:
+        route = f"{case.route} ({case.file_format})" if case.file_format else str(case.route)
+    route += f" in {case.precision}" if case.eager_precision else ""
+    route += _threads(case)
+    return [str(case.format), route.strip(), *timing, loss(case) or _errors(case), verdict(case)]
+
+
+def _errors(case: CaseResult) -> str:
+    """Each value has its own limit, so a few small ones can be wrong in an output whose error as a whole is not."""
+    if (parity := case.parity) is None or case.format == EAGER:
+        return error(parity.error if parity else None)
+    if parity.share_of_limit is not None and (parity.share_of_limit > 1) != (
+        (parity.error or 0) > (parity.allowed or 0)
+    ):
+        return f"{error(parity.error)}, {'some values beyond' if parity.share_of_limit > 1 else 'within'} the limit"
+    return f"{error(parity.error)} / {error(parity.allowed)}"
+
+
+def covered(cases: Sequence[CaseResult]) -> list[str]:
+    """What the files that are right were tried on. Those that share it are named together."""
+    by_words: dict[tuple[str, ...], list[str]] = {}
+    for case in (each for each in cases if each.covers and each.format != EAGER):
+        by_words.setdefault(case.covers, []).append(" ".join(filter(None, cells(case)[:2])))
+    return [
+        f"{'ok' if len(by_words) == 1 else 'For ' + ', '.join(names) + ', ok'} covers: {', '.join(words)}."
+        for words, names in by_words.items()
+    ] + _not_applicable(cases)
+
+
+def _not_applicable(cases: Sequence[CaseResult]) -> list[str]:
+    subjects: dict[str, dict[str, None]] = {}
+    for item in (item for case in cases if case.format != EAGER for item in case.checks if item.reason):
+        subjects.setdefault(item.reason, {})[item.subject or item.topic] = None
+    return [f"Does not apply: {', '.join(names)} ({reason})." for reason, names in subjects.items()]
+
+
+def advice_to_explain(result: Result) -> list[str]:
+    """It needs the model's code."""
+    has_a_model = any(case.format == EAGER and case.artifact is None for case in result.cases)
+    verdicts = {case.verdict for case in result.cases if case.verdict is not case.expected}
+    if result.command not in (Command.RUN, Command.CHECK) or not has_a_model:
+        return []
+    if Verdict.BROKEN in verdicts:
+        return ["`vitbench explain` shows a broken case's whole error, and looks for the first layer that differs."]
+    return ["`vitbench explain` shows where a slow case's time goes."] if Verdict.SLOW in verdicts else []
+
+
+def loss(case: CaseResult) -> str:
+    """For a case that is not held to the parity rule: its figures, each over what its budget asks."""
+    if (parity := case.parity) is None or parity.loss is None:
+        return ""
+    least_cosine, least_top1 = parity.loss.min_cosine, parity.loss.min_top1
+    parts = []
+    if parity.cosine is not None:
+        parts.append(f"cosine {cosine_text(parity.cosine)}" + (f" / {least_cosine}" if least_cosine else ""))
+    if parity.top1_agreement is not None and (least_top1 or not least_cosine):
+        parts.append(f"same class {parity.top1_agreement:.1%}" + (f" / {least_top1:.1%}" if least_top1 else ""))
+    return ", ".join(parts)
+
+
+def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
+    """Each finding once, with the cases that have it, and the worst first. A comparison leaves out asides."""
+    found: dict[Finding, dict[str, CaseResult]] = {}
+    labelled = [replace(case, id=f"{case.id} on {each.label}") for each in result.releases for case in each.cases]
+    with_asides = result.command.is_a_night or result.command is Command.TUNE
+    for case in labelled or result.cases:
+        for finding in case.findings:
+            if with_asides or finding.waived or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
+                found.setdefault(finding, {})[case.id] = case
+    ordered = sorted(
+        found, key=lambda finding: (not is_fault(finding, found[finding].values()), severity.rank(finding))
+    )
+    return {finding: list(found[finding].values()) for finding in ordered}
+
+
+def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], list[str]]:
+    """For a log or a job summary, with the notes. The asides of many cases would fill either, and are only counted."""
+    found = findings_of(result)
+    if result.command not in (Command.SWEEP, Command.TUNE):
+        return _with_one_hazard(found), list(result.notes)
+    quiet = (Verdict.OK, Verdict.SLOW) if result.command is Command.TUNE else (Verdict.OK,)
+    shown = {
+        each: cases
+        for each, cases in found.items()
+        if each.kind in GAPS
+        or each.waived
+        or any(case.verdict not in quiet or case.id == result.best for case in cases)
+    }
+    asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
+    counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
+    return shown, [
+        *([f"The result file and --html hold the other findings: {counts}."] if asides else []),
+        *result.notes,
+    ]
+
+
+def _with_one_hazard(found: dict[Finding, list[CaseResult]]) -> dict[Finding, list[CaseResult]]:
+    """Most files of one format have the same hazards, in words that differ by a size. One stands for all."""
+    hazards = [each for each in found if each.kind is Kind.HAZARD]
+    if len(hazards) < 2:
+        return found
+    first, cases = hazards[0], [case for each in hazards for case in found[each]]
+    message = (
+        "Each goes wrong on some inputs that it was not exported for. The result file and --html say which.\n"
+        f"For example, {found[first][0].id}: {first.message}"
+    )
+    return {**{each: own for each, own in found.items() if each not in hazards}, replace(first, message=message): cases}
+
+
+def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:
+    """Whether it is why one of its cases does not pass, and not an aside."""
+    if finding.waiver:
+        return not finding.waived
+    if finding.kind in GAPS:
+        return True
+    return finding.kind not in _ASIDES and any(
+        case.verdict not in (Verdict.OK, case.expected or Verdict.OK) for case in cases
+    )
+
+
+def tally(cases: Iterable[CaseResult]) -> str:
+    counts = Counter(verdict(case).replace("ok?", "ok with its speed unsettled") for case in cases)
+    return ", ".join(f"{count} {word}" for word, count in counts.most_common())
+
+
+def setting(environment: Environment) -> str:
+    threads = environment.threads and f"{environment.threads} thread{'s' if environment.threads > 1 else ''}"
+    parts = [
+        environment.torch and f"torch {environment.torch}",
+        environment.python and f"Python {environment.python}",
+        environment.device_name,
+        environment.driver and f"driver {environment.driver}",
+        threads,
+        environment.cuda_graphs and "CUDA graphs",
+    ]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def settings(result: Result) -> list[str]:
+    if result.command is Command.DIFF:
+        old, new = result.releases
+        return [f"{old.label} ({str(old.environment.commit)[:10]}) against {new.label} · {setting(new.environment)}"]
+    return [setting(each.environment) for each in result.releases] or [setting(result.environment)]
+
+
+RELEASE_MEASURES = ("verdict", "route", "error", "latency", "vs first", "export")
+
+
+def release_cells(release: Release, id: str) -> list[str]:
+    """One for each of `RELEASE_MEASURES`."""
+    case = next((case for case in release.cases if case.id == id), None)
+    if case is None:
+        return ["absent", *[""] * (len(RELEASE_MEASURES) - 1)]
+    ratio, latency = release.ratios.get(id), case.latency
+    made = [f"{case.export_seconds:.1f} s"] if case.export_seconds is not None else []
+    made += [megabytes(case.artifact_bytes)] if case.artifact_bytes is not None else []
+    return [
+        verdict(case),
+        case.route or "",
+        error(case.parity.error if case.parity else None),
+        duration(latency.median_us) if latency and latency.median_us else "",
+        f"{ratio.value:.3f}×{ratio.interval_text}" if ratio else "",
+        ", ".join(made),
+    ]
+
+
+def release_rows(releases: Sequence[Release], cases: Sequence[CaseResult]) -> list[list[str]]:
+    """A row for each case and measure that any release fills: the format, the measure, and a cell a release."""
+    rows = []
+    for case in cases:
+        columns = [release_cells(release, case.id) for release in releases]
+        filled = [[measure, *own] for measure, *own in zip(RELEASE_MEASURES, *columns, strict=True) if any(own)]
+        rows += [[target(case) if index == 0 else "", *row] for index, row in enumerate(filled)]
+    return rows
+
+
+def every_case(result: Result) -> list[CaseResult]:
+    """Each id once, as the newest release that has it saw it."""
+    return list(
+        {case.id: case for case in [*(case for each in result.releases for case in each.cases), *result.cases]}.values()
+    )
+
+
+def target(case: CaseResult) -> str:
+    name = f"{case.format}:{case.route}" if case.pinned else str(case.format)
+    return (f"{name} in {case.precision}" if case.eager_precision else name) + _threads(case)
+
+
+def _threads(case: CaseResult) -> str:
+    return f" ({case.threads} thread{'s' * (case.threads > 1)})" if case.threads else ""
+
+
+def name(case: CaseResult) -> str:
+    """What tells it from the other cases of its table. The files of `check` may share a format."""
+    return case.artifact if case.route is None and case.artifact else target(case)
+
+
+def megabytes(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
+
+
+def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], list[str]]:
+    """The ids by (exit code, title, message), with what fails first."""
+    several = len({change.machine for change in result.changes or ()}) > 1
+    found: dict[tuple[Exit, str, str], list[str]] = {}
+    for change in sorted(result.changes or (), key=lambda change: gate.of_change(change) or len(Exit)):
+        since = f" since {re.sub(r'T.*', '', change.since)}" if change.since else ""
+        since += f" at the latest (not in {change.after})" if change.after else ""
+        where = f" on {change.machine}" if several else ""
+        title = f"{change.change}{since}{where}{'' if change.current else ' (fails nothing)'}"
+        found.setdefault((gate.of_change(change), title, change.message), []).append(change.id)
+    return found
+
+
+def headline(result: Result, gate: Gate) -> str:
+    """The answer, with what was waived and the flag that would waive what was not checked."""
+    findings = [finding for case in every_case(result) for finding in case.findings if finding.waiver]
+    waived = dict.fromkeys(finding.waiver for finding in findings if finding.waived)
+    failing = (case for case in every_case(result) if case.verdict is None and gate.of_row(case, result) is Exit.USAGE)
+    unchecked = (finding for case in failing for finding in case.findings if finding.kind in WAIVABLE)
+    flag = ",".join(dict.fromkeys(finding.waiver for finding in unchecked if finding.waiver and not finding.waived))
+    return (
+        _answer(result, gate)
+        + (f" Waived: {', '.join(waived)}." if waived else "")
+        + (f" To go without what was not checked, give --allow {flag}" if flag else "")
+    )
+
+
+def _answer(result: Result, gate: Gate) -> str:
+    """The answer in one sentence, and in another what was left out."""
+    gaps = [each.message for case in result.cases for each in case.findings if each.kind in GAPS and not each.waived]
+    more = " The findings name what else was left out." if len(set(gaps)) > 1 else ""
+    code = gate.of_result(result)
+    if result.command is Command.TUNE:
+        return _winner(result, gate) + (f" It is incomplete: {gaps[0]}{more}" if gaps and code is Exit.USAGE else "")
+    if code is Exit.USAGE:
+        return f"Incomplete: {_failures(result, gate)}." + (f" {gaps[0]}{more}" if gaps else "")
+    if code is not Exit.OK:
+        return f"Fails: {_failures(result, gate)}." + (f" It is also incomplete: {gaps[0]}{more}" if gaps else "")
+    passes = f"Passes{' (--fail-on none)' if gate.lenient else ''}"
+    if gaps:
+        return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"
+    if gate.lenient or result.command.is_a_night or result.accepted:
+        excused = _changes_in_words(each for each in result.changes or () if _is_worth_saying(each))
+        return f"{passes}: {tally(result.cases)}.{f' Changes that fail nothing: {excused}.' if excused else ''}"
+    failing = [case for case in result.cases if Gate().of_case(case) is not Exit.OK]
+    untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
+    if doubts := _doubts(result):
+        return f"{passes}, but {doubts}.{f' A run fails on {tally(failing)}.' if failing else ''}{untimed}"
+    return f"{passes}: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}.{untimed}"
+
+
+def _doubts(result: Result) -> str:
+    """Why a comparison that passes may not say that nothing got worse."""
+    unsettled = {case.id for case in every_case(result) for each in case.findings if each.kind == Kind.INCONCLUSIVE}
+    said = [f"the speed of {len(unsettled)} case{'s' * (len(unsettled) > 1)} is not settled"] if unsettled else []
+    worse = Counter(
+        change.change
+        for change in result.changes or ()
+        if change.current and change.change in _WORSE and (change.ratio or 1) >= 1
+    )
+    said += [f"{count} gained {word}" for word, count in worse.items()]
+    if excused := _changes_in_words(each for each in result.changes or () if _is_worth_saying(each)):
+        said.append(f"it lists changes that fail nothing: {excused}")
+    return "; ".join(said)
+
+
+def _is_worth_saying(change: Change) -> bool:
+    """It would fail but for its age or a flag, or it keeps the answers from being compared."""
+    return change.change == Shift.NEW_WEIGHTS or Gate().of_change(replace(change, current=True)) is not Exit.OK
+
+
+def _changes_in_words(changes: Iterable[Change]) -> str:
+    counts = Counter(change.change for change in changes)
+    return "; ".join(f"{count} {_CHANGES_IN_WORDS.get(word, f'gained {word}')}" for word, count in counts.most_common())
+
+
+def _failures(result: Result, gate: Gate) -> str:
+    worse = _changes_in_words(change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
+    rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
+    parts = [worse] if worse else []
+    parts += _why_they_fail(rows, result, gate)
+    return "; ".join(parts) or "a case could not be judged"
+
+
+def _why_they_fail(rows: Sequence[CaseResult], result: Result, gate: Gate) -> list[str]:
+    """A case that fails only because of a finding, and not of its verdict, is counted by that finding."""
+    unasked = replace(gate, fail_on=frozenset())
+
+    def is_by_a_finding(case: CaseResult) -> bool:
+        verdict_counts = case.verdict is None or result.command.is_a_night or result.accepted
+        return case.verdict not in gate.fail_on and not (verdict_counts and unasked.of_verdict(case))
+
+    named, failing = list(filter(is_by_a_finding, rows)), {*gate.fail_on, *GAPS}
+    kinds = Counter(kind for case in named for kind in sorted({each.kind for each in case.findings} & failing))
+    others = [case for case in rows if not is_by_a_finding(case)]
+    return [
+        *([tally(others)] if others else []),
+        *(
+            f"{count} {kind} (--fail-on {kind})"
+            if kind in gate.fail_on
+            else f"{count} {_GAPS_IN_WORDS.get(kind, kind)}"
+            for kind, count in kinds.items()
+        ),
+    ]
+
+
+def _winner(result: Result, gate: Gate) -> str:
+    if unjudged := next((case for case in result.cases if case.id == result.best and case.verdict is None), None):
+        return f"Incomplete: the fastest case, {target(unjudged)}, was not fully checked."
+    ranks = ranking.ranks(filter(gate.lets_win, result.cases))
+    if not ranks or ranks[0][0].id != result.best:
+        barred = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""
+        barred += f" and has a p99 within {duration(result.max_p99_us)}" if result.max_p99_us else ""
+        tried = tally(case for case in result.cases if case.format != EAGER) or "none was tried"
+        return f"The winner fails --fail-on: {tried}." if result.best else f"No file is right{barred}: {tried}."
+    best, *tied = ranks[0]
+    speedup = ranking.speedup_of(best)
+    has_batches = len({case.batch for case in result.cases}) > 1
+
+    def named(case: CaseResult) -> str:
+        return f"{target(case)} at batch {case.batch}" if has_batches else target(case)
+
+    assert best.latency is not None
+    figures = [f"{best.latency.images_per_second:,.1f} images/s"] if has_batches else []
+    figures += [f"a p99 of {duration(best.latency.p99_us)}"] if result.max_p99_us and best.latency.p99_us else []
+    tie = f", in a tie with {', '.join(map(named, tied))}" if tied else ""
+    more = f", with {' and '.join(figures)}" if figures else ""
+    doubt = " Its p99 is not settled." if any(each.kind == Kind.TOO_FEW_CALLS for each in best.findings) else ""
+    slower = " No file beat eager." if speedup < 1 else ""
+    return f"Fastest: {named(best)}, at {speedup:.2f}× eager{more}{tie}.{slower}{doubt}"
+
+
+def particulars(environment: Environment) -> dict[str, object]:
+    known = {name.replace("_", " "): value for name, value in vars(environment).items() if not isinstance(value, dict)}
+    known |= environment.allocator or {}
+    return {name: value for name, value in {**known, **environment.libraries}.items() if value}

@@ -1,0 +1,1 @@
+"""Chooses and generates the inputs that files are checked on."""

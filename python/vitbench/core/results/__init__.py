@@ -1,0 +1,1 @@
+"""Reads, writes and summarises result files."""

@@ -1,0 +1,1 @@
+"""Judges timing samples: speedups, their intervals, and whether a case is slow."""

@@ -1,0 +1,107 @@
+"""Whether a case is slow. Every figure is the log of a latency ratio, one a round. docs/method.md gives the reasons."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from vitbench.core.speed.estimates import Estimate, benjamini_hochberg, share_of_alpha
+from vitbench.records.launch import Comparison, Grouping, Observation, Round
+from vitbench.records.limits import ALPHA, BETWEEN_RUNS
+from vitbench.records.result import Ratio
+
+Turns = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Speed:
+    log_ratio: float
+    interval: tuple[float, float] | None
+    """90%, over all the looks that were taken. One round gives none."""
+    limit: float
+    rounds: int
+    slow: bool = False
+    cleared: bool = False
+    """It is shown to be within its limit."""
+    cause: str | None = None
+    """What in its file explains the time that it loses, and how to mend that."""
+
+    @property
+    def is_settled(self) -> bool:
+        return self.slow or self.cleared
+
+    @property
+    def is_at_its_limit(self) -> bool:
+        """It is known to lie nearer to its limit than one run does to another, so more rounds would settle nothing."""
+        if self.interval is None or self.is_settled:
+            return False
+        within_the_run = math.sqrt(max(0, (self.interval[1] - self.log_ratio) ** 2 - BETWEEN_RUNS**2))
+        return abs(self.log_ratio - self.limit) + within_the_run < BETWEEN_RUNS
+
+    @property
+    def ratio(self) -> Ratio:
+        ends = self.interval and (round(math.exp(self.interval[0]), 4), round(math.exp(self.interval[1]), 4))
+        return Ratio(round(math.exp(self.log_ratio), 4), ends or None)
+
+
+def limit_of(margin_percent: float, min_speedup: float | None = None) -> float:
+    return math.log1p(margin_percent / 100) if min_speedup is None else -math.log(min_speedup)
+
+
+def pooled(turns: Turns) -> list[float]:
+    return [sample for turn in turns for sample in turn]
+
+
+def turn_against_turn(own: Turns, other: Turns) -> float:
+    """Neighbouring turns met the same machine."""
+    pairs = zip(map(statistics.median, own), map(statistics.median, other), strict=True)
+    return statistics.median(math.log(own_us / other_us) for own_us, other_us in pairs)
+
+
+def log_ratio(launch: Observation, baseline: Observation, grouping: Grouping) -> float | None:
+    """Like against like: graphs count only where both were captured."""
+    if launch.failure or baseline.failure or not launch.turns or not baseline.turns:
+        return None
+    graphs = launch.replays and baseline.replays
+    own, other = (launch.replays, baseline.replays) if graphs else (launch.turns, baseline.turns)
+    if grouping is Grouping.ALONE:
+        return math.log(statistics.median(pooled(own)) / statistics.median(pooled(other)))
+    return turn_against_turn(own, other)
+
+
+def log_ratios(rounds: Iterable[Round], comparison: Comparison) -> list[float]:
+    ratios = (
+        log_ratio(group[comparison.key], group[comparison.baseline], taken.grouping)
+        for taken in rounds
+        for group in taken.groups
+        if comparison.key in group and comparison.baseline in group
+    )
+    return [ratio for ratio in ratios if ratio is not None]
+
+
+def decide_sequentially(ratios: Mapping[Comparison, Sequence[float]], first_look: int) -> dict[Comparison, Speed]:
+    """Looks after every round from `first_look` on. However many looks there are, each side errs in 5% at most."""
+    looks = {comparison: _looks(own, comparison.limit, first_look) for comparison, own in ratios.items() if own}
+    slow = benjamini_hochberg({comparison: p_slow for comparison, (p_slow, cleared) in looks.items() if not cleared})
+    speeds = {}
+    for comparison, (_, cleared) in looks.items():
+        own, limit = ratios[comparison], comparison.limit
+        if len(own) < 2:
+            speeds[comparison] = Speed(own[0], None, limit, 1)
+            continue
+        estimate, share = Estimate.of(own, BETWEEN_RUNS), share_of_alpha(max(len(own), first_look), first_look)
+        speeds[comparison] = Speed(
+            estimate.mean, estimate.interval(ALPHA * share), limit, len(own), comparison in slow, cleared
+        )
+    return speeds
+
+
+def _looks(ratios: Sequence[float], limit: float, first_look: int) -> tuple[float, bool]:
+    """The p-value of its being slow, and whether it was shown to be within the limit first."""
+    p_slow = 1.0
+    for rounds in range(first_look, len(ratios) + 1):
+        p_beyond, share = Estimate.of(ratios[:rounds], BETWEEN_RUNS).p_beyond(limit), share_of_alpha(rounds, first_look)
+        if 1 - p_beyond <= ALPHA * share and p_slow > ALPHA:
+            return 1.0, True
+        p_slow = min(p_slow, p_beyond / share)
+    return p_slow, False

@@ -1,1 +1,0 @@
-"""Where a case goes wrong or loses time, and a script that shows it."""

@@ -1,0 +1,1 @@
+"""`vitbench check`: files that vitbench did not make."""

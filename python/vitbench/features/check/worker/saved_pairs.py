@@ -1,0 +1,134 @@
+"""Makes a reference from saved pairs of inputs and outputs."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vitbench.core.artifacts.worker.upgrade import from_schema_1
+from vitbench.core.reference.answers import pairs
+from vitbench.core.reference.answers.answer_book import AnswerBook, Entry
+from vitbench.core.reference.answers.estimated_noise import NoiseEstimate, with_nothing_known
+from vitbench.core.reference.answers.pairs import Pairs
+from vitbench.core.reference.probes import promise, shapes
+from vitbench.core.reference.probes.unusual_probes import in_other_layouts
+from vitbench.features.check.records import PairsJob, StandInAnswer
+from vitbench.records.answers import Origin, OutputInfo, Varies
+from vitbench.records.case import DEFAULT_SIZE, Budget
+from vitbench.records.errors import UsageError
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.manifest import GIVEN_WEIGHTS, WEIGHTS_FILE, ModelFacts
+from vitbench.records.words import Precision, Weights
+from vitbench.worker import tensor_facts
+from vitbench.worker.drawing import images_in
+from vitbench.worker.expected import Expected
+from vitbench.worker.probes import Probe, from_stored, rounding_of
+from vitbench.worker.structure import Inputs, shapes_of, tensors_of
+
+_OF_A_LOSSY_FILE = Finding(
+    Kind.LOSSY,
+    "These pairs were shipped with a lossy file. A file may be only a little further off than that one was.",
+    "EVIDENCE.md gives the budget that it met.",
+)
+
+
+def run(job: PairsJob) -> StandInAnswer:
+    read = pairs.read(job.file)
+    precision, book, notes = _precision(read, job), AnswerBook(job.folder, read.names), read.notes or {}
+    checked = _as_shipped(book, read, notes) if notes else _as_saved(book, read, precision)
+    first, stateful = checked[0].probe, bool(notes.get("stateful"))
+    answers = book.close(
+        checked, [] if stateful else list(in_other_layouts(checked[0], getattr(torch, precision.dtype)))
+    )
+    if notes and (given := Path(job.file).absolute().with_name(GIVEN_WEIGHTS)).is_file():
+        Path(job.folder, WEIGHTS_FILE).symlink_to(given)
+    else:
+        torch.save({}, Path(job.folder, WEIGHTS_FILE))
+    answers = dataclasses.replace(
+        answers,
+        origin=Origin.PAIRS,
+        outputs=tuple(OutputInfo(**each) for each in notes.get("outputs", ())) or answers.outputs,
+        side_effects=notes.get("side_effects", {}),
+        allow_for_a_loss=notes.get("is_lossy", False),
+        covers=notes.get("covers", (f"its {len(checked)} pair{'s' * (len(checked) > 1)} alone",)),
+    )
+    facts = ModelFacts(
+        size=first.shape[1],
+        size_range=None,
+        size_step=1,
+        weights=Weights.OWN,
+        images=first.images,
+        as_tuples=None,
+        copy_error=0.0,
+        stateful=stateful,
+        float64_problem=notes.get("float64_problem"),
+        model_files=(),
+        model_class=("", ""),
+        arguments=len(first.inputs),
+        signature=promise.signature_of(None, first.inputs),
+        findings=(_OF_A_LOSSY_FILE,) * answers.allow_for_a_loss if notes else (_with_no_truth(job.file, precision),),
+        answers=answers,
+    )
+    budget, lowered_to = notes.get("budget"), notes.get("lowered_to")
+    return StandInAnswer(
+        facts,
+        Precision(notes["precision"]) if lowered_to else precision,
+        first.shape[0],
+        budget=Budget(**budget) if budget else None,
+        lowered_to=Precision(lowered_to) if lowered_to else None,
+        keeps_inputs_precision=bool(notes),
+    )
+
+
+def _precision(read: Pairs, job: PairsJob) -> Precision:
+    given = tensors_of(read.inputs[0])
+    if any(each.dtype == torch.float64 for each in images_in(read.inputs[0])):
+        raise UsageError(f"The images in {job.file} are float64. Save them in the dtype that the file takes.")
+    own = tensor_facts.main_precision(given) or tensor_facts.main_precision(read.answers[0]) or Precision.FLOAT32
+    own = own if read.notes is None else Precision(read.notes["lowered_to"] or read.notes["precision"])
+    if job.precision is not None and job.precision.dtype != own.dtype:
+        raise UsageError(f"The pairs in {job.file} are {own.dtype}. Leave out --precision.")
+    return job.precision or own
+
+
+def _as_saved(book: AnswerBook, read: Pairs, precision: Precision) -> list[Entry]:
+    """The first pair's shape is the one that is timed. Answers in float64 are due in the file's own precision."""
+    # Autocast gives answers in a lower precision than its inputs have.
+    of_answers = filter(None, (tensor_facts.main_precision([each]) for each in read.answers[0]))
+    rounding = with_nothing_known(rounding_of(max([precision, *of_answers], key=lambda each: each.floor)))
+    estimate = NoiseEstimate(lambda: ((answer, None) for answer in read.answers), rounding)
+    dtype, found = getattr(torch, precision.dtype), []
+    for number, (inputs, answer) in enumerate(zip(read.inputs, read.answers, strict=True), 1):
+        shape, is_timed = _shape_of(inputs), shapes_of(inputs) == shapes_of(read.inputs[0])
+        due = [each.to(dtype) if each.dtype == torch.float64 and each.dim() else each for each in answer]
+        label = f"pair {number}" + ("" if is_timed else f" ({shapes.label(shape, _shape_of(read.inputs[0]))})")
+        images = tuple(f"{label}[{row}]" if shape[0] > 1 else label for row in range(shape[0]))
+        probe = Probe(label, inputs, shape[0], shape, is_timed, Varies.USERS, images)
+        found.append(book.add(probe, estimate.expected((answer, None), due, shape[0])))
+    return sorted(found, key=lambda entry: not entry.probe.timed_shape)
+
+
+def _as_shipped(book: AnswerBook, read: Pairs, notes: Mapping[str, Any]) -> list[Entry]:
+    stored = [{**rest, "inputs": inputs} for rest, inputs in zip(notes["probes"], read.inputs, strict=True)]
+    if notes.get("schema", 1) == 1:
+        stored = [{**rest, "eager": answer} for rest, answer in zip(stored, read.answers, strict=True)]
+        return from_schema_1(book, stored, [], Precision(notes["precision"]))[0]
+    return [book.add(from_stored(each), [due and Expected(**due) for due in each["expected"]]) for each in stored]
+
+
+def _shape_of(inputs: Inputs) -> shapes.Shape:
+    main = (images_in(inputs) or tensors_of(inputs))[0]
+    is_one_image = main.dim() == 3 and shapes.image_size(main) is not None
+    return 1 if is_one_image or not main.dim() else max(1, len(main)), shapes.image_size(main) or DEFAULT_SIZE
+
+
+def _with_no_truth(file: str, precision: Precision) -> Finding:
+    allowed = with_nothing_known(rounding_of(precision)).floor
+    message = (
+        f"There is no model, and so no float64 truth: the answers of {file} stand in for it. Nothing shows how far "
+        f"rounding moves them, so values may be off by about {allowed:.2g} of the usual size of their row or column. "
+        "A smaller fault passes, and no other input was tried."
+    )
+    return Finding(Kind.NO_TRUTH, message, "Check against the model's code as well, where you can.")

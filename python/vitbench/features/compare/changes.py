@@ -1,0 +1,87 @@
+"""What changed in a case between two results, speed aside."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vitbench.core.results.nights import CaseSummary
+from vitbench.records.finding import Kind
+from vitbench.records.result import Change, Shift
+from vitbench.records.words import Verdict
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    least_step: float
+    """The growth that is shown where it has lasted some nights."""
+    least_jump: float
+    """The same between two results, each of which may be a stray."""
+    is_exact: bool = False
+    """It has no noise, so between two results a fall is shown too."""
+
+
+COSTS = {
+    Kind.MEMORY: Cost("peak memory", 1.05, 1.1),
+    Kind.DEVICE_MEMORY: Cost("peak memory on the GPU", 1.05, 1.1),
+    Kind.EXPORT_TIME: Cost("export time", 1.15, 2.0),
+    Kind.ARTIFACT_SIZE: Cost("file's size", 1.03, 1.05),
+    Kind.ERROR_GREW: Cost("error", 10.0, 10.0),
+    Kind.FLOPS: Cost("count of FLOPs", 1.001, 1.001, is_exact=True),
+}
+_GAINED: dict[str, str] = {
+    Kind.REMOVED_API: "torch has removed the public functions that export it, so your own script would fail.",
+    Kind.HAZARD: "It now goes wrong, silently or by crashing, on inputs that it was not exported for.",
+}
+
+
+def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: str | None) -> Iterator[Change]:
+    if new is None:
+        yield Change(
+            id,
+            Shift.VANISHED,
+            "It is no longer in the result. If it is another suite's, keep each suite's results apart.",
+            since=since,
+        )
+    elif old is None:
+        yield Change(id, Shift.NEW, f"It is new, and {new.verdict or 'not judged'}.", since=since)
+    elif old.verdict is None or new.verdict is None:
+        if new.verdict is not None and not new.is_right and not new.is_expected:
+            message = f"It is {new.verdict}, and was not judged before, so nobody knows whether that is new."
+            yield Change(id, Kind.NOT_JUDGED, message, since=since)
+    elif (old.is_right and not new.is_right) or (new.verdict is Verdict.BROKEN and old.verdict is not Verdict.BROKEN):
+        message = (
+            f"It was {old.verdict}, and is {new.verdict}{', as expected' if new.is_expected else ''}. {new.reason}"
+        )
+        yield Change(id, Shift.BROKE, message.strip(), since=since, current=not new.is_expected)
+    elif new.is_right and not old.is_right:
+        if Kind.EAGER_FAILED not in old.kinds:  # With no model there was no file, which could have been right.
+            yield Change(id, Shift.FIXED, f"It was {old.verdict}, and is {new.verdict}.", since=since)
+    elif new.is_right:
+        for kind in new.kinds:
+            if kind == Kind.FALLBACK and (kind not in old.kinds or new.route_rank > old.route_rank):
+                yield Change(
+                    id, kind, f"It took the route {old.route}, and now falls back to {new.route}.", since=since
+                )
+            elif kind not in old.kinds:
+                yield Change(id, kind, _GAINED.get(kind, f"It has gained the finding {kind}."), since=since)
+
+
+def costlier(id: str, old: CaseSummary, new: CaseSummary, since: str | None) -> Iterator[Change]:
+    for kind in [kind for kind in old.costs if kind in new.costs]:
+        ratio = new.costs[kind] / old.costs[kind]
+        if ratio != 1 if COSTS[kind].is_exact else ratio >= COSTS[kind].least_jump:
+            yield in_cost(id, kind, ratio, since)
+
+
+def in_cost(id: str, kind: Kind, ratio: float, since: str | None) -> Change:
+    how = f"{'grew' if ratio > 1 else 'fell to'} {ratio:.{4 if abs(ratio - 1) < 0.01 else 2}f}×"
+    return Change(id, kind, f"Its {COSTS[kind].name} {how}.", round(ratio, 4), since)
+
+
+def in_speed(id: str, log_ratio: float, since: str | None, how: str) -> Change:
+    """`how` finishes the sentence "It takes 1.1× the time"."""
+    shift = Shift.SLOWER if log_ratio > 0 else Shift.FASTER
+    return Change(
+        id, shift, f"It takes {math.exp(log_ratio):.3f}× the time{how}.", round(math.exp(log_ratio), 4), since
+    )

@@ -1,0 +1,1 @@
+"""`vitbench diff`: compares the working tree with a git revision."""

@@ -1,0 +1,1 @@
+"""`--baseline` and `vitbench history`: comparisons with stored nightly results."""

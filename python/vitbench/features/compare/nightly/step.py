@@ -1,0 +1,74 @@
+"""The step of `--baseline`: tonight against the stored nights."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vitbench.core.pipeline.observing import Observer
+from vitbench.core.pipeline.pipeline import BaselineStep
+from vitbench.core.results import incomplete
+from vitbench.core.results.nights import CaseSummary, Night
+from vitbench.core.speed import latency
+from vitbench.features.compare import model_checks
+from vitbench.features.compare.nightly.baseline import TO_ACCEPT, Baseline, StoredNights
+from vitbench.records.evidence import Group
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.launch import Comparison
+from vitbench.records.limits import DEFAULT_MARGIN_PERCENT
+from vitbench.records.result import Change, Result
+
+_SINCE_THEN = f"Look at what changed on its first slow night. {TO_ACCEPT}"
+
+
+def baseline_step(stored: StoredNights) -> BaselineStep:
+    return functools.partial(_compare_with_baseline, stored=stored)
+
+
+def _compare_with_baseline(
+    observer: Observer, groups: Sequence[Group], screened: Result, stored: StoredNights
+) -> Result:
+    margin, command = observer.options.margin_percent, screened.command
+    if stored.accept and any(each.kind == Kind.STALE for case in screened.cases for each in case.findings):
+        return replace(screened, notes=("Tonight is not accepted, because it is stale.",))
+    baseline = Baseline.of(stored, screened.environment, DEFAULT_MARGIN_PERCENT if margin is None else margin)
+    if stored.accept:
+        return _accepted(screened, baseline)
+    groups, slower = _confirmed_slower(observer, groups, screened, baseline)
+    findings = {change.id: Finding(Kind.SLOWER, change.message, _SINCE_THEN) for change in slower}
+    result = replace(screened, cases=observer.result(groups, command, findings).cases)
+    tonight = Night.of(result)
+    result = replace(
+        result,
+        changes=(*baseline.other_changes(tonight), *slower),
+        notes=tuple(baseline.notes()),
+    )
+    result = model_checks.marked(result, baseline.of_the_models(tonight), TO_ACCEPT)
+    return incomplete.marked(result, *baseline.gaps(tonight))
+
+
+def _accepted(result: Result, baseline: Baseline) -> Result:
+    """It lists what is accepted with it, and none of that fails."""
+    tonight = Night.of(result)
+    slower = (baseline.slowdown(id, case, tonight.created) for id, case in tonight.cases.items())
+    found = [*baseline.other_changes(tonight), *filter(None, slower)]
+    listed = (replace(each, current=False) for each in found)
+    return replace(result, accepted=True, changes=tuple(listed), notes=tuple(baseline.notes()))
+
+
+def _confirmed_slower(
+    observer: Observer, groups: Sequence[Group], screened: Result, baseline: Baseline
+) -> tuple[list[Group], list[Change]]:
+    """Only fresh rounds can make a case slower than the baseline."""
+    rows = {row.id: row for row in screened.cases if baseline.is_suspect(row.id, CaseSummary.of(row))}
+    suspects = [tuple(Comparison(id, id, baseline.margin) for id in group.cases if id in rows) for group in groups]
+    confirmed, slower = observer.confirm(groups, suspects), []
+    for group, own in zip(confirmed, suspects, strict=True):
+        fresh = [taken for taken in group.rounds if taken.confirms == own]
+        for id in (each.key for each in own):
+            timing = latency.latency_of(
+                id, eager.key if (eager := group.eager_of(group.cases[id])) else None, fresh, None, 1
+            )
+            summary = CaseSummary.of(replace(rows[id], latency=timing or rows[id].latency))
+            if (slowdown := baseline.slowdown(id, summary, screened.created)) is not None:
+                slower.append(slowdown)
+    return confirmed, slower

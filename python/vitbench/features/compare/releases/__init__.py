@@ -1,0 +1,1 @@
+"""`vitbench releases`: installs several releases of torch, and compares them."""

@@ -1,0 +1,116 @@
+"""`vitbench compare`: two stored results, which took no turns with each other."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from vitbench.core.results import incomplete, nights
+from vitbench.core.results.nights import Night
+from vitbench.features.compare import changes, model_checks
+from vitbench.records.finding import Finding, Kind
+from vitbench.records.limits import TWO_RESULTS_DEVIATIONS
+from vitbench.records.result import Change, Command, Release, Result
+
+Launches = tuple[Sequence[float], Sequence[float]]
+
+
+@dataclass(frozen=True)
+class _Move:
+    log_ratio: float
+    settled: bool
+    how: str
+
+
+def compare(old: Result, new: Result, margin_percent: float) -> Result:
+    before, after = Night.of(old), Night.of(new)
+    found: list[Change] = []
+    of_the_models = {id: model_checks.of_a_pair(before.cases.get(id), case) for id, case in after.cases.items()}
+    for id in {**before.cases, **after.cases}:
+        one, other = before.cases.get(id), after.cases.get(id)
+        found += changes.between(id, one, other, new.created)
+        found += model_checks.changes_in(id, of_the_models.get(id, {}), new.created)
+        found += changes.costlier(id, one, other, new.created) if one and other else ()
+
+    differences, moves = nights.differences(old.environment, new.environment), {}
+    notes = [f"Between the two: {'; '.join(differences)}."] if differences else []
+    notes += ["The newer holds only a part of its cases, as -k or --shard leaves it."] if new.partial else []
+    if nights.incomparable(old.environment, new.environment) is None:
+        moves = _speed_moves(before, after, math.log1p(margin_percent / 100))
+    found += [changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled]
+    unsettled = {id: (_inconclusive(move),) for id, move in moves.items() if not move.settled}
+    cases = tuple(
+        dataclasses.replace(case, findings=case.findings + unsettled.get(case.id, ()))
+        for case in map(model_checks.unmarked, new.cases)
+    )
+    result = Result(
+        new.schema,
+        new.created,
+        new.environment,
+        cases,
+        Command.COMPARE,
+        changes=tuple(found),
+        notes=tuple(notes),
+        before=Release("before", old.environment, old.cases),
+    )
+    sides = {"The older result": before, "The newer result": after}
+    shards = [
+        incomplete.lacking_shards(name, each.missing_shards) for name, each in sides.items() if each.missing_shards
+    ]
+    result = model_checks.marked(result, of_the_models)
+    return incomplete.marked(result, shards, {id: gap for id in after.cases if (gap := _gap(id, before, after))})
+
+
+def _gap(id: str, before: Night, after: Night) -> Finding | None:
+    old, new = before.cases.get(id), after.cases[id]
+    if old is None and not before.partial and not before.cases.keys().isdisjoint(after.cases):
+        return None  # It is new.
+    if old is None or old.verdict is None:
+        message = "The older result has not judged it, so it was not compared."
+        return incomplete.finding(message, "Compare two whole results of the same suite.")
+    if not (old.is_right and new.is_right and (old.is_timed or new.is_timed)):
+        return None
+    if old.is_timed != new.is_timed:
+        return incomplete.untimed("the newer result" if old.is_timed else "the older result")
+    why = nights.incomparable(before.environment, after.environment)
+    return None if why is None else incomplete.incomparable(why, "Measure both on one machine, with the same settings.")
+
+
+def _speed_moves(before: Night, after: Night, margin: float) -> dict[str, _Move]:
+    pairs = {id: (before.cases[id], case) for id, case in after.cases.items() if id in before.cases}
+    by_speedup = _moves(
+        {id: (a.log_slowdowns, b.log_slowdowns) for id, (a, b) in pairs.items()}, margin, ", measured against eager"
+    )
+    by_latency = _moves({id: (a.log_latencies, b.log_latencies) for id, (a, b) in pairs.items()}, margin, "")
+    both = {id: [moves[id] for moves in (by_speedup, by_latency) if id in moves] for id in pairs}
+    return {id: max(moves, key=lambda move: (move.settled, move.log_ratio > 0)) for id, moves in both.items() if moves}
+
+
+def _moves(launches: Mapping[str, Launches], margin: float, how: str) -> dict[str, _Move]:
+    """Those beyond the margin. Three launches can agree by luck, so no case counts as quieter than the median one."""
+    measured = {id: sides for id, sides in launches.items() if all(sides)}
+    deviations = {
+        id: deviation for id, sides in measured.items() if (deviation := _pooled_deviation(sides)) is not None
+    }
+    usual = statistics.median(deviations.values()) if deviations else math.inf
+    shifts = {id: statistics.fmean(new) - statistics.fmean(old) for id, (old, new) in measured.items()}
+    return {
+        id: _Move(shift, abs(shift) > TWO_RESULTS_DEVIATIONS * max(deviations.get(id, 0), usual), how)
+        for id, shift in shifts.items()
+        if abs(shift) > margin
+    }
+
+
+def _pooled_deviation(sides: Launches) -> float | None:
+    freedom = sum(len(side) - 1 for side in sides)
+    return math.sqrt(sum(len(side) * statistics.pvariance(side) for side in sides) / freedom) if freedom else None
+
+
+def _inconclusive(move: _Move) -> Finding:
+    message = (
+        f"It takes {math.exp(move.log_ratio):.3f}× the time{move.how}, which is within the spread of its launches."
+    )
+    return Finding(
+        Kind.INCONCLUSIVE, message, "Give both runs more --rounds, or let them take turns with `vitbench releases`."
+    )

@@ -1,0 +1,1 @@
+"""`vitbench explain`: where a file goes wrong, and where its time goes."""

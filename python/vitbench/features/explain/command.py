@@ -1,0 +1,99 @@
+"""`vitbench explain`: of a case in an artifacts folder, or of a file."""
+
+import contextlib
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vitbench.core.artifacts import stored_cases
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.pipeline.observing import Observer
+from vitbench.core.pipeline.pipeline import Judged, Pipeline
+from vitbench.core.planning.cases import Request
+from vitbench.features.explain import location
+from vitbench.features.explain.locating import located, ranked
+from vitbench.features.explain.profiling import profiled
+from vitbench.features.explain.records import Explanation
+from vitbench.features.explain.repro import write_repro
+from vitbench.records.errors import UsageError
+from vitbench.records.evidence import Evidence
+from vitbench.records.result import CaseResult, Command
+from vitbench.records.user_file import UserFile
+from vitbench.records.words import Verdict
+from vitbench.system.progress import Progress
+from vitbench.system.toolchain import open_toolchain
+
+
+@dataclass(frozen=True)
+class ExplainOptions:
+    measure: MeasureOptions
+    timeout_seconds: float
+    trace: Path | None = None
+    repro: Path | None = None
+
+
+Explained = tuple[Explanation, str | None]
+"""With what to tell of the script, where one was asked for."""
+
+
+def explain_case(store: ArtifactStore, text: str, options: ExplainOptions, progress: Progress) -> Explained:
+    """Checks the cases that the text picks. It looks into the one that is broken, or else times them all."""
+    with contextlib.ExitStack() as stack:
+        try:
+            plan = stack.enter_context(store.reading())
+            selected = stored_cases.select(store, plan, text=text)
+        except UsageError:
+            if Path(text).is_file():
+                raise UsageError(f"{text} is a file. Give --model: what it was exported from.") from None
+            raise
+        toolchain = stack.enter_context(open_toolchain(sys.executable, options.timeout_seconds, store.workdir(plan)))
+        pipeline = Pipeline(toolchain, options.measure, progress)
+        ready = pipeline.prepare_stored(store, selected)
+        untimed = replace(pipeline, options=replace(options.measure, parity_only=True))
+        explanation, evidence = _worst(untimed.judge(ready, Command.RUN), text)
+        if explanation.case.verdict is Verdict.OK and not options.measure.parity_only:
+            explanation, evidence = _worst(pipeline.judge(ready, Command.RUN), text)
+        in_store = store.case_folder(evidence.case).relative_to(store.folder)
+        beside_it = store.shown / in_store / "trace.json" if evidence.artifact else None
+        return _explained(pipeline.observer, explanation, evidence, options.trace or beside_it, options.repro)
+
+
+def explain_file(file: UserFile, request: Request, options: ExplainOptions, progress: Progress) -> Explained:
+    with open_toolchain(sys.executable, options.timeout_seconds) as toolchain:
+        pipeline = Pipeline(toolchain, options.measure, progress)
+        explanation, evidence = _worst(pipeline.judge(pipeline.prepare_files([file], request), Command.RUN), None)
+        return _explained(pipeline.observer, explanation, evidence, options.trace, options.repro)
+
+
+def _worst(found: Judged, text: str | None) -> tuple[Explanation, Evidence]:
+    """Among the cases that match the text, or with none, among the files."""
+    result, groups = found.result, found.groups
+    if text is None:
+        rows = [row for row in result.cases if row.artifact is not None]
+    else:
+        rows = [row for row in result.cases if text.strip().lower() in row.id.lower()]
+        rows = [row for row in rows if row.id == text.strip()] or rows
+        if len(broken := [row for row in rows if row.verdict is Verdict.BROKEN]) > 1:
+            raise UsageError("Several broken cases match. Name one:" + "".join(f"\n  {row.id}" for row in broken))
+    row = min(rows, key=_merit)
+    explanation = Explanation(result.schema, row.id, None, location.of_verdict(row), (), row, result.environment)
+    return explanation, next(group.cases[row.id] for group in groups if row.id in group.cases)
+
+
+def _merit(row: CaseResult) -> tuple[object, ...]:
+    right, speedup = row.verdict in (Verdict.OK, Verdict.SLOW), (row.latency and row.latency.speedup) or 0
+    return row.verdict is not Verdict.BROKEN, right, row.verdict is Verdict.OK, right and not row.artifact, speedup
+
+
+def _explained(
+    observer: Observer, explanation: Explanation, evidence: Evidence, trace: Path | None, script: Path | None
+) -> Explained:
+    launcher, progress, loadable = observer.launcher, observer.progress, evidence.loadable
+    if loadable is not None and loadable.file is not None:
+        if explanation.case.verdict is Verdict.BROKEN:
+            explanation = located(launcher, explanation, evidence, progress)
+        elif explanation.case.verdict is not None and explanation.case.latency is not None:
+            explanation = profiled(launcher, explanation, loadable, trace, progress)
+        explanation = ranked(launcher, explanation, evidence, progress)
+    return explanation, write_repro(launcher.toolchains[0], evidence, explanation, script, progress) if script else None

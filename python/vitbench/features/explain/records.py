@@ -1,0 +1,86 @@
+"""What `vitbench explain` found."""
+
+from dataclasses import dataclass
+
+from vitbench.records.case import Reference
+from vitbench.records.contents import AddedError, Weight
+from vitbench.records.manifest import ModelFacts
+from vitbench.records.result import CaseResult, Environment
+from vitbench.records.target import Exporter
+from vitbench.records.user_file import Calling
+
+
+@dataclass(frozen=True)
+class Layer:
+    module: str
+    at: str
+    """`input` or `output`."""
+    error: float | None
+    """None where the export never reached it, or gave another shape."""
+    allowed: float
+    differs: bool
+
+
+@dataclass(frozen=True)
+class Location:
+    first_difference: str | None
+    """A module's name, which is empty for the model's own `forward`. None where no module can be named."""
+    summary: str
+    layers: tuple[Layer, ...] = ()
+    weights: tuple[Weight, ...] = ()
+    first_node: str | None = None
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator on the CPU, or a kernel on a GPU, in one call of the case and one of eager."""
+
+    name: str
+    calls: float
+    time_us: float
+    eager_calls: float
+    eager_time_us: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    schema: int
+    id: str
+    first_difference: str | None
+    summary: str
+    layers: tuple[Layer, ...]
+    case: CaseResult
+    environment: Environment
+    operators: tuple[Operator, ...] = ()
+    trace: str | None = None
+    added_errors: tuple[AddedError, ...] = ()
+    weights: tuple[Weight, ...] = ()
+    first_node: str | None = None
+
+
+@dataclass(frozen=True)
+class Repro:
+    """What a script needs to repeat a case."""
+
+    explanation: Explanation
+    reference: Reference
+    facts: ModelFacts
+    format: str
+    route: str | None
+    file: str | None
+    """The user's own, which the script loads in place of an export."""
+    calling: Calling
+    workdir: str
+    folder: str
+    """Holds the reference's weights, where a script cannot draw them."""
+    probe: int
+    stored_probes: tuple[int, ...]
+    """Those that the script reads from the artifacts folder, for inputs of its own drawing may not show the fault."""
+    calls: int
+    """How many to make, for a fault that shows late."""
+    exported_from: Reference
+    """Another than `reference` where one file serves a range."""
+    is_lossy: bool = False
+    misses_the_fault: bool = False
+    """The script was run, and passed where the case is broken."""
+    exporter: Exporter | None = None

@@ -1,0 +1,1 @@
+"""`vitbench run`: checks and times the files of an earlier export."""

@@ -1,0 +1,216 @@
+"""`vitbench ship`: checks one artifact afresh, and writes it with all that a server needs."""
+
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from vitbench.core import more_noise
+from vitbench.core.artifacts import exporters, stored_cases
+from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.launching.launcher import Launcher
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.parity.side_effects import effects_of
+from vitbench.core.parity.standard import WithinBudget, standard_of
+from vitbench.core.pipeline.pipeline import Pipeline
+from vitbench.core.presenting.image_names import without_image_names
+from vitbench.features.ship import destination, evidence_page, shipped_code
+from vitbench.features.ship.records import (
+    EVIDENCE,
+    LABELS,
+    LOAD_SCRIPT,
+    PAIRS,
+    PREPROCESSING,
+    LoadScriptAnswer,
+    LoadScriptJob,
+    Packed,
+    PackJob,
+    Shipment,
+)
+from vitbench.formats import FORMATS
+from vitbench.records import secrets
+from vitbench.records.case import Budget
+from vitbench.records.errors import Failure, UsageError
+from vitbench.records.evidence import Evidence, Group
+from vitbench.records.finding import Kind
+from vitbench.records.gate import Exit, Gate
+from vitbench.records.manifest import GIVEN_WEIGHTS, Hardware, Plan
+from vitbench.records.result import Command, Result
+from vitbench.records.words import Verdict
+from vitbench.system import files, native
+from vitbench.system.progress import Progress
+from vitbench.system.toolchain import Toolchain, open_toolchain
+from vitbench.system.workers import Imported
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ShipRequest:
+    store: ArtifactStore
+    text: str
+    folder: Path
+    gate: Gate
+    timeout_seconds: float
+    with_inputs: bool = False
+    reports: tuple[Path, ...] = ()
+    """The files that the command writes afterwards."""
+
+
+@dataclass(frozen=True)
+class Shipped:
+    result: Result
+    gate: Gate
+    """It passes the result, or calls it slow, only if the folder was written."""
+    told: list[str]
+    """Of the folder."""
+
+
+def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> Shipped:
+    store = request.store
+    with store.reading() as plan:
+        selected = _of_one_artifact(store, plan, request.text)
+        destination.require_free(request.folder, names := _names(selected[0][1]))
+        destination.require_apart(request.folder, [*names, GIVEN_WEIGHTS], request.reports)
+        with open_toolchain(sys.executable, request.timeout_seconds, store.workdir(plan)) as toolchain:
+            pipeline = Pipeline(toolchain, replace(options, sets_the_runtime=True), progress)
+            found = pipeline.judge(pipeline.prepare_stored(store, selected), Command.RUN, partial=True)
+            result = found.result
+            if not _is_right(result, request.gate):
+                return _refused(result, request)
+
+            progress.phase("Writing the pairs, and trying load.py on them", 1)
+            with progress.step(str(request.folder)), secrets.concealing(selected[0][0].case.reference.model.kwargs):
+                staged = toolchain.workers.scratch()
+                shipment = _tried(toolchain, _packed(toolchain, request, found.groups[0], result, staged), staged)
+                (staged / EVIDENCE).write_text(evidence_page.render(shipment), "utf-8", "replace")
+                written = destination.put(request.folder, staged)
+    needs = [evidence_page.needs_in_words(shipment)] if shipment.needs else []
+    guess = [] if PREPROCESSING in written else [f"There is no {PREPROCESSING}. {shipment.packed.why_no_preprocessing}"]
+    return Shipped(result, request.gate, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs, *guess])
+
+
+def _refused(result: Result, request: ShipRequest) -> Shipped:
+    """Neither a suite's `expect` nor `--fail-on none` excuses a file that was to be shipped."""
+    cases = tuple(replace(case, expected=None, asked_by_name=True) for case in result.cases)
+    told = [f"Nothing was written to {request.folder}."]
+    return Shipped(replace(result, cases=cases), replace(request.gate, lenient=False), told)
+
+
+def _of_one_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[Evidence]]:
+    """Eager and the case, for every row of the file that the text picks. The rows that it names come first."""
+    wanted = text.strip()
+    matching = [each for cases in stored_cases.select(store, plan, text=text) for each in cases]
+    named = [each for each in matching if each.id == wanted] or [
+        each for each in matching if wanted.lower() in each.id.lower()
+    ]
+    if not (with_files := [each for each in named if FORMATS[each.case.target.format].has_file]):
+        raise UsageError(f"{named[0].id} has no file to ship. Name a case in a format that is saved.")
+    if len(folders := {store.case_folder(each.case) for each in with_files}) > 1:
+        raise UsageError("Several files match. Name one:" + "".join(f"\n  {each.id}" for each in with_files))
+    rows = [[cases[0], each] for cases in stored_cases.select(store, plan) for each in cases[1:]]
+    own = [row for row in rows if store.case_folder(row[1].case) in folders]
+    return sorted(own, key=lambda row: row[1].id != with_files[0].id)
+
+
+def _shipped_names(evidence: Evidence) -> dict[str, str]:
+    """By their names in the store, where an exporter's files have a folder of their own."""
+    stored = evidence.export.stamps if evidence.export else {}
+    return {name: name.removeprefix(f"{exporters.FOLDER}/") for name in stored}
+
+
+def _names(evidence: Evidence) -> list[str]:
+    """Of the files that will be written, as far as they are known before the check."""
+    own = list(_shipped_names(evidence).values())
+    added = [PAIRS, EVIDENCE, *shipped_code.names_for(evidence.file_format)]
+    if clash := next((name for name in own if name in (*added, GIVEN_WEIGHTS)), None):
+        raise UsageError(f"The artifact has a file {clash}, and ship writes one too. Have its exporter rename that.")
+    return [*own, *added]
+
+
+def _is_right(result: Result, gate: Gate) -> bool:
+    """A slow file is right. One that --fail-on fails is not wanted."""
+    passes = gate.of_result(result) in (Exit.OK, Exit.SLOW)
+    return passes and all(case.verdict in (Verdict.OK, Verdict.SLOW) for case in result.cases)
+
+
+def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Result, staged: Path) -> Shipment:
+    eager, evidence = group.cases.values()
+    export, loadable, store = evidence.export, evidence.loadable, request.store
+    assert export is not None and export.file is not None and loadable is not None
+    _copy(store.case_folder(evidence.case), names := _shipped_names(evidence), staged)
+    if loadable.calling.weights is not None:
+        shutil.copyfile(loadable.calling.weights, staged / GIVEN_WEIGHTS)
+    stamps = files.stamps_below(staged)
+    if other := next((new for old, new in names.items() if stamps[new].sha256 != export.stamps[old].sha256), None):
+        raise UsageError(f"{other} changed while it was being checked. Run `vitbench export` again.")
+    model, budget = (
+        loadable.model,
+        standard.budget if isinstance(standard := standard_of(evidence), WithinBudget) else None,
+    )
+    if not request.with_inputs:
+        every = (without_image_names(row, model.reference, model.facts.answers) for row in result.cases)
+        result = replace(result, cases=tuple(every))
+    cases = tuple(row for row in result.cases if row.artifact is not None)
+    notes = {
+        "precision": str(loadable.reference.precision),
+        "lowered_to": evidence.case.lowered_to and str(evidence.case.lowered_to),
+        "budget": _on_images_alone(budget) if budget and request.with_inputs else None,
+        "stateful": model.facts.stateful,
+        "float64_problem": model.facts.float64_problem,
+        "side_effects": effects_of(eager.checks),
+    }
+    is_lossy = any(finding.kind == Kind.LOSSY for finding in cases[0].findings)
+    launcher = Launcher([toolchain])
+    if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=False):
+        raise UsageError(f"{PAIRS} could not be written. {failure}\nNothing was written. {failure.remedy}")
+    own = tuple(str(staged / name) for name in stamps)
+    job = PackJob(loadable, str(staged / PAIRS), own, request.with_inputs, is_lossy, notes)
+    packed = _done(launcher.ask(loadable, job, Packed), f"{PAIRS} could not be written")
+    for name, data in {PREPROCESSING: packed.preprocessing, LABELS: packed.labels_of_classes}.items():
+        if data is not None and name not in stamps:  # An exporter may have saved its own.
+            files.write_record(staged / name, data)
+    hardware = Hardware(export.instruction_sets, None) if export.instruction_sets else None
+    return Shipment(
+        result,
+        cases,
+        loadable,
+        names[export.file],
+        stamps,
+        export.torch,
+        export.hardware if FORMATS[loadable.format].compiles else hardware,
+        packed,
+        files.sha256(staged / PAIRS),
+        native.measuring_source(),
+    )
+
+
+def _on_images_alone(budget: Budget) -> dict[str, float | None] | None:
+    """The part of it that pairs can show. The validation set stays behind."""
+    part = {"min_cosine": budget.min_cosine, "min_top1": budget.min_top1}
+    return part if any(part.values()) else None
+
+
+def _copy(source: Path, names: Mapping[str, str], staged: Path) -> None:
+    for old, new in names.items():
+        (staged / new).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / old, staged / new)
+
+
+def _tried(toolchain: Toolchain, shipment: Shipment, staged: Path) -> Shipment:
+    """Writes the code, and runs `load.py` once before anyone else does."""
+    for name, text in shipped_code.render(shipment).items():
+        (staged / name).write_text(text, "utf-8")
+    job = LoadScriptJob(shipment.loadable.model, str(staged))
+    answer = toolchain.workers.call(job, LoadScriptAnswer, Imported.TORCH, environment=toolchain.loader_settings)
+    return replace(
+        shipment, needs=_done(answer, f"The file is right, but fails when {LOAD_SCRIPT} loads or calls it").needs
+    )
+
+
+def _done(answer: T | Failure, what: str) -> T:
+    if isinstance(answer, Failure):
+        raise UsageError(f"{what}: {answer}\nNothing was written. {answer.remedy or 'Ship another format or route.'}")
+    return answer

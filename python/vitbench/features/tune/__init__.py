@@ -1,0 +1,1 @@
+"""`vitbench tune`: finds the fastest file that is right."""

@@ -1,0 +1,104 @@
+"""`vitbench tune`: the fastest file that is right."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vitbench.core.artifacts import requirements
+from vitbench.core.artifacts.context import ExportContext
+from vitbench.core.launching.options import MeasureOptions
+from vitbench.core.pipeline.export import export, export_more
+from vitbench.core.pipeline.pipeline import Pipeline
+from vitbench.core.planning.cases import Request
+from vitbench.core.presenting import wording
+from vitbench.core.speed import ranking
+from vitbench.features.tune.candidates import Machine, in_order_of_promise, plan_tuning, route_of
+from vitbench.features.tune.elimination import Race
+from vitbench.formats import FORMATS
+from vitbench.records.case import Case
+from vitbench.records.gate import Gate
+from vitbench.records.limits import ONE_ROUND_ERROR_FACTOR
+from vitbench.records.result import CaseResult, Result
+from vitbench.records.words import Verdict
+from vitbench.system import machine
+
+
+def tune(
+    context: ExportContext, request: Request, options: MeasureOptions, gate: Gate, max_p99_us: float | None = None
+) -> Result:
+    store, toolchain = context.store, context.toolchain
+    plan = plan_tuning(request, Machine(toolchain.resolve, toolchain.installation.version_of, machine.cpu_features()))
+    options.require_fit(plan.cases)
+    pipeline = Pipeline(toolchain, options, context.progress)
+    race = Race(pipeline.observer, gate, max_p99_us)
+
+    requirements.require_for(toolchain.installation, plan.cases)
+    first, *later = in_order_of_promise(plan)
+    cases = [exported.case for exported in export(context, first)]
+    with store.reading():
+        groups = race.entered([], pipeline.prepare_exported(store, cases))
+    left_out = dict(plan.left_out)
+    for waiting in filter(None, later):
+        rows, leaders = race.rows(groups), [case for case in race.first(groups) if _is_well_within(case, max_p99_us)]
+        if leaders:
+            context.progress.tell(f"Leading so far: {_described(leaders[0])}.")
+        held_back = (case for case in waiting if case in plan.held_back)
+        hopeless = {case: why for case in held_back if (why := why_not_to_make(case, rows, leaders))}
+        if more := export_more(context, cases, [case for case in waiting if case not in hopeless]):
+            eagers = [case for case in cases if case.is_eager and any(new.reference == case.reference for new in more)]
+            with store.reading():
+                groups = race.entered(groups, pipeline.prepare_exported(store, [*eagers, *more]))
+        cases, made = [*cases, *more], {case.target for case in more}
+        left_out |= {str(case.target): why for case, why in hopeless.items() if case.target not in made}
+    with store.reading():
+        result = race.run(groups)
+
+    notes = [*_left_out(left_out), *_how_to_ship(result, gate, store.shown)]
+    return replace(result, left_out=left_out, notes=(*result.notes, *notes))
+
+
+def why_not_to_make(case: Case, rows: Sequence[CaseResult], leaders: Sequence[CaseResult]) -> str | None:
+    """Of one that was held back."""
+    route = route_of(case)
+    assert route is not None
+    alike = [row for row in rows if (row.format, row.batch) == (case.target.format, case.reference.batch)]
+    usual = [None, *(each.name for each in FORMATS[case.target.format].routes_for(None))]
+    based_on = [route.mends] if route.mends else usual
+    plain_rows = (row for row in alike if not row.eager_precision and (row.route if row.pinned else None) in based_on)
+    plain = max(plain_rows, key=_rate, default=None)
+    if plain is None or plain.latency is None:
+        return (
+            f"{case.target.format} gave no file that runs"
+            if plain and plain.verdict is Verdict.BROKEN and route.mends
+            else None
+        )
+    if route.mends and plain.verdict is not Verdict.BROKEN:
+        return f"{route.mends} is not beyond the budget"
+    reach = _rate(plain) * (route.most_gain or 1) * ONE_ROUND_ERROR_FACTOR
+    return "another case is so far ahead that it could not win" if leaders and reach < _rate(leaders[0]) else None
+
+
+def _described(row: CaseResult) -> str:
+    return f"{wording.target(row)} at batch {row.batch}, at {ranking.speedup_of(row):.2f}× eager"
+
+
+def _is_well_within(row: CaseResult, max_p99_us: float | None) -> bool:
+    """One that may yet turn out late is no reason to leave another out."""
+    return max_p99_us is None or bool(row.latency and 1.5 * (row.latency.p99_us or max_p99_us) < max_p99_us)
+
+
+def _rate(row: CaseResult) -> float:
+    return (row.latency.images_per_second if row.latency else None) or 0
+
+
+def _left_out(left_out: Mapping[str, str]) -> Iterator[str]:
+    for why in dict.fromkeys(left_out.values()):
+        yield f"Left out {', '.join(name for name, own in left_out.items() if own == why)}: {why}."
+
+
+def _how_to_ship(result: Result, gate: Gate, artifacts: Path) -> Iterator[str]:
+    for case in ranking.first_rank(each for each in result.cases if each.artifact and gate.lets_win(each))[:1]:
+        folder = [] if artifacts == Path("artifacts") else ["--artifacts", str(artifacts)]
+        yield "To ship it:" if case.id == result.best else "The fastest case has no file. To ship the fastest file:"
+        yield shlex.join(["vitbench", "ship", case.id, "--to", "shipped", *folder])

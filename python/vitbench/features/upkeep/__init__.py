@@ -1,0 +1,1 @@
+"""`vitbench doctor` and `vitbench cache`: the state of this machine."""

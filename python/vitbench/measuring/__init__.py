@@ -1,1 +1,0 @@
-"""Launches, rounds and sensors. They return observations, which nothing changes afterwards."""

@@ -1,1 +1,0 @@
-"""What was asked for: specs, flags and suites, as cases."""

@@ -1,1 +1,0 @@
-"""One module an output. Each reads a result and nothing else."""

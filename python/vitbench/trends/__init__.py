@@ -1,1 +1,0 @@
-"""Stored results: reading them, and what changed between them."""

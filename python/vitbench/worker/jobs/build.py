@@ -1,9 +1,0 @@
-"""Shows that a model's name, arguments and weights are good, before any slow work starts."""
-
-from vitbench.records.job import BuildJob, Done
-from vitbench.worker import models
-
-
-def run(job: BuildJob) -> Done:
-    models.construct(job.reference)
-    return Done()
