@@ -16,17 +16,19 @@ Ask = Callable[[NoiseJob], NoiseAnswer | Failure]
 
 
 def asking(launcher: Launcher, evidence: Evidence) -> Ask:
+    """Returns a function that runs a noise job for this case in a worker."""
     loadable = evidence.loadable
     assert loadable is not None
     return lambda job: launcher.ask(loadable, job, NoiseAnswer)
 
 
 def is_wanted(evidence: Evidence) -> bool:
+    """Whether some of the case's checks cannot be decided without more noise, and measuring it has not failed."""
     return evidence.noise_failure is None and bool(_undecided(evidence) or _undecided_hazards(evidence))
 
 
 def decided(evidence: Evidence, ask: Ask) -> Evidence:
-    """One answer that is wrong under the full noise decides the case. So one that looks wrong goes first, alone."""
+    """Measures full noise for undecided checks. A probe that looks wrong goes first, as it alone may fail the case."""
     exact = Exact(evidence.answers)
     looks_wrong = [check for check in _undecided(evidence) if exact.excess(check) > 1]
     evidence = _remeasured(evidence, ask, [check for check in looks_wrong if check.probe == looks_wrong[0].probe])
@@ -34,7 +36,7 @@ def decided(evidence: Evidence, ask: Ask) -> Evidence:
 
 
 def completed(evidence: Evidence, ask: Ask, *, timed_only: bool) -> Failure | None:
-    """Gives its probes their full noise, for answers that cannot be kept and measured again."""
+    """Measures the probes' full noise in advance, for answers that cannot be kept and measured again."""
     answers = evidence.answers
     standard = standard_of(evidence)
     needs_none = isinstance(standard, WithinBudget) and not standard.held_exactly
@@ -62,6 +64,7 @@ def _undecided_hazards(evidence: Evidence) -> list[Check]:
 
 
 def _remeasured(evidence: Evidence, ask: Ask, checks: Sequence[Check]) -> Evidence:
+    """Measures the saved answers of these checks again under full noise, and records the result or the failure."""
     kept = tuple(check for check in checks if check.kept_answer is not None)
     if not kept or evidence.loadable is None or evidence.noise_failure is not None:
         return evidence

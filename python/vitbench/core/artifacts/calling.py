@@ -1,4 +1,4 @@
-"""How to call a user's file with the model's inputs, or why that cannot be told."""
+"""Works out how to call a user's file with the model's inputs."""
 
 from collections.abc import Iterable
 
@@ -16,20 +16,21 @@ _OTHER_INPUTS = (
 
 
 def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signature | None) -> Calling | Failure:
+    """Works out how to pass the model's arguments to the file, or returns why they do not match."""
     if len(facts.model_names) > 1:
         reason = f"The file holds several models: {', '.join(facts.model_names)}."
         return Failure(Cause.USAGE, reason, remedy="Package the one to check by itself, or name it `model`.")
     if facts.arguments is not None and (arguments < facts.arguments[0] or not facts.arguments[1]):
-        taken = " to ".join(map(str, dict.fromkeys(facts.arguments)))
-        reason = f"The file takes {taken} argument(s), and the model is called with {arguments}."
+        accepted = " to ".join(map(str, dict.fromkeys(facts.arguments)))
+        reason = f"The file takes {accepted} argument(s), and the model is called with {arguments}."
         return Failure(Cause.USAGE, reason, remedy=_OTHER_INPUTS)
     sources = None
     if signature is not None and facts.inputs is not None:
         sources = sources_of(facts, signature)
         if sources is None:
-            own = [_spelt(each, ()) for each in facts.inputs if each.is_tensor is not False]
-            given = [_spelt(each, signature.names) for each in signature.inputs if each.is_tensor]
-            reason = f"The file takes {_listed(own)}, and the model is called with {_listed(given)}."
+            file_inputs = [_input_name(value, ()) for value in facts.inputs if value.is_tensor is not False]
+            model_inputs = [_input_name(value, signature.names) for value in signature.inputs if value.is_tensor]
+            reason = f"The file takes {_listed(file_inputs)}, and the model is called with {_listed(model_inputs)}."
             return Failure(Cause.USAGE, reason, remedy=_OTHER_INPUTS)
     return Calling(
         move_from=_move_from(facts, device),
@@ -41,23 +42,23 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
 
 
 def as_it_asks(facts: FileFacts, device: str) -> Calling | Failure:
-    """For a file that stands in for the model, and so says itself what the arguments are."""
+    """Works out how to call an older file that stands in for the model, from the arguments that it declares."""
     count = facts.tensors or (facts.arguments or (1,))[0]
-    if all(isinstance(each.path[0], int) and each.is_tensor for each in facts.inputs or ()):
+    if all(isinstance(value.path[0], int) and value.is_tensor for value in facts.inputs or ()):
         return calling_of(facts, device, count, None)
     tensors = Signature((), tuple(Input((index,), True) for index in range(count)))
     return calling_of(facts, device, count, by_order(facts, tensors))
 
 
 def _move_from(facts: FileFacts, device: str) -> str | None:
-    """A move also takes along the numbers that a file keeps on the CPU, so a file that is in place is left alone."""
+    """Returns the device to move the file from, or None if it is in place: a move would also take its CPU values."""
     is_in_place = facts.saved_on == device_and_inputs.numbered(device) or (
         facts.loads_only_where_saved and device == "cpu"
     )
     return None if is_in_place else facts.saved_on
 
 
-def _spelt(value: Input, names: tuple[str, ...]) -> str:
+def _input_name(value: Input, names: tuple[str, ...]) -> str:
     first, *rest = value.path
     if isinstance(first, int):
         first = names[first] if first < len(names) and names[first] else f"argument {first + 1}"
@@ -69,7 +70,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def lacking_weights(failure: Failure) -> Failure:
-    """Of the job that gathers a package's weights."""
+    """Rewords a usage failure of the job that gathers a package's weights, and adds a remedy."""
     if failure.cause is not Cause.USAGE:
         return failure
     return Failure(
@@ -80,20 +81,20 @@ def lacking_weights(failure: Failure) -> Failure:
 
 
 def caveats(facts: FileFacts) -> list[Finding]:
-    """What whoever loads the file must do besides."""
-    found = []
+    """Returns findings on what else is needed to load the file, such as imports or weights."""
+    findings = []
     if facts.imports:
         statement = f"import {', '.join(facts.imports)}"
         remedy = "Import that wherever Python loads it, or export a model that uses only tensors and torch's operators."
-        found.append(Finding(Kind.NEEDS_IMPORT, f"In Python it loads only after `{statement}`.", remedy))
+        findings.append(Finding(Kind.NEEDS_IMPORT, f"In Python it loads only after `{statement}`.", remedy))
     if facts.weights is WeightsPlace.OUTSIDE:
         message = "The package holds no weights, so it was checked with the model's."
-        found.append(Finding(Kind.WEIGHTS_CHOSEN, message, "Pass the same ones to load_constants()."))
-    return [*found, *facts.caveats]
+        findings.append(Finding(Kind.WEIGHTS_CHOSEN, message, "Pass the same ones to load_constants()."))
+    return [*findings, *facts.caveats]
 
 
 def unread_shapes(facts: FileFacts, reference: Reference) -> list[Finding]:
-    """A file promises the shapes that it declares, unless `--dynamic` says which count."""
+    """Returns a finding if the file's declared shapes could not be read and `--dynamic` does not replace them."""
     if (
         facts.shapes_unread is None
         or reference.dynamic

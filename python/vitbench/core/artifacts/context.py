@@ -24,24 +24,26 @@ class ExportContext:
     jobs: int
     force: bool = False
     unattended: bool = False
-    """A model that cannot be asked for then costs its own cases, and does not end the command."""
+    """If set, a usage error in one model fails only that model's cases, and does not end the command."""
 
     def side_by_side(
         self, job: Callable[[T], R], items: Sequence[T], failure_of: Callable[[R], Failure | None]
     ) -> list[R]:
-        """Jobs that ran out of memory beside others get another try, alone."""
-        done = in_parallel(job, items, self.jobs, stop=self.toolchain.workers.stop)
-        starved = [
-            index for index, each in enumerate(done) if (failure := failure_of(each)) and failure.cause is Cause.MEMORY
+        """Runs the jobs in parallel, and then retries one at a time those that ran out of memory."""
+        results = in_parallel(job, items, self.jobs, stop=self.toolchain.workers.stop)
+        out_of_memory = [
+            index
+            for index, result in enumerate(results)
+            if (failure := failure_of(result)) and failure.cause is Cause.MEMORY
         ]
-        if starved and min(self.jobs, len(items)) > 1:
-            self.progress.phase("Trying again, one at a time, what ran out of memory", len(starved))
-            for index in starved:
-                done[index] = job(items[index])
-        return done
+        if out_of_memory and min(self.jobs, len(items)) > 1:
+            self.progress.phase("Trying again, one at a time, what ran out of memory", len(out_of_memory))
+            for index in out_of_memory:
+                results[index] = job(items[index])
+        return results
 
     def within_gpu_memory(self, devices: Iterable[str]) -> "ExportContext":
-        """With no more jobs at a time than the fullest of these GPUs has room for."""
+        """Returns a copy that runs no more jobs at a time than the fullest of these GPUs has memory for."""
         cards = filter(None, map(self.toolchain.cuda_device, set(devices)))
         free = [count for card in cards if (count := nvml.free_bytes(card.uuid)) is not None]
         return replace(self, jobs=max(1, min([self.jobs, *(count // machine.JOB_BYTES for count in free)])))

@@ -8,21 +8,21 @@ from vitbench.records.errors import Cause, Failure
 from vitbench.records.user_file import FileFacts
 
 
-def with_the_others(own: FileFacts, every: Sequence[FileFacts]) -> FileFacts:
-    """Where a file is silent and the others agree, it is taken to be like them."""
-    names = ("precision", "batch", "size", *(["device"] if own.saved_on is None else []))
-    said = {name: {getattr(facts, name) for facts in every} - {None} for name in names}
-    return dataclasses.replace(own, **{name: min(values) for name, values in said.items() if len(values) == 1})
+def with_the_others(file: FileFacts, all_files: Sequence[FileFacts]) -> FileFacts:
+    """Fills in the precision, batch, size and device that a file does not declare, where the other files agree."""
+    names = ("precision", "batch", "size", *(["device"] if file.saved_on is None else []))
+    declared = {name: {getattr(facts, name) for facts in all_files} - {None} for name in names}
+    return dataclasses.replace(file, **{name: min(values) for name, values in declared.items() if len(values) == 1})
 
 
-def with_the_old_file(own: FileFacts, old: FileFacts) -> FileFacts:
-    """The file that stands in for the model has the last word on its inputs."""
-    told = {name: value for name in ("precision", "batch", "size") if (value := getattr(old, name)) is not None}
-    return dataclasses.replace(own, **told)
+def with_the_old_file(file: FileFacts, old: FileFacts) -> FileFacts:
+    """Overrides a file's precision, batch and size with those of the older file that stands in for the model."""
+    declared = {name: value for name in ("precision", "batch", "size") if (value := getattr(old, name)) is not None}
+    return dataclasses.replace(file, **declared)
 
 
 def devices_for(facts: FileFacts) -> list[str]:
-    """Where to check a file that no flag places, best first: where it was saved, unless its code names another."""
+    """Returns the default devices for a file, best first: where it was saved, unless its code names another."""
     saved_on_cpu = "cpu" if facts.saved_on == "cpu" else None
     is_from_a_gpu = facts.device in (None, "cuda") and (facts.saved_on or "").startswith("cuda")
     devices = (facts.saved_on, "cuda") if is_from_a_gpu else (facts.device or saved_on_cpu,)
@@ -30,11 +30,12 @@ def devices_for(facts: FileFacts) -> list[str]:
 
 
 def numbered(device: str) -> str:
-    """As torch's files spell it."""
+    """Spells `cuda` as `cuda:0`, as torch's files do."""
     return "cuda:0" if device == "cuda" else device
 
 
 def other_device(facts: FileFacts, device: str, lack_of_saved_device: str | None) -> Failure | None:
+    """Returns a failure if the file was made for another device, or for one that this machine lacks."""
     if facts.loads_only_where_saved and lack_of_saved_device is not None:
         reason = f"The file was made for {facts.saved_on}, and torch loads it only where there is such a device."
         return Failure(Cause.MACHINE, reason, remedy=f"Check it with --device {facts.saved_on}, on such a machine.")
@@ -46,6 +47,7 @@ def other_device(facts: FileFacts, device: str, lack_of_saved_device: str | None
 
 
 def other_inputs(facts: FileFacts, reference: Reference, size: Size) -> Failure | None:
+    """Returns a failure if the file was made for another precision, batch or size than the reference's."""
     wanted = []
     if facts.precision is not None and facts.precision.dtype != reference.precision.dtype:
         wanted.append(f"--precision {facts.precision}")
@@ -63,6 +65,7 @@ def other_inputs(facts: FileFacts, reference: Reference, size: Size) -> Failure 
 
 
 def other_instructions(needed: Sequence[str], features: Sequence[str]) -> Failure | None:
+    """Returns a failure if this CPU lacks an instruction set that the file was compiled for."""
     here = {feature.replace("_", "") for feature in features}
     names = {"avx512": "avx512f", "amx_tile": "amxtile", "avx2": "avx2"}
     if lacking := [name for name in needed if name in names and names[name] not in here]:

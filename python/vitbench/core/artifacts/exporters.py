@@ -19,13 +19,13 @@ from vitbench.system import diagnosis, files
 from vitbench.system.toolchain import Toolchain
 
 FOLDER = "saved"
-"""The exporter's own, inside the case's, so that it may name its files as it likes."""
+"""The subfolder of the case's folder that the exporter writes to, so that it may use any file names."""
 
 
 def save(
     context: ExportContext, manifest: ArtifactManifest, case: Case, model: StoredModel, staged: Path, threads: int
 ) -> tuple[ArtifactManifest, Loadable | None]:
-    """The manifest with its one attempt, and the file where there is one to load."""
+    """Runs the user's exporter. Returns the manifest with that one attempt, and the loadable if it succeeded."""
     exporter, route, toolchain, start = (
         case.target.exporter,
         str(case.target.route),
@@ -34,47 +34,47 @@ def save(
     )
     assert exporter is not None
 
-    def failed(failure: Failure, known: ExporterFacts) -> tuple[ArtifactManifest, None]:
+    def failed(failure: Failure, facts: ExporterFacts) -> tuple[ArtifactManifest, None]:
         attempt = Attempt(route, time.monotonic() - start, Step.EXPORT, failure)
-        return replace(manifest, attempts=(attempt,), exporter=known), None
+        return replace(manifest, attempts=(attempt,), exporter=facts), None
 
     (folder := staged / FOLDER).mkdir()
-    # Before it runs, so that an edit made meanwhile counts as a change.
-    own_file = {exporter.location: files.stamp(Path(exporter.location))} if exporter.in_file else {}
+    # The script is stamped before it runs, so that an edit made meanwhile counts as a change.
+    script_stamp = {exporter.location: files.stamp(Path(exporter.location))} if exporter.in_file else {}
     job = ExporterJob(model, exporter, str(folder), str(toolchain.compiler_cache), threads)
     compiler = {"CXX": toolchain.native.compiler.path}
     answer = toolchain.workers.call(job, ExporterAnswer, model_files=model.facts.model_files, environment=compiler)
     if isinstance(answer, Failure):
-        return failed(diagnosis.unless_disk_is_full(answer, staged), ExporterFacts(own_file))
-    read_files = {path: files.stamp(Path(path)) for path in answer.read_files} | own_file
-    known, path = ExporterFacts(read_files), folder / answer.file
+        return failed(diagnosis.unless_disk_is_full(answer, staged), ExporterFacts(script_stamp))
+    read_files = {path: files.stamp(Path(path)) for path in answer.read_files} | script_stamp
+    exporter_facts, path = ExporterFacts(read_files), folder / answer.file
     try:
         file = user_files.inspected(toolchain, recognise(str(path), case.runtime), model.reference.model)
     except UsageError as error:
         reason = f"What it saved cannot be used: {str(error).replace(str(path), answer.file)}"
-        return failed(Failure(Cause.RAISED, reason, remedy="Return the path of the exported model."), known)
-    known = replace(known, file_format=file.format, file_facts=file.facts)
-    if isinstance(loadable := loadable_of(toolchain, path, known, model), Failure):
-        return failed(loadable, known)
+        return failed(Failure(Cause.RAISED, reason, remedy="Return the path of the exported model."), exporter_facts)
+    exporter_facts = replace(exporter_facts, file_format=file.format, file_facts=file.facts)
+    if isinstance(loadable := loadable_of(toolchain, path, exporter_facts, model), Failure):
+        return failed(loadable, exporter_facts)
     attempts, findings = (Attempt(route, answer.seconds),), tuple(calling.caveats(file.facts))
-    return replace(manifest, attempts=attempts, findings=findings, exporter=known), loadable
+    return replace(manifest, attempts=attempts, findings=findings, exporter=exporter_facts), loadable
 
 
 def with_an_idle_runtime(exported: Sequence[Exported]) -> UsageError | None:
-    """Where every file that a `--runtime` was named for is of a known format, and would pass without it."""
-    for runtime in dict.fromkeys(filter(None, (each.case.runtime for each in exported))):
-        own = [each for each in exported if each.case.runtime == runtime]
-        formats = [each.manifest and each.manifest.file_format for each in own]
+    """Returns an error if a `--runtime` would never be called, because all its files are of built-in formats."""
+    for runtime in dict.fromkeys(filter(None, (export.case.runtime for export in exported))):
+        exports = [export for export in exported if export.case.runtime == runtime]
+        formats = [export.manifest and export.manifest.file_format for export in exports]
         if all(format not in (None, RUNTIME) for format in formats):
             return UsageError(
-                f"{own[0].case.target.route} saves {formats[0]}, which vitbench runs itself, so --runtime would "
+                f"{exports[0].case.target.route} saves {formats[0]}, which vitbench runs itself, so --runtime would "
                 "not be called. Leave it out for this model, or save the file that your runtime makes of this one."
             )
     return None
 
 
 def loadable_of(toolchain: Toolchain, file: Path, known: ExporterFacts, model: StoredModel) -> Loadable | Failure:
-    """Unlike a file in `check`, it has no excuse for being made for other inputs: it was given an example."""
+    """Makes an exporter's file loadable. Unlike in `check`, other inputs are no excuse: it was given an example."""
     assert known.file_format is not None and known.file_facts is not None
     user_file = UserFile(str(file), known.file_format, known.file_facts)
     return user_files.unfit_for_the_machine(toolchain, user_file, model.reference.device) or user_files.called(
@@ -83,7 +83,7 @@ def loadable_of(toolchain: Toolchain, file: Path, known: ExporterFacts, model: S
 
 
 def with_likely_cause(failure: Failure, known: ExporterFacts, model: StoredModel) -> Failure:
-    """Of a file that did not load or run."""
+    """Replaces the remedy for a file that did not load or run with the likely cause, where one is known."""
     if known.file_facts is None or failure.cause.blameless:
         return failure
     if (cause := known.file_facts.if_unloadable) is not None:

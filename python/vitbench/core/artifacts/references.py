@@ -30,14 +30,14 @@ _CODE_THAT_MAKES_A_REFERENCE = (
 def ensure_references(
     context: ExportContext, references: Sequence[Reference], file: FileFacts | None = None, cache: Path | None = None
 ) -> dict[Reference, ReferenceManifest]:
-    """Nothing in the store changes until every model has proved to be one that can be asked for.
+    """Reuses or makes each reference. The store is not changed until every model is known to be a valid request.
 
     `file` is what a user's file promises, and `cache` the folder in which answers are kept between commands.
     """
     code = files.source_digests(*(files.PACKAGE / part for part in _CODE_THAT_MAKES_A_REFERENCE))
     keys = {reference: _key(context, reference, code) for reference in references}
     manifests = {reference: kept for reference, key in keys.items() if (kept := _reusable(context, reference, key))}
-    manifests = {reference: manifests[reference] for reference in _as_their_sources_return_them(context, manifests)}
+    manifests = {reference: manifests[reference] for reference in _unchanged_references(context, manifests)}
     missing = [reference for reference in keys if reference not in manifests]
     if missing:
         context.toolchain.workers.prepare()
@@ -54,15 +54,15 @@ def ensure_references(
                 context, ReferenceJob(reference, str(context.store.stage()), threads, file, cached), keys[reference]
             )
 
-        made = context.side_by_side(make, missing, lambda made: made[0].failure)
-        for reference, (manifest, staged) in zip(missing, made, strict=True):
+        results = context.side_by_side(make, missing, lambda result: result[0].failure)
+        for reference, (manifest, staged) in zip(missing, results, strict=True):
             context.store.put_reference(reference, manifest, staged)
             manifests[reference] = manifest
     return manifests
 
 
 def _refuse_bad_models(context: ExportContext, missing: Sequence[Reference]) -> None:
-    """A bad name or weights file must not wait behind other models' work. Those that start first refuse their own."""
+    """Builds the queued models now, so that a bad name or weights file fails early. The first jobs check their own."""
     first = {reference.model for reference in missing[: context.jobs]}
     waiting = {reference.model: reference for reference in missing if reference.model not in first}
 
@@ -75,10 +75,8 @@ def _refuse_bad_models(context: ExportContext, missing: Sequence[Reference]) -> 
         in_parallel(try_building, waiting.values(), context.jobs, context.toolchain.workers.stop)
 
 
-def _as_their_sources_return_them(
-    context: ExportContext, manifests: Mapping[Reference, ReferenceManifest]
-) -> list[Reference]:
-    """A source may read what cannot be watched: a glob, a variable, a file from native code. So it is asked."""
+def _unchanged_references(context: ExportContext, manifests: Mapping[Reference, ReferenceManifest]) -> list[Reference]:
+    """Rebuilds models to see which are unchanged, since their code may read globs, variables or files untracked."""
 
     def is_the_same(reference: Reference) -> bool:
         if reference.is_fixed_by_its_name:
@@ -91,7 +89,7 @@ def _as_their_sources_return_them(
 
 
 def unified(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManifest]) -> list[Case]:
-    """A size that is given and the model's own may turn out to be one and the same. Their cases then share one."""
+    """Makes cases share one reference where an explicit size turns out to be the model's default size."""
     first: dict[Reference, Reference] = {}
     sized = (dataclasses.replace(case.reference, size=manifests[case.reference].size, built_at=None) for case in cases)
     return [
@@ -101,13 +99,13 @@ def unified(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManife
 
 
 def sharing_files(cases: Sequence[Case], manifests: Mapping[Reference, ReferenceManifest]) -> list[Case]:
-    """The cases of a range get the file of the first among them that holds the very same weights.
+    """Makes the cases of a dynamic range share the file of the first of them that has the same weights.
 
     So a reference that failed, or whose factory returned another model this time, costs the others nothing.
     """
     firsts: dict[object, Reference] = {}
 
-    def settled(case: Case) -> Case:
+    def with_file_source(case: Case) -> Case:
         reference, stored = case.reference, manifests[case.reference].files
         if case.file_from is None or WEIGHTS_FILE not in stored or not FORMATS[case.target.format].has_file:
             return dataclasses.replace(case, file_from=None)
@@ -115,7 +113,7 @@ def sharing_files(cases: Sequence[Case], manifests: Mapping[Reference, Reference
         first = firsts.setdefault((case.file_from, case.target, reference.precision, *weights), reference)
         return dataclasses.replace(case, file_from=None if first == reference else first)
 
-    return [settled(case) for case in cases]
+    return [with_file_source(case) for case in cases]
 
 
 def _key(context: ExportContext, reference: Reference, code: list[str]) -> str:
@@ -161,8 +159,8 @@ def _make(context: ExportContext, job: ReferenceJob, key: str) -> tuple[Referenc
     named = [model.weights, *reference.inputs, model.name if model.source is Source.HF else None]
     read = sorted({*answer.read_files, *(path for path in named if path and os.path.exists(path))})
     read_files = {path: files.stamp(Path(path)) for path in read}
-    own_files = {file.name: files.stamp(file) for file in sorted(staged.iterdir())}
-    checksums = [(name, stamp.sha256) for name, stamp in [*read_files.items(), *own_files.items()]]
+    stored_files = {file.name: files.stamp(file) for file in sorted(staged.iterdir())}
+    checksums = [(name, stamp.sha256) for name, stamp in [*read_files.items(), *stored_files.items()]]
     fingerprint = digest(key, checksums, sorted(answer.libraries.items()), answer.identity)
     facts = answer.facts
     if facts.sketch is not None:
@@ -171,5 +169,5 @@ def _make(context: ExportContext, job: ReferenceJob, key: str) -> tuple[Referenc
             facts, sketch=dataclasses.replace(facts.sketch, weight_files=tuple(sorted(weights)))
         )
     return ReferenceManifest(
-        key, facts.size, facts, None, own_files, read_files, answer.libraries, fingerprint, answer.identity
+        key, facts.size, facts, None, stored_files, read_files, answer.libraries, fingerprint, answer.identity
     ), staged

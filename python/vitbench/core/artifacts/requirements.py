@@ -13,10 +13,12 @@ from vitbench.system.workers import Workers
 
 
 def lack_for_loading(installation: Installation, format: Format) -> Failure | None:
+    """Returns a failure that names the packages missing to load this format, or None."""
     return _missing(installation, format.name, format.needs)
 
 
 def lack_for_route(installation: Installation, format: Format, route: Route, device: str) -> Failure | None:
+    """Returns a failure if the route needs another device, CPU feature or package, or else None."""
     name = f"{format.name}:{route.name}" if route.only_when_pinned else format.name
     if device.partition(":")[0] not in route.devices:
         reason = f"{name} is for {' and '.join(route.devices)} only, and not for {device}."
@@ -28,7 +30,7 @@ def lack_for_route(installation: Installation, format: Format, route: Route, dev
 
 
 def require_for(installation: Installation, cases: Iterable[Case]) -> None:
-    """Refuses before anything is made, or any stored file replaced."""
+    """Raises UsageError if a case's first route cannot be used here, before anything is made or replaced."""
     for case in cases:
         if (format := FORMATS.get(case.target.format)) is not None:
             for route in format.routes_for(case.target.route)[:1]:
@@ -44,7 +46,7 @@ def _missing(installation: Installation, user: str, needs: Iterable[str]) -> Fai
 
 
 def require_validation_sets(workers: Workers, cases: Iterable[Case]) -> None:
-    """A slip in a list of images must not wait behind the exports."""
+    """Lists the validation images up front, so that a mistake in them is reported before the exports."""
     for validation in dict.fromkeys(case.validation for case in cases if case.validation):
         if isinstance(answer := workers.call(ListingJob(validation), Listed), Failure):
             raise UsageError(f"Bad validation: {answer}")

@@ -1,4 +1,4 @@
-"""Takes one case along its routes, until a saved file loads and runs in a fresh process."""
+"""Tries a case's export routes in order, until a saved file loads and runs in a fresh process."""
 
 import dataclasses
 import os
@@ -20,14 +20,17 @@ from vitbench.system.toolchain import Toolchain
 
 
 def reusable(context: ExportContext, case: Case, reference: ReferenceManifest) -> ArtifactManifest | None:
-    """A failed export is always tried again, for what stopped it may have passed. So is a route that hung or died.
+    """Returns the stored artifact's manifest if the artifact is up to date, or None if it must be exported again.
 
-    An exporter always runs, because nobody can tell all that a script depends on.
+    A failed export is always retried, since its cause may have passed. So is one in which a route hung or crashed.
+    A user's exporter always runs, because nobody can tell all that a script depends on.
     """
     manifest = context.store.artifact(case)
     if context.force or case.target.exporter or manifest is None or manifest.file is None or manifest.stamp is None:
         return None
-    if any(each.failure and each.failure.cause in (Cause.TIMED_OUT, Cause.CRASHED) for each in manifest.attempts):
+    if any(
+        attempt.failure and attempt.failure.cause in (Cause.TIMED_OUT, Cause.CRASHED) for attempt in manifest.attempts
+    ):
         return None
     current = (manifest.key, manifest.reference_fingerprint) == (_key(context, case), reference.fingerprint)
     folder = context.store.case_folder(case)
@@ -54,11 +57,12 @@ def make_all(context: ExportContext, references: Mapping[Case, ReferenceManifest
             else "Exporting, and building the C++ runner for this torch"
         )
         context.progress.phase(title, len(longest_first), ids.values())
-    made = context.side_by_side(make, longest_first, lambda manifest: manifest.attempts[-1].failure)
-    return dict(zip(longest_first, made, strict=True))
+    manifests = context.side_by_side(make, longest_first, lambda manifest: manifest.attempts[-1].failure)
+    return dict(zip(longest_first, manifests, strict=True))
 
 
 def _make(context: ExportContext, case: Case, reference: ReferenceManifest, threads: int) -> ArtifactManifest:
+    """Tries the case's routes until one gives a file that loads, and stores the result."""
     assert reference.facts is not None
     toolchain, format = context.toolchain, FORMATS[case.target.format]
     model = dataclasses.replace(context.store.stored_model(case.reference, reference.facts), lowered_to=case.lowered_to)
@@ -108,7 +112,7 @@ def _make_by_exporter(
     staged = context.store.stage()
     manifest, loadable = exporters.save(context, manifest, case, model, staged, threads)
     if loadable is not None and manifest.exporter is not None:
-        attempt = _loaded(context, loadable, manifest.attempts[0])
+        attempt = _try_loading(context, loadable, manifest.attempts[0])
         if attempt.failure is not None:
             failure = exporters.with_likely_cause(attempt.failure, manifest.exporter, model)
             manifest = dataclasses.replace(manifest, attempts=(dataclasses.replace(attempt, failure=failure),))
@@ -123,7 +127,7 @@ def _make_by_exporter(
 
 
 def _key(context: ExportContext, case: Case) -> str:
-    """What an artifact depends on beyond its reference."""
+    """Hashes what an artifact depends on besides its reference."""
     format, toolchain = FORMATS[case.target.format], context.toolchain
     settings = sorted(item for item in os.environ.items() if item[0].startswith(format.settings))
     return digest(
@@ -133,8 +137,8 @@ def _key(context: ExportContext, case: Case) -> str:
         format.compiles and (toolchain.hardware(case.reference.device), toolchain.native.compiler),
         [
             (case.budget, machine.cpu_features())
-            for each in format.routes_for(case.target.route)
-            if each.chooses_on_images
+            for route in format.routes_for(case.target.route)
+            if route.chooses_on_images
         ],
     )
 
@@ -146,11 +150,11 @@ def _attempt(
     answer = save(context.toolchain, loadable, route, threads, budget=budget)
     if isinstance(answer, Failure):
         return Attempt(route, time.monotonic() - start, Step.EXPORT, answer), None
-    return _loaded(context, loadable, Attempt(route, answer.seconds)), answer
+    return _try_loading(context, loadable, Attempt(route, answer.seconds)), answer
 
 
-def _loaded(context: ExportContext, loadable: Loadable, saved: Attempt) -> Attempt:
-    """The attempt, once a fresh process has tried its file."""
+def _try_loading(context: ExportContext, loadable: Loadable, saved: Attempt) -> Attempt:
+    """Loads the saved file in a fresh process, and returns the attempt with any failure added."""
     toolchain, launcher = context.toolchain, context.launcher
     toolchain.native.ensure(toolchain.workers)
     if (failure := launcher.run(loadable, Mode.LOAD).failure) is not None:
@@ -169,7 +173,7 @@ def save(
     example_from: Reference | None = None,
     budget: Budget | None = None,
 ) -> ExportAnswer | Failure:
-    """Makes the file that is to be loaded."""
+    """Exports the model to `loadable.file` in a worker process."""
     model, file, compiles = loadable.model, str(loadable.file), FORMATS[loadable.format].compiles
     job = ExportJob(
         model,
@@ -189,7 +193,7 @@ def save(
 
 
 def _leave_job_file(loadable: Loadable, file: Path) -> None:
-    """For those who run the runner by hand."""
+    """Writes a job file with relative paths, for people who start the C++ runner by hand."""
     if FORMATS[loadable.format].runs_in_cpp:
         job = core_job(loadable)
         relative = dataclasses.replace(job, artifact=Path(str(job.artifact)).name, probes=f"../{Path(job.probes).name}")

@@ -19,19 +19,19 @@ _FACTS = "facts.json"
 
 
 def promise_of(file: FileFacts, reference: Reference) -> FileFacts | None:
-    """Unless `--dynamic` is given, a file promises the shapes that it declares."""
+    """Returns the shapes that the file declares and is checked on, or None if `--dynamic` overrides them."""
     return None if reference.dynamic or reference.dynamic.none else pairing.promise_of(file)
 
 
 def for_this_command(workers: Workers, model: StoredModel) -> StoredModel | Failure:
-    """A stored reference, with today's kind of answers and in a folder where more noise may be written."""
+    """Upgrades a stored reference's answers if they are old, and links it into a scratch folder if it lacks noise."""
     if not model.facts.answers.probes:  # Artifacts schema 1.
 
         def upgrade(folder: Path) -> ModelFacts | Failure:
             _link_files(model, folder, but=(PROBES_FILE, HAZARDS_FILE))
             return workers.call(UpgradeJob(model, str(folder)), ModelFacts, model_files=model.facts.model_files)
 
-        return _in_a_new_folder(workers, model, "upgraded", upgrade)
+        return _make_in_scratch(workers, model, "upgraded", upgrade)
     if model.facts.answers.has_full_noise:
         return model
     _link_files(model, folder := workers.scratch())
@@ -39,7 +39,7 @@ def for_this_command(workers: Workers, model: StoredModel) -> StoredModel | Fail
 
 
 def for_an_exporters_file(workers: Workers, model: StoredModel, file: FileFacts) -> StoredModel | Failure:
-    """What it promises is known only once it has been saved. So it may need a reference of its own."""
+    """Returns a reference that fits an exporter's file, whose shapes are known only once it has been saved."""
     promise = promise_of(file, model.reference)
     lacks_a_signature = model.facts.signature is None and pairing.needs_signature(file, model.facts.arguments)
     if promise is None and not lacks_a_signature:
@@ -50,18 +50,18 @@ def for_an_exporters_file(workers: Workers, model: StoredModel, file: FileFacts)
         answer = workers.call(job, ReferenceAnswer, model_files=model.facts.model_files)
         return answer if isinstance(answer, Failure) else replace(answer.facts, model_files=model.facts.model_files)
 
-    return _in_a_new_folder(workers, model, promise, make)
+    return _make_in_scratch(workers, model, promise, make)
 
 
-def _in_a_new_folder(
+def _make_in_scratch(
     workers: Workers, model: StoredModel, purpose: object, make: Callable[[Path], ModelFacts | Failure]
 ) -> StoredModel | Failure:
-    """Files that need the same answers share one."""
+    """Makes answers in a scratch folder. Calls with the same model and purpose share the folder and its answers."""
     folder = workers.named_scratch(digest(model, purpose))
     with FileLock(folder / "lock"):
         facts = files.read_record(folder / _FACTS, ModelFacts) or make(folder)
         if isinstance(facts, Failure):
-            reason = f"The answers to hold it against could not be made: {facts}"
+            reason = f"The answers to check it against could not be made: {facts}"
             remedy = facts.remedy or "Export it again, or give --dynamic with the shapes that you serve."
             return Failure(facts.cause if facts.cause.blameless else Cause.USAGE, reason, remedy=remedy)
         files.write_record(folder / _FACTS, facts)

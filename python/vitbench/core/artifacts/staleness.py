@@ -23,17 +23,19 @@ _CUT_SHORT = (Cause.MEMORY, Cause.TIMED_OUT, Cause.CRASHED)
 def with_staleness(
     store: ArtifactStore, workers: Workers, selected: Sequence[Sequence[Evidence]]
 ) -> list[Sequence[Evidence]]:
-    """For a folder that was not exported just now. The cases come by reference."""
+    """Adds a finding to each case whose model or exporter changed since the export. Cases are grouped by reference."""
 
-    def noted(cases: Sequence[Evidence]) -> Sequence[Evidence]:
-        found = None if cases[0].obstacle else _staleness(store, workers, cases[0].case.reference, cases[0].reference)
-        stale = [found or _of_its_exporter(workers, each) for each in cases]
+    def add_findings(cases: Sequence[Evidence]) -> Sequence[Evidence]:
+        model_finding = (
+            None if cases[0].obstacle else _staleness(store, workers, cases[0].case.reference, cases[0].reference)
+        )
+        stale = [model_finding or _exporter_staleness(workers, evidence) for evidence in cases]
         return [
-            replace(each, findings=(*each.findings, own)) if own else each
-            for each, own in zip(cases, stale, strict=True)
+            replace(evidence, findings=(*evidence.findings, finding)) if finding else evidence
+            for evidence, finding in zip(cases, stale, strict=True)
         ]
 
-    return in_parallel(noted, selected, machine.default_jobs())
+    return in_parallel(add_findings, selected, machine.default_jobs())
 
 
 def _staleness(
@@ -41,25 +43,24 @@ def _staleness(
 ) -> Finding | None:
     if changed := _changed(workers, manifest.read_files):
         return _stale(changed)
-    if (then := manifest.identity) is None or not reference.model.is_a_factory:
+    if (exported := manifest.identity) is None or not reference.model.is_a_factory:
         return None
     job = IdentityJob(reference, str(store.reference_folder(reference)))
     now = workers.call(job, IdentityAnswer)
     if isinstance(now, Failure):
-        if (
-            now.cause not in _CUT_SHORT
-        ):  # Its inputs need not be here, and eager's launch tells of a factory that raises.
+        # The factory's inputs need not be on this machine, and eager's launch reports a factory that raises.
+        if now.cause not in _CUT_SHORT:
             return None
         message = f"It is not known whether {reference.model.spec} still returns what was exported. {now.reason}"
         return Finding(Kind.STALE, message, now.remedy or "Run again.")
-    changed_parts = _differing(now.identity, then)
+    changed_parts = _differing(now.identity, exported)
     # Another torch may round seeded numbers in another way.
     if not changed_parts or (workers.python != sys.executable and now.same_answer):
         return None
-    # What a factory draws anew each time has not changed since the export, and another export would not mend it.
+    # Parts that a factory randomises on every call are not stale, and another export would not help.
     again = workers.call(job, IdentityAnswer)
-    drawn = _differing(now.identity, again.identity) if isinstance(again, IdentityAnswer) else []
-    what = next((part for part in changed_parts if part not in drawn), None)
+    random_parts = _differing(now.identity, again.identity) if isinstance(again, IdentityAnswer) else []
+    what = next((part for part in changed_parts if part not in random_parts), None)
     return (
         None
         if what is None
@@ -71,14 +72,14 @@ def _differing(one: Identity, other: Identity) -> list[str]:
     return [part for part in ("weights", "inputs") if getattr(one, part) != getattr(other, part)]
 
 
-def _of_its_exporter(workers: Workers, evidence: Evidence) -> Finding | None:
-    known = evidence.export.exporter if evidence.export else None
-    changed = _changed(workers, known.read_files) if known else None
+def _exporter_staleness(workers: Workers, evidence: Evidence) -> Finding | None:
+    exporter = evidence.export.exporter if evidence.export else None
+    changed = _changed(workers, exporter.read_files) if exporter else None
     return _stale(changed, "export") if changed else None
 
 
 def _changed(workers: Workers, read_files: Mapping[str, Stamp]) -> str | None:
-    """A file that is gone is no change: a folder may be run where its checkpoint never was."""
+    """Names the files that changed. A missing file does not count: this machine may never have had the checkpoint."""
     changed = [
         path
         for path, stamp in read_files.items()

@@ -1,4 +1,4 @@
-"""The artifacts folder. Whatever is in it is whole: things are made aside, and then moved in."""
+"""The artifacts folder. It never holds partial files: they are written to a staging folder and then moved in."""
 
 import contextlib
 import dataclasses
@@ -33,7 +33,7 @@ class ArtifactStore:
         self._staging: Scratch | None = None
 
     def reference_folder(self, reference: Reference) -> Path:
-        """Stored folders are found by this name, so its recipe is fixed."""
+        """Returns a reference's folder. Stored folders are found by this name, so the naming scheme must not change."""
         model = reference.model
         name = re.sub(r"[^A-Za-z0-9_]+", "-", model.spec)[-60:].strip("-")
         size = "own" if reference.size is None else size_text(reference.size)
@@ -46,7 +46,7 @@ class ArtifactStore:
 
     def case_folder(self, case: Case) -> Path:
         name = str(case.target)
-        if (exporter := case.target.exporter) is not None:  # Paths that differ only in punctuation must not meet.
+        if (exporter := case.target.exporter) is not None:  # Paths that differ only in punctuation must not clash.
             name = f"{case.target.format}-{exporter.name[:60]}-{digest(case.target.route)[:8]}"
         lowered = f"-{case.lowered_to}" if case.lowered_to else ""
         return self.reference_folder(case.exported_from) / re.sub(r"\W", "-", name + lowered)
@@ -64,11 +64,11 @@ class ArtifactStore:
         return self.folder / _PLAN
 
     def plan(self) -> Plan | None:
-        """As it is now, whether or not an export is under way."""
+        """Reads the current plan, without waiting for an export that is under way."""
         return files.read_record(self.plan_file, Plan)
 
     def files_of(self, case: Case) -> list[Path]:
-        """With those of its reference."""
+        """Returns the paths of a case's files and of its reference's files, manifests included."""
         reference, artifact = self.reference(case.reference), self.artifact(case)
         return [
             *(
@@ -79,18 +79,18 @@ class ArtifactStore:
         ]
 
     def workdir(self, plan: Plan) -> Path:
-        """Where the export ran, if the models' files are still there. Otherwise the current folder."""
-        then = Path(os.path.normpath(self.folder.resolve() / plan.workdir))
+        """Returns the folder where the export ran if the models' files are still there, or else the current folder."""
+        original = Path(os.path.normpath(self.folder.resolve() / plan.workdir))
         needed = {path for case in plan.cases for path in _paths_of(case.reference.model)}
 
-        def found_in(folder: Path) -> int:
+        def count_present(folder: Path) -> int:
             return sum((folder / path).exists() for path in needed)
 
-        return then if then.is_dir() and found_in(then) >= found_in(Path.cwd()) else Path.cwd()
+        return original if original.is_dir() and count_present(original) >= count_present(Path.cwd()) else Path.cwd()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Plan]:
-        """Waits for an export that is under way. A folder that cannot be written has none."""
+        """Locks the folder and yields its plan, after any running export. A read-only folder needs no lock."""
         if not (self.folder / _PLAN).is_file():
             raise UsageError(
                 f"Nothing has been exported into {self.shown}. Run `vitbench export` first, or give --artifacts."
@@ -116,7 +116,7 @@ class ArtifactStore:
                 yield
 
     def mark_unfinished(self) -> None:
-        """Until the next plan is put, the one that is there is that of an earlier export. No file is touched."""
+        """Marks the stored plan as that of an earlier export, until the next plan is written. No file is changed."""
         if self.plan_file.is_file() and not self._has_a_foreign_plan():
             with contextlib.suppress(OSError):  # A folder that cannot be written is not being exported into.
                 (self.folder / _UNFINISHED).mkdir(exist_ok=True)
@@ -132,7 +132,7 @@ class ArtifactStore:
         )
 
     def stage(self) -> Path:
-        """An empty folder on the same disk, while the store is being written."""
+        """Creates an empty staging folder on the store's disk. It works only inside `writing()`."""
         assert self._staging is not None
         return Path(tempfile.mkdtemp(dir=self._staging.folder))
 
@@ -158,14 +158,14 @@ class ArtifactStore:
             _remove(folder / Path(name).parts[0])
         _move_in(staged, folder, _MANIFEST)
         stamp = manifest.stamp and files.moved(folder / str(manifest.file), manifest.stamp)
-        companions = {name: files.moved(folder / name, known) for name, known in manifest.companions.items()}
+        companions = {name: files.moved(folder / name, old_stamp) for name, old_stamp in manifest.companions.items()}
         files.write_record(folder / _MANIFEST, dataclasses.replace(manifest, stamp=stamp, companions=companions))
 
     def _locked(self) -> contextlib.AbstractContextManager[None]:
         return locks.holding(self.folder / ".lock", self.shown)
 
     def _has_a_foreign_plan(self) -> bool:
-        """One that is only damaged is written anew."""
+        """Whether plan.json was written by another program. A damaged one does not count, and is overwritten."""
         content = files.read_record(self.plan_file, object)
         return bool(content) and not (isinstance(content, dict) and "schema" in content)
 
@@ -178,14 +178,14 @@ class ArtifactStore:
 
 
 def _paths_of(model: Model) -> list[str]:
-    """Where its code may lie, seen from the folder in which it is run."""
+    """Returns the paths where the model's code may be, relative to the working directory."""
     if model.package is not None:
         return [model.package, f"{model.package}.py"]
     return [model.location or model.name]
 
 
 def _is_plain_name(name: str) -> bool:
-    """A manifest names files in its own folder only."""
+    """Whether the name has no folder part. A reference's manifest may name only files in its own folder."""
     return name == Path(name).name and name not in ("", "..")
 
 
@@ -194,7 +194,7 @@ def _files_of(manifest: ArtifactManifest) -> list[str]:
 
 
 def _stays_inside(name: str) -> bool:
-    """An artifact's files may lie in subfolders."""
+    """Whether a relative path stays inside its folder. An artifact's files may be in subfolders."""
     return all(part not in ("", ".", "..") for part in name.split("/"))
 
 
@@ -206,7 +206,7 @@ def _remove(path: Path) -> None:
 
 
 def _move_in(staged: Path, folder: Path, manifest_name: str) -> Path:
-    """The old manifest goes first and the new one comes last, so it never describes other files than these."""
+    """Moves staged files in. The old manifest is deleted first, so that it never describes the new files."""
     folder.mkdir(exist_ok=True)
     (folder / manifest_name).unlink(missing_ok=True)
     for file in staged.iterdir():

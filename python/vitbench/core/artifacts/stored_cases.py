@@ -23,7 +23,7 @@ _EXPORT_AGAIN = "Run `vitbench export` again, with --force if it finds nothing t
 
 
 def select(store: ArtifactStore, plan: Plan, device: str = "auto", text: str = "") -> list[list[Evidence]]:
-    """The cases asked for, by reference. Eager always comes along, for it is what they are held against."""
+    """Returns the matching cases, grouped by reference. Eager is always included, since they are compared with it."""
     on_device = [case for case in plan.cases if _is_on(case.reference.device, device)]
     if not on_device:
         exported = ", ".join(dict.fromkeys(case.reference.device for case in plan.cases))
@@ -31,28 +31,30 @@ def select(store: ArtifactStore, plan: Plan, device: str = "auto", text: str = "
             f"The latest export into {store.shown} is for {exported}. Run `vitbench export --device {device}` first."
         )
     stored = stored_evidence(store, on_device)
-    picked = [[each for each in cases if text.strip().lower() in each.id.lower()] for cases in stored]
+    picked = [[evidence for evidence in cases if text.strip().lower() in evidence.id.lower()] for cases in stored]
     if not any(picked):
         raise UsageError(f"No case's id contains {text!r}. They look like {stored[0][-1].id}.")
     return [
-        [cases[0], *(each for each in own if each is not cases[0])]
-        for cases, own in zip(stored, picked, strict=True)
-        if own
+        [cases[0], *(evidence for evidence in matches if evidence is not cases[0])]
+        for cases, matches in zip(stored, picked, strict=True)
+        if matches
     ]
 
 
 def _is_on(exported: str, asked: str) -> bool:
-    """`cuda` stands for every GPU, and `cuda:0` for the first, which ids call `cuda`."""
+    """Whether `asked` selects the `exported` device. `cuda` means any GPU, and ids call `cuda:0` just `cuda`."""
     return asked in ("auto", exported.partition(":")[0]) or asked.removesuffix(":0") == exported
 
 
 def stored_evidence(store: ArtifactStore, cases: Sequence[Case]) -> list[list[Evidence]]:
-    """By reference, with eager first. It reads manifests only."""
+    """Returns the stored cases grouped by reference, with eager first. It reads only manifests."""
     by_reference: dict[Reference, list[Case]] = {}
     for case in sorted(cases, key=lambda case: not case.is_eager):
         by_reference.setdefault(case.reference, []).append(case)
     manifests = {reference: store.reference(reference) for reference in by_reference}
-    return [[_evidence(store, case, manifests[reference]) for case in own] for reference, own in by_reference.items()]
+    return [
+        [_evidence(store, case, manifests[reference]) for case in group] for reference, group in by_reference.items()
+    ]
 
 
 def _evidence(store: ArtifactStore, case: Case, reference: ReferenceManifest | None) -> Evidence:
@@ -82,7 +84,8 @@ def _evidence(store: ArtifactStore, case: Case, reference: ReferenceManifest | N
 
 
 def start_importing(toolchain: Toolchain, selected: Sequence[Sequence[Evidence]]) -> None:
-    formats = [FORMATS[each.file_format] for cases in selected for each in cases]
+    """Starts importing, in the worker processes, what the selected cases will need."""
+    formats = [FORMATS[evidence.file_format] for cases in selected for evidence in cases]
     in_python = any(format.has_file and not format.runs_in_cpp for format in formats)
     sources = (cases[0].case.reference.model.source for cases in selected)
     toolchain.workers.expect(sources, exports=False, loads_in_python=in_python)
@@ -92,13 +95,13 @@ def start_importing(toolchain: Toolchain, selected: Sequence[Sequence[Evidence]]
 def ready_to_launch(
     store: ArtifactStore, toolchain: Toolchain, selected: Sequence[Sequence[Evidence]], progress: Progress
 ) -> list[list[Evidence]]:
-    """Every file is held against its checksum."""
+    """Gives each case a loadable, or the obstacle to launching it. Every file is verified against its checksum."""
     start_importing(toolchain, selected)
     toolchain.require_runner(progress)
-    return [_of_one_reference(store, toolchain, cases) for cases in selected]
+    return [_prepare_reference_cases(store, toolchain, cases) for cases in selected]
 
 
-def _of_one_reference(store: ArtifactStore, toolchain: Toolchain, cases: Sequence[Evidence]) -> list[Evidence]:
+def _prepare_reference_cases(store: ArtifactStore, toolchain: Toolchain, cases: Sequence[Evidence]) -> list[Evidence]:
     reference, manifest = cases[0].case.reference, cases[0].reference
     if manifest.facts is None:
         return list(cases)
@@ -113,11 +116,12 @@ def _of_one_reference(store: ArtifactStore, toolchain: Toolchain, cases: Sequenc
     elif isinstance(current := scratch_references.for_this_command(toolchain.workers, model), Failure):
         obstacle = current
     else:
-        return in_parallel(lambda each: each if each.obstacle else _ready(store, toolchain, current, each), cases)
-    return [replace(each, obstacle=each.obstacle or obstacle) for each in cases]
+        return in_parallel(lambda case: case if case.obstacle else _ready(store, toolchain, current, case), cases)
+    return [replace(case, obstacle=case.obstacle or obstacle) for case in cases]
 
 
 def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evidence: Evidence) -> Evidence:
+    """Checks that a stored artifact is intact and can run here, and adds its loadable or the obstacle."""
     export, format = evidence.export, FORMATS[evidence.file_format]
     model = replace(model, lowered_to=evidence.case.lowered_to)
     if export is None:
@@ -129,7 +133,7 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
     if format.compiles and (other := other_hardware(export.hardware, toolchain.hardware(model.reference.device))):
         return replace(evidence, obstacle=other)
     if lacking := [name for name in export.instruction_sets if name not in machine.cpu_features()]:
-        reason = f"It was made for a CPU with {', '.join(lacking)}, and would compute otherwise on this one."
+        reason = f"It was made for a CPU with {', '.join(lacking)}, and would compute different results on this one."
         return replace(evidence, obstacle=Failure(Cause.MACHINE, reason, remedy="Export on this machine."))
     file, findings = store.folder / evidence.artifact, list(evidence.findings)
     sha256, folder = files.sha256(file), store.case_folder(evidence.case)
@@ -143,28 +147,35 @@ def _ready(store: ArtifactStore, toolchain: Toolchain, model: StoredModel, evide
         message = f"It was exported with torch {export.torch}, and is run with {toolchain.installation.torch}."
         findings.append(Finding(Kind.OTHER_TORCH, message, "To judge this torch's own export, export again."))
     loadable: Loadable | Failure = Loadable(model, format.name, str(file))
-    if (known := export.exporter) is not None and known.file_facts is not None:
-        findings += calling.unread_shapes(known.file_facts, model.reference)
-        own = scratch_references.for_an_exporters_file(toolchain.workers, model, known.file_facts)
-        loadable = own if isinstance(own, Failure) else exporters.loadable_of(toolchain, file, known, own)
+    if (exporter := export.exporter) is not None and exporter.file_facts is not None:
+        findings += calling.unread_shapes(exporter.file_facts, model.reference)
+        file_model = scratch_references.for_an_exporters_file(toolchain.workers, model, exporter.file_facts)
+        loadable = (
+            file_model
+            if isinstance(file_model, Failure)
+            else exporters.loadable_of(toolchain, file, exporter, file_model)
+        )
     if isinstance(loadable, Failure):
         return replace(evidence, obstacle=loadable)
-    beside_it = {os.path.relpath(folder / name, file.parent): checksum for name, checksum in companions.items()}
+    checksums = {os.path.relpath(folder / name, file.parent): checksum for name, checksum in companions.items()}
     return replace(
         evidence,
-        sha256=files.artifact_sha256(sha256, beside_it),
-        file_facts=known.file_facts if known else None,
+        sha256=files.artifact_sha256(sha256, checksums),
+        file_facts=exporter.file_facts if exporter else None,
         findings=tuple(findings),
         loadable=loadable,
         untried_in_python=other_torch and format.python_loader is not None,
     )
 
 
-def other_hardware(made: Hardware, here: Hardware) -> Failure | None:
-    if lacking := [feature for feature in made.cpu_features if feature not in here.cpu_features]:
+def other_hardware(built_for: Hardware, here: Hardware) -> Failure | None:
+    """Returns a failure if a compiled file needs CPU features or a CUDA capability other than this machine's."""
+    if lacking := [feature for feature in built_for.cpu_features if feature not in here.cpu_features]:
         reason = f"It was compiled for a CPU with {', '.join(lacking[:6])}, which this one lacks."
-    elif made.cuda_capability != here.cuda_capability:
-        reason = f"It was compiled for CUDA capability {made.cuda_capability}, and this GPU has {here.cuda_capability}."
+    elif built_for.cuda_capability != here.cuda_capability:
+        reason = (
+            f"It was compiled for CUDA capability {built_for.cuda_capability}, and this GPU has {here.cuda_capability}."
+        )
     else:
         return None
     return Failure(Cause.MACHINE, reason, remedy="Export on this machine, or run on one like that which exported.")

@@ -32,7 +32,7 @@ from vitbench.system.workers import Imported
 
 
 def refuse_an_idle_runtime(files: Sequence[UserFile], request: Request) -> None:
-    """Or a file would pass in another runtime than the one that was named."""
+    """Raises UsageError if no file would use `--runtime`, since they would pass in another runtime than that one."""
     if request.runtime is None:
         return
     older = [recognise(model.spec, request.runtime) for model in request.models if model.source is Source.OLD_FILE]
@@ -53,47 +53,49 @@ def inspect_files(context: ExportContext, files: Sequence[UserFile], model: Mode
 
 def plan_files(context: ExportContext, files: Sequence[UserFile], request: Request) -> list[tuple[UserFile, Case]]:
     toolchain, files = context.toolchain, inspect_files(context, files, request.models[0])
-    every = [file.facts for file in files]
+    all_facts = [file.facts for file in files]
     return [
         (file, case)
         for file in files
-        for case in cases_of(toolchain, file, device_and_inputs.with_the_others(file.facts, every), request)
+        for case in cases_of(toolchain, file, device_and_inputs.with_the_others(file.facts, all_facts), request)
     ]
 
 
 def ready_to_launch(context: ExportContext, planned: Sequence[tuple[UserFile, Case]]) -> list[list[Evidence]]:
-    """By reference, with eager first. Files that promise other shapes get other probes, and so another folder."""
+    """Prepares the cases, grouped by reference with eager first. Files with other shapes get their own probes."""
     require_validation_sets(context.toolchain.workers, (case for _, case in planned))
     promises = [promise_of(file.facts, case.reference) for file, case in planned]
     stores = {promise: ArtifactStore(context.toolchain.workers.scratch() / "references") for promise in promises}
     manifests: dict[FileFacts | None, dict[Reference, ReferenceManifest]] = {}
     with reference_cache.opened() as cache:
         for promise, store in stores.items():
-            wanted = [case.reference for (_, case), own in zip(planned, promises, strict=True) if own == promise]
+            wanted = [
+                case.reference for (_, case), promised in zip(planned, promises, strict=True) if promised == promise
+            ]
             with store.writing():
                 manifests[promise] = ensure_references(replace(context, store=store), wanted, promise, cache)
     context.toolchain.require_runner(context.progress)
 
-    every = {reference: manifest for made in manifests.values() for reference, manifest in made.items()}
+    all_manifests = {reference: manifest for batch in manifests.values() for reference, manifest in batch.items()}
     groups: dict[Reference, dict[str, Evidence]] = {}
     for (file, case), promise, shared in zip(
-        planned, promises, unified([case for _, case in planned], every), strict=True
+        planned, promises, unified([case for _, case in planned], all_manifests), strict=True
     ):
-        own, manifest = replace(context, store=stores[promise]), manifests[promise][case.reference]
-        eager = _eager(own, case.reference, manifest)
+        file_context, manifest = replace(context, store=stores[promise]), manifests[promise][case.reference]
+        eager = _eager(file_context, case.reference, manifest)
         cases = groups.setdefault(shared.reference, {eager.id: eager})
         if cases[eager.id].loadable is None:  # The shapes of an earlier file may have been too much for the model.
             cases[eager.id] = eager
-        evidence = ready(own, manifest, file, case)
+        evidence = ready(file_context, manifest, file, case)
         cases[evidence.id] = evidence
     return [list(cases.values()) for cases in groups.values()]
 
 
 def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
-    """A file that does not load tells nothing more here, and its launch will say why."""
+    """Adds the facts that a worker reads from the file. If it does not load, its launch will report why."""
     job = InspectionJob(_absolute(file), file.format, model, file.facts)
-    # Only where nothing is imported yet does it show which imports a file needs.
-    is_alone = file.facts.libraries or FORMATS[file.format].has_own_runtime  # The latter need not wait for the model's.
+    # Which imports a file needs shows only in a process that has not imported them yet.
+    is_alone = file.facts.libraries or FORMATS[file.format].has_own_runtime  # The latter needs no model imports.
     facts = toolchain.workers.call(job, FileFacts, Imported.TORCH if is_alone else Imported.MODELS)
     if isinstance(facts, Failure):
         facts = replace(file.facts, shapes_unread=f"looking into it failed: {facts.reason.rstrip('.')}")
@@ -101,10 +103,10 @@ def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
 
 
 def cases_of(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Request) -> list[Case]:
-    """What the file tells fills in for flags that are silent."""
+    """Plans the cases of one file. Its device, precision, batch and size fill in for flags that were not given."""
     flags = request.flags
     usable = [device for device in device_and_inputs.devices_for(facts) if toolchain.lack_of(device) is None]
-    told = replace(
+    filled = replace(
         flags,
         format=(Target(file.format),),
         device=usable[0] if usable and flags.device in (None, "auto") else flags.device,
@@ -112,20 +114,22 @@ def cases_of(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Re
         batch=flags.batch or ((facts.batch,) if facts.batch else None),
         size=flags.size or ((facts.size,) if facts.size else None),
     )
-    models = tuple(_taking_what_the_file_does(model, facts) for model in request.models)
-    cases = plan_cases(replace(request, models=models, flags=told), toolchain.resolve, exports=False)
+    models = tuple(_with_file_arguments(model, facts) for model in request.models)
+    cases = plan_cases(replace(request, models=models, flags=filled), toolchain.resolve, exports=False)
     return [case for case in cases if not case.is_eager]
 
 
-def _taking_what_the_file_does(model: Model, facts: FileFacts) -> Model:
-    """A model of transformers takes many optional tensors, by name. It is given those that the file has."""
-    tensors = [each for each in facts.inputs or () if each.is_tensor is not False]
-    if model.source is not Source.HF or any(len(each.path) > 1 for each in tensors) or len(tensors) < 2:
+def _with_file_arguments(model: Model, facts: FileFacts) -> Model:
+    """Gives a transformers model, which takes many optional tensors by name, those that the file takes."""
+    tensors = [value for value in facts.inputs or () if value.is_tensor is not False]
+    if model.source is not Source.HF or any(len(value.path) > 1 for value in tensors) or len(tensors) < 2:
         return model
     shapes = facts.shapes if len(facts.shapes) == len(tensors) else (None,) * len(tensors)
     arguments = (
-        Argument(each.path[0], each.dtype, tuple(axis.least if axis.least == axis.most else 0 for axis in shape or ()))
-        for each, shape in zip(tensors, shapes, strict=True)
+        Argument(
+            value.path[0], value.dtype, tuple(axis.least if axis.least == axis.most else 0 for axis in shape or ())
+        )
+        for value, shape in zip(tensors, shapes, strict=True)
     )
     return replace(model, arguments=tuple(arguments))
 
@@ -141,13 +145,14 @@ def _eager(context: ExportContext, reference: Reference, manifest: ReferenceMani
 
 
 def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, case: Case) -> Evidence:
+    """Returns the evidence for a user's file: its checksum and size, and its loadable or the obstacle."""
     folder = str(context.store.reference_folder(case.reference))
     evidence = Evidence(f"{case.id(manifest.size)}/{file.path}", case, manifest, folder, artifact=file.path)
-    own = Path(file.path)
-    companions = {os.path.normpath(name): own.parent / name for name in file.facts.companions}
+    main_file = Path(file.path)
+    companions = {os.path.normpath(name): main_file.parent / name for name in file.facts.companions}
     companions = {name: path for name, path in companions.items() if path.is_file()}
-    checksum = artifact_sha256(sha256(own), {name: sha256(path) for name, path in companions.items()})
-    size = sum(each.stat().st_size for each in [own, *companions.values()])
+    checksum = artifact_sha256(sha256(main_file), {name: sha256(path) for name, path in companions.items()})
+    size = sum(path.stat().st_size for path in [main_file, *companions.values()])
     evidence = replace(evidence, sha256=checksum, file_bytes=size)
     if manifest.facts is None:
         return evidence
@@ -164,13 +169,13 @@ def ready(context: ExportContext, manifest: ReferenceManifest, file: UserFile, c
 
 
 def loadable_of(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable | Failure:
-    """The failure is what stands in the way, through no fault of the file."""
+    """Makes a user's file loadable, or returns the obstacle, which is not the file's fault."""
     loadable = (
         unfit_for_the_machine(toolchain, file, model.reference.device)
         or device_and_inputs.other_inputs(file.facts, model.reference, model.facts.size)
         or called(toolchain, file, model)
     )
-    return loadable if isinstance(loadable, Failure) else _refused_by_its_own_check(toolchain, loadable) or loadable
+    return loadable if isinstance(loadable, Failure) else _input_check_failure(toolchain, loadable) or loadable
 
 
 def unfit_for_the_machine(toolchain: Toolchain, file: UserFile, device: str) -> Failure | None:
@@ -183,8 +188,8 @@ def unfit_for_the_machine(toolchain: Toolchain, file: UserFile, device: str) -> 
 def called(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable | Failure:
     """Works out how the model's inputs, and its weights where the file has none, are handed to the file."""
     facts, reference, arguments, workers = file.facts, model.reference, model.facts.arguments, toolchain.workers
-    has_a_model, known = model.facts.answers.origin is Origin.MODEL, model.facts.signature
-    signature = known and pairing.signature_for(facts, arguments, known, has_a_model=has_a_model)
+    has_a_model, model_signature = model.facts.answers.origin is Origin.MODEL, model.facts.signature
+    signature = model_signature and pairing.signature_for(facts, arguments, model_signature, has_a_model=has_a_model)
     how = calling.calling_of(facts, reference.device, arguments, signature)
     if isinstance(how, Failure):
         return how
@@ -200,14 +205,15 @@ def called(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loadable
 
 
 def with_its_runtime(toolchain: Toolchain, how: Calling, facts: FileFacts) -> Calling:
-    """It is read once, so that every launch and a shipped copy have the same function."""
+    """Adds the source of the `--runtime` file. It is read once, so all launches and a shipped copy use the same."""
     if (runtime := facts.runtime) is None:
         return how
     with tokenize.open(toolchain.workers.workdir / runtime.file) as stream:
         return replace(how, runtime=(runtime.file, runtime.name, stream.read()))
 
 
-def _refused_by_its_own_check(toolchain: Toolchain, loadable: Loadable) -> Failure | None:
+def _input_check_failure(toolchain: Toolchain, loadable: Loadable) -> Failure | None:
+    """Loads the file with its format's input check switched on, and returns the refusal if there is one."""
     if (check := FORMATS[loadable.format].input_check) is None:
         return None
     failure = Launcher([toolchain]).run(loadable, Mode.LOAD, environment={check.variable: "1"}).failure

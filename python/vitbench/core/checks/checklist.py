@@ -21,8 +21,8 @@ def with_checklist(
     cuda_graphs: bool = False,
     allow: Sequence[str] = (),
 ) -> Evidence:
-    """The keywords say what the flags ask for beyond the answers, and what they waive."""
-    items = list(_of_the_answers(evidence))
+    """Adds the list of checks to a case. The keywords give the extra checks that flags ask for, and the waivers."""
+    items = list(_correctness_items(evidence))
     is_captured = cuda_graphs and evidence.case.reference.device != "cpu" and not evidence.case.is_eager
     asked = {Topic.UNDER_LOAD: under_load, Topic.CUDA_GRAPH: is_captured, Topic.SPEED: timed}
     items += [CheckItem(topic) for topic, is_asked in asked.items() if is_asked]
@@ -30,18 +30,18 @@ def with_checklist(
 
 
 def notes_of(evidence: Evidence) -> list[Finding]:
-    """What was found while the case and its reference were made ready. Eager promises nothing, so it has no gaps."""
+    """Returns the findings from preparing the case and its reference. Eager promises nothing, so it has no gaps."""
     findings = [*evidence.findings, *(evidence.facts.findings if evidence.facts else ())]
     return [finding for finding in findings if not (evidence.case.is_eager and finding.kind in WAIVABLE)]
 
 
 def is_a_gap(finding: Finding) -> bool:
-    """A stale case keeps its verdict, which is about the earlier model, and exits 2 all the same."""
+    """Whether a finding means that something went unchecked. A stale case keeps its verdict, though it exits 2."""
     return bool(waivers.waiver_for(finding)) and finding.kind != Kind.STALE
 
 
 def unprobed(evidence: Evidence) -> dict[CheckItem, list[Finding]]:
-    """The parts of the promise for which there is no probe, with the findings that say why."""
+    """Returns the parts of the promise that have no probe, with the findings that say why."""
     items: dict[CheckItem, list[Finding]] = {}
     for finding in (finding for finding in notes_of(evidence) if is_a_gap(finding)):
         subject = finding.waiver.partition(":")[2] or str(finding.kind)
@@ -50,7 +50,7 @@ def unprobed(evidence: Evidence) -> dict[CheckItem, list[Finding]]:
 
 
 def not_applicable(evidence: Evidence) -> dict[CheckItem, str]:
-    """The items that are known to have no answer, with the reasons."""
+    """Returns the items that do not apply to this case, with the reasons."""
     answers, reference = evidence.answers, evidence.case.reference
     reasons = {CheckItem(item.topic, item.subject): item.reason for item in answers.not_applicable}
     is_free = evidence.file_facts is not None and Declared(evidence.file_facts.shapes).is_free
@@ -61,7 +61,7 @@ def not_applicable(evidence: Evidence) -> dict[CheckItem, str]:
     return {item: reason for item, reason in reasons.items() if item not in probed}
 
 
-def _of_the_answers(evidence: Evidence) -> Iterator[CheckItem]:
+def _correctness_items(evidence: Evidence) -> Iterator[CheckItem]:
     case, answers = evidence.case, evidence.answers
     yield from (CheckItem(Topic.FILE), CheckItem(Topic.CALLS))
     yield from (probe.item for probe in answers.probes)

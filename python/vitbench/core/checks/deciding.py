@@ -29,7 +29,7 @@ WRONG_ANSWERS = (Kind.WRONG_OUTPUT, Kind.CALL_FAILED)
 
 @dataclass(frozen=True)
 class Decider:
-    """One method for each topic. A method returns None where there is no evidence on its item."""
+    """Decides a case's items, with one method per topic. A method returns None if its item has no evidence."""
 
     evidence: Evidence
     eager: Evidence | None
@@ -83,7 +83,7 @@ class Decider:
 
     @cached_property
     def checks(self) -> list[Check]:
-        """Those that say something about the case, and not about the machine."""
+        """Returns the checks without those that failed through no fault of the case, such as the machine's."""
         return [check for check in self.evidence.checks if not (check.failure and check.failure.cause.blameless)]
 
     @cached_property
@@ -96,11 +96,11 @@ class Decider:
 
     @cached_property
     def straying(self) -> float | None:
-        return _straying(self.evidence, self.eager)
+        return _eager_variation(self.evidence, self.eager)
 
     @cached_property
     def wrong(self) -> Sequence[assessments.Fault]:
-        return _beyond_straying(assessments.faults_in(self.standard, self.checks), self.straying)
+        return _beyond_variation(assessments.faults_in(self.standard, self.checks), self.straying)
 
     @cached_property
     def diagnosis(self) -> mismatch_causes.Diagnosis | None:
@@ -112,11 +112,11 @@ class Decider:
 
     @property
     def is_excused(self) -> bool:
-        """Whether the file was held against the wrong thing, such as other weights."""
+        """Whether the file was compared with the wrong thing, such as other weights."""
         return self.diagnosis is not None and self.diagnosis.excuses
 
     def fault(self, findings: Sequence[Finding]) -> Decision:
-        """Eager is what the others are held against, so its own fault leaves nothing to verify them with."""
+        """Returns `broken`, or `unverifiable` for eager, whose fault leaves nothing to verify the others against."""
         return Decision(Verdict.UNVERIFIABLE if self.evidence.case.is_eager else Verdict.BROKEN, findings)
 
     def wrong_answer(self, finding: Finding, *, with_its_cause: bool = True) -> Decision:
@@ -126,13 +126,14 @@ class Decider:
 
     @cached_property
     def wrong_answers(self) -> Decision | None:
-        """The decision that all items with a wrong answer share. One beyond its budget is the budget's to tell of."""
+        """Returns the decision that all items with a wrong answer share. `budget` reports over-budget answers."""
         if all(assessment.kind is Kind.OVER_BUDGET for _, assessment in self.wrong):
             return None
         return self.wrong_answer(assessments.wrong_output(self.standard.answers, self.wrong, self.checks))
 
     @cached_property
     def launches(self) -> Decision:
+        """Decides whether the case loaded and ran on every probe without a failure."""
         evidence = self.evidence
         failed = [launch.failure for launch in evidence.launches if launch.failure is not None]
         if absent := next((failure for failure in failed if failure.cause is Cause.UNAVAILABLE), None):
@@ -144,13 +145,13 @@ class Decider:
             if (cause := evidence.file_facts and evidence.file_facts.if_unloadable) and cause.kind == faults[0].kind:
                 faults[0] = mismatch_causes.Diagnosis(cause.message, cause.remedy).added_to(faults[0])
             return self.fault(faults)
-        if excuse := next(iter([*_excuses(evidence), *_unassessed(evidence, self.checks)]), None):
+        if excuse := next(iter([*_blameless_failures(evidence), *_unassessed(evidence, self.checks)]), None):
             return Decision(None, [] if self.wrong_answers else [failures.not_judged(excuse)])
         return PASSED
 
     @property
     def calls(self) -> Decision:
-        """With the many calls that `tune` makes for a p99."""
+        """Decides whether all calls succeeded, including the many that `tune` makes to measure a p99."""
         if (tail := self.evidence.tail) is None or not self.launches.passes:
             return self.launches
         return serving.decision(UnderLoad(tail, tail), self.evidence, None, fault_under_load(self.evidence))
@@ -160,6 +161,7 @@ class Decider:
         return assessments.needing_noise(self.standard, self.checks)
 
     def answers_to(self, item: CheckItem) -> Decision | None:
+        """Decides whether the answers to this item's probes are right. Returns None if that cannot be told."""
         answers = self.standard.answers
         probes = {index for index, probe in enumerate(answers.probes) if probe.item == item}
         if any(check.probe in probes for check, _ in self.wrong):
@@ -213,7 +215,7 @@ class Decider:
 
     @cached_property
     def doubts(self) -> list[Finding]:
-        """Why no check of its answers could fail."""
+        """Returns the reasons why no check of this case's answers could fail."""
         if self.straying is not None:
             return [blind_spots.unrepeatable(self.straying)]
         return blind_spots.doubts(self.standard.answers, self.evidence.case.reference.precision)
@@ -247,7 +249,7 @@ class Decider:
 
     @property
     def hazard_findings(self) -> list[Finding]:
-        """Hazards lie outside the promise, so they are on no list."""
+        """Returns the findings on hazards, which lie outside the promise and so are not on the list of checks."""
         return hazards.findings(self.standard, self.evidence.hazard_checks, self.evidence.hazards_cut_short)
 
     def accuracy(self) -> Decision | None:
@@ -273,30 +275,33 @@ def _lack_of_noise(evidence: Evidence) -> Failure:
 
 
 def fault_under_load(evidence: Evidence) -> serving.Fault:
-    """As in a launch, each image counts at its worst over all the calls so far. The noise must be complete."""
-    standard, calls, known = standard_of(evidence), evidence.checks, dict[object, str | None]()
+    """Returns a function that says why an answer under load is wrong, or None if it is right.
+
+    As in a launch, each image counts at its worst over all the calls so far. The noise must be complete.
+    """
+    standard, calls, cache = standard_of(evidence), evidence.checks, dict[object, str | None]()
 
     def fault(check: Check) -> str | None:
-        if (found := standard.assess(check)).ratio > 1:
-            return found.why
+        if (assessment := standard.assess(check)).ratio > 1:
+            return assessment.why
         if not isinstance(standard, WithinBudget):
             return None
-        kept = (
+        key = (
             check.probe,
-            *(image.agreement for each in check.outputs if each.distance for image in each.distance.images),
+            *(image.agreement for output in check.outputs if output.distance for image in output.distance.images),
         )
-        if kept not in known:
+        if key not in cache:
             calls.append(check)
-            before = next(filter(None, known.values()), None)
-            is_short = any(share is not None and share < 1 for share in kept[1:])
-            known[kept] = (before or next(budget.short_shares(standard, calls), None)) if is_short else None
-        return known[kept]
+            before = next(filter(None, cache.values()), None)
+            is_short = any(share is not None and share < 1 for share in key[1:])
+            cache[key] = (before or next(budget.short_shares(standard, calls), None)) if is_short else None
+        return cache[key]
 
     return fault
 
 
-def _straying(evidence: Evidence, eager: Evidence | None) -> float | None:
-    """How far one copy of eager lies from another, where that is more than rounding."""
+def _eager_variation(evidence: Evidence, eager: Evidence | None) -> float | None:
+    """Returns how far two copies of eager differ, or None if that is no more than rounding."""
     facts = evidence.facts
     errors = [facts.copy_error] if facts and facts.copy_error > evidence.case.reference.precision.floor else []
     if eager is not None:
@@ -310,17 +315,17 @@ def _error_of(check: Check) -> float:
     return max((output.distance.error if output.distance else 1.0 for output in check.outputs), default=1.0)
 
 
-def _beyond_straying(faults: Sequence[assessments.Fault], straying: float | None) -> Sequence[assessments.Fault]:
-    """Where eager itself strays, no file can be `ok`, and only one that strays much further is to blame."""
+def _beyond_variation(faults: Sequence[assessments.Fault], straying: float | None) -> Sequence[assessments.Fault]:
+    """Keeps the faults that far exceed eager's own variation. If eager varies, no file can be `ok` anyway."""
     if straying is None:
         return faults
-    return [(check, found) for check, found in faults if check.failure or _error_of(check) > RMS_LIMIT * straying]
+    return [(check, fault) for check, fault in faults if check.failure or _error_of(check) > RMS_LIMIT * straying]
 
 
 def _side_effects(
     evidence: Evidence, eager: Evidence | None, checks: Sequence[Check]
 ) -> tuple[list[Finding], list[Failure]]:
-    """Those that eager does not have, or why that cannot be told."""
+    """Returns the side effects that eager does not have, and the reasons if they cannot be compared with eager's."""
     effects = side_effects(checks, eager.checks if eager else (), evidence.answers)
     if not effects or eager is None or any(launch.failure is None for launch in eager.launches):
         return effects, []
@@ -329,31 +334,31 @@ def _side_effects(
 
 
 def _failures(evidence: Evidence) -> list[Finding]:
-    """Those that the case is to blame for."""
+    """Returns findings for the launch and load failures that are the case's own fault."""
     is_eager, python_load, cut_short = evidence.case.is_eager, evidence.python_load, evidence.hazards_cut_short
-    found = [
+    findings = [
         failures.launch_finding(launch, launch.failure, is_eager, evidence.artifact is not None)
         for launch in evidence.launches
         if launch.failure is not None and not launch.failure.cause.blameless
     ][:1]
     if python_load is not None and not python_load.cause.blameless:
-        found.append(failures.python_load_finding(python_load, evidence.file_format))
+        findings.append(failures.python_load_finding(python_load, evidence.file_format))
     if cut_short is not None and not cut_short.cause.blameless:
-        found.append(failures.launch_finding(Observation(Stage.LOAD), cut_short, is_eager))
-    return found
+        findings.append(failures.launch_finding(Observation(Stage.LOAD), cut_short, is_eager))
+    return findings
 
 
-def _excuses(evidence: Evidence) -> list[Failure]:
-    every = [
-        *(each.failure for each in evidence.launches),
-        *(each.failure for each in evidence.checks),
+def _blameless_failures(evidence: Evidence) -> list[Failure]:
+    errors = [
+        *(launch.failure for launch in evidence.launches),
+        *(check.failure for check in evidence.checks),
         evidence.python_load,
     ]
-    return [failure for failure in every if failure is not None and failure.cause.blameless]
+    return [failure for failure in errors if failure is not None and failure.cause.blameless]
 
 
 def _unassessed(evidence: Evidence, checks: Sequence[Check]) -> list[Failure]:
-    """A verdict is `ok` only if every probe of the promise has an assessment."""
+    """Returns a failure if a probe was never called, since a verdict is `ok` only if every probe was assessed."""
     answered = {check.probe for check in checks}
     missing = [probe.label for index, probe in enumerate(evidence.answers.probes) if index not in answered]
     is_brief = evidence.loadable is not None and evidence.loadable.made_its_reference

@@ -23,7 +23,7 @@ from vitbench.records.words import Verdict
 def rows_of(
     groups: Sequence[Group], slower: Mapping[str, Finding] | None = None, *, so_far: bool = False
 ) -> dict[str, CaseResult]:
-    """By key. `slower` holds the cases that are slower than on earlier nights.
+    """Returns each case's row, by key. `slower` holds the cases that are slower than in earlier results.
 
     With `so_far`, the steps that have not been taken yet are left out. Such rows are never reported.
     """
@@ -47,9 +47,9 @@ def _speed_decision(group: Group, evidence: Evidence, speed: Speed | None, slowe
 
 
 def _sketch_of(evidence: Evidence, eager: Evidence | None) -> Sketch | None:
-    """A file that declares more shapes than eager was asked about has a sketch of its own."""
-    own, of_eager = (each.facts.sketch if each and each.facts else None for each in (evidence, eager))
-    return own if evidence.case.is_eager or own != of_eager else None
+    """Returns the case's sketch, unless it repeats eager's. They differ where a file declares more shapes."""
+    sketch, eager_sketch = (case.facts.sketch if case and case.facts else None for case in (evidence, eager))
+    return sketch if evidence.case.is_eager or sketch != eager_sketch else None
 
 
 def _row(
@@ -61,7 +61,7 @@ def _row(
 ) -> CaseResult:
     case, facts, export = evidence.case, evidence.facts, evidence.export
     eager, rounds = group.eager_of(evidence), group.rounds
-    against = {each.baseline: speeds.get(each) for each in group.comparisons if each.key == evidence.key}
+    against = {pair.baseline: speeds.get(pair) for pair in group.comparisons if pair.key == evidence.key}
     speed = against.get(eager.key) if eager else None
     judgement = judging(evidence, eager, _speed_decision(group, evidence, speed, slower))
     verdict, findings = judgement.verdict, list(judgement.findings)
@@ -128,27 +128,27 @@ def _row(
 
 
 def _options(reference: Reference) -> str:
-    """What the digest in the id stands for."""
+    """Lists in words the options that the digest in the case's id stands for."""
     model, dynamic = reference.model, reference.dynamic
-    said = [secrets.shown(key, value) for key, value in model.kwargs]
-    said += [f"weights {model.weights}"] if model.weights else []
-    said += [f"weights key {model.weights_key}"] if model.weights_key else []
-    said += [f"submodule {model.submodule}"] if model.submodule else []
-    said += [f"output {','.join(model.outputs)}"] if model.outputs else []
-    said += ["dynamic batch {}:{}".format(*dynamic.batch)] if dynamic.batch else []
-    said += (
+    parts = [secrets.shown(key, value) for key, value in model.kwargs]
+    parts += [f"weights {model.weights}"] if model.weights else []
+    parts += [f"weights key {model.weights_key}"] if model.weights_key else []
+    parts += [f"submodule {model.submodule}"] if model.submodule else []
+    parts += [f"output {','.join(model.outputs)}"] if model.outputs else []
+    parts += ["dynamic batch {}:{}".format(*dynamic.batch)] if dynamic.batch else []
+    parts += (
         ["dynamic size" + (" {}:{}".format(*dynamic.size_range) if dynamic.size_range else "")] if dynamic.size else []
     )
-    said += _preprocessing_in_words(model.preprocessing) if model.preprocessing else []
-    said += [f"inputs {' '.join(reference.inputs)}"] if reference.inputs else []
-    return ", ".join(said)
+    parts += _preprocessing_in_words(model.preprocessing) if model.preprocessing else []
+    parts += [f"inputs {' '.join(reference.inputs)}"] if reference.inputs else []
+    return ", ".join(parts)
 
 
-def _preprocessing_in_words(said: Preprocessing) -> list[str]:
-    numbers = {"mean": said.mean, "std": said.std, "crop-pct": said.crop_pct and (said.crop_pct,)}
+def _preprocessing_in_words(settings: Preprocessing) -> list[str]:
+    numbers = {"mean": settings.mean, "std": settings.std, "crop-pct": settings.crop_pct and (settings.crop_pct,)}
     words = [f"{name} {' '.join(f'{number:g}' for number in values)}" for name, values in numbers.items() if values]
     return [
         *words,
-        *filter(None, [said.crop_mode, said.interpolation]),
-        *["the library's preprocessing"] * said.library,
+        *filter(None, [settings.crop_mode, settings.interpolation]),
+        *["the library's preprocessing"] * settings.library,
     ]

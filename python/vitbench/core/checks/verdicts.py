@@ -41,21 +41,21 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
 
     An item on which there is no evidence stays "not checked", and a case with such an item never passes.
     """
-    judged = Decider(evidence, eager, speed)
-    decisions = {item: judged.decide(item) for item in evidence.checklist or (CheckItem(Topic.FILE),)}
-    decisions = {item: made and made.unless_unchecked(evidence.allowed) for item, made in decisions.items()}
-    made = [decision for decision in decisions.values() if decision is not None]
-    verdict = min((decision.verdict for decision in made), key=_WORST_FIRST.index, default=None)
+    decider = Decider(evidence, eager, speed)
+    decisions = {item: decider.decide(item) for item in evidence.checklist or (CheckItem(Topic.FILE),)}
+    decisions = {item: decision and decision.unless_unchecked(evidence.allowed) for item, decision in decisions.items()}
+    decided = [decision for decision in decisions.values() if decision is not None]
+    verdict = min((decision.verdict for decision in decided), key=_WORST_FIRST.index, default=None)
     findings = [
-        finding for decision in sorted(made, key=lambda decision: decision.passes) for finding in decision.findings
+        finding for decision in sorted(decided, key=lambda decision: decision.passes) for finding in decision.findings
     ]
     untried = [item for item, decision in decisions.items() if decision is None]
     if verdict in (Verdict.OK, Verdict.SLOW) and (untried or not evidence.checklist):
         verdict, findings = None, [_never_tried(untried), *findings]
     passes = verdict in (Verdict.OK, Verdict.SLOW)
-    findings += judged.hazard_findings if judged.answers_are_right else []
-    findings += [finding for finding in notes_of(evidence) if not judged.was_launched or not is_a_gap(finding)]
-    is_within_budget = passes or (verdict is None and judged.answers_are_right)
+    findings += decider.hazard_findings if decider.answers_are_right else []
+    findings += [finding for finding in notes_of(evidence) if not decider.was_launched or not is_a_gap(finding)]
+    is_within_budget = passes or (verdict is None and decider.answers_are_right)
     checks = tuple(
         item if decision is None else replace(item, outcome=decision.outcome, reason=decision.does_not_apply)
         for item, decision in decisions.items()
@@ -63,21 +63,21 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
     return Judgement(
         verdict,
         # "It is within its budget" would mislead beside a fault.
-        [each for each in dict.fromkeys(findings) if is_within_budget or each.kind != Kind.LOSSY],
-        next((decision.parity for decision in made if decision.parity), judged.figures),
+        [finding for finding in dict.fromkeys(findings) if is_within_budget or finding.kind != Kind.LOSSY],
+        next((decision.parity for decision in decided if decision.parity), decider.figures),
         checks,
         _covers(evidence, checks) if passes else (),
     )
 
 
 def judge_so_far(evidence: Evidence, eager: Evidence | None, speed: Decision | None = None) -> Judgement:
-    """Leaves out the later steps that have not been taken yet, and all that could be waived.
+    """Judges a case without the later steps that have not run yet, and with every waiver applied.
 
-    It picks the next step, and is never reported. So a user learns of every gap in one run.
+    The result only picks the next step, and is never reported. This way a user learns of every gap in one run.
     """
-    judged = Decider(evidence, eager, speed)
-    taken = tuple(item for item in evidence.checklist if item.topic not in _LATER_STEPS or judged.decide(item))
-    return judge(replace(evidence, checklist=taken, allowed=waivers.ALL), eager, speed)
+    decider = Decider(evidence, eager, speed)
+    items = tuple(item for item in evidence.checklist if item.topic not in _LATER_STEPS or decider.decide(item))
+    return judge(replace(evidence, checklist=items, allowed=waivers.ALL), eager, speed)
 
 
 def _never_tried(items: Sequence[CheckItem]) -> Finding:
@@ -86,7 +86,7 @@ def _never_tried(items: Sequence[CheckItem]) -> Finding:
 
 
 def _covers(evidence: Evidence, checks: Checklist) -> tuple[str, ...]:
-    """The ranges that the passed shapes span, and each argument that passed."""
+    """Returns the shape ranges and the arguments that a passing case was checked on, in words."""
     arguments = {probe.label for probe in evidence.answers.probes if probe.varies is Varies.ARGUMENT}
     passed = {item.subject for item in checks if item.topic == Topic.ARGUMENT and item.outcome is CheckOutcome.PASSED}
     return tuple(words for words in evidence.answers.covers if words in passed or words not in arguments)
@@ -97,7 +97,7 @@ def wrong_checks(evidence: Evidence) -> list[Check]:
 
 
 def capture_failure(evidence: Evidence, launch: Observation) -> Failure | None:
-    """Why a case must go without a graph. An artifact whose replay is wrong is broken, and eager just has none."""
+    """Returns why a case cannot use a CUDA graph. A wrong replay counts only for eager: it makes an artifact broken."""
     is_eager = evidence.case.is_eager
     if launch.failure is not None:
         return launch.failure if launch.stage is Stage.CAPTURE or (is_eager and launch.stage is Stage.REPLAY) else None

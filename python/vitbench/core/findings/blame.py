@@ -12,11 +12,11 @@ _INTERNAL = re.compile(
     r"INTERNAL ASSERT FAILED|[Pp]lease report a bug to PyTorch|InternalTorchDynamoError|InductorError|"
     r"LoweringException|CppCompileError"
 )
-_OF_AN_IMPORT = re.compile(
+_TORCH_IMPORT_ERROR = re.compile(
     r"No module named 'torch[.']|cannot import name '\w+' from (partially initialized module )?'torch[.']|"
     r"module 'torch(\.[\w.]+)?' has no attribute|/torch/\S+: undefined symbol"
 )
-_OF_A_BUG = re.compile(r"(Assertion|Import|ModuleNotFound|Name|UnboundLocal)Error")
+_BUG_ERROR = re.compile(r"(Assertion|Import|ModuleNotFound|Name|UnboundLocal)Error")
 _FRAME = re.compile(r'File "([^"<]+)", line \d+, in (\S+)')
 _OUR_FRAME = re.compile(r'File "(?:[^"]*/)?vitbench/(\w+/[^"]*)", line \d+, in \S+\n(.*)')
 _WORKER_CODE = re.compile(r"models/|core/reference/|(.*/)?worker/")
@@ -24,7 +24,7 @@ _COMPILERS = ("torch/_inductor/", "torch/_dynamo/", "torch/_functorch/", "torch/
 
 
 def is_vitbenchs(failure: Failure) -> bool:
-    """Whether a worker tripped by itself: not in the model's code, nor in a call of it, nor to refuse it."""
+    """Whether the error arose in vitbench's worker code: not in the model or a call of it, nor as a refusal."""
     frames = list(_OUR_FRAME.finditer(failure.detail))
     if failure.cause is not Cause.RAISED or failure.where is not None or not frames or is_torchs(failure):
         return False
@@ -34,14 +34,14 @@ def is_vitbenchs(failure: Failure) -> bool:
 
 
 def is_torchs(failure: Failure) -> bool:
-    """An import or an assertion counts only where torch's own code holds it. A model's may fail in the same words."""
+    """Whether the error is a bug in torch. An import error or assertion counts only if torch's code raised it."""
     if _INTERNAL.search(failure.reason):
         return True
     # A module's __getattr__ raises on behalf of whoever asked.
     files = [file for file, function in _FRAME.findall(failure.detail) if function != "__getattr__"]
     innermost = next((file for file in reversed(files) if not file.startswith("importlib/")), "")
-    if _OF_AN_IMPORT.search(failure.reason):
+    if _TORCH_IMPORT_ERROR.search(failure.reason):
         return innermost.startswith("torch/")
-    # The exporter also refuses a model's code by assertions, which then say what it did, and lead back to its line.
+    # torch's exporter also refuses model code by assertions, but those have a message and point to the model's line.
     refusal = failure.where is not None and re.match(r"AssertionError: \S", failure.reason) is not None
-    return innermost.startswith(_COMPILERS) and _OF_A_BUG.match(failure.reason) is not None and not refusal
+    return innermost.startswith(_COMPILERS) and _BUG_ERROR.match(failure.reason) is not None and not refusal

@@ -13,19 +13,19 @@ from vitbench.records.words import Verdict
 @dataclass(frozen=True)
 class Decision:
     verdict: Verdict | None
-    """What the case would be if this were its only item. None is "not judged"."""
+    """The case's verdict if this were its only item. None means "not judged"."""
     findings: Sequence[Finding] = ()
     parity: Parity | None = None
-    """The figures, where this item measures them in its own way."""
+    """The parity figures, if this item measures them in its own way."""
     does_not_apply: str = ""
-    """Why the question has no answer, where that is known."""
+    """The reason why this item does not apply, if it does not."""
 
     @property
     def passes(self) -> bool:
         return self.verdict is Verdict.OK
 
     def unless_unchecked(self, allowed: Sequence[str]) -> "Decision":
-        """A pass stands only beside the findings that may stand beside one, and those that the user has waived."""
+        """Applies the waivers, and turns a pass into "not judged" if a finding needs a waiver that was not given."""
         if not self.passes:
             return self
         findings = [waivers.applied(finding, allowed) for finding in self.findings]

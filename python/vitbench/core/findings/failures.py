@@ -46,25 +46,25 @@ def not_judged(failure: Failure) -> Finding:
 
 def eager_finding(failure: Failure, when: str = "") -> Finding:
     message = f"The model fails in eager{f' {when}' if when else ''}: {failure}"
-    whose = (
+    hint = (
         "Otherwise the error is in the model's own code."
         if failure.where
         else "The error points to none of the model's lines."
     )
     return Finding(
-        _KINDS.get(failure.cause, Kind.EAGER_FAILED), message, _own_remedy(failure) or f"{_MEND_EAGER} {whose}"
+        _KINDS.get(failure.cause, Kind.EAGER_FAILED), message, _eager_remedy(failure) or f"{_MEND_EAGER} {hint}"
     )
 
 
-def _own_remedy(failure: Failure) -> str | None:
-    """The remedies for what is raised are about exporters, which eager has not met."""
+def _eager_remedy(failure: Failure) -> str | None:
+    """Returns the remedy for a failure in eager. Those for exceptions are about exporters, so they are left out."""
     if is_torchs(failure):
         return "The fault is torch's, and the model need not change. Use another torch release."
     return None if failure.cause is Cause.RAISED else failure.remedy
 
 
 def _known_remedy(failure: Failure) -> str | None:
-    """A symptom's remedy is for the model's author, and torch's own fault may come in the same words."""
+    """Returns the failure's remedy, unless it is a bug in torch, which can give the same message as a model's error."""
     return TORCHS_FAULT if is_torchs(failure) else failure.remedy
 
 
@@ -95,7 +95,7 @@ def reference_outcome(manifest: ReferenceManifest) -> Decision:
 
 
 def export_outcome(manifest: ArtifactManifest, format: str) -> Decision:
-    """`ok` means only that a file was saved, and ran."""
+    """Decides how an export ended. `ok` means only that a file was saved, and ran."""
     failed = [(attempt, attempt.failure) for attempt in manifest.attempts if attempt.failure is not None]
     if manifest.file is not None:
         fallback = [_fallback(failed, str(manifest.route), format)] if failed else []
@@ -104,10 +104,10 @@ def export_outcome(manifest: ArtifactManifest, format: str) -> Decision:
         return Decision(None, [not_judged(failed[-1][1])])
     if all(failure.cause is Cause.UNAVAILABLE for _, failure in failed):
         return unavailable(failed[0][1])
-    return Decision(Verdict.BROKEN, [_route_finding(manifest, *each, format) for each in failed])
+    return Decision(Verdict.BROKEN, [_route_finding(manifest, *pair, format) for pair in failed])
 
 
-def _told(attempt: Attempt, failure: Failure, format: str) -> str:
+def _describe_attempt(attempt: Attempt, failure: Failure, format: str) -> str:
     step = _STEPS[attempt.failed_step or Step.EXPORT].format(loader=FORMATS[format].python_loader)
     return f"{attempt.route} {step}: {failure}"
 
@@ -115,11 +115,11 @@ def _told(attempt: Attempt, failure: Failure, format: str) -> str:
 def _route_finding(manifest: ArtifactManifest, attempt: Attempt, failure: Failure, format: str) -> Finding:
     kind = _KINDS.get(failure.cause, Kind.EXPORT_FAILED if attempt.failed_step is Step.EXPORT else Kind.LOAD_FAILED)
     remedy = _known_remedy(failure) or _likely_remedy(attempt, failure, by_exporter=manifest.exporter is not None)
-    return Finding(kind, _told(attempt, failure, manifest.file_format or format), remedy)
+    return Finding(kind, _describe_attempt(attempt, failure, manifest.file_format or format), remedy)
 
 
 def _likely_remedy(attempt: Attempt, failure: Failure, by_exporter: bool) -> str:
-    """The model is blamed only where the error leads back to one of its lines."""
+    """Suggests a remedy for a failed export. It blames the model only if the error points to one of its lines."""
     if attempt.failed_step is Step.PYTHON_LOAD:
         return _CPP_ONLY
     if by_exporter:
@@ -130,6 +130,6 @@ def _likely_remedy(attempt: Attempt, failure: Failure, by_exporter: bool) -> str
 
 
 def _fallback(failed: list[tuple[Attempt, Failure]], route: str, format: str) -> Finding:
-    message = "\n".join([*(_told(*each, format) for each in failed), f"The file comes from {route}."])
+    message = "\n".join([*(_describe_attempt(*pair, format) for pair in failed), f"The file comes from {route}."])
     known = _known_remedy(failed[0][1])
     return Finding(Kind.FALLBACK, message, f"Use {route} in your own export script." + (f" {known}" if known else ""))

@@ -56,10 +56,10 @@ def core_job(loadable: Loadable, mode: Mode = Mode.TIME) -> CoreJob:
 
 @dataclass(frozen=True)
 class Launcher:
-    """All that the commands ask of processes while they measure, so that a test can put a fake in its place."""
+    """Starts every process that the commands need while they measure, so that a test can replace it with a fake."""
 
     toolchains: Sequence[Toolchain]
-    """One, or one for each torch release that is compared."""
+    """There is one toolchain for each torch release that is compared, or else just one."""
     threads: int = 1
 
     def start(
@@ -75,7 +75,7 @@ class Launcher:
         from_python: bool = False,
         environment: Mapping[str, str] | None = None,
     ) -> Launch:
-        """A brief launch checks a few probes only. It follows one that checked them all."""
+        """Starts a launch. A `brief` one checks only a few probes, because an earlier launch checked them all."""
         toolchain = self.toolchains[loadable.release]
         workers, native = toolchain.workers, toolchain.native
         is_decided_at_once = loadable.model.facts.answers.has_full_noise or mode in (Mode.LOAD, Mode.SERVE)
@@ -88,7 +88,7 @@ class Launcher:
             first_probe=first_probe,
             callers=callers,
             waits_to_load=waits_to_load,
-            # A file meets its callers cold, as after a server's start. A model may have to be compiled first.
+            # A file gets no warm-up calls, as after a server's start. A model may have to be compiled first.
             calls_alone=0 if loadable.file else under_load.WARM_UP_CALLS,
             answers=f"/dev/fd/{ANSWERS_FD}",
             control=f"/dev/fd/{CONTROL_FD}" if mode in (Mode.TIME, Mode.SERVE) else None,
@@ -105,7 +105,7 @@ class Launcher:
         return Launch(process, workers, model_files, toolchain.installation.torch_folder, on_libtorch)
 
     def run(self, loadable: Loadable, mode: Mode, **options: Any) -> Observation:
-        """A launch that takes no turns, to its end."""
+        """Runs an untimed launch to its end, and returns what it observed."""
         with (
             self.toolchains[loadable.release].workers.using(loadable.reference.device),
             contextlib.closing(self.start(loadable, mode, **options)) as launch,
@@ -126,8 +126,8 @@ class Launcher:
         as_graphs: Collection[str],
         earlier: Sequence[Round],
     ) -> Round:
-        """`pairs` are the keys to be compared. A case's first round checks every probe, and measures energy."""
-        gpus = (self.toolchains[each.release].workers.gpu_lock(each.reference.device) for each in loadables.values())
+        """Times one round. `pairs` are the keys to compare. The first checks every probe and measures energy."""
+        gpus = (self.toolchains[case.release].workers.gpu_lock(case.reference.device) for case in loadables.values())
         gpu = next(filter(None, gpus), None)
         with (
             gpu.held_for(GpuUse.TIMING) if gpu else contextlib.nullcontext(),
@@ -137,14 +137,14 @@ class Launcher:
             setup = rounds.RoundSetup(self.threads, machine.cores(), locks.turns, card, len(earlier), one_process)
             options: dict[str, Any] = {"brief": not setup.is_first, "waits_to_load": setup.loads_one_by_one}
             starters = {
-                key: functools.partial(self.start, each, Mode.TIME, cuda_graphs=key in as_graphs, **options)
-                for key, each in loadables.items()
+                key: functools.partial(self.start, loadable, Mode.TIME, cuda_graphs=key in as_graphs, **options)
+                for key, loadable in loadables.items()
             }
             grouping, start = earlier[-1].grouping if earlier else Grouping.TOGETHER, time.monotonic()
             return replace(rounds.take_round(starters, pairs, setup, grouping), seconds=time.monotonic() - start)
 
     def ask(self, loadable: Loadable, job: Job, answer: type[T], **options: Any) -> T | Failure:
-        """A job that loads the case in Python, to look at it."""
+        """Runs a worker job that loads the case in Python to examine it."""
         workers, model_files = self.toolchains[loadable.release].workers, loadable.users_files
         return workers.call(job, answer, model_files=model_files, environment=self.settings(loadable), **options)
 
@@ -152,7 +152,7 @@ class Launcher:
         return self.toolchains[0].workers.scratch()
 
     def renew(self) -> None:
-        """Later launches share no memory layout with the earlier ones."""
+        """Renews the workers, so that later launches share no memory layout with the earlier ones."""
         for toolchain in self.toolchains:
             toolchain.workers.renew()
 
@@ -160,6 +160,7 @@ class Launcher:
         return self.toolchains[release].environment(devices, self.threads, cuda_graphs)
 
     def settings(self, loadable: Loadable) -> Mapping[str, str]:
+        """Returns the environment variables for a Python process that loads this case."""
         toolchain, format = self.toolchains[loadable.release], FORMATS[loadable.format]
         if format.compiles_in_launch:  # A case's launches share a cache, so only the first pays for the whole compile.
             cache = toolchain.workers.named_scratch(digest(loadable.model))

@@ -1,4 +1,4 @@
-"""Follows the answers of a launch."""
+"""Talks to a launched process, and collects the events that it reports."""
 
 import contextlib
 import os
@@ -26,31 +26,33 @@ _WITHHELD = Failure(
 )
 
 
-def with_line(seen: Observation, line: Mapping[str, Any]) -> Observation:
-    """Adds one line of a launch that is going well. Which turns count is for its round to say."""
+def with_line(observation: Observation, line: Mapping[str, Any]) -> Observation:
+    """Returns the observation updated with one event of a healthy launch. The round decides which turns count."""
     match line["event"]:
         case "enter":
-            return replace(seen, stage=Stage(line["stage"]), probe=line["probe"])
+            return replace(observation, stage=Stage(line["stage"]), probe=line["probe"])
         case "check":
-            return replace(seen, checks=(*seen.checks, msgspec.convert(line, Check)))
+            return replace(observation, checks=(*observation.checks, msgspec.convert(line, Check)))
         case "withheld":
-            return replace(seen, checks=(*seen.checks, Check(Stage(line["stage"]), line["probe"], failure=_WITHHELD)))
+            return replace(
+                observation, checks=(*observation.checks, Check(Stage(line["stage"]), line["probe"], failure=_WITHHELD))
+            )
         case "loaded":
-            return replace(seen, load_us=line["wall_us"])
+            return replace(observation, load_us=line["wall_us"])
         case "warm":
-            return replace(seen, warm_up_calls=line["calls"], calls_until_steady=line["calls_until_steady"])
+            return replace(observation, warm_up_calls=line["calls"], calls_until_steady=line["calls_until_steady"])
         case event if event == COMPILED:
-            return replace(seen, compiles=(*seen.compiles, Compile(seen.stage, line["seconds"])))
+            return replace(observation, compiles=(*observation.compiles, Compile(observation.stage, line["seconds"])))
         case "memory":
-            return replace(seen, peak_device_bytes=line["peak_device_bytes"])
-    return seen
+            return replace(observation, peak_device_bytes=line["peak_device_bytes"])
+    return observation
 
 
 def other_libtorch(loaded: Sequence[str], torch_folder: str) -> Failure | None:
-    """Refuses a launch that runs on other libraries than those of the torch that the result will name."""
+    """Returns a failure if the launch loaded libraries from another torch than the one that the result will name."""
     for file in loaded:
-        own = Path(torch_folder, "lib", Path(file).name)
-        if own.exists() and not own.samefile(file):
+        expected = Path(torch_folder, "lib", Path(file).name)
+        if expected.exists() and not expected.samefile(file):
             return Failure(
                 Cause.MACHINE,
                 f"The launch ran on {file}, which is not part of the torch in {torch_folder}.",
@@ -68,17 +70,20 @@ class Launch:
         torch_folder: str,
         on_libtorch: bool = True,
     ) -> None:
-        """Another runtime has its own allocator and stream, which the core cannot read, and waits for each call."""
+        """Without `on_libtorch`, GPU figures are dropped: the core cannot read that runtime's allocator or stream.
+
+        Such a runtime also waits for each call to finish.
+        """
         self._on_libtorch = on_libtorch
         self._waits_to_load = False
         self._gpu_at_failure: Mapping[str, Any] | None = None
         self.seen = Observation()
-        """So far."""
+        """What has been observed so far."""
         self._process, self._workers, self._model_files = process, workers, model_files
         self._torch_folder, self._ended = torch_folder, False
 
     def wait_until_started(self) -> None:
-        """Of one that was told to wait before it loads its case."""
+        """Waits until the process has started. It is for a launch that was told to wait before it loads its case."""
         self._waits_to_load = self._follow(until=lambda line: line["event"] == "started") is not None
 
     def wait_until_warm(self) -> None:
@@ -92,7 +97,7 @@ class Launch:
                 os.sched_setaffinity(thread, cores)
 
     def take(self, turn: Turn) -> Samples | None:
-        """None once it has failed. A turn in which it compiled does not count, and is taken again."""
+        """Times one turn, and repeats it if the case compiled during it. Returns None once the launch has failed."""
         for _ in range(_MOST_COMPILING_TURNS):
             compiles, samples = len(self.seen.compiles), self._take_once(turn)
             if samples is None or len(self.seen.compiles) == compiles:
@@ -116,7 +121,7 @@ class Launch:
         return replace(samples, lost_share=1.0 if throttled_periods() > throttled else lost_share)
 
     def ask(self, request: str, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None:
-        """The line that ends its reply, or None once it has failed."""
+        """Sends a request, and returns the last line of the reply, or None once the launch has failed."""
         if self._ended:
             return None
         self._process.tell(request)
@@ -133,7 +138,7 @@ class Launch:
         self._process.close()
 
     def _follow(self, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None:
-        """Returns the line that was waited for, or None at the launch's end."""
+        """Handles events until one satisfies `until`, and returns that one. Returns None if the launch ends first."""
         deadline = self._workers.deadline(self._process)
         try:
             while not self._ended:
@@ -165,6 +170,7 @@ class Launch:
         return diagnosis.raised(line, self._workers.workdir, self._model_files, self._process.output())
 
     def _end(self, failure: Failure | None) -> None:
+        """Closes the launch and records its failure. One from before the artifact was loaded is the machine's."""
         is_untouched = self.seen.stage is Stage.START  # Nothing of the artifact has been loaded yet.
         if (
             failure is not None

@@ -23,7 +23,7 @@ class MeasureOptions:
     patience_seconds: float = PATIENCE_SECONDS
     allow: tuple[str, ...] = ()
     sets_the_runtime: bool = False
-    """The file will be served with the settings that it is checked with, as by the script that `ship` writes."""
+    """Whether the file will be served with the settings that it is checked with, as in the script from `ship`."""
 
     def __post_init__(self) -> None:
         if min(self.rounds, self.threads) < 1:

@@ -43,29 +43,29 @@ class RoundSetup:
     threads: int
     all_cores: Sequence[int]
     exclusively: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
-    """Held during the turns, so that no other run times at once."""
+    """The lock that is held during the turns, so that no other run is timed at once."""
     card: Card | None = None
-    """Where the launches run on a GPU."""
+    """The GPU, if the launches run on one."""
     number: int = 0
     """How many rounds came before this one."""
     one_process: bool = False
-    """The card takes one process at a time."""
+    """Whether the GPU accepts only one process at a time."""
     quiet_cores: Callable[[int, Sequence[int]], Sequence[int]] = scheduler.quiet_cores
-    """Picks those on which the turns are taken."""
+    """Picks the cores on which the turns are taken."""
 
     @property
     def is_first(self) -> bool:
-        """The first round of a case gives its start-up times and its energy."""
+        """Whether this is the first round, which measures start-up times and energy."""
         return self.number == 0
 
     @property
     def loads_one_by_one(self) -> bool:
-        """Launches that shared a card would have each other's load and first-call times. So each waits to load."""
+        """Whether launches load in turn, since sharing a GPU would distort their load and first-call times."""
         return self.card is not None and self.is_first
 
 
 def take_round(starters: Starters, pairs: Sequence[tuple[str, str]], setup: RoundSetup, grouping: Grouping) -> Round:
-    """Where memory runs out, this goes on to a grouping that needs less. `pairs` are those to be compared."""
+    """Runs one round, and retries with fewer launches at once if memory runs out. `pairs` are the keys to compare."""
     if setup.one_process and len(starters) > 1:
         return Round((_one_by_one(starters, setup),), Grouping.ALONE, one_process=True)
     if grouping is Grouping.TOGETHER or not pairs:
@@ -74,7 +74,7 @@ def take_round(starters: Starters, pairs: Sequence[tuple[str, str]], setup: Roun
         groups = [_take_turns({key: starters[key] for key in pair}, setup) for pair in pairs]
     else:
         groups = [_one_by_one(starters, setup)]
-    failures = [seen.failure for group in groups for seen in group.values() if seen.failure]
+    failures = [launch.failure for group in groups for launch in group.values() if launch.failure]
     if pairs and grouping is not Grouping.ALONE and any(failure.cause is Cause.MEMORY for failure in failures):
         smaller = Grouping.PAIRS if grouping is Grouping.TOGETHER and len(starters) > 2 else Grouping.ALONE
         return take_round(starters, pairs, setup, smaller)
@@ -82,19 +82,19 @@ def take_round(starters: Starters, pairs: Sequence[tuple[str, str]], setup: Roun
 
 
 def _one_by_one(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
-    """In rotating order, so that a machine which warms up or cools down favours none."""
+    """Runs each launch alone, in rotating order, so that a machine which warms up or cools down favours none."""
     keys = [list(starters)[index] for index in _order(setup.number, len(starters))]
-    seen = {key: _take_turns({key: starters[key]}, setup)[key] for key in keys}
-    return {key: seen[key] for key in starters}
+    observations = {key: _take_turns({key: starters[key]}, setup)[key] for key in keys}
+    return {key: observations[key] for key in starters}
 
 
 def _take_turns(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
-    """Another run's warm-up and checks can go on other cores, but would share a card with these turns."""
+    """Runs the launches together. On a GPU it locks throughout, as another run's warm-up would share the GPU."""
     with setup.exclusively() if setup.card else contextlib.nullcontext():
         return _launch_all(starters, setup)
 
 
-def _warmed(starters: Sequence[Callable[[], TurnTaker]], setup: RoundSetup) -> list[TurnTaker]:
+def _start_and_warm_up(starters: Sequence[Callable[[], TurnTaker]], setup: RoundSetup) -> list[TurnTaker]:
     def begin(start: Callable[[], TurnTaker]) -> TurnTaker:
         launch = start()
         if setup.loads_one_by_one:
@@ -103,7 +103,7 @@ def _warmed(starters: Sequence[Callable[[], TurnTaker]], setup: RoundSetup) -> l
             launch.wait_until_warm()
         return launch
 
-    # No two share a core, or they would have each other's load and first-call times.
+    # No two launches share a core, which would distort their load and first-call times.
     launches = in_parallel(begin, starters, max(1, len(setup.all_cores) // setup.threads))
     for launch in launches if setup.loads_one_by_one else ():
         launch.wait_until_warm()
@@ -113,56 +113,57 @@ def _warmed(starters: Sequence[Callable[[], TurnTaker]], setup: RoundSetup) -> l
 def _launch_all(starters: Starters, setup: RoundSetup) -> dict[str, Observation]:
     # The launch that starts first gets the machine's most scattered memory, so it must not always be the same.
     keys = [list(starters)[index] for index in _order(setup.number, len(starters))]
-    started = dict(zip(keys, _warmed([starters[key] for key in keys], setup), strict=True))
+    started = dict(zip(keys, _start_and_warm_up([starters[key] for key in keys], setup), strict=True))
     launches = {key: started[key] for key in starters}
     with contextlib.nullcontext() if setup.card else setup.exclusively():
         timed = _time_all(launches, setup)
     for launch in _alive(launches).values():
         launch.pin(setup.all_cores)
-    seen = in_parallel(lambda launch: launch.finish(), launches.values())
+    observations = in_parallel(lambda launch: launch.finish(), launches.values())
     for launch in launches.values():
         launch.close()
-    return {key: replace(own, **timed.get(key, {})) for key, own in zip(launches, seen, strict=True)}
+    return {key: replace(result, **timed.get(key, {})) for key, result in zip(launches, observations, strict=True)}
 
 
 def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str, dict[str, Any]]:
-    """The fields of each launch's observation that its turns give. The card is read before and after those."""
+    """Times the launches, and returns each one's timing fields. The GPU's sensors are read before and after."""
     trials, cores = {}, setup.quiet_cores(setup.threads, setup.all_cores)
     for key, launch in _alive(launches).items():
         launch.pin(cores)
         if (trial := launch.take(_TRIAL)) is not None:
             trials[key] = trial
     before = setup.card and setup.card.read(own_processes=len(trials))
-    taken, retaken = _rotate(launches, trials)
+    turns, retaken = _rotate(launches, trials)
     timed: dict[str, dict[str, Any]] = {
         key: {
-            "turns": tuple(turn.wall_us for turn in own),
-            "replays": tuple(turn.replay_us for turn in own if turn.replay_us),
-            "enqueue_us": tuple(sample for turn in own for sample in turn.enqueue_us),
+            "turns": tuple(turn.wall_us for turn in samples),
+            "replays": tuple(turn.replay_us for turn in samples if turn.replay_us),
+            "enqueue_us": tuple(sample for turn in samples for sample in turn.enqueue_us),
             "retaken_turns": retaken[key],
-            "disturbed_turns": sum(map(_is_disturbed, own)),
+            "disturbed_turns": sum(map(_is_disturbed, samples)),
         }
-        for key, own in taken.items()
+        for key, samples in turns.items()
     }
     if setup.card is not None:
         after = setup.card.read(own_processes=len(_alive(launches)))
         for key, launch in _alive(launches).items():
-            timed[key] |= {"gpu_before": before, "gpu_after": after, **_on_the_card(launch, setup.card, setup.is_first)}
+            timed[key] |= {"gpu_before": before, "gpu_after": after, **_measure_gpu(launch, setup.card, setup.is_first)}
     return timed
 
 
 def _rotate(
     launches: Mapping[str, TurnTaker], trials: Mapping[str, Samples]
 ) -> tuple[dict[str, list[Samples]], Counter[str]]:
-    """The turns that count, and how many were taken again. A trial turn has shown how long each launch's calls take.
+    """Times the launches in rotating turns. Returns the samples that count, and how many turns each one repeated.
 
-    What decides on a second try is the scheduler's word, and never a sample. A machine that disturbs every turn
-    would make the round several times as long for nothing, so a launch gets no more second tries than half its turns.
+    The trial turns show how long each launch's calls take. A turn is repeated if the scheduler says that it was
+    disturbed, never because of its samples. Repeats are capped at half a launch's turns, or a machine that disturbs
+    every turn would make the round several times as long for nothing.
     """
-    keys, (turns, count) = list(trials), _schedule([min(each.wall_us) for each in trials.values()])
+    keys, (turns, count) = list(trials), _schedule([min(trial.wall_us) for trial in trials.values()])
     # Where every turn is one call, the trials were just such turns.
     trials_count = all(turn is _LONG_CALL for turn in turns) and not any(map(_is_disturbed, trials.values()))
-    taken = {key: [trial] if trials_count else [] for key, trial in trials.items()}
+    samples = {key: [trial] if trials_count else [] for key, trial in trials.items()}
     retaken = Counter[str]()
     for number in range(int(trials_count), count):
         for key, turn in ((keys[index], turns[index]) for index in _order(number, len(keys))):
@@ -171,28 +172,28 @@ def _rotate(
                 retaken[key] += 1
                 tries.append(launches[key].take(turn))
             if tries[-1] is not None:
-                taken[key].append(min(filter(None, tries), key=lambda each: each.lost_share))
-    return taken, retaken
+                samples[key].append(min(filter(None, tries), key=lambda attempt: attempt.lost_share))
+    return samples, retaken
 
 
 def _is_disturbed(turn: Samples) -> bool:
     return turn.lost_share > MAX_WAITING_SHARE
 
 
-def _on_the_card(launch: TurnTaker, card: Card, with_energy: bool) -> dict[str, Any]:
-    """These would disturb a sample, so they follow the turns."""
-    found: dict[str, Any] = {"device_us": (launch.take(_DEVICE_TIME) or Samples()).device_us}
+def _measure_gpu(launch: TurnTaker, card: Card, with_energy: bool) -> dict[str, Any]:
+    """Measures a launch's device time and energy. This would disturb the samples, so it follows the turns."""
+    fields: dict[str, Any] = {"device_us": (launch.take(_DEVICE_TIME) or Samples()).device_us}
 
     def sustain() -> None:
-        found["sustained_call_us"] = (launch.take(_ENERGY) or Samples()).call_us
+        fields["sustained_call_us"] = (launch.take(_ENERGY) or Samples()).call_us
 
     if with_energy:
-        found["sustained_power_w"] = card.power_w_during(sustain)
-    return found
+        fields["sustained_power_w"] = card.power_w_during(sustain)
+    return fields
 
 
 def _order(number: int, launches: int) -> list[int]:
-    """It rotates, and turns round after each full rotation, so that no launch always follows the same one."""
+    """Returns the launch order. It rotates, and reverses after each rotation, so none always follows the same one."""
     order = [(number + place) % launches for place in range(launches)]
     return order[::-1] if launches > 2 and number // launches % 2 else order
 
@@ -202,7 +203,7 @@ def _alive(launches: Mapping[str, TurnTaker]) -> dict[str, TurnTaker]:
 
 
 def _schedule(calls_us: Sequence[float]) -> tuple[list[Turn], int]:
-    """Each launch's turn, and how many there are. Launches of like speed get like turns, or one would run colder."""
+    """Returns each launch's kind of turn, and the turn count. Similar speeds get the same kind, or one runs colder."""
     fastest_us = min(calls_us, default=0)
     least_long_us = _LONG_CALL_US if fastest_us > _LONG_CALL_US else max(_LONG_CALL_US, 2 * fastest_us)
     turns = [_LONG_CALL if call_us > least_long_us else _SHORT_CALLS for call_us in calls_us]

@@ -1,4 +1,4 @@
-"""Watches one card through NVML while launches take their turns. It only reads."""
+"""Reads one GPU's sensors through NVML while launches are timed. It changes no settings."""
 
 import contextlib
 import threading
@@ -26,10 +26,10 @@ _POLL_SECONDS = 0.005
 @dataclass(frozen=True)
 class Card:
     handle: Any
-    """None where NVML does not know the card, as under MIG."""
+    """The NVML handle, or None where NVML does not know the GPU, as under MIG."""
 
     def read(self, own_processes: int) -> GpuReading:
-        """Processes are counted and not matched, because a container is shown its host's process ids."""
+        """Reads the sensors. Processes are counted, not matched by id, because a container sees its host's ids."""
         milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage)
         reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
         slowdowns = {name: None for bit, name in _SLOWDOWNS.items() if (reasons or 0) & bit}
@@ -65,9 +65,10 @@ class Card:
 
 
 def mean_power_w(readings: Sequence[tuple[float, int]]) -> float | None:
-    """From (seconds, millijoules). The counter moves some ten times a second, so only the moments when it does count.
+    """Returns the mean power from (seconds, millijoules) readings of the GPU's energy counter.
 
-    The stretch up to its second move is left out, while the card comes up to speed.
+    The counter changes some ten times a second, so only the readings at which it changed count. The time up to its
+    second change is left out, while the GPU comes up to speed.
     """
     moves = [after for before, after in pairwise(readings) if after[1] != before[1]][1:]
     if len(moves) < 2:

@@ -29,20 +29,21 @@ class Load:
     is_wrong: Callable[[Check], bool]
     least_calls: int = 0
     spare_seconds: float = 0
-    """For how long it may go on past `seconds`, to make `least_calls`."""
+    """How long the load may go on past `seconds` to reach `least_calls`."""
     looks_like_a_leak: Callable[[Sequence[Stretch]], bool] | None = None
-    """For a soak. Where this holds at the end, it goes on for as long again, so that a cache has time to fill."""
+    """Set for a soak. If it is true at the end, the load runs for as long again, so that a cache has time to fill."""
 
 
 def serve(launch: Stretcher, load: Load, most_growth_bytes: int) -> Served:
+    """Keeps the launch under load in short stretches, and returns its latencies, memory readings and faults."""
     tally, stretches, latencies = _Tally(load), list[Stretch](), Counter[float]()
     longest_seconds = min(_LONGEST_STRETCH_SECONDS, load.seconds / (_LEAST_STRETCHES if load.looks_like_a_leak else 1))
 
     def take(least_calls: int, seconds: float) -> Mapping[str, Any] | None:
         return launch.ask(f"{least_calls} {seconds * 1e6:.0f}", until=tally.add)
 
-    def go_on(seconds: float, until_calls: float = math.inf) -> bool:
-        """False where it had to stop."""
+    def run_for(seconds: float, until_calls: float = math.inf) -> bool:
+        """Runs stretches until the time or the calls are reached. Returns False on a failure or full memory."""
         while seconds > 0 and tally.served.calls < until_calls:
             length = _next_seconds(stretches, most_growth_bytes / _LEAST_STRETCHES)
             if (line := take(1, min(length, longest_seconds, seconds))) is None:
@@ -55,15 +56,17 @@ def serve(launch: Stretcher, load: Load, most_growth_bytes: int) -> Served:
                 return False
         return True
 
-    lasted = take(WARM_UP_CALLS, 0) is not None and go_on(load.seconds) and go_on(load.spare_seconds, load.least_calls)
+    lasted = (
+        take(WARM_UP_CALLS, 0) is not None and run_for(load.seconds) and run_for(load.spare_seconds, load.least_calls)
+    )
     if lasted and load.looks_like_a_leak and load.looks_like_a_leak(stretches):
-        go_on(load.seconds)
+        run_for(load.seconds)
     take(0, 0)  # The callers hand in the answers that they still hold.
     return replace(tally.served, stretches=tuple(stretches), latencies=latencies, failure=launch.finish().failure)
 
 
 def _next_seconds(stretches: Sequence[Stretch], most_rise_bytes: float) -> float:
-    """Stretches start short, and stay so while memory rises fast. A large leak is then read often before it ends."""
+    """Returns the next stretch's length. It stays short while memory rises fast, so a large leak is read often."""
     if len(stretches) < 2:
         return _FIRST_STRETCH_SECONDS
     before, last = stretches[-2:]
@@ -84,7 +87,7 @@ class _Tally:
         self._latest_is_wrong: dict[tuple[int, int], bool] = {}
 
     def add(self, line: Mapping[str, Any]) -> bool:
-        """True at the end of a stretch."""
+        """Counts one event, and returns True if it ends a stretch."""
         served = self.served
         match line["event"]:
             case "answers":
@@ -99,7 +102,7 @@ class _Tally:
         return False
 
     def _add_answers(self, line: Mapping[str, Any]) -> None:
-        """With no outputs, they have the bits of that caller's last answer to that probe."""
+        """Counts wrong answers. A line without outputs repeats, bit for bit, the caller's last answer to that probe."""
         series = line["caller"], line["probe"]
         if "outputs" in line:
             check = Check(Stage.UNDER_LOAD, line["probe"], msgspec.convert(line["outputs"], tuple[Output, ...]))

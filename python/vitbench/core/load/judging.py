@@ -1,4 +1,4 @@
-"""What a case's launches under load say: a race, a deadlock or a leak, and its figures."""
+"""Judges a case's launches under load: finds races, deadlocks and leaks, and computes the figures."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,27 +25,29 @@ _LEAK = "Look for a list, dict or cache that forward adds to. If that has a limi
 
 
 def decision(load: UnderLoad, evidence: Evidence, eager: Evidence | None, fault: Fault) -> Decision:
-    """Nobody ships eager, so what goes wrong in it under load fails nothing. It is no excuse for a file."""
+    """Decides the check under load. Eager's faults are only notes, as nobody ships it, and do not excuse a file's."""
     is_eager = evidence.case.is_eager
-    eagers = eager.under_load if eager is not None and not is_eager else None
-    faults, notes = list(_faults(load, fault)), list(_limits(load, evidence))
-    if eagers is not None and _races(eagers):
-        faults = [_the_models(each) if each.kind in (Kind.RACE, Kind.TIMED_OUT) else each for each in faults]
+    eager_load = eager.under_load if eager is not None and not is_eager else None
+    faults, notes = list(_faults(load, fault)), list(_coverage_notes(load, evidence))
+    if eager_load is not None and _races(eager_load):
+        faults = [_blame_model(item) if item.kind in (Kind.RACE, Kind.TIMED_OUT) else item for item in faults]
     if (leak := _leak(load.together) if load.soaked or load.together.filled_memory else None) is not None:
-        grows = Finding(Kind.LEAK, f"{_grows(leak)}.", _LEAK)
-        if eagers is not None and _is_also_in(eagers, leak):
-            faults.append(_the_models(grows))
+        grows = Finding(Kind.LEAK, f"{_describe_leak(leak)}.", _LEAK)
+        if eager_load is not None and _is_also_in(eager_load, leak):
+            faults.append(_blame_model(grows))
         elif is_eager:
             faults.append(grows)
         else:
-            message = f"{grows.message}{' That was not seen in eager.' if eagers else ''}"
+            message = f"{grows.message}{' That was not seen in eager.' if eager_load else ''}"
             remedy = f"{_LEAK} If the model has none, try another format or torch release."
             faults.append(Finding(Kind.LEAK, message, remedy))
-    excuse = _excuse(load) or (None if is_eager else _uncheckable(load, evidence))
+    excuse = _blameless_failure(load) or (None if is_eager else _uncheckable(load, evidence))
     excuses = [failures.not_judged(excuse)] if leak is None and excuse else []
     if is_eager:
-        notes += [Finding(Kind.EAGER_UNDER_LOAD, f"Eager itself: {each.message}", each.remedy) for each in faults]
-        notes += [replace(each, kind=Kind.EAGER_UNDER_LOAD) for each in excuses]
+        notes += [
+            Finding(Kind.EAGER_UNDER_LOAD, f"Eager itself: {finding.message}", finding.remedy) for finding in faults
+        ]
+        notes += [replace(finding, kind=Kind.EAGER_UNDER_LOAD) for finding in excuses]
     elif faults:
         return Decision(Verdict.BROKEN, [*faults, *notes])
     elif excuses:
@@ -76,16 +78,16 @@ def figures(evidence: Evidence) -> Serving | None:
 
 
 def _faults(load: UnderLoad, fault: Fault) -> Iterator[Finding]:
-    """What also goes wrong with one caller is no race."""
+    """Yields findings for failures and wrong answers under load. What also goes wrong with one caller is no race."""
     together, alone = load.together, load.alone
     if alone.failure is not None and not alone.failure.cause.blameless:
         yield failures.launch_finding(Observation(Stage.UNDER_LOAD), alone.failure, is_eager=False)
     elif (failure := together.failure) is not None and not failure.cause.blameless:
         yield _fails_together(together, failure)
-    if wrong := _wrong(alone, fault):
+    if wrong := _describe_wrong_answers(alone, fault):
         remedy = "Do not ship this file. Look for state that it keeps, or memory that is never set."
         yield Finding(Kind.WRONG_OUTPUT, f"Right at first, and wrong when one caller keeps calling it. {wrong}", remedy)
-    elif wrong := _wrong(together, fault):
+    elif wrong := _describe_wrong_answers(together, fault):
         yield Finding(Kind.RACE, f"Right with one caller, and wrong with {together.callers} at once. {wrong}", _RACE)
 
 
@@ -97,21 +99,21 @@ def _fails_together(served: Served, failure: Failure) -> Finding:
     return Finding(Kind.RACE, f"{start} it fails: {failure}", _RACE)
 
 
-def _wrong(served: Served, fault: Fault) -> str:
-    said = []
+def _describe_wrong_answers(served: Served, fault: Fault) -> str:
+    sentences = []
     if served.first_wrong is not None:
         why = fault(served.first_wrong) or "more images got another class than the budget allows"
-        said.append(f"{served.wrong_calls:,} of {served.calls:,} answers were wrong: {why}.")
+        sentences.append(f"{served.wrong_calls:,} of {served.calls:,} answers were wrong: {why}.")
     if served.overwritten_calls:
-        said.append(f"{served.overwritten_calls:,} of {served.calls:,} answers changed after they were returned.")
-    return " ".join(said)
+        sentences.append(f"{served.overwritten_calls:,} of {served.calls:,} answers changed after they were returned.")
+    return " ".join(sentences)
 
 
 def _leak(served: Served) -> Growth | None:
     return next(iter(leaks.leaks(served.stretches)), None)
 
 
-def _the_models(fault: Finding) -> Finding:
+def _blame_model(fault: Finding) -> Finding:
     return replace(
         fault, message=f"{fault.message} Eager does the same: the cause is in the model, and not in the export."
     )
@@ -126,20 +128,20 @@ def _races(load: UnderLoad) -> bool:
 
 
 def _is_also_in(eager: UnderLoad, leak: Growth) -> bool:
-    """A small leak of eager's does not explain a large one."""
-    eagers = (each for served in (eager.together, eager.alone) for each in leaks.leaks(served.stretches))
-    return any(each.place == leak.place and 2 * each.bytes_per_call >= leak.bytes_per_call for each in eagers)
+    """Whether eager leaks too, at half this rate or more. A small leak in eager does not explain a large one."""
+    eager_leaks = (growth for served in (eager.together, eager.alone) for growth in leaks.leaks(served.stretches))
+    return any(other.place == leak.place and 2 * other.bytes_per_call >= leak.bytes_per_call for other in eager_leaks)
 
 
-def _grows(leak: Growth) -> str:
+def _describe_leak(leak: Growth) -> str:
     return (
         f"Its {leak.place} memory grows by {leak.bytes_per_call:,.0f} bytes a call, "
         f"and was still growing after some {2 * leak.calls:,} calls"
     )
 
 
-def _excuse(load: UnderLoad) -> Failure | None:
-    """Why the load could not be seen through, by no fault of the file's."""
+def _blameless_failure(load: UnderLoad) -> Failure | None:
+    """Returns why the load could not be completed, if that was not the file's fault."""
     for served in (load.together, load.alone):
         if served.failure is not None and served.failure.cause.blameless:
             return replace(served.failure, reason=f"Under load: {served.failure.reason}")
@@ -157,8 +159,8 @@ def _uncheckable(load: UnderLoad, evidence: Evidence) -> Failure | None:
     return Failure(Cause.USAGE, reason, remedy=f"Leave out --callers. In a server, {_ONE_AT_A_TIME}")
 
 
-def _limits(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
-    """What the load could not show."""
+def _coverage_notes(load: UnderLoad, evidence: Evidence) -> Iterator[Finding]:
+    """Yields findings on what the load test could not have detected."""
     together, facts = load.together, evidence.facts
     if facts is None or evidence.case.is_eager:
         return
@@ -193,7 +195,7 @@ def _images_per_second(served: Served, images: int) -> float | None:
 
 
 def _p99_us(served: Served) -> float | None:
-    """Of fewer than a hundred calls, this is the slowest."""
+    """Returns the 99th percentile of the latencies. With fewer than a hundred calls, this is the slowest."""
     times = sorted(served.latencies)
     so_far = list(accumulate(served.latencies[time] for time in times))
     return next((round(time, 1) for time, calls in zip(times, so_far, strict=True) if calls >= 0.99 * so_far[-1]), None)

@@ -13,7 +13,7 @@ _PARTS = 4
 
 @dataclass(frozen=True)
 class Gauge:
-    """One reading of a stretch, and the least rise in each part of a soak that is not its noise."""
+    """One memory counter of a stretch, and the least rise in each part of a soak that is more than noise."""
 
     field: str
     place: str
@@ -23,13 +23,13 @@ class Gauge:
 
 _DEVICE = Gauge("device_bytes", "GPU", 16 << 10, 128)
 _HEAP = Gauge("heap_bytes", "host", 32 << 10, 128)
-# It moves in huge pages, and with the fragmentation of the heap.
+# Resident memory moves in huge pages, and with the fragmentation of the heap.
 _RESIDENT = Gauge("resident_bytes", "host", 4 << 20, 2048)
 
 
 @dataclass(frozen=True)
 class Growth:
-    """Over the second half of the calls."""
+    """The growth of one memory counter over the second half of the calls."""
 
     place: str
     bytes_per_call: float
@@ -43,20 +43,20 @@ def leaks(stretches: Sequence[Stretch]) -> list[Growth]:
 
 
 def bytes_per_call(stretches: Sequence[Stretch]) -> float | None:
-    """Of a leak, or else of whichever exact reading rose most."""
+    """Returns the growth per call of a leak, or else of whichever exact counter (GPU or heap) rose most."""
     exact = filter(None, (_growth(stretches, gauge) for gauge in (_DEVICE, _HEAP)))
     return max((growth.bytes_per_call for growth in leaks(stretches)[:1] or exact), default=None)
 
 
 def would_show_a_leak(stretches: Sequence[Stretch]) -> bool:
-    """One of the promised size."""
+    """Whether the soak made enough calls to show a leak of DETECTABLE_LEAK_BYTES per call."""
     gauge = _HEAP if stretches and stretches[0].heap_bytes is not None else _RESIDENT
-    parts = list(pairwise(calls for _, calls in _marks(stretches)))
+    parts = list(pairwise(calls for _, calls in _part_bounds(stretches)))
     return bool(parts) and all((end - start) * DETECTABLE_LEAK_BYTES > gauge.least_bytes for start, end in parts)
 
 
-def _marks(stretches: Sequence[Stretch]) -> list[tuple[int, int]]:
-    """The stretches that bound the parts of the second half, with the calls so far. None where there are too few."""
+def _part_bounds(stretches: Sequence[Stretch]) -> list[tuple[int, int]]:
+    """Splits the second half of the calls into parts. Returns (stretch, calls so far) per bound, or [] if too few."""
     calls = list(accumulate(stretch.calls for stretch in stretches))
     shares = [(1 + part / _PARTS) / 2 for part in range(_PARTS + 1)]
     marks = sorted({bisect_left(calls, share * calls[-1]) for share in shares if calls})
@@ -64,14 +64,14 @@ def _marks(stretches: Sequence[Stretch]) -> list[tuple[int, int]]:
 
 
 def _growth(stretches: Sequence[Stretch], gauge: Gauge) -> Growth | None:
-    readings, marks = [getattr(stretch, gauge.field) for stretch in stretches], _marks(stretches)
+    readings, marks = [getattr(stretch, gauge.field) for stretch in stretches], _part_bounds(stretches)
     if not marks or None in readings:
         return None
-    # What is given back later does not count.
+    # Memory that is freed later does not count.
     kept = [(min(readings[mark:]), calls) for mark, calls in marks]
     parts = [(after[0] - before[0], after[1] - before[1]) for before, after in pairwise(kept)]
-    calls = sum(own for _, own in parts)
+    calls = sum(part_calls for _, part_calls in parts)
     mean = sum(rise for rise, _ in parts) / calls
     least_per_call = max(gauge.least_bytes_per_call, MIN_SHARE_OF_MEAN_GROWTH * mean)
-    is_steady = all(rise >= max(gauge.least_bytes, least_per_call * own) for rise, own in parts)
+    is_steady = all(rise >= max(gauge.least_bytes, least_per_call * part_calls) for rise, part_calls in parts)
     return Growth(gauge.place, mean, calls, is_steady)

@@ -14,20 +14,20 @@ def served(cases: Sequence[CaseResult]) -> list[tuple[CaseResult, Serving]]:
 
 
 def table(cases: Sequence[CaseResult]) -> list[list[str]]:
-    """The header and a row a case, without the columns that none fills. Empty where none was under load."""
+    """Returns a header and one row per case, without empty columns. It is empty if no case ran under load."""
     rows = [[name(case, cases), *cells(serving)] for case, serving in served(cases)]
     columns = [column for column in zip(["under load", *_COLUMNS], *rows, strict=True) if any(column[1:])]
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def name(case: CaseResult, cases: Sequence[CaseResult]) -> str:
-    """Its format, and its file where that does not tell it from the others."""
+    """Labels a case by its format, and adds its route or file if another case has the same label."""
     is_alone = sum(wording.target(other) == wording.target(case) for other in cases) == 1
     return wording.target(case) if is_alone else f"{case.format} {case.route or case.artifact or ''}"
 
 
 def cells(serving: Serving) -> list[str]:
-    """One for each of `_COLUMNS`."""
+    """Formats one cell for each of `_COLUMNS`."""
     rate, single = serving.images_per_second, serving.single_images_per_second
     several, growth = serving.callers > 1, serving.growth_bytes_per_call
     return [
@@ -43,20 +43,20 @@ def cells(serving: Serving) -> list[str]:
 
 
 def notes(cases: Sequence[CaseResult]) -> list[str]:
-    """Why callers wait for each other."""
+    """Returns notes on why callers wait for each other: the GIL, or too few cores."""
     several = [(case, serving) for case, serving in served(cases) if serving.callers > 1]
-    said = []
+    sentences = []
     if in_python := dict.fromkeys(str(case.format) for case, serving in several if serving.shares_the_gil):
-        said.append(f"Callers of {', '.join(in_python)} take turns at Python's GIL, except while a kernel runs.")
+        sentences.append(f"Callers of {', '.join(in_python)} take turns at Python's GIL, except while a kernel runs.")
     for _, serving in several[:1]:
         if serving.cores and serving.callers > serving.cores:
-            said.append(f"{serving.callers} callers share {serving.cores} core{'s' if serving.cores > 1 else ''}.")
-    return said
+            sentences.append(f"{serving.callers} callers share {serving.cores} core{'s' if serving.cores > 1 else ''}.")
+    return sentences
 
 
 def scales(cases: Sequence[CaseResult]) -> tuple[Scale, Scale]:
-    """Of the throughput, and of p99."""
+    """Returns the chart scales for throughput and for p99 latency."""
     all_served = [serving for _, serving in served(cases)]
-    rates = (rate for each in all_served for rate in (each.images_per_second, each.single_images_per_second))
-    tails = (tail for each in all_served for tail in (each.p99_us, each.single_p99_us))
+    rates = (rate for load in all_served for rate in (load.images_per_second, load.single_images_per_second))
+    tails = (tail for load in all_served for tail in (load.p99_us, load.single_p99_us))
     return Scale.over(rates, 1.5), Scale.over(tails, 1.5)

@@ -27,14 +27,14 @@ def put_under_load(
     if options.callers is None and options.soak_seconds is None:
         return list(groups)
     # Eager comes last, because what the files did decides how long it must run.
-    todo = [[each for each in [*group.cases.values()][::-1] if _answers_rightly(group, each)] for group in groups]
-    if any(todo):
-        progress.phase("Calling under load", sum(map(len, todo)), [each.id for own in todo for each in own])
+    queues = [[case for case in [*group.cases.values()][::-1] if _answers_rightly(group, case)] for group in groups]
+    if any(queues):
+        progress.phase("Calling under load", sum(map(len, queues)), [case.id for queue in queues for case in queue])
     loaded = []
-    for group, own in zip(groups, todo, strict=True):
+    for group, queue in zip(groups, queues, strict=True):
         done: list[Evidence] = []
-        for evidence in own:
-            in_full = not evidence.case.is_eager or len(own) == 1 or any(map(_grows, done))
+        for evidence in queue:
+            in_full = not evidence.case.is_eager or len(queue) == 1 or any(map(_has_leak, done))
             with progress.step(evidence.id):
                 done.append(replace(evidence, under_load=_under_load(launcher, options, evidence, in_full)))
         loaded.append(group.updated(*done))
@@ -42,19 +42,19 @@ def put_under_load(
 
 
 def _answers_rightly(group: Group, evidence: Evidence) -> bool:
-    """A file that reuses its output is broken already, and the load shows what that does to a server."""
-    found = so_far(group, evidence)
-    kinds = {finding.kind for finding in found.findings}
+    """Whether to put a case under load: it is right so far, or only reuses its output, whose harm the load shows."""
+    judgement = so_far(group, evidence)
+    kinds = {finding.kind for finding in judgement.findings}
     only_reuses = Kind.REUSES_OUTPUT in kinds and Kind.WRONG_OUTPUT not in kinds
-    return evidence.key in group.loadables() and (found.verdict is Verdict.OK or only_reuses)
+    return evidence.key in group.loadables() and (judgement.verdict is Verdict.OK or only_reuses)
 
 
-def _grows(evidence: Evidence) -> bool:
+def _has_leak(evidence: Evidence) -> bool:
     return evidence.under_load is not None and bool(leaks.leaks(evidence.under_load.together.stretches))
 
 
 def _under_load(launcher: Launcher, options: MeasureOptions, evidence: Evidence, in_full: bool) -> UnderLoad:
-    """Eager is there for its figures, unless a leak must be held against it."""
+    """Runs a case with all callers, and then with one. Without `in_full` it runs briefly, just for its figures."""
     loadable, fault = evidence.loadable, fault_under_load(evidence)
     assert loadable is not None
     if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=True):
@@ -75,7 +75,7 @@ def _under_load(launcher: Launcher, options: MeasureOptions, evidence: Evidence,
 
 
 def _calls_to_match(together: Served) -> int:
-    """A fault is a race only if one caller gets as far without it."""
+    """Returns how many calls one caller must survive for the fault with several callers to count as a race."""
     if together.failure is not None and not together.failure.cause.blameless:
         return together.calls + max((stretch.calls for stretch in together.stretches), default=0)
     return together.calls_until_fault or 0

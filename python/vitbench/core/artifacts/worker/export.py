@@ -1,4 +1,4 @@
-"""One attempt at one route."""
+"""Makes one attempt to export a model by one route."""
 
 import dataclasses
 import time
@@ -36,12 +36,12 @@ def run(job: ExportJob) -> ExportAnswer:
     if not Path(job.file).is_file():
         raise FileNotFoundError("The exporter returned, and wrote no file")
     return ExportAnswer(
-        time.perf_counter() - start, _unsound(model.assumptions), made_with, made.mix, made.instruction_sets
+        time.perf_counter() - start, _draft_findings(model.assumptions), made_with, made.mix, made.instruction_sets
     )
 
 
 def _take_route(job: ExportJob, model: Exportable) -> Made | None:
-    """A route that does not run the model's Python has a twin, which exposes the taps in its own way."""
+    """Calls the route's export function. A route that does not run the model's Python has a variant for taps."""
     worker, tapped = worker_of(job.format), job.model.taps
     if tapped and (twin := getattr(worker, f"by_{job.route}_with_taps", None)):
         twin(model, job.file, tapped)
@@ -52,7 +52,7 @@ def _take_route(job: ExportJob, model: Exportable) -> Made | None:
     return made
 
 
-def _unsound(assumptions: Sequence[str]) -> tuple[Finding, ...]:
+def _draft_findings(assumptions: Sequence[str]) -> tuple[Finding, ...]:
     counts = ", ".join(f"{count} × {assumption}" for assumption, count in Counter(assumptions).items())
     message = f"draft_export's report calls the graph unsound ({counts}): it took values of the example for granted."
     remedy = "Parity holds for inputs shaped like the probes. Check your real inputs with --inputs."
@@ -60,6 +60,7 @@ def _unsound(assumptions: Sequence[str]) -> tuple[Finding, ...]:
 
 
 def exportable(stored: StoredModel, example_from: Reference | None = None) -> Exportable:
+    """Builds the stored model with its example inputs, and finds which input dimensions are dynamic."""
     reference, facts = stored.reference, stored.facts
     built = models.in_its_precision(stored)
     drawer = Drawer(built)

@@ -25,7 +25,7 @@ from vitbench.worker.dependencies import Dependencies, library_folders, portable
 
 
 def run(job: ExporterJob) -> ExporterAnswer:
-    """Gradients stay on, as they are when the user's own script calls it."""
+    """Calls the user's exporter. Gradients stay on, as they are when the user's own script calls it."""
     torch.set_num_threads(job.threads)
     exporter, folder, reference = job.exporter, Path(job.folder), job.model.reference
     model = exportable(job.model)
@@ -37,23 +37,23 @@ def run(job: ExporterJob) -> ExporterAnswer:
     dependencies = Dependencies(job.folder)
     try:
         with _keeping_the_working_folder():
-            function, start = _function(exporter), time.perf_counter()
+            function, start = _import_exporter(exporter), time.perf_counter()
             returned = function(module, tuple(model.example), folder)
     except BaseException as error:  # A script may call sys.exit.
-        raise _explained(error, exporter) from error
+        raise _wrap_error(error, exporter) from error
     seconds = time.perf_counter() - start
     try:
         file = _saved_file(returned, folder, exporter.name)
     except (TypeError, FileNotFoundError) as error:
         raise ExporterError(_definition(function)) from error
     read = dependencies.files(None if exporter.in_file else _package(exporter))
-    own = tuple(each for each in read if not Path(each).absolute().is_relative_to(job.compiler_cache))
-    return ExporterAnswer(file, seconds, own)
+    user_files = tuple(path for path in read if not Path(path).absolute().is_relative_to(job.compiler_cache))
+    return ExporterAnswer(file, seconds, user_files)
 
 
 @contextlib.contextmanager
 def _keeping_the_working_folder() -> Iterator[None]:
-    """The paths in the answer start from it."""
+    """Restores the working directory afterwards, because the paths in the answer are relative to it."""
     workdir = os.getcwd()
     try:
         yield
@@ -61,7 +61,7 @@ def _keeping_the_working_folder() -> Iterator[None]:
         os.chdir(workdir)
 
 
-def _function(exporter: Exporter) -> Callable[..., Any]:
+def _import_exporter(exporter: Exporter) -> Callable[..., Any]:
     if exporter.in_file:
         sys.path.insert(0, str(Path(exporter.location).absolute().parent))
     module = (from_factory.import_file if exporter.in_file else importlib.import_module)(exporter.location)
@@ -90,8 +90,8 @@ def _saved_file(returned: object, folder: Path, name: str) -> str:
     return str(file.relative_to(folder.resolve()))
 
 
-def _explained(error: BaseException, exporter: Exporter) -> Exception:
-    """A package that is not installed, or a file that is not Python, says nothing about the export."""
+def _wrap_error(error: BaseException, exporter: Exporter) -> Exception:
+    """Wraps an exporter's error. A missing package or a syntax error is a usage error, not a failed export."""
     if isinstance(error, UsageError):
         return UsageError(str(error))
     line = _failing_line(error, exporter)
@@ -103,24 +103,24 @@ def _explained(error: BaseException, exporter: Exporter) -> Exception:
 
 
 def _failing_line(error: BaseException, exporter: Exporter) -> str:
-    """Where the user's code called the library that raised, or raised itself."""
+    """Returns the line of the user's code that raised, or that called the library that raised."""
 
-    def is_own(frame: traceback.FrameSummary) -> bool:
+    def is_user_code(frame: traceback.FrameSummary) -> bool:
         package = [] if exporter.in_file else [_package(exporter), f"{_package(exporter)}.py"]
         is_installed = frame.filename.startswith((*library_folders(), "<"))
         return not is_installed or any(name in Path(frame.filename).parts for name in package)
 
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<frozen")]
-    own = list(takewhile(is_own, dropwhile(lambda frame: not is_own(frame), frames)))
-    return _place(own[-1].filename, own[-1].lineno or 0) if own else ""
+    user_frames = list(takewhile(is_user_code, dropwhile(lambda frame: not is_user_code(frame), frames)))
+    return _describe_line(user_frames[-1].filename, user_frames[-1].lineno or 0) if user_frames else ""
 
 
 def _definition(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return _place(code.co_filename, code.co_firstlineno) if code else ""
+    return _describe_line(code.co_filename, code.co_firstlineno) if code else ""
 
 
-def _place(file: str, number: int) -> str:
+def _describe_line(file: str, number: int) -> str:
     return f"{portable(file).rpartition('site-packages/')[2]}:{number}: {linecache.getline(file, number).strip()}"
 
 

@@ -1,4 +1,4 @@
-"""What a reference's source returns now."""
+"""Rebuilds a reference's model, to see whether its weights, inputs and answer are still the stored ones."""
 
 from vitbench.core.reference.making import ReferenceMaker
 from vitbench.records.job import IdentityAnswer, IdentityJob
@@ -8,8 +8,8 @@ from vitbench.worker.expected import first_fault
 
 def run(job: IdentityJob) -> IdentityAnswer:
     maker = ReferenceMaker(job.reference, job.folder)
-    found, stored = maker.identity(), probes.load(job.folder)[0]
+    identity, stored = maker.identity(), probes.load(job.folder)[0]
     if stored.answers is None:  # Artifacts schema 1.
-        return IdentityAnswer(found, same_answer=False)
+        return IdentityAnswer(identity, same_answer=False)
     answer, expected = maker.ready(maker.built)(stored.inputs), probes.expected_of(job.folder, stored)
-    return IdentityAnswer(found, first_fault([""] * len(answer), answer, expected) is None)
+    return IdentityAnswer(identity, first_fault([""] * len(answer), answer, expected) is None)

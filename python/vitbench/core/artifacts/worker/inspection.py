@@ -14,8 +14,9 @@ from vitbench.records.user_file import FileFacts
 
 
 def run(job: InspectionJob) -> FileFacts:
+    """Inspects the file, importing one more candidate module after each failure until it loads."""
     from_factory.make_importable(job.model)
-    untried = [*job.facts.libraries, *_own_module(job.model)] if job.facts.libraries else []
+    untried = [*job.facts.libraries, *_factory_module(job.model)] if job.facts.libraries else []
     imported: list[str] = []
     while True:
         try:
@@ -28,8 +29,8 @@ def run(job: InspectionJob) -> FileFacts:
             return dataclasses.replace(facts, imports=tuple(imported))
 
 
-def _own_module(model: Model) -> list[str]:
-    """A factory's module may register types and operators under any name."""
+def _factory_module(model: Model) -> list[str]:
+    """Returns the factory's module, if any, since it may register types and operators under any name."""
     if model.location is None:
         return []
     return [Path(model.location).stem if model.source is Source.FILE else model.location]

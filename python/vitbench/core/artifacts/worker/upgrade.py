@@ -24,15 +24,15 @@ def run(job: UpgradeJob) -> ModelFacts:
         probes.read(job.model.folder, HAZARDS_FILE)["probes"],
     )
     checked, hazards = from_schema_1(book, old["probes"], outside, job.model.reference.precision)
-    own = [entry.probe for entry in checked]
-    covers = promise.covered(own, promise.tensor_names(None, own[0].inputs), facts.size_step)
+    checked_probes = [entry.probe for entry in checked]
+    covers = promise.covered(checked_probes, promise.tensor_names(None, checked_probes[0].inputs), facts.size_step)
     return dataclasses.replace(facts, answers=dataclasses.replace(book.close(checked, hazards), covers=covers))
 
 
 def from_schema_1(
     book: AnswerBook, checked: Stored, hazards: Stored, precision: Precision
 ) -> tuple[list[Entry], list[Entry]]:
-    usual = [(each["truth"], each["eager"]) for each in checked if not each.get("plain")]
+    usual = [(probe["truth"], probe["eager"]) for probe in checked if not probe.get("plain")]
     estimate = NoiseEstimate(lambda: usual, probes.rounding_of(precision))
 
     def entry_of(stored: dict[str, Any], varies: Varies) -> Entry:
@@ -45,7 +45,9 @@ def from_schema_1(
         expected = estimate.expected((stored["truth"], stored["eager"]), stored["eager"], probe.images, room)
         return book.add(probe, expected, stored["eager"])
 
-    return [entry_of(each, _varies(each)) for each in checked], [entry_of(each, Varies.OUTSIDE) for each in hazards]
+    return [entry_of(probe, _varies(probe)) for probe in checked], [
+        entry_of(probe, Varies.OUTSIDE) for probe in hazards
+    ]
 
 
 def _varies(stored: dict[str, Any]) -> Varies:

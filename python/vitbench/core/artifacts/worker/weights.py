@@ -10,6 +10,6 @@ from vitbench.records.manifest import WEIGHTS_FILE
 
 
 def run(job: WeightsJob) -> Done:
-    of_model = torch.load(Path(job.model.folder, WEIGHTS_FILE), weights_only=True, mmap=True)
-    torch.save(worker_of(job.format).weights_for(job.file, job.facts, of_model), job.destination)
+    model_weights = torch.load(Path(job.model.folder, WEIGHTS_FILE), weights_only=True, mmap=True)
+    torch.save(worker_of(job.format).weights_for(job.file, job.facts, model_weights), job.destination)
     return Done()
