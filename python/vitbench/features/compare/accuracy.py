@@ -10,12 +10,13 @@ from vitbench.records.limits import ACCURACY_FALL_STANDARD_ERRORS
 from vitbench.records.result import Accuracy
 from vitbench.records.words import points_text
 
-# With no budget, a fall must be so many standard errors. Equally good models pass 99 times in 100.
+# Without a budget, a drop must exceed a number of standard errors. Equally good models pass 99 times in 100.
 _ROUNDING = 1e-6
 _ACCURACY = "Eager's accuracy is"
 
 
 def compared(old: Accuracy | None, new: Accuracy | None) -> Compared:
+    """Checks that eager's accuracy has not dropped by more than its budget, or than chance if there is none."""
     if old is None or new is None:
         return not_compared(_ACCURACY, "only one of the two sides has one", "Give both the same --validation.")
     if old.set_digest is None or new.set_digest is None:
@@ -29,12 +30,12 @@ def compared(old: Accuracy | None, new: Accuracy | None) -> Compared:
         allowed, limit = new.max_drop, f"its budget of {points_text(new.max_drop)} points"
     if old.eager - new.eager <= allowed + _ROUNDING * abs(old.eager):
         return SAME
-    before, after = (f"{each.eager:.4g}" if each.metric else f"{each.eager:.1%}" for each in (old, new))
+    before, after = (f"{side.eager:.4g}" if side.metric else f"{side.eager:.1%}" for side in (old, new))
     message = f"On the same {new.images:,} images, eager fell from {before} to {after}, which is more than {limit}."
     return Compared(CheckOutcome.FAILED, Kind.ACCURACY_FELL, message)
 
 
 def _standard_error(old: Accuracy, new: Accuracy) -> float:
-    """Of the drop, from how it differs between the parts of the set."""
+    """Estimates the standard error of the accuracy drop from its spread over the parts of the validation set."""
     drops = [before - after for before, after in zip(old.eager_by_part, new.eager_by_part, strict=False)]
     return statistics.stdev(drops) / math.sqrt(len(drops)) if len(drops) > 1 else 0.0

@@ -14,7 +14,7 @@ _ANSWERS = {CheckOutcome.PASSED: "the same", CheckOutcome.FAILED: "changed"}
 
 
 def table(result: Result, cases: Sequence[CaseResult]) -> list[list[str]]:
-    """The header and some rows for each case. Empty for any other command."""
+    """Returns the header and several rows per case, or nothing unless the result is from `diff` or `compare`."""
     older = result.releases[0] if result.command is Command.DIFF else result.before
     if older is None:
         return []
@@ -26,33 +26,35 @@ def table(result: Result, cases: Sequence[CaseResult]) -> list[list[str]]:
             [
                 wording.name(case),
                 "verdict",
-                *(wording.verdict(each) if each else "absent" for each in (old, new)),
+                *(wording.verdict(side) if side else "absent" for side in (old, new)),
                 "",
                 "",
             ]
         )
         outcomes = (item.outcome for item in (new.checks if new else ()) if item.topic == Topic.SAME_ANSWERS)
         rows += [["", "answers", "", "", _ANSWERS.get(outcome, "not compared"), ""] for outcome in outcomes]
-        rows += [["", *row] for row in _figures(old, new, result)] if old and new else []
+        rows += [["", *row] for row in _measurement_rows(old, new, result)] if old and new else []
     return rows
 
 
-def _figures(old: CaseResult, new: CaseResult, result: Result) -> Iterator[list[str]]:
+def _measurement_rows(old: CaseResult, new: CaseResult, result: Result) -> Iterator[list[str]]:
     in_turns = result.command is Command.DIFF
-    then, now = ([statistics.median(each.wall_us) for each in _launches(side) if each.wall_us] for side in (old, new))
+    then, now = (
+        [statistics.median(launch.wall_us) for launch in _launches(side) if launch.wall_us] for side in (old, new)
+    )
     speed = (
         result.releases[-1].ratios.get(new.id) if in_turns else ratio_of(then, now, in_turns=False, shared=BETWEEN_RUNS)
     )
     yield from _row(
         "latency", old.latency and old.latency.median_us, new.latency and new.latency.median_us, wording.duration, speed
     )
-    peaks = [_peaks(each) for each in (old, new)]
+    peaks = [_memory_peaks(side) for side in (old, new)]
     memory = ratio_of(peaks[0], peaks[1], in_turns=in_turns)
-    usual = [statistics.median_low(each or [0]) for each in peaks]
-    yield from _row("memory", usual[0], usual[1], wording.megabytes, memory)
+    medians = [statistics.median_low(side or [0]) for side in peaks]
+    yield from _row("memory", medians[0], medians[1], wording.megabytes, memory)
     yield from _row("size", old.artifact_bytes, new.artifact_bytes, wording.megabytes, None)
     if old.accuracy and new.accuracy:
-        scores = (f"{each.file:.4g}" if each.metric else f"{each.file:.2%}" for each in (old.accuracy, new.accuracy))
+        scores = (f"{side.file:.4g}" if side.metric else f"{side.file:.2%}" for side in (old.accuracy, new.accuracy))
         yield ["accuracy", *scores, f"{100 * (new.accuracy.file - old.accuracy.file):+.2f} points", ""]
     yield from _row("error", old.parity and old.parity.error, new.parity and new.parity.error, wording.error, None)
 
@@ -61,16 +63,16 @@ def _launches(case: CaseResult) -> Sequence[LaunchTiming]:
     return case.latency.launches if case.latency else ()
 
 
-def _peaks(case: CaseResult) -> list[int]:
-    peaks = [each.peak_bytes for each in _launches(case) if each.peak_bytes]
+def _memory_peaks(case: CaseResult) -> list[int]:
+    peaks = [launch.peak_bytes for launch in _launches(case) if launch.peak_bytes]
     return peaks or list(filter(None, [case.peak_device_bytes or case.peak_host_bytes]))
 
 
-def _row(name: str, before: Any, after: Any, spell: Callable[[Any], str], ratio: Ratio | None) -> Iterator[list[str]]:
-    """A size and an error are the same in every launch, and so have no interval."""
+def _row(name: str, before: Any, after: Any, to_text: Callable[[Any], str], ratio: Ratio | None) -> Iterator[list[str]]:
+    """Yields a row if both values exist. Sizes and errors are the same in every launch, and so have no interval."""
     if before and after:
         interval = " to ".join(map(_percent, ratio.interval)) if ratio and ratio.interval else ""
-        yield [name, spell(before), spell(after), _percent(ratio.value if ratio else after / before), interval]
+        yield [name, to_text(before), to_text(after), _percent(ratio.value if ratio else after / before), interval]
 
 
 def _percent(ratio: float) -> str:

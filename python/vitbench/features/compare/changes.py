@@ -14,11 +14,11 @@ from vitbench.records.words import Verdict
 class Cost:
     name: str
     least_step: float
-    """The growth that is shown where it has lasted some nights."""
+    """The smallest growth that is reported once it has lasted several nights."""
     least_jump: float
-    """The same between two results, each of which may be a stray."""
+    """The smallest growth that is reported between two results, either of which may be an outlier."""
     is_exact: bool = False
-    """It has no noise, so between two results a fall is shown too."""
+    """Whether the cost has no noise, in which case a decrease between two results is reported too."""
 
 
 COSTS = {
@@ -29,13 +29,14 @@ COSTS = {
     Kind.ERROR_GREW: Cost("error", 10.0, 10.0),
     Kind.FLOPS: Cost("count of FLOPs", 1.001, 1.001, is_exact=True),
 }
-_GAINED: dict[str, str] = {
+_MESSAGES: dict[str, str] = {
     Kind.REMOVED_API: "torch has removed the public functions that export it, so your own script would fail.",
     Kind.HAZARD: "It now goes wrong, silently or by crashing, on inputs that it was not exported for.",
 }
 
 
 def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: str | None) -> Iterator[Change]:
+    """Yields the changes in a case's presence, verdict and findings. A summary is None where the case is absent."""
     if new is None:
         yield Change(
             id,
@@ -64,10 +65,11 @@ def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: st
                     id, kind, f"It took the route {old.route}, and now falls back to {new.route}.", since=since
                 )
             elif kind not in old.kinds:
-                yield Change(id, kind, _GAINED.get(kind, f"It has gained the finding {kind}."), since=since)
+                yield Change(id, kind, _MESSAGES.get(kind, f"It has gained the finding {kind}."), since=since)
 
 
 def costlier(id: str, old: CaseSummary, new: CaseSummary, since: str | None) -> Iterator[Change]:
+    """Yields a change for each cost, such as memory or file size, that grew enough, or that is exact and differs."""
     for kind in [kind for kind in old.costs if kind in new.costs]:
         ratio = new.costs[kind] / old.costs[kind]
         if ratio != 1 if COSTS[kind].is_exact else ratio >= COSTS[kind].least_jump:
@@ -80,7 +82,7 @@ def in_cost(id: str, kind: Kind, ratio: float, since: str | None) -> Change:
 
 
 def in_speed(id: str, log_ratio: float, since: str | None, how: str) -> Change:
-    """`how` finishes the sentence "It takes 1.1× the time"."""
+    """Returns a slower or faster change. `how` finishes the sentence "It takes 1.1× the time"."""
     shift = Shift.SLOWER if log_ratio > 0 else Shift.FASTER
     return Change(
         id, shift, f"It takes {math.exp(log_ratio):.3f}× the time{how}.", round(math.exp(log_ratio), 4), since

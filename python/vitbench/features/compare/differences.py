@@ -9,14 +9,14 @@ from vitbench.records.result import Ratio
 
 
 def ratio_of(before: Sequence[float], after: Sequence[float], *, in_turns: bool, shared: float = 0.0) -> Ratio | None:
-    """From a figure for each launch. Launches that took turns are paired by their round."""
-    old, new = ([math.log(each) for each in side if each > 0] for side in (before, after))
+    """Estimates after / before from one value per launch. Launches that took turns are paired by their round."""
+    old, new = ([math.log(value) for value in side if value > 0] for side in (before, after))
     if not old or not new:
         return None
     if min(len(old), len(new)) < 2:
         return Ratio(math.exp(statistics.median(new) - statistics.median(old)))
     if in_turns:
-        estimate = Estimate.of([own - other for other, own in zip(old, new, strict=False)], shared)
+        estimate = Estimate.of([new_log - old_log for old_log, new_log in zip(old, new, strict=False)], shared)
     else:
         one, other = Estimate.of(old), Estimate.of(new)
         estimate = Estimate(

@@ -15,8 +15,8 @@ TOPICS = (Topic.SAME_ANSWERS, Topic.SAME_ACCURACY)
 Outcomes = Mapping[Topic, Compared]
 
 
-def of_a_pair(old: CaseSummary | None, new: CaseSummary | None) -> Outcomes:
-    """A case that is new, has vanished or has broken has a change of its own, and nothing to compare."""
+def check_pair(old: CaseSummary | None, new: CaseSummary | None) -> Outcomes:
+    """Compares a case's answers and accuracy. A new, vanished or newly broken case is reported elsewhere."""
     if old is None or new is None:
         return {}
     if new.verdict is Verdict.UNVERIFIABLE and old.verdict and not old.is_right and not new.is_expected:
@@ -38,28 +38,28 @@ def of_a_pair(old: CaseSummary | None, new: CaseSummary | None) -> Outcomes:
     return outcomes
 
 
-def worst(every: Iterable[Outcomes]) -> Outcomes:
-    """Of each topic, over several pairs. A failure is listed as a change anyway, so a gap comes before it."""
+def worst(pairs: Iterable[Outcomes]) -> Outcomes:
+    """Returns each topic's worst outcome. "Not checked" outranks a failure, which is listed as a change anyway."""
     order = (CheckOutcome.PASSED, CheckOutcome.DOES_NOT_APPLY, CheckOutcome.FAILED, CheckOutcome.NOT_CHECKED)
-    items = (item for outcomes in every for item in outcomes.items())
+    items = (item for outcomes in pairs for item in outcomes.items())
     return dict(sorted(items, key=lambda item: order.index(item[1].outcome)))
 
 
 def changes_in(id: str, outcomes: Outcomes, since: str | None) -> list[Change]:
-    return [Change(id, each.change, each.message, since=since) for each in outcomes.values() if each.change]
+    return [Change(id, item.change, item.message, since=since) for item in outcomes.values() if item.change]
 
 
 def marked(result: Result, by_id: Mapping[str, Outcomes], to_accept: str = "") -> Result:
-    """Each case gets the outcomes as items of its list, and a finding for each that was not checked."""
+    """Adds the outcomes to each case's checklist, with a finding for each one that was not checked."""
 
     def mark(case: CaseResult) -> CaseResult:
         outcomes = by_id.get(case.id, {})
         items = (
-            CheckItem(topic, "", each.outcome, "new weights" if each.outcome is CheckOutcome.DOES_NOT_APPLY else "")
-            for topic, each in outcomes.items()
+            CheckItem(topic, "", item.outcome, "new weights" if item.outcome is CheckOutcome.DOES_NOT_APPLY else "")
+            for topic, item in outcomes.items()
         )
         gaps = (
-            replace(gap, remedy=f"{gap.remedy} {to_accept}".strip()) for each in outcomes.values() if (gap := each.gap)
+            replace(gap, remedy=f"{gap.remedy} {to_accept}".strip()) for item in outcomes.values() if (gap := item.gap)
         )
         return replace(case, checks=(*case.checks, *items), findings=(*case.findings, *gaps))
 
@@ -67,7 +67,7 @@ def marked(result: Result, by_id: Mapping[str, Outcomes], to_accept: str = "") -
 
 
 def unmarked(case: CaseResult) -> CaseResult:
-    """What a night's own `--baseline` left out says nothing of a later comparison."""
-    findings = tuple(each for each in case.findings if each.kind != Kind.INCOMPLETE)
+    """Removes the checks and the "incomplete" findings that an earlier comparison, such as `--baseline`, added."""
+    findings = tuple(finding for finding in case.findings if finding.kind != Kind.INCOMPLETE)
     checks = tuple(item for item in case.checks if item.topic not in TOPICS)
     return replace(case, findings=findings, checks=checks)

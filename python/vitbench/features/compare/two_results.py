@@ -1,4 +1,4 @@
-"""`vitbench compare`: two stored results, which took no turns with each other."""
+"""`vitbench compare`: compares two stored results, which were not timed in the same rounds."""
 
 import dataclasses
 import math
@@ -17,7 +17,7 @@ Launches = tuple[Sequence[float], Sequence[float]]
 
 
 @dataclass(frozen=True)
-class _Move:
+class _SpeedChange:
     log_ratio: float
     settled: bool
     how: str
@@ -25,20 +25,22 @@ class _Move:
 
 def compare(old: Result, new: Result, margin_percent: float) -> Result:
     before, after = Night.of(old), Night.of(new)
-    found: list[Change] = []
-    of_the_models = {id: model_checks.of_a_pair(before.cases.get(id), case) for id, case in after.cases.items()}
+    all_changes: list[Change] = []
+    model_outcomes = {id: model_checks.check_pair(before.cases.get(id), case) for id, case in after.cases.items()}
     for id in {**before.cases, **after.cases}:
         one, other = before.cases.get(id), after.cases.get(id)
-        found += changes.between(id, one, other, new.created)
-        found += model_checks.changes_in(id, of_the_models.get(id, {}), new.created)
-        found += changes.costlier(id, one, other, new.created) if one and other else ()
+        all_changes += changes.between(id, one, other, new.created)
+        all_changes += model_checks.changes_in(id, model_outcomes.get(id, {}), new.created)
+        all_changes += changes.costlier(id, one, other, new.created) if one and other else ()
 
     differences, moves = nights.differences(old.environment, new.environment), {}
     notes = [f"Between the two: {'; '.join(differences)}."] if differences else []
     notes += ["The newer holds only a part of its cases, as -k or --shard leaves it."] if new.partial else []
     if nights.incomparable(old.environment, new.environment) is None:
-        moves = _speed_moves(before, after, math.log1p(margin_percent / 100))
-    found += [changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled]
+        moves = _speed_changes(before, after, math.log1p(margin_percent / 100))
+    all_changes += [
+        changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled
+    ]
     unsettled = {id: (_inconclusive(move),) for id, move in moves.items() if not move.settled}
     cases = tuple(
         dataclasses.replace(case, findings=case.findings + unsettled.get(case.id, ()))
@@ -50,19 +52,20 @@ def compare(old: Result, new: Result, margin_percent: float) -> Result:
         new.environment,
         cases,
         Command.COMPARE,
-        changes=tuple(found),
+        changes=tuple(all_changes),
         notes=tuple(notes),
         before=Release("before", old.environment, old.cases),
     )
     sides = {"The older result": before, "The newer result": after}
     shards = [
-        incomplete.lacking_shards(name, each.missing_shards) for name, each in sides.items() if each.missing_shards
+        incomplete.lacking_shards(name, night.missing_shards) for name, night in sides.items() if night.missing_shards
     ]
-    result = model_checks.marked(result, of_the_models)
+    result = model_checks.marked(result, model_outcomes)
     return incomplete.marked(result, shards, {id: gap for id in after.cases if (gap := _gap(id, before, after))})
 
 
 def _gap(id: str, before: Night, after: Night) -> Finding | None:
+    """Returns a finding if the case's verdict or speed could not be compared between the two results."""
     old, new = before.cases.get(id), after.cases[id]
     if old is None and not before.partial and not before.cases.keys().isdisjoint(after.cases):
         return None  # It is new.
@@ -77,18 +80,21 @@ def _gap(id: str, before: Night, after: Night) -> Finding | None:
     return None if why is None else incomplete.incomparable(why, "Measure both on one machine, with the same settings.")
 
 
-def _speed_moves(before: Night, after: Night, margin: float) -> dict[str, _Move]:
+def _speed_changes(before: Night, after: Night, margin: float) -> dict[str, _SpeedChange]:
+    """Returns each case's speed change, against eager or in latency. It prefers a conclusive one, then a slowdown."""
     pairs = {id: (before.cases[id], case) for id, case in after.cases.items() if id in before.cases}
-    by_speedup = _moves(
+    by_speedup = _shifts_beyond_margin(
         {id: (a.log_slowdowns, b.log_slowdowns) for id, (a, b) in pairs.items()}, margin, ", measured against eager"
     )
-    by_latency = _moves({id: (a.log_latencies, b.log_latencies) for id, (a, b) in pairs.items()}, margin, "")
+    by_latency = _shifts_beyond_margin(
+        {id: (a.log_latencies, b.log_latencies) for id, (a, b) in pairs.items()}, margin, ""
+    )
     both = {id: [moves[id] for moves in (by_speedup, by_latency) if id in moves] for id in pairs}
     return {id: max(moves, key=lambda move: (move.settled, move.log_ratio > 0)) for id, moves in both.items() if moves}
 
 
-def _moves(launches: Mapping[str, Launches], margin: float, how: str) -> dict[str, _Move]:
-    """Those beyond the margin. Three launches can agree by luck, so no case counts as quieter than the median one."""
+def _shifts_beyond_margin(launches: Mapping[str, Launches], margin: float, how: str) -> dict[str, _SpeedChange]:
+    """Returns the shifts beyond the margin. Launches can agree by luck, so noise is at least the median case's."""
     measured = {id: sides for id, sides in launches.items() if all(sides)}
     deviations = {
         id: deviation for id, sides in measured.items() if (deviation := _pooled_deviation(sides)) is not None
@@ -96,7 +102,7 @@ def _moves(launches: Mapping[str, Launches], margin: float, how: str) -> dict[st
     usual = statistics.median(deviations.values()) if deviations else math.inf
     shifts = {id: statistics.fmean(new) - statistics.fmean(old) for id, (old, new) in measured.items()}
     return {
-        id: _Move(shift, abs(shift) > TWO_RESULTS_DEVIATIONS * max(deviations.get(id, 0), usual), how)
+        id: _SpeedChange(shift, abs(shift) > TWO_RESULTS_DEVIATIONS * max(deviations.get(id, 0), usual), how)
         for id, shift in shifts.items()
         if abs(shift) > margin
     }
@@ -107,7 +113,7 @@ def _pooled_deviation(sides: Launches) -> float | None:
     return math.sqrt(sum(len(side) * statistics.pvariance(side) for side in sides) / freedom) if freedom else None
 
 
-def _inconclusive(move: _Move) -> Finding:
+def _inconclusive(move: _SpeedChange) -> Finding:
     message = (
         f"It takes {math.exp(move.log_ratio):.3f}× the time{move.how}, which is within the spread of its launches."
     )

@@ -23,8 +23,8 @@ T = TypeVar("T")
 _MOST_CPUS, _RETRIES = 4, 3
 _OBJECT_STORE_BYTES = 100 << 20
 _POLL_SECONDS = 0.5
-_POLLS_A_LOOK_AT_THE_NODES = 10
-_PASSED_ON = (
+_POLLS_PER_NODE_CHECK = 10
+_FORWARDED_PREFIXES = (
     *("TORCH", "PYTORCH_", "HF_", "TIMM_", "CXX"),
     *(prefix for format in FORMATS.values() for prefix in format.settings),
 )
@@ -38,14 +38,14 @@ class LostError(Exception):
 
 @dataclass(frozen=True)
 class Needs:
-    """What a task holds while it runs."""
+    """The resources that a task holds while it runs."""
 
     cores: int
     gpus: int = 0
     memory_bytes: int = 0
 
     def count_on(self, node: Mapping[str, float]) -> int:
-        """How many such tasks fit."""
+        """Returns how many such tasks fit on the node."""
         amounts = {"CPU": self.cores, "GPU": self.gpus, "memory": self.memory_bytes}
         return int(min(node.get(name, 0) // amount for name, amount in amounts.items() if amount))
 
@@ -57,7 +57,7 @@ class Needs:
 class Cluster:
     ray: Any
     environment: Mapping[str, str]
-    """Set in each task."""
+    """The environment variables that are set in each task."""
     growth_seconds: float = 0
     """How long to wait for a node that can hold a task. Ray does not tell which nodes its autoscaler may add."""
     threads: int = 1
@@ -65,6 +65,7 @@ class Cluster:
     _stopped: threading.Event = field(default_factory=threading.Event)
 
     def resolve(self, device: str) -> str:
+        """Turns `auto` into a device, and refuses a device that the cluster cannot provide."""
         has_gpu = any(node.get("GPU") for node in self._nodes())
         if ":" in device:
             raise UsageError(f"Ray gives each task a GPU, so it cannot be {device}. Give --device cuda.")
@@ -73,58 +74,58 @@ class Cluster:
         return ("cuda" if has_gpu else "cpu") if device == "auto" else device
 
     def slots(self, *, on_gpu: bool) -> int:
-        """How many tasks fit at once."""
+        """Returns how many tasks fit on the cluster at once."""
         return sum(map(self._needs(on_gpu).count_on, self._nodes()))
 
     def call(self, function: Callable[[], T], *, on_gpu: bool) -> T:
-        """Starts it again when its worker or its node is lost. After a kill for memory, it holds all of a node's."""
-        errors, starved, said = self.ray.exceptions, False, ""
+        """Runs a task, and retries if its worker or node is lost. After an OOM kill it reserves a node's memory."""
+        errors, out_of_memory, last_error = self.ray.exceptions, False, ""
         for _ in range(1 + _RETRIES):
             try:
-                answer: T = self.ray.get(self._finished_task(function, on_gpu, starved))
+                answer: T = self.ray.get(self._submit_and_wait(function, on_gpu, out_of_memory))
             except errors.RayTaskError as error:
                 if isinstance(error.cause, UsageError | OSError | ImportError):
                     raise UsageError(f"On a node of the Ray cluster: {error.cause}") from None
                 raise
             except errors.RayError as error:
                 # The kernel's kill for memory looks like any other death of a worker.
-                starved |= isinstance(error, errors.OutOfMemoryError | errors.WorkerCrashedError)
-                said = str(error).strip().partition("\n")[0]
+                out_of_memory |= isinstance(error, errors.OutOfMemoryError | errors.WorkerCrashedError)
+                last_error = str(error).strip().partition("\n")[0]
             else:
                 return answer
-        raise LostError(said)
+        raise LostError(last_error)
 
     def stop(self) -> None:
         self._stopped.set()
 
-    def _finished_task(self, function: Callable[[], T], on_gpu: bool, starved: bool) -> Any:
-        """Ray would keep a task that fits no node for ever. Its being there is what makes a cluster grow."""
-        needs, homeless_since = self._needs(on_gpu, starved), None
-        task, polls = self._submit(function, needs, starved), itertools.count()
+    def _submit_and_wait(self, function: Callable[[], T], on_gpu: bool, out_of_memory: bool) -> Any:
+        """Submits a task and waits. One that fits no node prompts autoscaling, and is cancelled if no node comes."""
+        needs, waiting_since = self._needs(on_gpu, out_of_memory), None
+        task, polls = self._submit(function, needs, out_of_memory), itertools.count()
         while not self.ray.wait([task], timeout=_POLL_SECONDS)[0]:
             if self._stopped.is_set():
                 self.ray.cancel(task, force=True)
                 raise StoppedError
-            if next(polls) % _POLLS_A_LOOK_AT_THE_NODES:
+            if next(polls) % _POLLS_PER_NODE_CHECK:
                 continue
             if any(map(needs.count_on, self._nodes())):
-                homeless_since = None
-            elif (fitting := self._needs(on_gpu, starved)) != needs:  # The node that it was sized for has gone.
+                waiting_since = None
+            elif (fitting := self._needs(on_gpu, out_of_memory)) != needs:  # The node that it was sized for has gone.
                 self.ray.cancel(task, force=True)
-                needs, task = fitting, self._submit(function, fitting, starved)
-            elif homeless_since is None:
-                homeless_since = time.monotonic()
+                needs, task = fitting, self._submit(function, fitting, out_of_memory)
+            elif waiting_since is None:
+                waiting_since = time.monotonic()
                 self._say_waiting(needs)
-            elif time.monotonic() - homeless_since > self.growth_seconds:
+            elif time.monotonic() - waiting_since > self.growth_seconds:
                 self.ray.cancel(task, force=True)
-                raise UsageError(self._lack_of(needs))
+                raise UsageError(self._no_node_message(needs))
         return task
 
-    def _submit(self, function: Callable[[], T], needs: Needs, starved: bool) -> Any:
-        """Ray's own retries would ask for no more memory, and do not cover each kill for it."""
+    def _submit(self, function: Callable[[], T], needs: Needs, out_of_memory: bool) -> Any:
+        """Submits a task without Ray's retries, which ask for no more memory and do not cover every OOM kill."""
         options = {"num_cpus": needs.cores, "num_gpus": needs.gpus, "memory": needs.memory_bytes or None}
         share = machine.share_settings(
-            needs.cores, min(needs.memory_bytes, machine.JOB_BYTES) if starved else needs.memory_bytes
+            needs.cores, min(needs.memory_bytes, machine.JOB_BYTES) if out_of_memory else needs.memory_bytes
         )
         remote = self.ray.remote(**options, max_retries=0, max_calls=1)(_in_a_worker)
         return remote.remote(function, {**self.environment, **share}, Path.cwd())
@@ -132,15 +133,15 @@ class Cluster:
     def _nodes(self) -> list[Mapping[str, float]]:
         return [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
 
-    def _needs(self, on_gpu: bool, starved: bool = False) -> Needs:
-        """A whole GPU, and no more cores or memory than lets every node and every GPU have a task."""
+    def _needs(self, on_gpu: bool, out_of_memory: bool = False) -> Needs:
+        """Sizes a task: a whole GPU if needed, and few enough cores and bytes that each node and GPU can run one."""
         least = Needs(self.threads, int(on_gpu))
         if not (usable := list(filter(least.count_on, self._nodes()))):
             return least
         shares = [int(node["CPU"] // (node["GPU"] if on_gpu else 1)) for node in usable]
         needs = replace(least, cores=max(self.threads, min(_MOST_CPUS, *shares)))
         memories = [int(node.get("memory", 0)) for node in usable]
-        if starved:
+        if out_of_memory:
             return replace(needs, memory_bytes=max(memories))
         fair = min(memory // needs.count_on(node) for memory, node in zip(memories, usable, strict=True))
         one_job = min(machine.JOB_BYTES, *memories)
@@ -151,7 +152,7 @@ class Cluster:
             message = "No node of the Ray cluster has %s. Waiting up to %g s (--timeout) for it to add one."
             logging.getLogger("vitbench").warning(message, needs, self.growth_seconds)
 
-    def _lack_of(self, needs: Needs) -> str:
+    def _no_node_message(self, needs: Needs) -> str:
         waited = f", and none came within {self.growth_seconds:g} s (--timeout)" if self.growth_seconds else ""
         instead = ", or use --device cpu" if needs.gpus else ", or give fewer --threads" if self.threads > 1 else ""
         return f"No node of the Ray cluster has {needs}{waited}. Add such a node{instead}. Finished models are kept."
@@ -182,13 +183,13 @@ def local_settings(folder: Path) -> dict[str, str]:
 
 @contextlib.contextmanager
 def open_cluster(address: str, timeout_seconds: float, threads: int) -> Iterator[Cluster]:
-    passed_on = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
-    _require_way_to(address)
+    passed_on = {name: value for name, value in os.environ.items() if name.startswith(_FORWARDED_PREFIXES)}
+    _require_usable_address(address)
     with contextlib.ExitStack() as stack:
         options: dict[str, Any] = {"address": address, "logging_level": logging.ERROR, "log_to_driver": False}
-        own_home = {}
+        real_home = {}
         if address == "local":
-            own_home = {"HOME": str(Path.home())}
+            real_home = {"HOME": str(Path.home())}
             os.environ.update(local_settings(stack.enter_context(contextlib.closing(Scratch())).folder))
             options |= {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
             options |= {"num_cpus": machine.cores_allowed()}
@@ -202,12 +203,12 @@ def open_cluster(address: str, timeout_seconds: float, threads: int) -> Iterator
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise UsageError(f"Ray cannot be reached at {address!r}: {error}\n{_ADDRESSES}") from None
         finally:
-            os.environ.update(own_home)
-        yield Cluster(ray, {**passed_on, **own_home}, 0 if address == "local" else timeout_seconds, threads)
+            os.environ.update(real_home)
+        yield Cluster(ray, {**passed_on, **real_home}, 0 if address == "local" else timeout_seconds, threads)
 
 
 def _connect(ray: Any, options: Mapping[str, Any]) -> None:
-    """The server that Ray starts for each ray:// client now and then dies at once (ray-project/ray#63202)."""
+    """Connects with retries, as Ray's server for a ray:// client sometimes dies at once (ray-project/ray#63202)."""
     for _ in range(_RETRIES):
         with contextlib.suppress(ConnectionAbortedError):
             ray.init(**options)
@@ -216,8 +217,8 @@ def _connect(ray: Any, options: Mapping[str, Any]) -> None:
     ray.init(**options)
 
 
-def _require_way_to(address: str) -> None:
-    """Off a node, Ray looks for one for a minute, and then says only that it failed to connect."""
+def _require_usable_address(address: str) -> None:
+    """Refuses an address that cannot work from here. Off a node, Ray would try for a minute and give no reason."""
     if address.startswith("ray://") and importlib.util.find_spec("grpc") is None:
         raise UsageError("A ray:// address needs Ray's client. Run `pip install 'ray[client]'`.")
     if ":" in address and "://" not in address and not _is_a_node():
@@ -229,5 +230,5 @@ def _require_way_to(address: str) -> None:
 
 
 def _is_a_node() -> bool:
-    """By the socket that a driver needs. The process behind it may be another user's, or in a pod's other container."""
+    """Whether a Ray node runs here. It looks for the socket, as the process may be another user's or container's."""
     return b"/raylet" in _UNIX_SOCKETS.read_bytes()

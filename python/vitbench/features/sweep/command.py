@@ -36,28 +36,30 @@ def sweep(
     options: MeasureOptions,
     progress: Progress,
 ) -> Iterator[Result]:
-    """Finished models are kept for another try until the block has ended well, so store the result within it."""
+    """Sweeps the models and yields the result. Store it inside the block: a clean exit discards the saved progress."""
     models = _by_model(plan_cases(catalogue.expand(request, toolchain.workers), sweeper.resolve), shard)
-    cases = [case for own in models.values() for case in own]
+    cases = [case for group in models.values() for case in group]
     options.require_fit(cases)
     with open_journal(_key(toolchain, sweeper, cases, options)) as journal:
         # An exporter always runs, as in `export`.
-        resumable = [spec for spec, own in models.items() if not any(case.target.exporter for case in own)]
-        swept = {spec: found for spec in resumable if (found := journal.find(spec))}
-        resumed, todo = len(swept), [spec for spec in models if spec not in swept]
+        resumable = [spec for spec, group in models.items() if not any(case.target.exporter for case in group)]
+        swept = {spec: entry for spec in resumable if (entry := journal.find(spec))}
+        resumed, remaining = len(swept), [spec for spec in models if spec not in swept]
 
-        def take(spec: str) -> None:
+        def sweep_model(spec: str) -> None:
             with progress.step(spec):
                 swept[spec] = sweeper.sweep(models[spec], options)
                 journal.keep(spec, swept[spec])
 
-        progress.phase(f"Sweeping, after {resumed} models that were finished" if resumed else "Sweeping", len(todo))
-        in_parallel(take, todo, sweeper.at_once(cases), stop=sweeper.stop)
+        progress.phase(
+            f"Sweeping, after {resumed} models that were finished" if resumed else "Sweeping", len(remaining)
+        )
+        in_parallel(sweep_model, remaining, sweeper.at_once(cases), stop=sweeper.stop)
         yield _result({spec: swept[spec] for spec in models}, shard, resumed)
 
 
 def _by_model(cases: Sequence[Case], shard: Shard | None) -> dict[str, list[Case]]:
-    """Shards take every Nth model, so that each gets its share of a family's large ones."""
+    """Groups the shard's cases by model. A shard takes every Nth model, so that large ones are spread evenly."""
     models = defaultdict(list)
     for case in cases:
         models[case.reference.model.spec].append(case)
@@ -68,7 +70,7 @@ def _by_model(cases: Sequence[Case], shard: Shard | None) -> dict[str, list[Case
 
 
 def _key(toolchain: Toolchain, sweeper: Sweeper, cases: Sequence[Case], options: MeasureOptions) -> str:
-    """All that a verdict depends on, but for the user's own files."""
+    """Returns a digest of all that a verdict depends on, except the user's own files."""
     return digest(
         cases,
         options,
@@ -86,21 +88,21 @@ def _key(toolchain: Toolchain, sweeper: Sweeper, cases: Sequence[Case], options:
 
 
 def _result(swept: Mapping[str, Swept], shard: Shard | None, resumed: int) -> Result:
-    known = {spec: each.result.environment for spec, each in swept.items() if each.result.environment.torch}
-    environment = max(known.values(), key=lambda each: each.gpu is not None, default=Environment())
+    known = {spec: model.result.environment for spec, model in swept.items() if model.result.environment.torch}
+    environment = max(known.values(), key=lambda env: env.gpu is not None, default=Environment())
     elsewhere = defaultdict(list)
-    for spec, own in known.items():
-        if unlike := nights.unlikeness(environment, own):
+    for spec, model_environment in known.items():
+        if unlike := nights.unlikeness(environment, model_environment):
             elsewhere[unlike].append(spec)
     notes = [f"This is shard {shard[0]} of {shard[1]}. `vitbench report` merges the shards."] if shard else []
-    oldest = min(each.result.created for each in swept.values())
+    oldest = min(model.result.created for model in swept.values())
     notes += [f"{resumed} of {len(swept)} models were finished by an earlier try, from {oldest} on."] if resumed else []
     notes += [f"For {', '.join(specs)}: {unlike}." for unlike, specs in elsewhere.items()]
     return Result(
         RESULT_SCHEMA,
         results.now(),
         environment,
-        tuple(case for each in swept.values() for case in each.result.cases),
+        tuple(case for model in swept.values() for case in model.result.cases),
         Command.SWEEP,
         partial=shard is not None and shard[1] > 1,
         notes=tuple(notes),

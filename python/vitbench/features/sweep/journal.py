@@ -20,7 +20,7 @@ _KEPT_FOR = datetime.timedelta(hours=12)
 
 @dataclass(frozen=True)
 class Swept:
-    """One model."""
+    """The result of sweeping one model."""
 
     result: Result
     read_files: dict[str, Stamp]
@@ -30,11 +30,11 @@ class Swept:
 @dataclass(frozen=True)
 class Journal:
     folder: Path | None
-    """None where the cache cannot be written."""
+    """The journal's folder, or None if the cache cannot be written."""
     unjudged: list[str] = field(default_factory=list)
 
     def find(self, spec: str) -> Swept | None:
-        """An old verdict is not tonight's, however its sweep ended."""
+        """Returns the model's saved result, unless it is too old or a file that it was made from has changed."""
         if self.folder is None or (swept := files.read_record(file := _file(self.folder, spec), Swept)) is None:
             return None
         stored = datetime.datetime.fromtimestamp(file.stat().st_mtime, datetime.timezone.utc).replace(tzinfo=None)
@@ -44,7 +44,7 @@ class Journal:
         return swept if all(files.unchanged(Path(path), stamp) for path, stamp in swept.read_files.items()) else None
 
     def keep(self, spec: str, swept: Swept) -> None:
-        """What the machine kept from being judged is to be tried again."""
+        """Saves the model's result, unless a case has no verdict, in which case a later sweep tries it again."""
         if any(case.verdict is None for case in swept.result.cases):
             self.unjudged.append(spec)
         elif self.folder is not None:
@@ -56,7 +56,7 @@ class Journal:
 
 @contextlib.contextmanager
 def open_journal(key: str) -> Iterator[Journal]:
-    """A sweep that has ended keeps nothing, unless it could not judge every model and is to be tried again."""
+    """Yields the sweep's journal, and deletes it after a clean exit unless some model could not be judged."""
     folder = files.cache_folder() / "sweeps" / key[:24]
     with contextlib.ExitStack() as stack:
         try:

@@ -1,4 +1,4 @@
-"""A sweep's table: a row a reference, and a column a format."""
+"""A sweep's table, with one row per reference and one column per format."""
 
 from vitbench.core.presenting import wording
 from vitbench.records.case import size_text
@@ -7,7 +7,7 @@ from vitbench.records.result import CaseResult, Result
 
 
 def table(result: Result) -> list[list[str]]:
-    """The header, and then the rows."""
+    """Returns the header, and then one row per reference with a cell for each format."""
     targets = list(dict.fromkeys(map(wording.target, result.cases)))
     rows = [["model", "setting", *targets]]
     for cases in wording.by_reference(result.cases):

@@ -12,7 +12,7 @@ from vitbench.records.result import Change, Result
 
 
 def merge(files: Sequence[Path]) -> Result:
-    """Where two hold the same case, the later counts."""
+    """Merges stored results into one. Where two hold the same case, the later one wins."""
     read = sorted(((results.read(file), file) for file in files), key=lambda pair: pair[0].created)
     newest = read[-1][0]
     if len(read) == 1:
@@ -21,14 +21,14 @@ def merge(files: Sequence[Path]) -> Result:
         raise UsageError(
             f"{other} comes from a comparison or from `tune`, and only runs can be merged. Report it alone."
         )
-    read = _by_threads(read)
+    read = _split_by_threads(read)
     newest = read[-1][0]
     parts = sorted((result for result, _ in read), key=lambda result: result.shard or (0, 0))
     latest = {case.id: case for result, _ in read for case in result.cases}
     notes = [f"{len(read)} results are merged."]
     if repeated := sum(len(part.cases) for part in parts) - len(latest):
         notes.append(
-            f"{repeated} cases stand in more than one, and the latest is shown. `vitbench history` compares them."
+            f"{repeated} cases appear in more than one, and the latest is shown. `vitbench history` compares them."
         )
     for result, file in read[:-1]:
         if unlike := nights.unlikeness(newest.environment, result.environment):
@@ -38,9 +38,9 @@ def merge(files: Sequence[Path]) -> Result:
                 )
             notes.append(f"In {file}: {unlike}.")
     changes = {(change.id, change.change): change for result, _ in read for change in result.changes or ()}
-    lack = "Its result is not among those given. Add it, or run that shard again."
+    message = "Its result is not among those given. Add it, or run that shard again."
     shards = nights.missing_shards({part.shard for part in parts if part.shard})
-    missing = [Change(f"shard {shard}", Kind.NOT_JUDGED, lack) for shard in shards]
+    missing = [Change(f"shard {shard}", Kind.NOT_JUDGED, message) for shard in shards]
     merged = dataclasses.replace(
         newest,
         cases=tuple({case.id: latest[case.id] for part in parts for case in part.cases}.values()),
@@ -50,11 +50,11 @@ def merge(files: Sequence[Path]) -> Result:
         shard=None,
         accepted=all(part.accepted for part in parts),
     )
-    return _with_lack(merged, shards)
+    return _mark_missing_shards(merged, shards)
 
 
-def _by_threads(read: list[tuple[Result, Path]]) -> list[tuple[Result, Path]]:
-    """Runs with different numbers of threads stand side by side, and each case says which it is from."""
+def _split_by_threads(read: list[tuple[Result, Path]]) -> list[tuple[Result, Path]]:
+    """Adds the thread count to each case's id if the runs differ in it, so that their cases are shown side by side."""
     if len({result.environment.threads or 1 for result, _ in read}) < 2:
         return read
 
@@ -71,9 +71,9 @@ def _by_threads(read: list[tuple[Result, Path]]) -> list[tuple[Result, Path]]:
 
 
 def shown(result: Result) -> Result:
-    """A shard that is reported alone is incomplete. Its file stays as it is, for it can still be merged."""
-    return _with_lack(result, nights.missing_shards([result.shard] if result.shard else []))
+    """Marks a shard that is reported alone as incomplete. Its file is unchanged, so that it can still be merged."""
+    return _mark_missing_shards(result, nights.missing_shards([result.shard] if result.shard else []))
 
 
-def _with_lack(result: Result, shards: Sequence[str]) -> Result:
+def _mark_missing_shards(result: Result, shards: Sequence[str]) -> Result:
     return incomplete.marked(result, [incomplete.lacking_shards("This report", shards)] if shards else [])

@@ -26,7 +26,7 @@ from vitbench.system import locks, machine
 from vitbench.system.progress import Silent
 from vitbench.system.toolchain import Toolchain, open_toolchain
 
-_SLOTS_OF_A_COMING_NODE = 8
+_ASSUMED_SLOTS = 8
 
 
 class Sweeper(Protocol):
@@ -34,13 +34,13 @@ class Sweeper(Protocol):
         """Turns `auto` into a device, and refuses one that is not there."""
 
     def at_once(self, cases: Sequence[Case]) -> int:
-        """How many models may be under way."""
+        """Returns how many models may be swept at the same time."""
 
     def sweep(self, cases: Sequence[Case], options: MeasureOptions) -> Swept:
-        """Of one model."""
+        """Exports and judges the cases of one model."""
 
     def stop(self) -> None:
-        """Ends what is under way."""
+        """Stops the work in progress."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class LocalSweeper:
             result = pipeline.judge(selected, Command.RUN).result
         shutil.rmtree(store.folder)
         rows = tuple(dataclasses.replace(row, artifact=None) for row in result.cases)
-        read_files = {path: stamp for own in selected for path, stamp in own[0].reference.read_files.items()}
+        read_files = {path: stamp for group in selected for path, stamp in group[0].reference.read_files.items()}
         return Swept(dataclasses.replace(result, cases=rows), read_files)
 
     def stop(self) -> None:
@@ -80,12 +80,12 @@ class RaySweeper:
         return self.cluster.resolve(device)
 
     def at_once(self, cases: Sequence[Case]) -> int:
-        """One more than fit, so that a cluster which can grow sees a reason to."""
-        return (self.cluster.slots(on_gpu=_on_gpu(cases)) or _SLOTS_OF_A_COMING_NODE) + 1
+        """Returns one more than the tasks that fit, so that an autoscaling cluster has a reason to grow."""
+        return (self.cluster.slots(on_gpu=_on_gpu(cases)) or _ASSUMED_SLOTS) + 1
 
     def sweep(self, cases: Sequence[Case], options: MeasureOptions) -> Swept:
         try:
-            task = functools.partial(_on_a_node, cases, options, self.timeout_seconds)
+            task = functools.partial(_sweep_on_node, cases, options, self.timeout_seconds)
             return self.cluster.call(task, on_gpu=_on_gpu(cases))
         except LostError as error:
             remedy = "See Ray's logs. A model that uses up a node's memory does this."
@@ -101,7 +101,7 @@ def _on_gpu(cases: Sequence[Case]) -> bool:
     return any(case.reference.device != "cpu" for case in cases)
 
 
-def _on_a_node(cases: Sequence[Case], options: MeasureOptions, timeout_seconds: float) -> Swept:
+def _sweep_on_node(cases: Sequence[Case], options: MeasureOptions, timeout_seconds: float) -> Swept:
     with open_toolchain(sys.executable, timeout_seconds) as toolchain:
         for device in {case.reference.device for case in cases}:
             toolchain.resolve(device)

@@ -12,7 +12,7 @@ from vitbench.records.target import EAGER, Target
 from vitbench.records.words import Precision
 
 _WIDEST_FIRST = (Precision.FLOAT32, Precision.TF32, Precision.FLOAT16, Precision.BFLOAT16)
-# As Linux names them, for x86 and for Arm. Without one, the precision is emulated, and slower than float32.
+# CPU flags as Linux names them, for x86 and Arm. Without one, the precision is emulated, and slower than float32.
 _CPU_INSTRUCTIONS = {
     Precision.FLOAT16: {"avx512_fp16", "amx_fp16", "asimdhp"},
     Precision.BFLOAT16: {"avx512_bf16", "amx_bf16", "bf16"},
@@ -24,21 +24,22 @@ _NO_BUDGET = "lossy, and there is no budget. Add --min-cosine, --min-top1 or --m
 class Machine:
     resolve_device: Callable[[str], str]
     version_of: Callable[[str], str | None]
-    """Of an installed distribution."""
+    """Returns the version of an installed distribution, or None."""
     cpu_features: Collection[str]
 
 
 @dataclass(frozen=True)
 class TuningPlan:
     cases: Sequence[Case]
-    """Of one reference a batch, each with eager first."""
+    """The cases to try. There is one reference per batch size, each with eager first."""
     left_out: Mapping[str, str]
-    """Why, for each route and precision."""
+    """The reason why each omitted route or precision was left out."""
     held_back: Sequence[Case] = ()
-    """Those that are slow to make. The first round shows whether they are worth it."""
+    """The cases that are slow to export. The first round shows whether they are worth it."""
 
 
 def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
+    """Chooses the routes and lower precisions to try, and records why the others are left out."""
     usual = plan_cases(request, machine.resolve_device)
     precision, *others = _precisions([case.reference for case in usual])
     device = usual[0].reference.device.partition(":")[0]
@@ -46,25 +47,27 @@ def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
     named = list(dict.fromkeys(case.target for case in usual if case.asked_by_name and not case.is_eager))
 
     targets = [*named, *_lossy_routes(named)] if named else [*_every_route()]
-    lacks = {target: _lack(target, device, has_budget, machine) for target in targets if target not in named}
-    left_out = {str(target): why for target, why in lacks.items() if why}
+    reasons = {target: _why_left_out(target, device, has_budget, machine) for target in targets if target not in named}
+    left_out = {str(target): why for target, why in reasons.items() if why}
     flags = replace(
-        request.flags, format=tuple(each for each in targets if not lacks.get(each)), precision=(precision,)
+        request.flags, format=tuple(target for target in targets if not reasons.get(target)), precision=(precision,)
     )
     cases = plan_cases(replace(request, flags=flags), machine.resolve_device)
 
     if others and not has_budget:
         raise UsageError(f"A precision below {precision} is {_NO_BUDGET}, or give one --precision.")
-    lower = others or _below(precision, device)
-    for each in () if others else lower:
-        if device == "cpu" and _CPU_INSTRUCTIONS[each].isdisjoint(machine.cpu_features):
-            left_out[str(each)] = f"this CPU has no instructions for it. --precision {precision},{each} tries it"
+    lower = others or _lower_precisions(precision, device)
+    for candidate in () if others else lower:
+        if device == "cpu" and _CPU_INSTRUCTIONS[candidate].isdisjoint(machine.cpu_features):
+            left_out[str(candidate)] = (
+                f"this CPU has no instructions for it. --precision {precision},{candidate} tries it"
+            )
         elif not has_budget:
-            left_out[str(each)] = _NO_BUDGET
-    if not (to_lower := _to_lower(cases, named)):
+            left_out[str(candidate)] = _NO_BUDGET
+    if not (to_lower := _cases_to_lower(cases, named)):
         left_out |= dict.fromkeys(map(str, lower), "only an exact, built-in route is tried in a lower precision")
-    lowered = [replace(case, lowered_to=each) for each in lower if str(each) not in left_out for case in to_lower]
-    for case in [each for each in lowered if device == "cpu" and each.precision not in _format(each).lowers_on_cpu]:
+    lowered = [replace(case, lowered_to=low) for low in lower if str(low) not in left_out for case in to_lower]
+    for case in [case for case in lowered if device == "cpu" and case.precision not in _format(case).lowers_on_cpu]:
         left_out[f"{case.target} in {case.precision}"] = "its runtime cannot be given that precision on a CPU"
         lowered.remove(case)
     later = [case for case in cases if case.target not in named and (route := route_of(case)) and route.is_held_back]
@@ -72,7 +75,7 @@ def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
 
 
 def in_order_of_promise(plan: TuningPlan) -> list[list[Case]]:
-    """The steps in which the cases are made: the likely winners, what mends them, the others, and their variants."""
+    """Splits the cases into export stages: likely winners, routes that fix their accuracy, the rest, and variants."""
 
     def is_likely(case: Case) -> bool:
         return (
@@ -88,7 +91,7 @@ def in_order_of_promise(plan: TuningPlan) -> list[list[Case]]:
 
 
 def route_of(case: Case) -> Route | None:
-    """The first that it tries."""
+    """Returns the first route that the case tries."""
     return next(iter(_format(case).routes_for(case.target.route)), None)
 
 
@@ -97,13 +100,15 @@ def _format(case: Case) -> Format:
 
 
 def _precisions(references: Sequence[Reference]) -> list[Precision]:
-    """The widest first."""
-    if len({replace(each, precision=Precision.FLOAT32, batch=1, dynamic=Dynamic()) for each in references}) > 1:
+    """Returns the references' precisions, widest first. Raises UsageError unless they share one model and size."""
+    if len({replace(ref, precision=Precision.FLOAT32, batch=1, dynamic=Dynamic()) for ref in references}) > 1:
         raise UsageError(
             "`tune` ranks the files of one model at one size, for another size is another task. "
             "Give one --size, and tune each of the others into its own --artifacts."
         )
-    return [each for each in _WIDEST_FIRST if any(reference.precision is each for reference in references)]
+    return [
+        precision for precision in _WIDEST_FIRST if any(reference.precision is precision for reference in references)
+    ]
 
 
 def _every_route() -> Iterator[Target]:
@@ -118,12 +123,12 @@ def _every_route() -> Iterator[Target]:
 
 def _lossy_routes(named: Sequence[Target]) -> Iterator[Target]:
     for format in (FORMATS[target.format] for target in named if target.route is None):
-        own = (Target(format.name, route.name) for route in format.routes if route.lossy)
-        yield from (target for target in own if target not in named)
+        lossy = (Target(format.name, route.name) for route in format.routes if route.lossy)
+        yield from (target for target in lossy if target not in named)
 
 
-def _lack(target: Target, device: str, has_budget: bool, machine: Machine) -> str | None:
-    """Why it is left out, if it is."""
+def _why_left_out(target: Target, device: str, has_budget: bool, machine: Machine) -> str | None:
+    """Returns the reason why the target is left out, or None if it can be tried."""
     format = FORMATS[target.format]
     if not (routes := format.routes_for(target.route)):
         return f"it has no file to ship. --format {target} ranks it"
@@ -138,14 +143,14 @@ def _lack(target: Target, device: str, has_budget: bool, machine: Machine) -> st
     return _NO_BUDGET if routes[0].lossy and not has_budget else None
 
 
-def _below(precision: Precision, device: str) -> list[Precision]:
-    """Neither of the two halves is below the other."""
+def _lower_precisions(precision: Precision, device: str) -> list[Precision]:
+    """Returns the lower precisions to try on the device. Neither float16 nor bfloat16 is below the other."""
     lower = _WIDEST_FIRST[_WIDEST_FIRST.index(precision) + 1 :] if precision.dtype == "float32" else ()
-    return [each for each in lower if device != "cpu" or each in _CPU_INSTRUCTIONS]
+    return [candidate for candidate in lower if device != "cpu" or candidate in _CPU_INSTRUCTIONS]
 
 
-def _to_lower(cases: Sequence[Case], named: Sequence[Target]) -> list[Case]:
-    """The exact targets that were named. Where none was, each format once, by the first of its routes that works."""
+def _cases_to_lower(cases: Sequence[Case], named: Sequence[Target]) -> list[Case]:
+    """Returns the cases to try in lower precisions: the named exact targets, or else each format once, by any route."""
     exact = [case for case in cases if _is_exact(case.target)]
     if named:
         return exact
@@ -153,5 +158,5 @@ def _to_lower(cases: Sequence[Case], named: Sequence[Target]) -> list[Case]:
 
 
 def _is_exact(target: Target) -> bool:
-    """An exporter picks its own precision."""
-    return target.exporter is None and any(not each.lossy for each in FORMATS[target.format].routes_for(target.route))
+    """Whether the target has a built-in route that is not lossy. A user's exporter picks its own precision."""
+    return target.exporter is None and any(not route.lossy for route in FORMATS[target.format].routes_for(target.route))

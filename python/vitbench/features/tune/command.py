@@ -27,6 +27,7 @@ from vitbench.system import machine
 def tune(
     context: ExportContext, request: Request, options: MeasureOptions, gate: Gate, max_p99_us: float | None = None
 ) -> Result:
+    """Exports the candidates in stages, skips those that cannot win, and times the rest to find the fastest."""
     store, toolchain = context.store, context.toolchain
     plan = plan_tuning(request, Machine(toolchain.resolve, toolchain.installation.version_of, machine.cpu_features()))
     options.require_fit(plan.cases)
@@ -49,21 +50,21 @@ def tune(
             eagers = [case for case in cases if case.is_eager and any(new.reference == case.reference for new in more)]
             with store.reading():
                 groups = race.entered(groups, pipeline.prepare_exported(store, [*eagers, *more]))
-        cases, made = [*cases, *more], {case.target for case in more}
-        left_out |= {str(case.target): why for case, why in hopeless.items() if case.target not in made}
+        cases, made_targets = [*cases, *more], {case.target for case in more}
+        left_out |= {str(case.target): why for case, why in hopeless.items() if case.target not in made_targets}
     with store.reading():
         result = race.run(groups)
 
-    notes = [*_left_out(left_out), *_how_to_ship(result, gate, store.shown)]
+    notes = [*_left_out_notes(left_out), *_how_to_ship(result, gate, store.shown)]
     return replace(result, left_out=left_out, notes=(*result.notes, *notes))
 
 
 def why_not_to_make(case: Case, rows: Sequence[CaseResult], leaders: Sequence[CaseResult]) -> str | None:
-    """Of one that was held back."""
+    """Returns the reason why a held-back case is not worth exporting, or None if it should be exported."""
     route = route_of(case)
     assert route is not None
     alike = [row for row in rows if (row.format, row.batch) == (case.target.format, case.reference.batch)]
-    usual = [None, *(each.name for each in FORMATS[case.target.format].routes_for(None))]
+    usual = [None, *(usual_route.name for usual_route in FORMATS[case.target.format].routes_for(None))]
     based_on = [route.mends] if route.mends else usual
     plain_rows = (row for row in alike if not row.eager_precision and (row.route if row.pinned else None) in based_on)
     plain = max(plain_rows, key=_rate, default=None)
@@ -84,7 +85,7 @@ def _described(row: CaseResult) -> str:
 
 
 def _is_well_within(row: CaseResult, max_p99_us: float | None) -> bool:
-    """One that may yet turn out late is no reason to leave another out."""
+    """Whether the p99 is well below the limit. A case that may yet exceed it is no reason to skip another."""
     return max_p99_us is None or bool(row.latency and 1.5 * (row.latency.p99_us or max_p99_us) < max_p99_us)
 
 
@@ -92,13 +93,13 @@ def _rate(row: CaseResult) -> float:
     return (row.latency.images_per_second if row.latency else None) or 0
 
 
-def _left_out(left_out: Mapping[str, str]) -> Iterator[str]:
+def _left_out_notes(left_out: Mapping[str, str]) -> Iterator[str]:
     for why in dict.fromkeys(left_out.values()):
-        yield f"Left out {', '.join(name for name, own in left_out.items() if own == why)}: {why}."
+        yield f"Left out {', '.join(name for name, reason in left_out.items() if reason == why)}: {why}."
 
 
 def _how_to_ship(result: Result, gate: Gate, artifacts: Path) -> Iterator[str]:
-    for case in ranking.first_rank(each for each in result.cases if each.artifact and gate.lets_win(each))[:1]:
+    for case in ranking.first_rank(row for row in result.cases if row.artifact and gate.lets_win(row))[:1]:
         folder = [] if artifacts == Path("artifacts") else ["--artifacts", str(artifacts)]
         yield "To ship it:" if case.id == result.best else "The fastest case has no file. To ship the fastest file:"
         yield shlex.join(["vitbench", "ship", case.id, "--to", "shipped", *folder])

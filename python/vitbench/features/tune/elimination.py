@@ -19,7 +19,7 @@ from vitbench.records.limits import CONFIRMING_ROUNDS, ONE_ROUND_ERROR_FACTOR
 from vitbench.records.result import CaseResult, Command, Result
 from vitbench.records.serving import Served
 
-_LEAST_SECONDS_FOR_A_TAIL = 120.0
+_MIN_P99_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Race:
     max_p99_us: float | None = None
 
     def entered(self, groups: Sequence[Group], ready: Sequence[Sequence[Evidence]]) -> list[Group]:
-        """With these cases too, each checked and timed once. They come by reference, with eager first."""
+        """Returns the groups with the `ready` cases added, checked and timed once. Each list starts with its eager."""
         known, joined = {group.label: group for group in groups}, []
         margin = self.observer.options.margin_percent
         entering = [self.observer.listed(against_eager(cases, margin)) for cases in ready]
@@ -41,10 +41,11 @@ class Race:
                 group = replace(before, cases={**group.cases, **before.cases}, comparisons=tuple(comparisons))
             group = replace(group, first_look=max(FIRST_LOOK, self.observer.options.rounds))
             joined.append(self.observer.after_rounds(group, new, 1) if new & group.loadables().keys() else group)
-        every = {group.label: group for group in [*groups, *joined]}
-        return self.observer.ask_once(list(every.values()))
+        by_label = {group.label: group for group in [*groups, *joined]}
+        return self.observer.ask_once(list(by_label.values()))
 
     def run(self, entered: Sequence[Group]) -> Result:
+        """Times the leaders until the winner and its p99 are settled or time runs out, and returns the result."""
         groups = self.observer.finish(entered)
         while True:
             groups = self._with_rounds(groups)
@@ -54,58 +55,62 @@ class Race:
                 break
             groups[place] = groups[place].updated(self._with_more_calls(evidence))
         result = self.observer.result(groups, Command.TUNE)
-        cases = tuple(map(_without_idle_doubt, self.rows(groups, so_far=False)))
+        cases = tuple(map(_without_needless_inconclusive, self.rows(groups, so_far=False)))
         return replace(result, cases=cases, best=best.id if best else None, max_p99_us=self.max_p99_us)
 
     def rows(self, groups: Sequence[Group], *, so_far: bool = True) -> list[CaseResult]:
-        every, limit = {key: each for group in groups for key, each in group.cases.items()}, self.max_p99_us
+        evidence, limit = {key: case for group in groups for key, case in group.cases.items()}, self.max_p99_us
         rows = rows_of(groups, so_far=so_far)
-        return [row if limit is None else p99.held_to(row, every[key], limit) for key, row in rows.items()]
+        return [row if limit is None else p99.held_to(row, evidence[key], limit) for key, row in rows.items()]
 
     def first(self, groups: Sequence[Group]) -> list[CaseResult]:
-        """The fastest that may win, and those that tie with it."""
+        """Returns the fastest case that may win, and those that tie with it."""
         return ranking.first_rank(filter(self.gate.lets_win, self.rows(groups)))
 
     def _with_rounds(self, entered: Sequence[Group]) -> list[Group]:
+        """Runs more timing rounds for as long as some case that could win needs one."""
         groups, is_renewed = list(entered), False
-        while todo := self._worth_a_round(groups):
+        while pending := self._worth_a_round(groups):
             if not is_renewed:
                 self.observer.launcher.renew()
                 is_renewed = True
-            self.observer.progress.phase("Another round, for those that could win", len(todo), labels_of(groups))
-            for index, keys in todo.items():
+            self.observer.progress.phase("Another round, for those that could win", len(pending), labels_of(groups))
+            for index, keys in pending.items():
                 groups[index] = self.observer.after_rounds(groups[index], keys, 1)
         return groups
 
     def _worth_a_round(self, groups: Sequence[Group]) -> dict[int, set[str]]:
-        """By group. Patience goes to a tie for first, and to a winner that may be slower than eager."""
-        first, options, todo = self.first(groups), self.observer.options, {}
+        """Returns the ids to time again, by group. Extra rounds go to ties for first, and winners that may be slow."""
+        first, options, pending = self.first(groups), self.observer.options, {}
         for index, group in enumerate(groups):
-            own = [case for case in first if case.id in group.cases]
-            counts = [len(group.cases[case.id].launches) for case in own]
-            is_patient = sum(each.seconds for each in group.rounds[options.rounds :]) < options.patience_seconds
-            unsettled = [case for case in own if any(each.kind == Kind.INCONCLUSIVE for each in case.findings)]
+            leaders = [case for case in first if case.id in group.cases]
+            counts = [len(group.cases[case.id].launches) for case in leaders]
+            has_time = sum(round.seconds for round in group.rounds[options.rounds :]) < options.patience_seconds
+            unsettled = [
+                case for case in leaders if any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
+            ]
             looks_slow = any(ranking.speedup_of(case) < _least_speedup(case) for case in unsettled)
-            if own and (
+            if leaders and (
                 min(counts) < options.rounds
-                or (is_patient and (len(first) > 1 or unsettled))
+                or (has_time and (len(first) > 1 or unsettled))
                 or (looks_slow and min(counts) < options.rounds + CONFIRMING_ROUNDS)
             ):
-                todo[index] = {next(iter(group.cases)), *(case.id for case in own)}
-        return todo
+                pending[index] = {next(iter(group.cases)), *(case.id for case in leaders)}
+        return pending
 
     def _needs_calls(self, evidence: Evidence) -> bool:
+        """Whether the case needs more calls to show that its p99 is within the limit."""
         if self.max_p99_us is None or evidence.tail is None:
             return self.max_p99_us is not None
         tail = p99.Tail.of(evidence, self.max_p99_us)
         is_open = tail is not None and not tail.is_shown_within
-        return is_open and _seconds_of_its_tail(evidence) < self.observer.options.patience_seconds
+        return is_open and _seconds_spent_on_p99(evidence) < self.observer.options.patience_seconds
 
     def _with_more_calls(self, evidence: Evidence) -> Evidence:
-        """Every answer is checked, as it is under load."""
+        """Calls the case many more times to measure its p99. Every answer is checked, as it is under load."""
         assert evidence.loadable is not None
         before, fault = evidence.tail, fault_under_load(evidence)
-        seconds = max(_LEAST_SECONDS_FOR_A_TAIL, self.observer.options.patience_seconds)
+        seconds = max(_MIN_P99_SECONDS, self.observer.options.patience_seconds)
         load = Load(1, 1.0, lambda check: fault(check) is not None, p99.LEAST_CALLS + WARM_UP_CALLS, seconds)
         self.observer.progress.phase("Calling the leader, for its p99", 1)
         with self.observer.progress.step(evidence.id):
@@ -118,17 +123,17 @@ class Race:
         return replace(evidence, tail=served)
 
 
-def _seconds_of_its_tail(evidence: Evidence) -> float:
-    return sum(each.wall_us for each in evidence.tail.stretches) / 1e6 if evidence.tail else 0
+def _seconds_spent_on_p99(evidence: Evidence) -> float:
+    return sum(stretch.wall_us for stretch in evidence.tail.stretches) / 1e6 if evidence.tail else 0
 
 
 def _least_speedup(case: CaseResult) -> float:
     return (case.latency.least_speedup if case.latency else None) or 0
 
 
-def _without_idle_doubt(case: CaseResult) -> CaseResult:
-    """One round gives no interval, and is still enough for a case that is far faster than it must be."""
+def _without_needless_inconclusive(case: CaseResult) -> CaseResult:
+    """Drops the "inconclusive" finding of a case that is far faster than required, for which one round is enough."""
     has_one_round = case.latency is not None and case.latency.speedup_interval is None
     if not has_one_round or ranking.speedup_of(case) <= ONE_ROUND_ERROR_FACTOR * _least_speedup(case):
         return case
-    return replace(case, findings=tuple(each for each in case.findings if each.kind != Kind.INCONCLUSIVE))
+    return replace(case, findings=tuple(finding for finding in case.findings if finding.kind != Kind.INCONCLUSIVE))

@@ -1,4 +1,4 @@
-"""Whether a case's p99 is within a limit. It is where fewer than one call in a hundred is late."""
+"""Decides whether a case's p99 is within a limit, which means that fewer than one call in a hundred is late."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ from vitbench.records.result import CaseResult
 
 _LATE_SHARE = 0.01
 LEAST_CALLS = math.ceil(math.log(P99_ERROR_RATE) / math.log(1 - _LATE_SHARE))
-"""So many calls, with none late, show a p99 with 99% confidence."""
+"""The number of calls, with none late, that shows a p99 to be within its limit with 99% confidence."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Tail:
 
     @classmethod
     def of(cls, evidence: Evidence, limit_us: float) -> "Tail | None":
-        """From the calls that were made for it, and else from its turns."""
+        """Counts the late calls among those made for the p99, or else among those of the timing rounds."""
         turns = (us for launch in evidence.launches for turn in launch.turns for us in turn)
         times = sorted(Counter(evidence.tail.latencies).elements() if evidence.tail else turns)
         if not times:
@@ -43,15 +43,15 @@ class Tail:
 
 
 def held_to(row: CaseResult, evidence: Evidence, limit_us: float) -> CaseResult:
-    """A few turns can show that a case is late. Only its own many calls can show that it is not."""
+    """Adds p99 findings to the row. Timing rounds can show a case to be late; only many more calls can clear it."""
     if row.latency is None or (tail := Tail.of(evidence, limit_us)) is None:
         return row
-    told = f"{tail.late:,} of {tail.calls:,} calls took longer than {limit_us / 1000:g} ms"
+    summary = f"{tail.late:,} of {tail.calls:,} calls took longer than {limit_us / 1000:g} ms"
     findings, latency = list(row.findings), row.latency
     if tail.is_shown_beyond or (evidence.tail and tail.p99_us > limit_us):
-        findings.append(Finding(Kind.OVER_P99, f"{told}.", "Use a smaller batch, or a higher --max-p99."))
+        findings.append(Finding(Kind.OVER_P99, f"{summary}.", "Use a smaller batch, or a higher --max-p99."))
     elif evidence.tail and not tail.is_shown_within:
-        message = f"{told}. That is within the limit, and too few calls to stand behind the p99."
+        message = f"{summary}. That is within the limit, but too few calls to be sure of the p99."
         findings.append(Finding(Kind.TOO_FEW_CALLS, message, "Give more --patience, or use a quieter machine."))
     if evidence.tail:
         latency = replace(latency, p99_us=tail.p99_us, p99_calls=tail.calls)

@@ -28,15 +28,18 @@ def plot(cases: Sequence[CaseResult], best: str | None = None) -> Plot | None:
 
 
 def throughput_plot(result: Result) -> Plot | None:
-    """Where there is a batch to choose, or a limit to meet."""
+    """Plots images per second against the p99, if there are several batch sizes or a p99 limit."""
     if result.max_p99_us is None and len({case.batch for case in result.cases}) < 2:
         return None
     points = [
         Point(
-            f"{wording.target(case)}, batch {case.batch}", _tone(case, result.best), own.p99_us, own.images_per_second
+            f"{wording.target(case)}, batch {case.batch}",
+            _tone(case, result.best),
+            latency.p99_us,
+            latency.images_per_second,
         )
         for case in result.cases
-        if (own := case.latency) and own.p99_us and own.images_per_second
+        if (latency := case.latency) and latency.p99_us and latency.images_per_second
     ]
     limit = f"limit {wording.duration(result.max_p99_us)}" if result.max_p99_us else ""
     tail = PlotAxis("p99 of a call", wording.duration, 3, result.max_p99_us)
@@ -48,7 +51,7 @@ def _tone(case: CaseResult, best: str | None) -> str:
 
 
 def _error_axis(cases: Sequence[CaseResult]) -> tuple[PlotAxis, str, dict[str, float]]:
-    """In the unit of the budget, or else of the parity rule. With its limit's label, and each id's distance."""
+    """Returns the error axis (in the budget's unit, or else the parity rule's), its limit's label and errors by id."""
     known = {case.id: case.parity for case in cases if case.parity}
     losses = [parity.loss for parity in known.values() if parity.loss]
     if least := next((loss.min_cosine for loss in losses if loss.min_cosine), None):

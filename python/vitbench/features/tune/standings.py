@@ -26,7 +26,7 @@ _HEADER = (
 
 
 def table(cases: Sequence[CaseResult], gate: Gate) -> list[list[str]]:
-    """The header and a row a case. Those that can win come first, and a tie shares a rank."""
+    """Returns the header and one row per case. Cases that can win come first, and tied cases share a rank."""
     rows: list[list[str]] = []
     ranks = ranking.ranks(filter(gate.lets_win, cases))
     for tied in ranks:
@@ -57,7 +57,7 @@ def _cells(case: CaseResult) -> list[str]:
 
 
 def _p99(case: CaseResult) -> str:
-    """With the number of calls behind it."""
+    """Formats the p99 with the number of calls that it is based on."""
     if case.latency is None or case.latency.p99_us is None:
         return ""
     over = ", over" if any(finding.kind == Kind.OVER_P99 for finding in case.findings) else ""

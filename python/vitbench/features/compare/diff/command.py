@@ -1,4 +1,4 @@
-"""`vitbench diff`: the working tree against a revision."""
+"""`vitbench diff`: compares the working tree with a revision."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ from vitbench.system.scratch import Scratch
 from vitbench.system.toolchain import open_toolchain
 
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR")
-# Python's words, and those of torch's own writer.
+# These are the messages with which Python and torch's own writer report a denied write.
 _DENIED = re.compile(r"Permission denied|Invalid cross-device link|File \S+ cannot be opened")
 
 
@@ -43,6 +43,7 @@ class DiffRequest:
 
 
 def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Result:
+    """Exports the revision and the working tree, each in a private copy, and compares them."""
     repository = Repository.around(here := Path.cwd())
     commit, own_files, root = repository.commit_of(asked.revision), repository.own_files(), repository.root
     files_then, ignored, untracked = repository.files_at(commit), repository.ignored(), repository.untracked()
@@ -69,54 +70,55 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
             raise UsageError(f"None of these models is in {asked.revision}, so there is nothing to compare. Use `run`.")
         with _working_in(head.place_of(here)):
             after = Side.exported(new, plan, progress)
-        with _working_in(base.place_of(here)), _blaming(asked.revision):
+        with _working_in(base.place_of(here)), _naming_revision_in_errors(asked.revision):
             before = Side.exported(old, existed, progress)
-        _require_apart(before, root, own_files, named)
+        _require_isolation(before, root, own_files, named)
         _require_own_code(after, [root, head.place_of(root)])
         result = compare_sides(
             [before, after], [asked.revision.strip(), "the working tree"], options, progress, Command.DIFF
         )
     first, last = result.releases
     changes = (
-        replace(each, since=None, after=None, current=each.current and not asked.accept)
-        for each in _with_new_faults(result)
+        replace(change, since=None, after=None, current=change.current and not asked.accept)
+        for change in _with_new_failures(result)
     )
     releases = replace(first, environment=replace(first.environment, commit=commit)), last
     result = replace(result, releases=releases, changes=tuple(changes), accepted=asked.accept)
     if asked.accept:
         return result
-    kept = _kept_from_working(result, untracked)
-    gaps = {case.id: kept[case.id] for case in result.cases if case.id in kept}
+    copy_failures = _failures_from_copying(result, untracked)
+    gaps = {case.id: copy_failures[case.id] for case in result.cases if case.id in copy_failures}
     result = incomplete.marked(
-        replace(result, changes=tuple(each for each in result.changes or () if each.id not in gaps)), by_id=gaps
+        replace(result, changes=tuple(change for change in result.changes or () if change.id not in gaps)), by_id=gaps
     )
     return with_gaps_marked(result, "If that is intended, give --accept.")
 
 
 def _checkout(copy: PrivateCopy, root: Path, paths: Iterable[str]) -> Checkout:
+    """Describes a side's copy for its workers: its packages, the read-only paths and the caches in the repository."""
     read_only = [root, *(path for path in copy.linked if not path.is_relative_to(root))] if copy.may_link else []
     caches = [tempfile.gettempdir(), str(files.cache_folder()), *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
-    inside = (path for path in (Path(each).resolve() for each in caches) if root in path.parents)
+    inside = (path for path in (Path(cache).resolve() for cache in caches) if root in path.parents)
     return Checkout(
         str(root), str(copy.place_of(root)), packages_in(paths), tuple(map(str, read_only)), tuple(map(str, inside))
     )
 
 
-def _with_new_faults(result: Result) -> Iterator[Change]:
-    """A case that the working tree adds, and that does not work, is its fault too."""
+def _with_new_failures(result: Result) -> Iterator[Change]:
+    """Yields the result's changes, with a case that is both new and broken reported as a break."""
     failing = {case.id for case in result.cases if Gate().of_verdict(case) is Exit.BROKEN}
-    for each in result.changes or ():
-        yield replace(each, change=Shift.BROKE) if each.change == Shift.NEW and each.id in failing else each
+    for change in result.changes or ():
+        yield replace(change, change=Shift.BROKE) if change.change == Shift.NEW and change.id in failing else change
 
 
-def _kept_from_working(result: Result, untracked: Sequence[str]) -> dict[str, Finding]:
-    """The cases that failed on a side only because that side works in a copy. They are neither broken nor fixed."""
+def _failures_from_copying(result: Result, untracked: Sequence[str]) -> dict[str, Finding]:
+    """Returns a finding for each case that failed only because its side runs in a copy, and so is not compared."""
     gaps = {}
     for side in result.releases:
-        for case in (each for each in side.cases if not CaseSummary.of(each).is_right):
-            said = " ".join(finding.message for finding in case.findings)
-            lacking = [file for file in untracked if re.search(rf"(?<![\w.-]){re.escape(Path(file).name)}\b", said)]
-            if _DENIED.search(said):
+        for case in (row for row in side.cases if not CaseSummary.of(row).is_right):
+            messages = " ".join(finding.message for finding in case.findings)
+            lacking = [file for file in untracked if re.search(rf"(?<![\w.-]){re.escape(Path(file).name)}\b", messages)]
+            if _DENIED.search(messages):
                 gaps[case.id] = incomplete.finding(
                     f"It failed in {side.label} where it opened a file, so it was not compared. `diff` lets nothing "
                     "write to the working tree, or to an ignored file or folder that is too large to copy.",
@@ -132,7 +134,7 @@ def _kept_from_working(result: Result, untracked: Sequence[str]) -> dict[str, Fi
 
 
 def _named_data(plan: Sequence[Case], root: Path) -> list[Path]:
-    """Both sides get the images and weights that the flags name, and the scripts that lie outside the repository."""
+    """Returns the paths that both sides get: data named by the flags, and scripts outside the repository."""
 
     def absolute(paths: Iterable[str | None]) -> set[Path]:
         return {Path(os.path.abspath(path)) for path in paths if path}
@@ -140,20 +142,20 @@ def _named_data(plan: Sequence[Case], root: Path) -> list[Path]:
     named: set[Path] = set()
     for case in plan:
         model, exporter = case.reference.model, case.target.exporter
-        named |= absolute([*case.reference.inputs, model.weights, *_of_the_judging(case)])
+        named |= absolute([*case.reference.inputs, model.weights, *_validation_files(case)])
         scripts = [exporter.location if exporter else None, case.runtime.file if case.runtime else None]
         scripts += [model.location, model.name]
         named |= {path for path in absolute(scripts) if not path.is_relative_to(root)}
     return sorted(path for path in named if not root.parent.is_relative_to(path))
 
 
-def _of_the_judging(case: Case) -> list[str]:
-    own = case.validation
-    return [] if own is None else [own.path, *([own.metric.file] if own.metric else [])]
+def _validation_files(case: Case) -> list[str]:
+    validation = case.validation
+    return [] if validation is None else [validation.path, *([validation.metric.file] if validation.metric else [])]
 
 
 def _existed(case: Case, workdir: Path, files_now: set[str], files_then: Sequence[str]) -> bool:
-    """A case whose factory or exporter the revision lacks is new."""
+    """Whether the revision has the case's factory and exporter. Otherwise the case is new."""
 
     def has(location: str, name: str, in_file: bool) -> bool:
         if in_file:
@@ -170,8 +172,8 @@ def _existed(case: Case, workdir: Path, files_now: set[str], files_then: Sequenc
     return has_its_model and (exporter is None or has(exporter.location, exporter.name, exporter.in_file))
 
 
-def _read_by(side: Side) -> Iterator[Path]:
-    """Every file of the user's that its models and its exporters imported or read."""
+def _files_read_by(side: Side) -> Iterator[Path]:
+    """Yields every file of the user's that the side's models and exporters imported or read."""
     for case in side.cases:
         reference, artifact = side.store.reference(case.reference), side.store.artifact(case)
         exporter = artifact.exporter if artifact else None
@@ -180,9 +182,9 @@ def _read_by(side: Side) -> Iterator[Path]:
         yield from ((side.toolchain.workers.workdir / path).resolve() for path in paths)
 
 
-def _require_apart(before: Side, root: Path, own_files: set[str], shared: Sequence[Path]) -> None:
-    """The proof that the revision was built from its own code."""
-    inside = (path for path in _read_by(before) if path.is_relative_to(root))
+def _require_isolation(before: Side, root: Path, own_files: set[str], shared: Sequence[Path]) -> None:
+    """Raises UsageError if the revision's side read the working tree's files instead of its own."""
+    inside = (path for path in _files_read_by(before) if path.is_relative_to(root))
     others = {str(path.relative_to(root)) for path in inside if not any(map(path.is_relative_to, shared))}
     if leaked := sorted(others & own_files):
         raise UsageError(
@@ -192,8 +194,8 @@ def _require_apart(before: Side, root: Path, own_files: set[str], shared: Sequen
 
 
 def _require_own_code(after: Side, roots: Sequence[Path]) -> None:
-    """A factory that neither side takes from the repository could show no change."""
-    for case in (each for each in after.cases if each.reference.model.is_a_factory):
+    """Raises UsageError if a factory imports no code from the repository, since it could then show no change."""
+    for case in (case for case in after.cases if case.reference.model.is_a_factory):
         if (manifest := after.store.reference(case.reference)) is None or manifest.facts is None:
             continue
         read = ((after.toolchain.workers.workdir / path).resolve() for path in manifest.read_files)
@@ -207,7 +209,7 @@ def _require_own_code(after: Side, roots: Sequence[Path]) -> None:
 
 @contextlib.contextmanager
 def _working_in(folder: Path) -> Iterator[None]:
-    """An export notes its files by their paths from the current folder."""
+    """Changes the current folder for a block, because an export records its files relative to that folder."""
     before = Path.cwd()
     os.chdir(folder)
     try:
@@ -217,7 +219,7 @@ def _working_in(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _blaming(revision: str) -> Iterator[None]:
+def _naming_revision_in_errors(revision: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:

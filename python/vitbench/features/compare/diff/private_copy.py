@@ -22,10 +22,10 @@ def can_forbid_writes() -> bool:
 
 @dataclass
 class PrivateCopy:
-    """A file or folder is copied, so that a side may write to it. One that is too large is linked, and read-only."""
+    """One side's copy of the files, which it may write to. A file or folder that is too large is linked, read-only."""
 
     folder: Path
-    """Each path lies below it with all of its parents, so that no relative path leads out of it."""
+    """The copy's root. Each path is mirrored below it with all its parents, so that no relative path leads out."""
     may_link: bool
     """Whether the side's jobs can be kept from writing through a link. Otherwise all is copied, however large."""
     linked: list[Path] = field(default_factory=list)
@@ -34,8 +34,8 @@ class PrivateCopy:
         return self.folder / path.relative_to(path.anchor)
 
     def add(self, paths: Iterable[Path], *, only_read: bool = False) -> None:
-        """The smallest are copied first. What the copy holds already stays as it is."""
-        lacking = [each for path in paths for each in self._lacking(path)]
+        """Copies the paths, smallest first, and links those that do not fit. What is already there stays as it is."""
+        lacking = [missing for path in paths for missing in self._missing_paths(path)]
         room = 0 if only_read else min(_MOST_BYTES_COPIED, shutil.disk_usage(self.folder).free // 10)
         for size, path in sorted((self._bytes_in(path), path) for path in lacking):
             (place := self.place_of(path)).parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,8 @@ class PrivateCopy:
                 room -= size
                 self._copy(path)
 
-    def _lacking(self, path: Path) -> Iterator[Path]:
+    def _missing_paths(self, path: Path) -> Iterator[Path]:
+        """Yields the files and whole folders at or below `path` that the copy does not have yet."""
         place = self.place_of(path)
         inside = (above for above in place.parents if above.is_relative_to(self.folder))
         if not self._is_wanted(path) or any(above.is_symlink() or above.is_file() for above in inside):
@@ -54,10 +55,10 @@ class PrivateCopy:
         if not place.is_symlink() and not place.exists():
             yield path
         elif place.is_dir() and not place.is_symlink() and path.is_dir():
-            yield from (each for inner in path.iterdir() for each in self._lacking(inner))
+            yield from (missing for inner in path.iterdir() for missing in self._missing_paths(inner))
 
     def _is_wanted(self, path: Path) -> bool:
-        """Bytecode may be of the other side's code, and a link to a folder above it would never end."""
+        """Rejects bytecode, which may be the other side's, and links to a parent folder, which would never end."""
         if path.name == "__pycache__" or path.suffix == ".pyc" or path == self.folder.parent:
             return False
         return path.exists() and not (path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()))
@@ -69,14 +70,15 @@ class PrivateCopy:
                 yield from self._walk(inner)
 
     def _bytes_in(self, path: Path) -> int:
-        found = list(islice(self._walk(path), _MOST_FILES_OF_A_COPIED_FOLDER + 1))
-        is_crowded = len(found) > _MOST_FILES_OF_A_COPIED_FOLDER
-        return _MOST_BYTES_COPIED + 1 if is_crowded else sum(each.stat().st_size for each in found)
+        """Returns the total size. A folder with too many files counts as larger than the limit for copying."""
+        entries = list(islice(self._walk(path), _MOST_FILES_OF_A_COPIED_FOLDER + 1))
+        is_crowded = len(entries) > _MOST_FILES_OF_A_COPIED_FOLDER
+        return _MOST_BYTES_COPIED + 1 if is_crowded else sum(entry.stat().st_size for entry in entries)
 
     def _copy(self, path: Path) -> None:
-        for each in self._walk(path):
+        for entry in self._walk(path):
             with contextlib.suppress(PermissionError):  # A side could not read it either.
-                if each.is_dir():
-                    self.place_of(each).mkdir(exist_ok=True)
-                elif each.is_file():
-                    shutil.copy2(each, self.place_of(each))
+                if entry.is_dir():
+                    self.place_of(entry).mkdir(exist_ok=True)
+                elif entry.is_file():
+                    shutil.copy2(entry, self.place_of(entry))

@@ -23,6 +23,7 @@ _PHRASES: dict[str, str] = {
 
 
 def first_sentence(result: Result, gate: Gate) -> str:
+    """Returns one sentence that says whether the result blocks the merge, and what changed."""
     blocks, cases = gate.of_result(result) is not Exit.OK, {case.id: case for case in wording.every_case(result)}
     by_phrase: dict[str, dict[str, None]] = {}
     for change in result.changes or ():
@@ -35,11 +36,14 @@ def first_sentence(result: Result, gate: Gate) -> str:
             by_phrase.setdefault(phrase, {})[_name(case)] = None
     for case in (case for case in result.cases if not blocks and Gate().of_verdict(case) is Exit.BROKEN):
         by_phrase.setdefault(f"a run fails on {{}}, which is {wording.verdict(case)}", {})[_name(case)] = None
-    said = "; ".join(phrase.replace("{}", listed(list(names), 3)) for phrase, names in by_phrase.items())
-    return f"This {'blocks' if blocks else 'does not block'} the merge: {said or 'no verdict and no answer changed'}."
+    summary = "; ".join(phrase.replace("{}", listed(list(names), 3)) for phrase, names in by_phrase.items())
+    return (
+        f"This {'blocks' if blocks else 'does not block'} the merge: {summary or 'no verdict and no answer changed'}."
+    )
 
 
 def asides(result: Result, gate: Gate) -> list[str]:
+    """Returns the advice that is shown with a result that blocks the merge."""
     if gate.of_result(result) is Exit.OK or result.accepted:
         return []
     untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."

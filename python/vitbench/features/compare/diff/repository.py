@@ -10,8 +10,8 @@ from pathlib import Path
 from vitbench.records.errors import UsageError
 
 _READ_ONLY = ("core.splitIndex=false", "core.sparseCheckout=false", "core.fsmonitor=false", "core.hooksPath=/dev/null")
-# A hook of git's sets these, for its own repository.
-_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+# git sets these variables when it runs a hook, and they point to the hook's repository.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -38,29 +38,29 @@ class Repository:
         ).strip()
 
     def copy_out(self, commit: str, folder: Path, scratch: Path) -> None:
-        """With its submodules."""
-        own_index = {"GIT_INDEX_FILE": str(scratch / commit)}
+        """Writes the files of a commit, including its submodules, into `folder`."""
+        tmp_index = {"GIT_INDEX_FILE": str(scratch / commit)}
         folder.mkdir(parents=True, exist_ok=True)
         self._git(
-            "read-tree", "--no-recurse-submodules", commit, environment=own_index, remedy=f"Fetch it in {self.root}."
+            "read-tree", "--no-recurse-submodules", commit, environment=tmp_index, remedy=f"Fetch it in {self.root}."
         )
-        self._git("checkout-index", "--all", f"--prefix={folder}/", environment=own_index)
+        self._git("checkout-index", "--all", f"--prefix={folder}/", environment=tmp_index)
         for path, inner in self._submodules(commit):
             Repository(self.root / path).copy_out(inner, folder / path, scratch)
 
     def ignored(self) -> list[Path]:
         """The files and whole folders that git ignores, in the submodules too."""
-        own = self._listed("--others", "--ignored", "--exclude-standard", "--directory")
-        inner = (self.root / path for path in self._listed("--cached") if (self.root / path / ".git").exists())
-        return [*(self.root / path for path in own), *(path for root in inner for path in Repository(root).ignored())]
+        paths = self._ls_files("--others", "--ignored", "--exclude-standard", "--directory")
+        inner = (self.root / path for path in self._ls_files("--cached") if (self.root / path / ".git").exists())
+        return [*(self.root / path for path in paths), *(path for root in inner for path in Repository(root).ignored())]
 
     def untracked(self) -> list[str]:
         """The files that git neither tracks nor ignores."""
-        return self._listed("--others", "--exclude-standard")
+        return self._ls_files("--others", "--exclude-standard")
 
     def own_files(self) -> set[str]:
-        """All that git does not ignore, from the root."""
-        files = set(self._listed("--cached", "--others", "--exclude-standard"))
+        """Returns every file that git does not ignore, in the submodules too, relative to the root."""
+        files = set(self._ls_files("--cached", "--others", "--exclude-standard"))
         inner = (path for path in files if (self.root / path / ".git").exists())
         return files | {os.path.join(path, file) for path in inner for file in Repository(self.root / path).own_files()}
 
@@ -68,33 +68,33 @@ class Repository:
         return self._git("ls-tree", "-r", "-z", "--name-only", commit).split("\0")[:-1]
 
     def _submodules(self, commit: str) -> list[tuple[str, str]]:
-        """Those that are checked out here."""
+        """Returns the path and commit of each of the commit's submodules that is checked out here."""
         entries = (line.partition("\t") for line in self._git("ls-tree", "-r", "-z", commit).split("\0"))
-        found = ((path, head.split()[2]) for head, _, path in entries if head.startswith("160000"))
-        return [(path, inner) for path, inner in found if (self.root / path / ".git").exists()]
+        submodules = ((path, head.split()[2]) for head, _, path in entries if head.startswith("160000"))
+        return [(path, inner) for path, inner in submodules if (self.root / path / ".git").exists()]
 
-    def _listed(self, *flags: str) -> list[str]:
+    def _ls_files(self, *flags: str) -> list[str]:
         return self._git("ls-files", "-z", *flags).split("\0")[:-1]
 
     def _git(self, *arguments: str, environment: Mapping[str, str] | None = None, remedy: str = "") -> str:
-        inherited = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
-        done = subprocess.run(
-            ["git", "--no-optional-locks", *(part for each in _READ_ONLY for part in ("-c", each)), *arguments],
+        inherited = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+        process = subprocess.run(
+            ["git", "--no-optional-locks", *(part for setting in _READ_ONLY for part in ("-c", setting)), *arguments],
             cwd=self.root,
             env={**inherited, **(environment or {})},
             capture_output=True,
             check=False,
         )
-        if done.returncode != 0:
-            said = os.fsdecode(done.stderr).strip().partition("\n")[0]
-            raise UsageError(f"git says: {said}. {remedy}".strip() if said else remedy)
-        return os.fsdecode(done.stdout)
+        if process.returncode != 0:
+            error = os.fsdecode(process.stderr).strip().partition("\n")[0]
+            raise UsageError(f"git says: {error}. {remedy}".strip() if error else remedy)
+        return os.fsdecode(process.stdout)
 
 
 def packages_in(files: Iterable[str]) -> dict[str, str]:
-    """The folder of each Python package that a repository's projects could install, by its name."""
-    paths = [Path(each) for each in files]
+    """Maps each Python package that the repository's projects could install to the folder that contains it."""
+    paths = [Path(file) for file in files]
     projects = {Path(), *(path.parent for path in paths if path.name in _PROJECT_FILES)}
     homes = {project / inner for project in projects for inner in ("", "src", "python", "lib")}
-    found = (path.parent for path in sorted(paths, key=lambda path: -len(path.parts)) if path.name == "__init__.py")
-    return {package.name: str(package.parent) for package in found if package.name and package.parent in homes}
+    packages = (path.parent for path in sorted(paths, key=lambda path: -len(path.parts)) if path.name == "__init__.py")
+    return {package.name: str(package.parent) for package in packages if package.name and package.parent in homes}

@@ -1,4 +1,4 @@
-"""Steps in a series of logs, one value a night."""
+"""Finds step changes in a series of logarithms, with one value per night."""
 
 import statistics
 from collections.abc import Sequence
@@ -16,15 +16,15 @@ class NightlyStep:
     index: int
     size: float
     holds: bool
-    """The latest nights have not gone back, and nobody has accepted it."""
+    """Whether the step persists in the latest nights and has not been accepted."""
     gradual: tuple[int, int] | None = None
-    """For creep, or a step that noise hid at first: the night that it is measured from, and its likeliest start."""
+    """For a drift, or a step that noise hid at first, the index that it is measured from and its likeliest start."""
 
 
 def find_steps(
     values: Sequence[float], least: float, deviations: float, accepted: Sequence[int] = ()
 ) -> list[NightlyStep]:
-    """Each night is held against the ten before it, and against the first ten since a step or an accepted night."""
+    """Finds steps by comparing each night with the ten before it, and the first ten since a step or an acceptance."""
     moves = [abs(after - before) for before, after in pairwise(values)]
     latest, steps, start = statistics.median(values[-NIGHTS_IN_A_ROW:] or [0]), [], 0
 
@@ -44,7 +44,7 @@ def find_steps(
             continue
         baseline, first = statistics.median(values[max(start, index - BASELINE_NIGHTS) : index]), None
         if not is_beyond(baseline, index):
-            first = max([start, *(each for each in accepted if each <= index)])
+            first = max([start, *(night for night in accepted if night <= index)])
             baseline = statistics.median(values[first : first + BASELINE_NIGHTS])
             if index - first <= BASELINE_NIGHTS or not is_beyond(baseline, index):
                 continue
@@ -52,14 +52,18 @@ def find_steps(
         shares = [(value - baseline) / size for value in values[first : index + NIGHTS_IN_A_ROW]]
         gradual = None if first is None else (first, first + _likeliest_start(shares))
         # Noise can date a step a night or two after the one on which it was accepted.
-        shown = [(values[each] - baseline) / size > 0.5 for each in accepted if each > index - NIGHTS_IN_A_ROW]
-        steps.append(NightlyStep(index, size, (latest - baseline) / size > 0.5 and not any(shown), gradual))
+        accepted_after_step = [
+            (values[night] - baseline) / size > 0.5 for night in accepted if night > index - NIGHTS_IN_A_ROW
+        ]
+        steps.append(
+            NightlyStep(index, size, (latest - baseline) / size > 0.5 and not any(accepted_after_step), gradual)
+        )
         start = index
     return steps
 
 
 def _likeliest_start(shares: Sequence[float]) -> int:
-    """Where values that go from about 0 to about 1 are best split in two. Wild ones are clipped."""
+    """Returns the index that best splits values going from about 0 to about 1 in two. Outliers are clipped."""
     sums = list(accumulate((min(max(share, -0.5), 1.5) for share in shares), initial=0.0))
     count = len(shares)
 

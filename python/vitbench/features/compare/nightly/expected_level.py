@@ -1,4 +1,4 @@
-"""Where one figure of one case should lie, by the nights so far. Figures are logs, and more is worse."""
+"""The expected value of one measurement of a case, from earlier nights. Values are logarithms, and higher is worse."""
 
 import math
 import statistics
@@ -16,7 +16,7 @@ class NightlyLimit:
     deviations: float = 0.0
     """How many times the noise is allowed on top of the margin."""
     nights_for_noise: int = 0
-    """For a figure whose launches do not show its noise: the changes from night to night that it takes to know it."""
+    """The number of night-to-night changes needed to estimate the noise, where the launches do not show it."""
 
 
 @dataclass(frozen=True)
@@ -39,35 +39,36 @@ class Reading:
 class Excess:
     size: float
     accepted_on: str | None
-    """Given where it is beyond the accepted night alone, as after a slow creep."""
+    """The accepted night's date, if the value exceeds only that night's limit, as after a slow drift."""
 
 
 @dataclass(frozen=True)
 class Level:
-    """A night that was beyond it moves neither the level nor its noise, so that no number of retries can."""
+    """A measurement's expected value and noise. Nights beyond the limit update neither, so retries cannot shift it."""
 
     rule: NightlyLimit
     accepted: Reading
     values: tuple[float, ...]
-    """Of the latest good nights."""
+    """The values of the latest good nights."""
     errors: tuple[float, ...]
-    """The standard error of each."""
+    """The standard error of each value."""
     moves: tuple[float, ...] = ()
-    """From each good night to the next."""
+    """The change from each good night to the next."""
     worse_since: str | None = None
 
     @classmethod
     def of(cls, readings: Iterable[Reading], rule: NightlyLimit) -> "Level | None":
-        """Oldest first. The first counts as accepted."""
+        """Builds the level from readings, oldest first. The first reading counts as accepted."""
         level = None
         for reading in readings:
             if level is None or reading.accepted:
                 level = cls(rule, reading, (reading.value,), (reading.error,), level.moves if level else ())
             else:
-                level = level._after(reading)
+                level = level._updated_with(reading)
         return level
 
     def excess(self, value: float, *, was_worse: bool = False) -> Excess | None:
+        """Returns how far `value` is above the recent median or the accepted night, or None if within the limits."""
         if len(self.moves) < self.rule.nights_for_noise:
             return None
         allowance = self.rule.deviations * self._noise()
@@ -81,7 +82,8 @@ class Level:
                 return Excess(value - base, accepted_on)
         return None
 
-    def _after(self, reading: Reading) -> "Level":
+    def _updated_with(self, reading: Reading) -> "Level":
+        """Returns the level updated with one more night. A night beyond the limit only sets `worse_since`."""
         value = reading.value
         if self.excess(value, was_worse=reading.confirmed_worse):
             return replace(self, worse_since=self.worse_since or reading.created)
@@ -94,7 +96,7 @@ class Level:
         )
 
     def _noise(self) -> float:
-        """Moves are taken about their own median, or a steady creep would count as noise and hide itself."""
+        """Estimates the noise. Changes are centred on their median, or a steady drift would hide itself as noise."""
         between = DEVIATIONS_PER_CHANGE * _mad(self.moves) if self.moves else 0.0
         # A noise that is estimated from few nights is often far too small.
         caution = math.sqrt(NOISE_NIGHTS / len(self.moves)) if self.rule.nights_for_noise else 1.0

@@ -16,6 +16,6 @@ def follow_history(folder: Path, margin_percent: float | None) -> Result:
     margin = HISTORY_MIN_STEP_PERCENT if margin_percent is None else margin_percent
     result = history.follow(results.read_folder(folder, skipped), margin, skipped, folder)
     if result is None:
-        lack = f"There is no result of a run in {folder}. `vitbench run` writes them to ./results."
-        raise UsageError("\n".join([lack, *(each.note for each in skipped)]))
+        message = f"There is no result of a run in {folder}. `vitbench run` writes them to ./results."
+        raise UsageError("\n".join([message, *(file.note for file in skipped)]))
     return result

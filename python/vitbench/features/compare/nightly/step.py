@@ -1,4 +1,4 @@
-"""The step of `--baseline`: tonight against the stored nights."""
+"""The pipeline step for `--baseline`, which compares tonight's result with the stored nights."""
 
 import functools
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from vitbench.records.launch import Comparison
 from vitbench.records.limits import DEFAULT_MARGIN_PERCENT
 from vitbench.records.result import Change, Result
 
-_SINCE_THEN = f"Look at what changed on its first slow night. {TO_ACCEPT}"
+_SLOWDOWN_REMEDY = f"Look at what changed on its first slow night. {TO_ACCEPT}"
 
 
 def baseline_step(stored: StoredNights) -> BaselineStep:
@@ -28,13 +28,13 @@ def _compare_with_baseline(
     observer: Observer, groups: Sequence[Group], screened: Result, stored: StoredNights
 ) -> Result:
     margin, command = observer.options.margin_percent, screened.command
-    if stored.accept and any(each.kind == Kind.STALE for case in screened.cases for each in case.findings):
+    if stored.accept and any(finding.kind == Kind.STALE for case in screened.cases for finding in case.findings):
         return replace(screened, notes=("Tonight is not accepted, because it is stale.",))
     baseline = Baseline.of(stored, screened.environment, DEFAULT_MARGIN_PERCENT if margin is None else margin)
     if stored.accept:
         return _accepted(screened, baseline)
     groups, slower = _confirmed_slower(observer, groups, screened, baseline)
-    findings = {change.id: Finding(Kind.SLOWER, change.message, _SINCE_THEN) for change in slower}
+    findings = {change.id: Finding(Kind.SLOWER, change.message, _SLOWDOWN_REMEDY) for change in slower}
     result = replace(screened, cases=observer.result(groups, command, findings).cases)
     tonight = Night.of(result)
     result = replace(
@@ -42,29 +42,29 @@ def _compare_with_baseline(
         changes=(*baseline.other_changes(tonight), *slower),
         notes=tuple(baseline.notes()),
     )
-    result = model_checks.marked(result, baseline.of_the_models(tonight), TO_ACCEPT)
+    result = model_checks.marked(result, baseline.model_outcomes(tonight), TO_ACCEPT)
     return incomplete.marked(result, *baseline.gaps(tonight))
 
 
 def _accepted(result: Result, baseline: Baseline) -> Result:
-    """It lists what is accepted with it, and none of that fails."""
+    """Marks the result as the accepted baseline. Its changes are still listed, but none of them fails the run."""
     tonight = Night.of(result)
     slower = (baseline.slowdown(id, case, tonight.created) for id, case in tonight.cases.items())
-    found = [*baseline.other_changes(tonight), *filter(None, slower)]
-    listed = (replace(each, current=False) for each in found)
+    changes = [*baseline.other_changes(tonight), *filter(None, slower)]
+    listed = (replace(change, current=False) for change in changes)
     return replace(result, accepted=True, changes=tuple(listed), notes=tuple(baseline.notes()))
 
 
 def _confirmed_slower(
     observer: Observer, groups: Sequence[Group], screened: Result, baseline: Baseline
 ) -> tuple[list[Group], list[Change]]:
-    """Only fresh rounds can make a case slower than the baseline."""
+    """Retimes the cases that look slower than the baseline. Only these fresh rounds can confirm a slowdown."""
     rows = {row.id: row for row in screened.cases if baseline.is_suspect(row.id, CaseSummary.of(row))}
     suspects = [tuple(Comparison(id, id, baseline.margin) for id in group.cases if id in rows) for group in groups]
     confirmed, slower = observer.confirm(groups, suspects), []
-    for group, own in zip(confirmed, suspects, strict=True):
-        fresh = [taken for taken in group.rounds if taken.confirms == own]
-        for id in (each.key for each in own):
+    for group, comparisons in zip(confirmed, suspects, strict=True):
+        fresh = [round for round in group.rounds if round.confirms == comparisons]
+        for id in (comparison.key for comparison in comparisons):
             timing = latency.latency_of(
                 id, eager.key if (eager := group.eager_of(group.cases[id])) else None, fresh, None, 1
             )

@@ -24,7 +24,7 @@ from vitbench.system.workers import Workers
 
 @dataclass(frozen=True)
 class ExportedRelease:
-    """A torch that has made its exports."""
+    """A torch release with its exported artifacts."""
 
     torch: Torch
     side: Side
@@ -45,21 +45,21 @@ class ReleaseComparer:
             toolchains = [stack.enter_context(open_toolchain(python, self.timeout_seconds)) for python in pythons]
             plans = [plan_cases(self.request, toolchain.resolve) for toolchain in toolchains]
             self.options.require_fit(plans[0])
-            every = zip(torches, toolchains, plans, strict=True)
+            setups = zip(torches, toolchains, plans, strict=True)
             yield [
                 ExportedRelease(torch, Side.exported(toolchain, plan, self.progress))
-                for torch, toolchain, plan in every
+                for torch, toolchain, plan in setups
             ]
 
     def compare(self, releases: Sequence[ExportedRelease], *, timed: bool = True) -> Result:
         options = self.options if timed else replace(self.options, parity_only=True)
         labels = [_label(index, releases) for index in range(len(releases))]
-        result = compare_sides([each.side for each in releases], labels, options, self.progress, Command.RELEASES)
-        notes = (note for each in releases for note in self.environments.notes_on(each.torch))
+        result = compare_sides([release.side for release in releases], labels, options, self.progress, Command.RELEASES)
+        notes = (note for release in releases for note in self.environments.notes_on(release.torch))
         return with_gaps_marked(replace(result, notes=(*notes, *unlike_builds(result.releases), *result.notes)))
 
     def _install(self, torches: Sequence[Torch]) -> list[str]:
-        """All of them first, so that a release which does not exist is refused before any export."""
+        """Installs every torch first, so that a release which does not exist is refused before any export."""
         self.progress.phase("Installing each torch, or finding it in the cache", len(torches))
         pythons = []
         for torch in torches:
@@ -72,7 +72,7 @@ class ReleaseComparer:
 def open_comparer(
     torches: Sequence[Torch], request: Request, options: MeasureOptions, timeout_seconds: float, progress: Progress
 ) -> Iterator[ReleaseComparer]:
-    """A missing compiler or a mistyped model is told before gigabytes are downloaded."""
+    """Yields a comparer. It reports a missing compiler or a mistyped model before gigabytes are downloaded."""
     machine.compiler()
     with (
         contextlib.closing(Workers(sys.executable, timeout_seconds)) as workers,
@@ -89,6 +89,6 @@ def compare_releases(comparer: ReleaseComparer, torches: Sequence[Torch]) -> Res
 
 
 def _label(index: int, releases: Sequence[ExportedRelease]) -> str:
-    versions = [Version(each.side.toolchain.installation.torch).public for each in releases]
+    versions = [Version(release.side.toolchain.installation.torch).public for release in releases]
     label = versions[index] + (" (test)" if releases[index].torch.channel is Channel.TEST else "")
     return f"{label} #{index + 1}" if versions.count(versions[index]) > 1 else label

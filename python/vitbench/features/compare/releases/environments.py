@@ -31,7 +31,7 @@ from vitbench.system import cache, files, locks
 from vitbench.system.toolchain import interpreter
 
 _CUDA_HEADER = "nvidia-cuda-cccl"  # torch's compiler needs it for a GPU, and torch's own wheels lack it.
-_SAME_AS_HERE = (
+_PINNED_LIBRARIES = (
     "timm",
     "transformers",
     "vit-pytorch",
@@ -74,16 +74,17 @@ def parse_torch(text: str) -> Torch:
 
 
 def libraries_here() -> dict[str, str]:
+    """Returns the installed versions of the libraries that each torch environment must get too."""
     installed = {
-        found.name.lower().replace("_", "-"): found.version for found in metadata.distributions() if found.name
+        package.name.lower().replace("_", "-"): package.version for package in metadata.distributions() if package.name
     }
     # Some libraries publish their build for GPUs under a name of its own. The two would overwrite each other's files.
-    names = (f"{name}-gpu" if f"{name}-gpu" in installed else name for name in _SAME_AS_HERE)
+    names = (f"{name}-gpu" if f"{name}-gpu" in installed else name for name in _PINNED_LIBRARIES)
     return {name: installed[name] for name in names if name in installed}
 
 
 class Environments:
-    """`vitbench cache --prune` leaves those that it has given out alone, until it is closed."""
+    """Creates a cached environment for each torch. `vitbench cache --prune` spares those in use until `close`."""
 
     def __init__(self, uv: Uv, scratch: Path, libraries: Mapping[str, str]) -> None:
         self._uv, self._indexes = uv, Indexes(uv, scratch)
@@ -104,11 +105,11 @@ class Environments:
             ) from None
 
     def notes_on(self, torch: Torch) -> tuple[str, ...]:
-        """Of one that has been installed."""
+        """Returns the notes on which version was chosen for an installed torch."""
         return self._chosen[torch].notes if torch in self._chosen else ()
 
     def between(self, good: Torch, bad: Torch) -> list[Torch]:
-        """Oldest first: the stable releases between two, and up to a nightly, the nightlies since the last of those."""
+        """Lists the stable releases between two, oldest first, and then the later nightlies if `bad` is a nightly."""
         try:
             oldest, newest = Version(self._choose(good).version).public, self._choose(bad).version
             to_nightly = Version(newest).is_devrelease
@@ -118,10 +119,10 @@ class Environments:
             nightlies = self._indexes.between(Channel.NIGHTLY, last, newest) if to_nightly else []
         except UvError as error:
             raise UsageError(f"The releases from {good} to {bad} cannot be listed. uv said: {error}") from None
-        found = {Torch(Channel.STABLE, Version(version).public): Version(version).public for version in stable}
-        found |= {Torch(Channel.NIGHTLY, date_of(version)): version for version in nightlies}
-        self._chosen |= {torch: Chosen(version) for torch, version in found.items()}
-        return list(found)
+        versions = {Torch(Channel.STABLE, Version(version).public): Version(version).public for version in stable}
+        versions |= {Torch(Channel.NIGHTLY, date_of(version)): version for version in nightlies}
+        self._chosen |= {torch: Chosen(version) for torch, version in versions.items()}
+        return list(versions)
 
     def close(self) -> None:
         self._in_use.close()
@@ -132,24 +133,25 @@ class Environments:
         return self._chosen[torch]
 
     def _make(self, channel: Channel, chosen: Chosen) -> str:
+        """Returns the Python of the cached environment, which is rebuilt if it is incomplete or has other versions."""
         version, origins = chosen.version, [*self._uv.settings.origins(), *chosen.wheels]
         key = digest(index_flags(channel), self._pins, os.path.realpath(sys.executable), *origins)[:12]
         folder, wanted = files.cache_folder() / "torch" / f"{version}-{key}", [f"torch=={version}", TORCHVISION]
-        python, whole = str(folder / "bin" / "python"), folder / cache.WHOLE_ENVIRONMENT
+        python, marker = str(folder / "bin" / "python"), folder / cache.WHOLE_ENVIRONMENT
         self._in_use.enter_context(cache.using(folder))
         folder.parent.mkdir(parents=True, exist_ok=True)
         with locks.holding(Path(f"{folder}.lock"), f"the environment of torch {version}"):
-            if whole.exists() and os.path.exists(python) and not _unmet(folder, [*wanted, *self._pins]):
+            if marker.exists() and os.path.exists(python) and not _unmet(folder, [*wanted, *self._pins]):
                 return python
-            whole.unlink(missing_ok=True)
+            marker.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
             try:
                 self._install(channel, folder, wanted)
                 if unmet := _unmet(folder, [*wanted, *self._pins]):
                     raise UvError(f"uv installed other versions than it was asked for: {'; '.join(unmet)}.")
-                whole.touch()
+                marker.touch()
             finally:
-                if not whole.exists():
+                if not marker.exists():
                     shutil.rmtree(folder, ignore_errors=True)
         return python
 
@@ -161,19 +163,19 @@ class Environments:
         self._uv(
             [*install, *index_flags(channel), *(FRESH_TORCH if channel is Channel.TEST else ()), *wanted], settings
         )
-        if self._pins:  # Apart, because PyTorch's own indexes hold other versions of some of these.
+        if self._pins:  # These are installed separately, because PyTorch's own indexes hold other versions of some.
             self._uv([*install, wanted[0], "setuptools", *self._pins], self._uv.settings)
 
 
 def _unmet(folder: Path, wanted: Iterable[str]) -> list[str]:
-    """What an environment has in the place of each requirement that it does not meet, torchvision's on torch too."""
+    """Describes each requirement that the environment does not meet, including torchvision's requirement on torch."""
     packages = metadata.distributions(path=[str(path) for path in folder.glob("lib/*/site-packages")])
-    installed = {canonicalize_name(each.name): each for each in packages if each.name}
+    installed = {canonicalize_name(package.name): package for package in packages if package.name}
     vision = installed.get(canonicalize_name("torchvision"))
     of_vision = [Requirement(line) for line in (vision.requires if vision else None) or ()]
     unmet = []
-    for need in [*map(Requirement, wanted), *(each for each in of_vision if each.name == "torch" and not each.marker)]:
-        found = installed.get(canonicalize_name(need.name))
-        if found is None or not need.specifier.contains(found.version, prereleases=True):
-            unmet.append(f"{found.version if found else 'nothing'} for {need}")
+    for need in [*map(Requirement, wanted), *(pin for pin in of_vision if pin.name == "torch" and not pin.marker)]:
+        package = installed.get(canonicalize_name(need.name))
+        if package is None or not need.specifier.contains(package.version, prereleases=True):
+            unmet.append(f"{package.version if package else 'nothing'} for {need}")
     return unmet

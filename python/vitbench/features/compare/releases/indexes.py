@@ -38,13 +38,13 @@ class Channel(Word):
 class Chosen:
     version: str
     notes: tuple[str, ...] = ()
-    """Why it is not the one that the user may expect."""
+    """Notes on why this version may not be the one that the user expects."""
     wheels: tuple[str, ...] = ()
     """A release candidate's checksums. Each candidate takes the place of the one before, under the same version."""
 
 
 def variant_here() -> str:
-    """Which of PyTorch's own indexes suits this machine: the CUDA version of the installed torch."""
+    """Returns the PyTorch index variant, such as cpu or cu126: VITBENCH_TORCH_VARIANT, or the installed torch's."""
     if named := os.environ.get("VITBENCH_TORCH_VARIANT"):
         return named
     try:
@@ -56,7 +56,7 @@ def variant_here() -> str:
 
 
 def index_flags(channel: Channel) -> list[str]:
-    """They put a channel's index before the user's, which still give what it lacks."""
+    """Returns uv flags that put a channel's index before the user's indexes, which still supply what it lacks."""
     if channel is Channel.STABLE:
         return []
     return ["--index", _index_of(channel), *(["--prerelease", "allow"] if channel is Channel.NIGHTLY else [])]
@@ -76,12 +76,12 @@ class Indexes:
     scratch: Path
 
     def settings_for(self, channel: Channel) -> UvSettings:
-        """These two would let another index's torch stand in for the channel's."""
+        """Returns uv's settings for a channel, without those that would let another index's torch replace its own."""
         settings = self.uv.settings
         return settings if channel is Channel.STABLE else settings.without("torch-backend", "index-strategy")
 
     def choose(self, channel: Channel, name: str | None) -> Chosen:
-        """`name` is a version or a nightly's date, or None for the channel's newest."""
+        """Picks a torch version. `name` is a version, a nightly's date, or None for the channel's newest."""
         if channel is Channel.STABLE:
             return Chosen(name or self._newest(channel, "torch"))
         if channel is Channel.NIGHTLY:
@@ -89,17 +89,17 @@ class Indexes:
         return self._candidate(name or self._newest_candidate())
 
     def between(self, channel: Channel, oldest: str, newest: str) -> list[str]:
-        """Oldest first, and without either end."""
+        """Returns the channel's versions strictly between two, oldest first."""
         versions = self._below(channel, newest)
-        return list(takewhile(lambda each: Version(Version(each).public) > Version(oldest), versions))[::-1]
+        return list(takewhile(lambda version: Version(Version(version).public) > Version(oldest), versions))[::-1]
 
     def _candidate(self, version: str) -> Chosen:
         pinned = self._pinned(Channel.TEST, f"torch=={version}", "--generate-hashes", *FRESH_TORCH)
         return Chosen(_version_in(pinned), wheels=tuple(re.findall(r"--hash=(\S+)", pinned)))
 
     def _newest_candidate(self) -> str:
-        """The index keeps each candidate after its release."""
-        candidate, stable = (Version(self._newest(each, "torch")) for each in (Channel.TEST, Channel.STABLE))
+        """Returns the newest release candidate. The index keeps those already released, which are refused."""
+        candidate, stable = (Version(self._newest(channel, "torch")) for channel in (Channel.TEST, Channel.STABLE))
         if candidate.release <= stable.release:
             raise UsageError(
                 f"There is no release candidate for {variant_here()}: the newest torch in the test channel is "
@@ -109,7 +109,7 @@ class Indexes:
         return str(candidate)
 
     def _newest_nightly(self) -> Chosen:
-        """That has a torchvision, which is often built a day later."""
+        """Picks the newest nightly that has a matching torchvision, which is often built a day later."""
         nightlies = self._nightlies()
         newest = next(nightlies)
         _age_days(newest)
@@ -131,7 +131,7 @@ class Indexes:
         return Chosen(nearest)
 
     def _nightlies(self) -> Iterator[str]:
-        """Newest first. There is at least one."""
+        """Yields the nightly versions, newest first. Raises UsageError if there is none."""
         try:
             newest = self._newest(Channel.NIGHTLY, "torch")
         except NoSolutionError as error:
@@ -148,7 +148,7 @@ class Indexes:
         yield from self._below(Channel.NIGHTLY, newest)
 
     def _below(self, channel: Channel, version: str) -> Iterator[str]:
-        """Newest first."""
+        """Yields the channel's versions older than `version`, newest first."""
         while True:
             try:
                 version = self._newest(channel, f"torch<{Version(version).public}")
@@ -169,7 +169,7 @@ class Indexes:
         return _version_in(self._pinned(channel, requirement))
 
     def _pinned(self, channel: Channel, requirement: str, *more: str) -> str:
-        """From PyTorch's index alone, where it is a channel of that. Another would answer with a stable release."""
+        """Pins a requirement. Test and nightly use only PyTorch's index, as another would offer a stable release."""
         flags = [*more, "--no-deps", "--only-binary", ":all:", "--prerelease"]
         if channel is Channel.STABLE:
             return self._resolve([requirement], [*flags, "disallow"], self.uv.settings)
@@ -177,13 +177,13 @@ class Indexes:
         return self._resolve([requirement], flags, self.uv.settings.without())
 
     def _resolve(self, requirements: Sequence[str], flags: Sequence[str], settings: UvSettings) -> str:
-        """What uv picks, as the text of a requirements file."""
-        asked, picked = self.scratch / "requirements.in", self.scratch / "requirements.txt"
-        asked.write_text("\n".join(requirements))
-        picked.unlink(missing_ok=True)  # uv would prefer the versions in it.
+        """Returns the versions that uv picks, as the text of a requirements file."""
+        input_file, output_file = self.scratch / "requirements.in", self.scratch / "requirements.txt"
+        input_file.write_text("\n".join(requirements))
+        output_file.unlink(missing_ok=True)  # uv would prefer the versions in it.
         command = [*shlex.split("pip compile --quiet --no-header --no-annotate"), "--python", sys.executable]
-        self.uv([*command, *flags, "--output-file", str(picked), str(asked)], settings)
-        return picked.read_text()
+        self.uv([*command, *flags, "--output-file", str(output_file), str(input_file)], settings)
+        return output_file.read_text()
 
 
 def _version_in(pinned: str) -> str:
@@ -201,7 +201,7 @@ def _is_nightly(version: str) -> bool:
 
 
 def _age_days(nightly: str) -> int:
-    """Refuses one so old that its variant must have been retired. The index keeps its last nightly for good."""
+    """Returns a nightly's age. A very old one is refused: the index keeps a retired variant's last nightly forever."""
     built = datetime.datetime.strptime(date_of(nightly), "%Y%m%d").date()
     if (days := (today() - built).days) > _RETIRED_AGE_DAYS:
         raise UsageError(

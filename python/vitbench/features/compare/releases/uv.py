@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from vitbench.features.compare.releases.uv_settings import UvSettings
 from vitbench.system.workers import Workers
 
-_SECONDS = 3600
-_SHOWN_LETTERS = 400
+_TIMEOUT_SECONDS = 3600
+_SHOWN_CHARS = 400
 
 
 class UvError(Exception):
-    """Its message is the start and the end of what uv said."""
+    """uv failed. The message holds the start and the end of its output."""
 
 
 class NoSolutionError(UvError):
@@ -38,11 +38,11 @@ class Uv:
         program = ["/usr/bin/env", *unset, uv.find_uv_bin(), "--config-file", str(file), *arguments]
         with contextlib.closing(self._workers.start_program(program, environment=environment)) as process:
             try:
-                code = process.wait(time.monotonic() + _SECONDS) if process.pid else -1
+                code = process.wait(time.monotonic() + _TIMEOUT_SECONDS) if process.pid else -1
             except TimeoutError:
                 raise UvError("uv gave no answer within an hour.") from None
             if code == 0:
                 return
-            said = " ".join(process.output().split())
-        kind = NoSolutionError if "No solution found" in said or "are unsatisfiable" in said else UvError
-        raise kind(said if len(said) <= 2 * _SHOWN_LETTERS else f"{said[:_SHOWN_LETTERS]} … {said[-_SHOWN_LETTERS:]}")
+            output = " ".join(process.output().split())
+        kind = NoSolutionError if "No solution found" in output or "are unsatisfiable" in output else UvError
+        raise kind(output if len(output) <= 2 * _SHOWN_CHARS else f"{output[:_SHOWN_CHARS]} … {output[-_SHOWN_CHARS:]}")

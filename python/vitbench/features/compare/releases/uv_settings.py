@@ -35,7 +35,7 @@ _OTHER_VARIABLES = re.compile(
     "UV_(INDEX_.*|KEYRING_.*|CREDENTIALS_.*|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|OFFLINE|(HTTP|S3|GCS|AZURE)_.*"
     "|.*_TIMEOUT|CACHE_DIR|NO_CACHE|LINK_MODE|CONCURRENT_.*|PREVIEW.*)"
 )
-_PLACES = ("index", "url", "index-url", "extra-index-url", "find-links", "cache-dir", "cert")
+_LOCATION_KEYS = ("index", "url", "index-url", "extra-index-url", "find-links", "cache-dir", "cert")
 _FROM_PIP = {
     "index-url": ("UV_DEFAULT_INDEX", "UV_INDEX_URL"),
     "extra-index-url": ("UV_EXTRA_INDEX_URL", "UV_INDEX"),
@@ -47,15 +47,15 @@ _FROM_PIP = {
 @dataclass(frozen=True)
 class UvSettings:
     table: Mapping[str, Any]
-    """As in a uv.toml."""
+    """The settings, laid out as in a uv.toml."""
     variables: Mapping[str, str]
-    """uv is to see no other that starts with UV_."""
+    """The environment variables for uv. It must see no other variable that starts with UV_."""
 
     @classmethod
     def of_user(cls, workdir: Path) -> "UvSettings":
         table: dict[str, Any] = {}
-        for folder, own in _tables(workdir):
-            table = _merged(table, _kept(own, folder))
+        for folder, file_table in _tables(workdir):
+            table = _merged(table, _source_settings(file_table, folder))
         variables = {
             name: value
             for name, value in os.environ.items()
@@ -64,7 +64,7 @@ class UvSettings:
         return cls(table, {**_from_pip(_keys_in(table)), **variables})
 
     def without(self, *keys: str) -> "UvSettings":
-        """Without those settings, or with none named, without any index."""
+        """Returns a copy without the named settings, or without any index setting if none is named."""
         names = [f"UV_{key.upper().replace('-', '_')}" for key in keys] or _INDEX_VARIABLES
         variables = {name: value for name, value in self.variables.items() if name not in names}
         return UvSettings(_without(self.table, keys or _INDEX_KEYS), variables)
@@ -73,7 +73,7 @@ class UvSettings:
         return tomli_w.dumps(self.table)
 
     def origins(self) -> list[str]:
-        """What tells one index's build of a release from another's. A password, which may change daily, does not."""
+        """Returns the index settings that identify a release's build, without passwords, which may change daily."""
         tables = (self.table, self.table.get("pip", {}))
         named = [
             table.get(key) for table in tables for key in ("index", "index-url", "extra-index-url", "torch-backend")
@@ -83,7 +83,7 @@ class UvSettings:
 
 
 def _tables(workdir: Path) -> Iterator[tuple[Path, Mapping[str, Any]]]:
-    """Those that uv would read there, each with its folder. The first counts most."""
+    """Yields the settings that uv would read in `workdir`, each with its folder, highest priority first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         yield (workdir / named).parent, _read(workdir / named)
     elif os.environ.get("UV_NO_CONFIG", "").lower() in ("", "0", "false", "no", "off"):
@@ -95,16 +95,16 @@ def _tables(workdir: Path) -> Iterator[tuple[Path, Mapping[str, Any]]]:
 
 
 def _projects_table(workdir: Path) -> list[tuple[Path, Mapping[str, Any]]]:
-    """The nearest, unless it lies in a member of a workspace, whose root then counts."""
-    found: list[tuple[Path, Mapping[str, Any]]] = []
+    """Returns the nearest project's uv settings, or the workspace root's if the project is a workspace member."""
+    chosen: list[tuple[Path, Mapping[str, Any]]] = []
     for folder in (workdir, *workdir.parents):
-        project, own = folder / "pyproject.toml", folder / "uv.toml"
+        project, uv_toml = folder / "pyproject.toml", folder / "uv.toml"
         table = _read(project, or_empty=True).get("tool", {}).get("uv", {})
         members = [path for pattern in table.get("workspace", {}).get("members", ()) for path in folder.glob(pattern)]
-        if os.path.isfile(own) or table:
-            nearest = (folder, _read(own) if os.path.isfile(own) else table)
-            found = [nearest] if not found or any(map(workdir.is_relative_to, members)) else found
-    return found
+        if os.path.isfile(uv_toml) or table:
+            nearest = (folder, _read(uv_toml) if os.path.isfile(uv_toml) else table)
+            chosen = [nearest] if not chosen or any(map(workdir.is_relative_to, members)) else chosen
+    return chosen
 
 
 def _read(file: Path, *, or_empty: bool = False) -> dict[str, Any]:
@@ -118,32 +118,33 @@ def _read(file: Path, *, or_empty: bool = False) -> dict[str, Any]:
         ) from None
 
 
-def _kept(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def _source_settings(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Keeps the settings for indexes, the network and the cache, and makes their paths absolute."""
     kept = {key: value for key, value in table.items() if key in _INDEX_KEYS or _OTHER_KEYS.fullmatch(key)}
-    pip = {"pip": _kept(table["pip"], folder)} if isinstance(table.get("pip"), dict) else {}
-    return {**_anchored(kept, folder), **pip}
+    pip = {"pip": _source_settings(table["pip"], folder)} if isinstance(table.get("pip"), dict) else {}
+    return {**_with_absolute_paths(kept, folder), **pip}
 
 
-def _anchored(value: Any, folder: Path) -> Any:
-    """A relative path starts at the folder of the file that it stands in."""
+def _with_absolute_paths(value: Any, folder: Path) -> Any:
+    """Resolves relative paths in a setting against the folder of its settings file."""
     if isinstance(value, dict):
-        return {key: _anchored(each, folder) if key in _PLACES else each for key, each in value.items()}
+        return {
+            key: _with_absolute_paths(item, folder) if key in _LOCATION_KEYS else item for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_anchored(each, folder) for each in value]
+        return [_with_absolute_paths(item, folder) for item in value]
     return str(folder / value) if isinstance(value, str) and not re.match(r"\w+:|~|\$", value) else value
 
 
 def _merged(first: Any, second: Any) -> Any:
-    """As uv merges its files. Of indexes with one name, or several default ones, it takes the first."""
+    """Merges two settings as uv does. Among indexes with the same name, or several defaults, the first wins."""
     if isinstance(first, dict) and isinstance(second, dict):
         return {**second, **{key: _merged(value, second.get(key)) for key, value in first.items()}}
     if isinstance(first, list) and isinstance(second, list):
-        tables = [each for each in first if isinstance(each, dict)]
-        taken = {(key, each[key]) for each in tables for key in ("name", "default") if each.get(key)}
+        tables = [item for item in first if isinstance(item, dict)]
+        used = {(key, table[key]) for table in tables for key in ("name", "default") if table.get(key)}
         return first + [
-            each
-            for each in second
-            if not any(isinstance(each, dict) and each.get(key) == value for key, value in taken)
+            item for item in second if not any(isinstance(item, dict) and item.get(key) == value for key, value in used)
         ]
     return first
 
@@ -153,17 +154,17 @@ def _without(table: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _keys_in(table: Mapping[str, Any]) -> set[str]:
-    """By pip's names for them."""
+    """Returns the keys that the table sets, with its indexes under pip's names for them."""
     indexes = [index for index in table.get("index", ()) if isinstance(index, dict) and not index.get("explicit")]
     return {
         *table,
         *table.get("pip", ()),
-        *("index-url" if each.get("default") else "extra-index-url" for each in indexes),
+        *("index-url" if index.get("default") else "extra-index-url" for index in indexes),
     }
 
 
-def _from_pip(in_uvs_files: set[str]) -> dict[str, str]:
-    """uv reads none of pip's settings, and a mirror is most often named there. Its own come first."""
+def _from_pip(uv_keys: set[str]) -> dict[str, str]:
+    """Translates pip's settings into variables for uv, which ignores a mirror named there. uv's own settings win."""
     listed = subprocess.run(
         [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False
     )
@@ -174,9 +175,9 @@ def _from_pip(in_uvs_files: set[str]) -> dict[str, str]:
     settings = {}
     for key, names in _FROM_PIP.items():
         value = os.environ.get(f"PIP_{key.upper().replace('-', '_')}") or pip.get(key)
-        if value and key not in in_uvs_files and not any(name in os.environ for name in names):
+        if value and key not in uv_keys and not any(name in os.environ for name in names):
             settings[names[0]] = ("," if key == "find-links" else " ").join(value.split()) if key != "cert" else value
     # pip looks in all its indexes, where uv stops at the first that has the name.
-    if "UV_EXTRA_INDEX_URL" in settings and "index-strategy" not in in_uvs_files:
+    if "UV_EXTRA_INDEX_URL" in settings and "index-strategy" not in uv_keys:
         settings["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     return settings

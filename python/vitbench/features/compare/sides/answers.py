@@ -1,4 +1,4 @@
-"""The steps that compare a model's own answers more closely where both sides are at hand."""
+"""Closer comparisons of a model's own outputs, which are possible when both sides can be run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -37,7 +37,7 @@ def with_shared_weights(first: Models, later: Models, workers: Sequence[Workers]
 
 
 def _needs_shared_weights(old: StoredModel, new: StoredModel) -> bool:
-    """Seeded weights go by their names already."""
+    """Whether the sides must share random weights. Seeded weights need not, since they depend only on their names."""
     sketches = old.facts.sketch, new.facts.sketch
     if sketches[0] is None or sketches[1] is None or new.facts.weights is Weights.SEEDED:
         return False
@@ -45,7 +45,7 @@ def _needs_shared_weights(old: StoredModel, new: StoredModel) -> bool:
 
 
 def with_its_module(change: Change, old: Models, new: Models, workers: Sequence[Workers]) -> Change:
-    """Where answers changed, adds the first module that differs."""
+    """Adds the first module that differs to the message of a change in the model's answers."""
     if change.change != Kind.ANSWERS_CHANGED or change.id not in old or change.id not in new:
         return change
     models = old[change.id], new[change.id]
@@ -59,13 +59,13 @@ def with_its_module(change: Change, old: Models, new: Models, workers: Sequence[
 
 
 def first_difference(old: Trace, new: Trace) -> str:
-    """A module that is called several times is compared call by call."""
-    waiting = list(old.crossings)
+    """Describes where two traces first differ. A module that is called several times is compared call by call."""
+    unmatched = list(old.crossings)
     for crossing in new.crossings:
         place = crossing.module, crossing.is_input
-        if (before := next((each for each in waiting if (each.module, each.is_input) == place), None)) is None:
+        if (before := next((past for past in unmatched if (past.module, past.is_input) == place), None)) is None:
             continue
-        waiting.remove(before)
+        unmatched.remove(before)
         if not answers.are_alike(before.values, crossing.values, _ROUNDING_INSIDE_A_MODEL):
             if not crossing.is_input:
                 return f"The first module whose output differs is {crossing.module}."

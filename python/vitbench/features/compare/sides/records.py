@@ -1,4 +1,4 @@
-"""The jobs that compare a model's own answers on two sides that are both at hand."""
+"""The worker jobs that compare a model's own outputs when both sides can be run."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class Drawn:
 
 @dataclass(frozen=True)
 class ResketchJob(Job):
-    """Stores a model again with another side's values for the weights that both draw. It answers with a `Sketch`."""
+    """Stores a copy of a model with the other side's values for their random weights, and returns its `Sketch`."""
 
     module = "vitbench.features.compare.sides.worker.resketch"
 
@@ -34,7 +34,7 @@ class ResketchJob(Job):
 
 @dataclass(frozen=True)
 class TraceJob(Job):
-    """Sums up what enters and leaves each module, on one probe of the sketch."""
+    """Computes checksums of each module's inputs and outputs, on one probe of the sketch."""
 
     module = "vitbench.features.compare.sides.worker.trace"
 
@@ -44,6 +44,8 @@ class TraceJob(Job):
 
 @dataclass(frozen=True)
 class Crossing:
+    """The checksums of one value that enters or leaves a module."""
+
     module: str
     is_input: bool
     author: str

@@ -25,7 +25,7 @@ from vitbench.system.toolchain import Toolchain
 
 @dataclass(frozen=True)
 class Side:
-    """A torch, or a revision of the user's code, that has made its exports."""
+    """A torch release, or a revision of the user's code, with its exported artifacts."""
 
     toolchain: Toolchain
     store: ArtifactStore
@@ -41,29 +41,33 @@ class Side:
 def compare_sides(
     sides: Sequence[Side], labels: Sequence[str], options: MeasureOptions, progress: Progress, command: Command
 ) -> Result:
-    """Each is held against the first."""
-    launcher = Launcher([each.toolchain for each in sides], options.threads)
+    """Checks and times all sides in the same rounds, and compares each with the first."""
+    launcher = Launcher([side.toolchain for side in sides], options.threads)
     groups = Observer(launcher, options, progress).observe(_groups(sides, options, progress))
     rows, speeds = rows_of(groups), speeds_of(groups)
-    cases = [each for group in groups for each in group.cases.values()]
+    cases = [case for group in groups for case in group.cases.values()]
     by_pair = {(comparison.key, comparison.baseline): speed for comparison, speed in speeds.items()}
     columns, against_first, workers = [], [], [side.toolchain.workers for side in sides]
     models: list[side_answers.Models] = []
     for index, label in enumerate(labels):
-        own = [each for each in cases if each.release == index]
-        sketched = {each.id: each.loadable.model for each in own if each.loadable and rows[each.key].answers}
+        side_cases = [case for case in cases if case.release == index]
+        sketched = {case.id: case.loadable.model for case in side_cases if case.loadable and rows[case.key].answers}
         first = models[0] if models else {}
         models.append(side_answers.with_shared_weights(first, sketched, [workers[0], workers[index]], progress))
-        for each in (each for each in own if each.id in sketched):
-            rows[each.key] = replace(rows[each.key], answers=models[index][each.id].facts.sketch)
-        against_first.append({each.id: by_pair[each.key, each.id] for each in own if (each.key, each.id) in by_pair})
-        environment = launcher.environment({each.case.reference.device for each in own}, options.cuda_graphs, index)
+        for case in (case for case in side_cases if case.id in sketched):
+            rows[case.key] = replace(rows[case.key], answers=models[index][case.id].facts.sketch)
+        against_first.append(
+            {case.id: by_pair[case.key, case.id] for case in side_cases if (case.key, case.id) in by_pair}
+        )
+        environment = launcher.environment(
+            {case.case.reference.device for case in side_cases}, options.cuda_graphs, index
+        )
         ratios = {id: speed.ratio for id, speed in against_first[index].items()}
-        columns.append(Release(label, environment, tuple(rows[each.key] for each in own), ratios))
+        columns.append(Release(label, environment, tuple(rows[case.key] for case in side_cases), ratios))
     ends = [workers[0], workers[-1]]
     changes = [
-        side_answers.with_its_module(each, models[0], models[-1], ends)
-        for each in changes_across(columns, against_first)
+        side_answers.with_its_module(change, models[0], models[-1], ends)
+        for change in changes_across(columns, against_first)
     ]
     return Result(
         RESULT_SCHEMA,
@@ -77,14 +81,19 @@ def compare_sides(
 
 
 def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress) -> list[Group]:
-    """One for each reference, with its cases on every side."""
+    """Returns one group for each reference, holding its cases from every side."""
     prepared = [Pipeline(side.toolchain, options, progress).prepare_exported(side.store, side.cases) for side in sides]
-    sizes = {cases[0].case.reference: cases[0].reference.size for own in prepared for cases in own if cases[0].facts}
+    sizes = {
+        cases[0].case.reference: cases[0].reference.size
+        for by_model in prepared
+        for cases in by_model
+        if cases[0].facts
+    }
     by_reference: dict[str, list[list[Evidence]]] = {}
-    for index, own in enumerate(prepared):
-        for cases in ([_with_a_size(each, sizes) for each in cases] for cases in own):
-            by_reference.setdefault(cases[0].id, []).append([each.in_release(index) for each in cases])
-    return [across_releases(own, options.margin_percent) for own in by_reference.values()]
+    for index, by_model in enumerate(prepared):
+        for cases in ([_with_a_size(case, sizes) for case in cases] for cases in by_model):
+            by_reference.setdefault(cases[0].id, []).append([case.in_release(index) for case in cases])
+    return [across_releases(by_side, options.margin_percent) for by_side in by_reference.values()]
 
 
 def _with_a_size(evidence: Evidence, sizes: Mapping[Reference, Size]) -> Evidence:

@@ -16,6 +16,8 @@ from vitbench.models.stored import tables_of
 
 
 def run(job: DrawnJob) -> Drawn:
+    """Builds the model under two seeds, and returns the names of the tensors that differ."""
+
     def digests() -> dict[str, str]:
         module = models.construct(job.model.reference).module
         tensors = chain(module.named_parameters(), module.named_buffers(), tables_of(module).items())

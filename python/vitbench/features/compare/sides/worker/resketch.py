@@ -21,20 +21,21 @@ from vitbench.records.sketch import SharedWeights, Sketch
 
 
 def run(job: ResketchJob) -> Sketch:
+    """Saves the model with the other side's values for the random weights, and summarizes its outputs again."""
     model, drawn_here = job.model, random_weights.run(DrawnJob(job.model)).names
     weights, state = stored.read_weights(model.folder), stored.read_state(model.folder)
     others = {**stored.read_weights(job.other_folder), **stored.read_state(job.other_folder).tables}
     shared = {
         name: others[name]
-        for name, own in {**weights, **state.tables}.items()
-        if name in drawn_here and name in job.drawn_there and name in others and others[name].shape == own.shape
+        for name, tensor in {**weights, **state.tables}.items()
+        if name in drawn_here and name in job.drawn_there and name in others and others[name].shape == tensor.shape
     }
 
-    def with_the_shared(tensors: Tensors) -> Tensors:
-        return {name: shared.get(name, own) for name, own in tensors.items()}
+    def with_shared_values(tensors: Tensors) -> Tensors:
+        return {name: shared.get(name, tensor) for name, tensor in tensors.items()}
 
-    torch.save(with_the_shared(weights), Path(job.folder, WEIGHTS_FILE))
-    torch.save(vars(replace(state, tables=with_the_shared(state.tables))), Path(job.folder, STATE_FILE))
+    torch.save(with_shared_values(weights), Path(job.folder, WEIGHTS_FILE))
+    torch.save(vars(replace(state, tables=with_shared_values(state.tables))), Path(job.folder, STATE_FILE))
     Path(job.folder, PROBES_FILE).symlink_to(Path(model.folder, PROBES_FILE))
     maker = ReferenceMaker(model.reference, job.folder, stored=replace(model, folder=job.folder))
     sketch = Sketcher(maker, checksums.sums_of(maker.built.module.state_dict().values())).again(model.facts)

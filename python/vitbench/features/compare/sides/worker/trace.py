@@ -1,4 +1,4 @@
-"""Sums up the true values that enter and leave each module, so that two sides can be compared layer by layer."""
+"""Computes checksums of the values that enter and leave each module, so that two sides can be compared by layer."""
 
 from typing import Any
 
@@ -17,11 +17,11 @@ def run(job: TraceJob) -> Trace:
     questions = questions_of(maker, probes.load(model.folder), stateful=model.facts.stateful)
     probe = next((probe for probe in questions.others if probe.label == job.label), questions.drawn[0])
 
-    def hear(module: str, is_input: bool, author: str, value: Any) -> None:
+    def record(module: str, is_input: bool, author: str, value: Any) -> None:
         if tensors := [tensor for _, tensor in flatten(value)][:1]:
             crossings.append(Crossing(module, is_input, author, checksums.sums_of(tensors)))
 
     truth = Truth(lambda: maker.built.module, model.reference.device)
     truth.float64_problem = model.facts.float64_problem
-    truth(probe.inputs, lambda: taps.listening(maker.built.module, hear))
+    truth(probe.inputs, lambda: taps.listening(maker.built.module, record))
     return Trace(tuple(crossings))
