@@ -1,7 +1,7 @@
-"""One folder a format, and no code outside them names one but eager.
+"""Each format has a folder. No code outside these folders names a format, except eager.
 
 A folder's `spec.py` describes the format, and imports no torch. Its `worker.py` holds the routes and the loader.
-`program/` and `inductor/` are no formats: they hold what several share. docs/contributing.md says how to add one.
+`program/` and `inductor/` are not formats, but hold shared code. docs/contributing.md says how to add one.
 """
 
 import importlib
@@ -28,11 +28,11 @@ CUSTOM = next(name for name, format in FORMATS.items() if format.made_by_exporte
 RUNTIME = next(name for name, format in FORMATS.items() if format.loaded_by_users)
 """The format of a file that the function of `--runtime` loads."""
 NAMED = tuple(name for name in FORMATS if name not in (CUSTOM, RUNTIME))
-"""Those that `--format` takes by name."""
-NEEDS = tuple(dict.fromkeys(name for each in FORMATS.values() for name in each.all_needs))
+"""The formats that `--format` accepts by name."""
+NEEDS = tuple(dict.fromkeys(name for format in FORMATS.values() for name in format.all_needs))
 """The distributions that some format or route needs, beyond torch."""
 
 
 def worker_of(format: str) -> ModuleType:
-    """It imports torch, so only a worker may ask."""
+    """Imports a format's worker module. That imports torch, so only a worker process may call this."""
     return importlib.import_module(f"{__name__}.{format}.worker")

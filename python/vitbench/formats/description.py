@@ -13,13 +13,13 @@ from vitbench.records.words import Precision
 
 @dataclass(frozen=True)
 class Route:
-    """The format's worker takes it with the function `by_NAME(model, file)`."""
+    """One way to export to a format. The format's worker implements it as `by_NAME(model, file)`."""
 
     name: str
     file: str
     only_when_pinned: bool = False
     last_resort: bool = False
-    """It makes the same file as the route before it, for a model which that one refuses. So `tune` does not pin it."""
+    """It is a fallback that makes the same file when the route before it refuses a model, so `tune` does not pin it."""
     enters_torch_layers: bool = True
     """False where it keeps a layer of `torch.nn` whole, so that `explain` cannot see the modules in one."""
     lossy: bool = False
@@ -30,39 +30,40 @@ class Route:
     instruction_sets: tuple[str, ...] = ()
     """The CPU must have one of these, as Linux names them."""
     chooses_on_images: bool = False
-    """It is given half of the user's images and the budget, and is judged on the other half."""
+    """The route calibrates on half of the user's images with the budget, and is judged on the other half."""
     mends: str | None = None
-    """The route whose file it improves on. `tune` takes it only where that one is beyond the budget."""
+    """The route whose accuracy this one improves. `tune` tries this one only if that one exceeds the budget."""
     most_gain: float | None = None
-    """Over the fastest of the format's usual routes. `tune` leaves it out if even that could not win."""
+    """The largest speed-up over the format's fastest usual route. `tune` skips the route if even that could not win."""
 
     @property
     def is_held_back(self) -> bool:
+        """Whether `tune` waits for the results of other routes before it decides to try this one."""
         return self.mends is not None or self.most_gain is not None
 
 
 @dataclass(frozen=True)
 class InputCheck:
-    """Of a file that takes any input on trust, unless an environment variable is 1."""
+    """A check of the inputs that a file makes only when an environment variable is set to 1."""
 
     variable: str
     refusal: Callable[[Failure], Failure | None]
-    """Which flag was wrong, from how the check refused a probe."""
+    """Turns the check's refusal of a probe into a failure that names the wrong flag."""
 
 
 @dataclass(frozen=True)
 class Symptoms:
-    """How the format's errors read. Each pattern is a regular expression."""
+    """How to recognise and explain the format's errors. Each pattern is a regular expression."""
 
     machine_faults: tuple[tuple[str, Cause, str], ...] = ()
     """A pattern, whose fault it is, and the remedy."""
     remedies: tuple[tuple[str, str], ...] = ()
     whole_message: Callable[[str, str], str] = lambda message, output: message
-    """From an error that leaves out its cause, and what the process printed."""
+    """Completes an error message that omits its cause, using what the process printed."""
     reason: Callable[[str], str | None] = lambda message: None
-    """Where a message's first line would not say what happened."""
+    """Extracts the reason from a message whose first line does not say what happened."""
     places: Callable[[FrameType], Iterable[str]] = lambda frame: ()
-    """Traceback lines for the model's code that a frame was reading, and not running."""
+    """Yields traceback lines for model code that a frame was compiling rather than running."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class RemovedFunctions:
 
     names: tuple[str, ...]
     message: str
-    """It follows "torch 2.16.0 "."""
+    """The text that follows the torch version, such as "torch 2.16.0 "."""
     remedy: str
 
 
@@ -79,7 +80,7 @@ class RemovedFunctions:
 class Format:
     name: str
     routes: tuple[Route, ...] = ()
-    """In the order in which they are tried. A format with none has no file, unless an exporter makes it."""
+    """The routes, in the order in which they are tried. A format with none has no file, unless an exporter makes it."""
     made_by_exporters: bool = False
     loaded_by_users: bool = False
     by_default: bool = False
@@ -89,34 +90,34 @@ class Format:
     often_wins_on: tuple[str, ...] = ()
     """The devices on which `tune` tries it first."""
     runs_in_cpp: bool = False
-    """The runner loads it, with `cpp/formats/NAME.cpp`. Any other goes through the same core from Python."""
+    """The C++ runner loads it, with `cpp/formats/NAME.cpp`. Other formats use the same C++ core from Python."""
     python_loader: str | None = None
-    """Where the runner loads it and Python must be able to as well: the function that users would call."""
+    """The function that users would call, for a format that must load in Python as well as in the C++ runner."""
     compiles: bool = False
     """It is machine code, which is slow to make, tuned on the device and tied to the hardware."""
     settings: tuple[str, ...] = ()
-    """How the environment variables begin that change what is made."""
+    """The prefixes of the environment variables that change the export."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that every job gets, unless the user has set them."""
     has_own_runtime: bool = False
     """It does not run on libtorch, so torch's allocator and profiler see nothing of it."""
     calls_at_a_shape: int = 3
-    """How often it is called at each other shape. A JIT runs its optimised code by the third call, and a runtime that
-    only plans its memory uses that plan in the second."""
+    """The number of calls at each additional shape. A JIT runs its optimised code by the third call, and a runtime
+    that only plans its memory uses that plan in the second."""
     shows_its_graph: bool = False
     """`explain` can read every value in the file itself, and need not export the model again."""
     precision_varies: bool = False
-    """Its runtime may compute in another precision elsewhere. Its `contents.py` has `elsewhere`, to say what then."""
+    """Its runtime may compute in another precision on other machines. `elsewhere` in its `contents.py` reports that."""
     may_hide_an_overflow: bool = False
-    """It is the CPU that computes more widely, so `elsewhere` must be given every probe."""
+    """The CPU computes in a wider dtype than the file states, so `elsewhere` must be given every probe."""
     lowers_on_cpu: tuple[Precision, ...] = (Precision.FLOAT16, Precision.BFLOAT16)
-    """The lower precisions that it can run in there."""
+    """The lower precisions that it can run in on a CPU."""
     tied_to: str = ""
     """What its files need wherever they are loaded, as a sentence for the evidence that `ship` writes."""
     kinds_of_file: tuple[str, ...] = ()
-    """As a message lists them."""
+    """The names of its kinds of file, as messages list them."""
     recognise: Callable[[Path, Archive | None], FileFacts | None] = lambda file, archive: None
-    """What a file tells without being loaded, or None for one of another format. The archive is None for no zip."""
+    """Reads a file's facts without loading it, or returns None for another format. `archive` is None for a non-zip."""
     input_check: InputCheck | None = None
     removed_functions: RemovedFunctions | None = None
     symptoms: Symptoms = field(default_factory=Symptoms)
@@ -127,7 +128,8 @@ class Format:
 
     @property
     def compiles_in_launch(self) -> bool:
-        """Its worker has `prepare`, `after_each_compile` and `refusing_eager`."""
+        """Whether each launch compiles the model. Its worker then has `prepare`, `after_each_compile` and
+        `refusing_eager`."""
         return self.compiles and not self.has_file
 
     @property
@@ -139,9 +141,9 @@ class Format:
         return (*self.needs, *(name for route in self.routes for name in route.needs))
 
     def needs_for(self, pinned: str | None) -> tuple[str, ...]:
-        """All the distributions that making and loading its file may take."""
-        return tuple(dict.fromkeys([*self.needs, *(name for each in self.routes_for(pinned) for name in each.needs)]))
+        """Returns all the distributions that making and loading its file may need."""
+        return tuple(dict.fromkeys([*self.needs, *(name for route in self.routes_for(pinned) for name in route.needs)]))
 
     def routes_for(self, pinned: str | None) -> tuple[Route, ...]:
-        """Those to try, in order."""
-        return tuple(each for each in self.routes if (each.name == pinned if pinned else not each.only_when_pinned))
+        """Returns the routes to try, in order: the pinned one, or else the default ones."""
+        return tuple(route for route in self.routes if (route.name == pinned if pinned else not route.only_when_pinned))

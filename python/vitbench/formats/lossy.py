@@ -1,4 +1,4 @@
-"""What shows that one of torch's files is quantised or autocast. A cast there and back shows neither."""
+"""Detects quantisation or autocast in torch's files. A cast to a narrow dtype and back counts as neither."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ def of_operators(code: str) -> str | None:
 
 
 def of_weights(weights: Iterable[tuple[str, int]]) -> str | None:
-    """From the dtype and the number of values of each tensor that has two dimensions or more."""
+    """Describes the weights if enough are quantised. Takes the dtype and numel of each tensor of 2 or more dims."""
     values: Counter[str] = Counter()
     for dtype, count in weights:
         values[dtype.removeprefix("torch.")] += count

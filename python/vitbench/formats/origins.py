@@ -1,6 +1,6 @@
-"""Takes the paths and the source lines of the machine that made a file out of it.
+"""Removes the exporting machine's paths and source lines from a saved file.
 
-Generated scripts may hold the source of this file, so it stands on torch alone.
+Generated scripts may hold the source of this file, so it depends only on torch.
 """
 
 import os
@@ -15,19 +15,19 @@ from typing import Any
 
 import torch
 
-# Shorter folders could occur among the weights by chance, and say nothing of a machine.
-_LEAST_FOLDER_LENGTH = 10
+# Shorter paths could occur among the weights by chance, and reveal nothing about a machine.
+_MIN_FOLDER_LENGTH = 10
 
 
 def forget_stack_traces(program: Any) -> None:
-    """In an exported program. The names of the modules stay, which is all that `explain` needs."""
+    """Removes an exported program's stack traces. The module names stay, which is all that `explain` needs."""
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             node.meta.pop("stack_trace", None)
 
 
 def rewrite_archive(file: str, rewrite: Callable[[str, bytes], bytes]) -> None:
-    """torch's own writer keeps the alignment that its loaders count on."""
+    """Passes each record through `rewrite`, in place. torch's own writer keeps the alignment that its loaders need."""
     with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(file))) as folder:
         new = os.path.join(folder, os.path.basename(file))
         reader, writer = torch._C.PyTorchFileReader(file), torch._C.PyTorchFileWriter(new)
@@ -40,23 +40,23 @@ def rewrite_archive(file: str, rewrite: Callable[[str, bytes], bytes]) -> None:
 
 
 def without_source(name: str, content: bytes) -> bytes:
-    """TorchScript's records for error messages keep each file's short name and its line numbers, and no text."""
+    """Blanks the source text in a TorchScript debug record, and keeps the short file names and the line numbers."""
     if not name.endswith(".debug_pkl"):
         return content
-    parts, done = [], 0
+    parts, copied_to = [], 0
     for opcode, text, start in pickletools.genops(content):
         if opcode.name == "BINUNICODE" and isinstance(text, str) and text != "FORMAT_WITH_STRING_TABLE":
             assert start is not None
             old = text.encode(errors="surrogatepass")
             is_a_path = os.path.isabs(text) and "\n" not in text and os.path.isfile(text)
             new = _short_path(text).encode() if is_a_path else re.sub(rb"[^\n]", b" ", old)
-            parts += [content[done : start + 1], struct.pack("<I", len(new)), new]
-            done = start + 5 + len(old)
-    return b"".join([*parts, content[done:]])
+            parts += [content[copied_to : start + 1], struct.pack("<I", len(new)), new]
+            copied_to = start + 5 + len(old)
+    return b"".join([*parts, content[copied_to:]])
 
 
 def _short_path(file: str) -> str:
-    """From the innermost folder that Python imports from."""
+    """Returns the path relative to the innermost folder that Python imports from, or else the base name."""
     folders = [
         os.path.abspath(folder)
         for folder in [*sys.path, os.getcwd()]
@@ -66,13 +66,13 @@ def _short_path(file: str) -> str:
 
 
 def without_folders(name: str, content: bytes) -> bytes:
-    """Compiled code has the paths of its headers in its assertions. Slashes of the same length leave it sound."""
+    """Overwrites local paths with as many slashes, which keeps binaries valid. Their assertions hold header paths."""
     if name.endswith(".cpp"):
         content = re.sub(rb"(?m)^//.*\s(?:-[A-Za-z]+ ?)?/\S+/.*$", b"//", content)  # The compiler's command line.
     if name.endswith((".cpp", ".so", ".json")):
         folders = [tempfile.gettempdir(), os.getcwd(), sys.prefix, sys.base_prefix, site.getusersitepackages()]
         folders.append(os.path.dirname(os.path.dirname(torch.__file__)))
         for folder in sorted(map(os.fsencode, folders), key=len, reverse=True):
-            if len(folder) >= _LEAST_FOLDER_LENGTH:
+            if len(folder) >= _MIN_FOLDER_LENGTH:
                 content = content.replace(folder, b"/" * len(folder))
     return content

@@ -7,19 +7,19 @@ from vitbench.records.user_file import FileFacts, Input, Signature
 
 
 def needs_signature(facts: FileFacts, arguments: int) -> bool:
-    """Unless the file takes just as many plain arguments as the model is given, by position."""
-    return facts.inputs is not None and [each.path for each in facts.inputs] != [(index,) for index in range(arguments)]
+    """Returns False if the file's inputs are unknown, or are exactly the model's plain positional arguments."""
+    return facts.inputs is not None and [item.path for item in facts.inputs] != [(index,) for index in range(arguments)]
 
 
 def signature_for(facts: FileFacts, arguments: int, signature: Signature, *, has_a_model: bool) -> Signature | None:
-    """The signature by which the file's inputs are paired, or None where they need no pairing."""
+    """Returns the signature by which the file's inputs are paired, or None if they need no pairing."""
     if not needs_signature(facts, arguments):
         return None
     return signature if has_a_model else by_order(facts, signature)
 
 
 def sources_of(facts: FileFacts, signature: Signature) -> tuple[int | None, ...] | None:
-    """For each of the file's inputs, the index of the model's. None where they cannot be paired."""
+    """Returns the index of the model's input for each of the file's inputs, or None if they cannot be paired."""
     assert facts.inputs is not None
     if facts.inputs_are_flat:
         return _flat_sources(facts.inputs, signature)
@@ -27,7 +27,7 @@ def sources_of(facts: FileFacts, signature: Signature) -> tuple[int | None, ...]
 
 
 def promise_of(facts: FileFacts) -> FileFacts | None:
-    """The part of a file's facts that decides which shapes it is tried at. None where it declares no free axis."""
+    """Keeps only the facts that decide which shapes a file is tried at. Returns None if it declares no free axis."""
     if not Declared(facts.shapes).is_free:
         return None
     kept = ("inputs", "inputs_are_flat", "tensors", "shapes", "has_guards")
@@ -35,48 +35,50 @@ def promise_of(facts: FileFacts) -> FileFacts | None:
 
 
 def by_order(facts: FileFacts, signature: Signature) -> Signature:
-    """Where no model names the arguments, a file's keywords are taken to follow its positions, in their order."""
-    firsts = dict.fromkeys(each.path[0] for each in facts.inputs or () if each.is_tensor is not False)
-    return Signature(tuple(first if isinstance(first, str) else "" for first in firsts), signature.inputs)
+    """Builds a signature without a model, assuming that the file's keyword arguments follow its positional ones."""
+    roots = dict.fromkeys(item.path[0] for item in facts.inputs or () if item.is_tensor is not False)
+    return Signature(tuple(root if isinstance(root, str) else "" for root in roots), signature.inputs)
 
 
-def _sources(own: tuple[Input, ...], tensors: int | None, signature: Signature) -> tuple[int | None, ...] | None:
-    """Inputs are paired by position or name. Names that differ pair only where one tensor is left on either side."""
+def _sources(inputs: tuple[Input, ...], tensors: int | None, signature: Signature) -> tuple[int | None, ...] | None:
+    """Pairs inputs by position or name. Names that differ are paired only if one tensor is left on each side."""
     positions = {name: position for position, name in enumerate(signature.names)}
-    indexes = {each.path: index for index, each in enumerate(signature.inputs)}
+    indexes = {item.path: index for index, item in enumerate(signature.inputs)}
     sources = [
         indexes.get((positions.get(first, first) if isinstance(first, str) else first, *rest))
-        for first, *rest in (each.path for each in own)
+        for first, *rest in (item.path for item in inputs)
     ]
-    given = {index for index, each in enumerate(signature.inputs) if each.is_tensor}
-    if len(given) != tensors:  # A file that lacks some goes without them. Its answers show whether they matter.
-        fed = [index for each, index in zip(own, sources, strict=True) if each.is_tensor is not False]
-        return tuple(sources) if 0 < len(fed) == tensors and given.issuperset(fed) else None
-    spare = given - set(sources)
-    unfed = [place for place, each in enumerate(own) if sources[place] is None and each.is_tensor is not False]
-    # A package does not say which of its inputs are tensors. Where it has but one, its place makes no difference.
-    if len(spare) == 1 and (len(unfed) == 1 or (unfed and tensors == 1)):
-        sources[unfed[0]] = spare.pop()
-    kinds_agree = all(each.is_tensor in (None, index in given) for each, index in zip(own, sources, strict=True))
-    return tuple(sources) if kinds_agree and not spare else None
+    model_tensors = {index for index, item in enumerate(signature.inputs) if item.is_tensor}
+    if len(model_tensors) != tensors:  # A file may lack some inputs. Its outputs show whether they matter.
+        fed = [index for item, index in zip(inputs, sources, strict=True) if item.is_tensor is not False]
+        return tuple(sources) if 0 < len(fed) == tensors and model_tensors.issuperset(fed) else None
+    unused = model_tensors - set(sources)
+    unfed = [slot for slot, item in enumerate(inputs) if sources[slot] is None and item.is_tensor is not False]
+    # A package does not say which of its inputs are tensors. If it has only one, its position does not matter.
+    if len(unused) == 1 and (len(unfed) == 1 or (unfed and tensors == 1)):
+        sources[unfed[0]] = unused.pop()
+    kinds_agree = all(
+        item.is_tensor in (None, index in model_tensors) for item, index in zip(inputs, sources, strict=True)
+    )
+    return tuple(sources) if kinds_agree and not unused else None
 
 
-def _flat_sources(own: tuple[Input, ...], signature: Signature) -> tuple[int | None, ...] | None:
-    """By name, and the rest in order. Such a file may take the numbers as tensors, or lack an input that is unused."""
-    names = [_name_of(each, signature.names) for each in signature.inputs]
-    named = [names.index(each.path[0]) if names.count(each.path[0]) == 1 else None for each in own]
-    if None not in named:
-        return tuple(named)
-    others = [index for index in range(len(names)) if index not in named]
+def _flat_sources(inputs: tuple[Input, ...], signature: Signature) -> tuple[int | None, ...] | None:
+    """Pairs inputs by name, and the rest in order. A flat file may take numbers as tensors, or lack an unused input."""
+    names = [_name_of(item, signature.names) for item in signature.inputs]
+    matches = [names.index(item.path[0]) if names.count(item.path[0]) == 1 else None for item in inputs]
+    if None not in matches:
+        return tuple(matches)
+    others = [index for index in range(len(names)) if index not in matches]
     tensors = [index for index in others if signature.inputs[index].is_tensor]
-    for spare in (tensors, others, tensors[:1] if len(own) == 1 else []):
-        if len(spare) == named.count(None):
-            return tuple(spare.pop(0) if index is None else index for index in named)
+    for candidates in (tensors, others, tensors[:1] if len(inputs) == 1 else []):
+        if len(candidates) == matches.count(None):
+            return tuple(candidates.pop(0) if index is None else index for index in matches)
     return None
 
 
 def _name_of(value: Input, names: tuple[str, ...]) -> int | str | None:
-    """Its key in a dict, or else the parameter that it goes to."""
+    """Returns a nested input's last key, or else the name of the parameter that receives the input."""
     first, *rest = value.path
     if rest:
         return rest[-1]

@@ -1,4 +1,4 @@
-"""Says what a file is that vitbench did not make. None of its code runs here."""
+"""Identifies the format of a file that vitbench did not make, without running any of its code."""
 
 import contextlib
 import zipfile
@@ -17,7 +17,7 @@ def kinds_of_file() -> str:
 
 
 def recognise(path: str, runtime: UserFunction | None = None) -> UserFile:
-    """By content, for `.pt` and `.pt2` each stand for several things."""
+    """Identifies a file's format by its content, because `.pt` and `.pt2` are each used by several formats."""
     if not Path(path).is_file():
         raise UsageError(f"There is no file {path}. Check the path.")
     try:
@@ -31,12 +31,13 @@ def recognise(path: str, runtime: UserFunction | None = None) -> UserFile:
     if runtime is not None:
         return UserFile(path, RUNTIME, FileFacts(runtime=runtime))
     raise UsageError(
-        f"{path} {_what_else(path, archive)}. Give {kinds_of_file()}. "
+        f"{path} {_describe_unrecognised(path, archive)}. Give {kinds_of_file()}. "
         "For a file of any other runtime, add --runtime FILE.py:FUNCTION."
     )
 
 
-def _what_else(path: str, archive: Archive | None) -> str:
+def _describe_unrecognised(path: str, archive: Archive | None) -> str:
+    """Says what an unrecognised file seems to be, as the rest of a sentence that starts with its path."""
     if archive is not None and "data.pkl" in archive.names:
         return "holds weights or a pickled model, and no export. Weights go after --weights"
     with open(path, "rb") as stream:

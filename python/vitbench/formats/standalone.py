@@ -1,4 +1,4 @@
-"""The source of a worker's function with all that it uses, for a script that runs without vitbench.
+"""Extracts the source of a worker's function and all that it uses, for a script that runs without vitbench.
 
 So a route or a loader is written once, and a script repeats the very code that was judged. Such a function may use
 another module of vitbench only through `from MODULE import NAME`.
@@ -17,34 +17,34 @@ _PACKAGES = Path(__file__).parents[2]
 @dataclass(frozen=True)
 class Borrowed:
     imports: tuple[str, ...]
-    """Statements. The script must begin with `from __future__ import annotations`."""
+    """The import statements. The script must begin with `from __future__ import annotations`."""
     definitions: str
 
 
 def source_of(*names: str) -> Borrowed:
-    """Each name is dotted: `vitbench.formats.NAME.worker.load`."""
+    """Collects the source of dotted names, such as `vitbench.formats.NAME.worker.load`, and of all that they use."""
     imports: set[str] = set()
     definitions: dict[str, tuple[str, str]] = {}
-    seen: set[tuple[str, str]] = set()
+    visited: set[tuple[str, str]] = set()
 
     def add(module: str, name: str) -> None:
-        if (module, name) in seen:
+        if (module, name) in visited:
             return
-        seen.add((module, name))
+        visited.add((module, name))
         text, statements = _parsed(module)
-        match next((each for each in statements if name in _names_bound(each)), None):
-            case ast.ImportFrom(module=str(home)) if home.startswith("vitbench."):
-                add(home, name)
+        match next((node for node in statements if name in _names_bound(node)), None):
+            case ast.ImportFrom(module=str(origin)) if origin.startswith("vitbench."):
+                add(origin, name)
             case ast.Import() | ast.ImportFrom() as statement:
-                alone = copy.copy(statement)
-                alone.names = [each for each in statement.names if _name_of(each) == name]
-                imports.add(ast.unparse(alone))
+                single_import = copy.copy(statement)
+                single_import.names = [alias for alias in statement.names if _name_of(alias) == name]
+                imports.add(ast.unparse(single_import))
             case ast.stmt() as statement:
                 for used in _names_used(statement):
                     add(module, used)
-                first = min(each.lineno for each in [statement, *getattr(statement, "decorator_list", ())])
-                own = module, "\n".join(text.splitlines()[first - 1 : statement.end_lineno])
-                if definitions.setdefault(name, own) != own:
+                first_line = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())])
+                entry = module, "\n".join(text.splitlines()[first_line - 1 : statement.end_lineno])
+                if definitions.setdefault(name, entry) != entry:
                     raise NameError(f"{name} is defined in both {module} and {definitions[name][0]}")
 
     for dotted in names:
@@ -53,7 +53,7 @@ def source_of(*names: str) -> Borrowed:
 
 
 def cpp_model_of(format: str) -> str | None:
-    """The class `Model` of the C++ example that `ship` writes. None for a format that has no `example.h`."""
+    """Returns the C++ class `Model` for the example that `ship` writes, or None if the format has no `example.h`."""
     file = Path(__file__).with_name(format) / "example.h"
     return file.read_text("utf-8") if file.exists() else None
 
@@ -73,11 +73,11 @@ def _names_bound(statement: ast.stmt) -> Iterable[str]:
         return [statement.name]
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return map(_name_of, statement.names)
-    return [each.id for each in ast.walk(statement) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
+    return [node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
 def _names_used(node: ast.AST) -> Iterator[str]:
-    """Annotations are never evaluated, and need nothing."""
+    """Yields the names that a node uses, except in annotations, which are never evaluated."""
     if isinstance(node, ast.Name):
         yield node.id
     for field, value in ast.iter_fields(node):

@@ -1,4 +1,4 @@
-"""Inside an AOTI package. Its code is compiled and its weights cannot be read, but they can be replaced by name."""
+"""Looks inside an AOTI package. Its code is compiled, and its weights can be replaced by name but not read."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -23,27 +23,27 @@ def open_file(file: str, device: str, calling: Calling) -> Opened:
 def _compare_weights(
     call: Callable[..., Any], file: str, model_name: str, in_model: Mapping[str, torch.Tensor], question: Question
 ) -> WeightsSeen:
-    """Puts the model's weights in, one by one. Each that moves the answer by more than rounding was another."""
+    """Loads the model's weights into the package one by one. A weight differed if the output moves beyond rounding."""
     package: Any = inspect.unwrap(call)
-    held = {own: name for name, own in names.in_the_model(package.get_constant_fqns(), in_model).items()}
-    fitted = aoti_package.fitted(file, model_name, {name: in_model[own].cpu() for own, name in held.items()})
+    fqns = {key: name for name, key in names.in_the_model(package.get_constant_fqns(), in_model).items()}
+    fitted = aoti_package.fitted(file, model_name, {name: in_model[key].cpu() for key, name in fqns.items()})
     before, changed = question.ask(call), []
     if not fitted or any(single_probe.error(*pair) for pair in zip(question.ask(call), before, strict=True)):
         return WeightsSeen(total=len(in_model))
-    # From the last, for a wrong weight near the output can hide those before it.
-    for name in reversed([name for name in in_model if name in held]):
-        if held[name] not in fitted:
+    # Start from the last, because a wrong weight near the output can hide those before it.
+    for name in reversed([name for name in in_model if name in fqns]):
+        if fqns[name] not in fitted:
             changed.append(Weight(name, None))
             continue
-        package.load_constants({held[name]: fitted[held[name]].to(question.reference.device)}, check_full_update=False)
+        package.load_constants({fqns[name]: fitted[fqns[name]].to(question.reference.device)}, check_full_update=False)
         after = question.ask(call)
-        if _moved(before, after, question):
+        if _outputs_differ(before, after, question):
             changed.append(Weight(name, None))
         before = after
-    return WeightsSeen(tuple(reversed(changed)), len(held), len(in_model), question.agrees(before))
+    return WeightsSeen(tuple(reversed(changed)), len(fqns), len(in_model), question.agrees(before))
 
 
-def _moved(before: list[torch.Tensor], after: list[torch.Tensor], question: Question) -> bool:
+def _outputs_differ(before: list[torch.Tensor], after: list[torch.Tensor], question: Question) -> bool:
     if len(after) == len(question.expected):
         return not question.agrees(before, after)
     return any(

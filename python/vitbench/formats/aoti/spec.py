@@ -32,18 +32,18 @@ def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
 
 
 def _refusal(failure: Failure) -> Failure | None:
-    """From what AOTI's own check of its inputs said. It also refuses a dynamic batch of 1, which is no mistake."""
-    said = f"{failure.reason}\n{failure.detail}"
-    if match := re.search(r"(?:unmatched dim value|dim value is too large) at (\d+), expected\D*(\d+)", said):
+    """Turns an error of AOTI's input check into a usage failure. Its refusal of a dynamic batch of 1 is no mistake."""
+    text = f"{failure.reason}\n{failure.detail}"
+    if match := re.search(r"(?:unmatched dim value|dim value is too large) at (\d+), expected\D*(\d+)", text):
         flag = _DIMENSION_FLAGS.get(match[1], "--model")
         reason, remedy = (
             f"The package takes {match[2]} in dimension {match[1]} of an input.",
             f"Give the {flag} that it was exported for.",
         )
-    elif "unmatched dtype" in said:
+    elif "unmatched dtype" in text:
         reason, remedy = "The package takes another dtype.", "Give the --precision that it was exported for."
     elif match := re.search(
-        r"unmatched (stride|device)|Expected \d+ inputs|inputs vector size|[Nn]umber of inputs", said
+        r"unmatched (stride|device)|Expected \d+ inputs|inputs vector size|[Nn]umber of inputs", text
     ):
         reason, remedy = (
             f"The package takes other inputs ({match[0]}).",
@@ -55,12 +55,12 @@ def _refusal(failure: Failure) -> Failure | None:
 
 
 def _whole_message(message: str, output: str) -> str:
-    """AOTI raises without the cause. libtorch prints that, behind a logger's prefix, and then the package its own."""
+    """Adds the cause that AOTI's error omits: libtorch's prefixed log line, then the package's own error line."""
     if "API call failed" not in message:
         return message
     printed = re.findall(r"^(?:Error|(?:\[.*?\] )?(Exception in aoti_torch)): (.*)", output, re.MULTILINE)[-2:]
     if len(printed) == 2 and not printed[0][0]:
-        del printed[0]  # It ended an earlier call.
+        del printed[0]  # That line belongs to an earlier call.
     return "\n".join([*(text for _, text in printed), message])
 
 

@@ -15,7 +15,7 @@ from vitbench.records.user_file import Calling
 from vitbench.worker.arguments import rearranged
 from vitbench.worker.exportable import Exportable
 
-_TRIAL = "#include <torch/csrc/inductor/aoti_runtime/utils_cuda.h>\nint start() { return cuInit(0); }\n"
+_CUDA_TEST_SOURCE = "#include <torch/csrc/inductor/aoti_runtime/utils_cuda.h>\nint start() { return cuInit(0); }\n"
 
 
 def prepare(compiler_cache: str, device: str) -> None:
@@ -25,9 +25,9 @@ def prepare(compiler_cache: str, device: str) -> None:
 
 
 def try_compiling_for_gpu(compiler_cache: str) -> Path | None:
-    """In a few seconds, and without a model. Returns the toolkit that was used, or None for pip's wheels."""
+    """Compiles a small test in seconds, without a model. Returns the CUDA toolkit used, or None for pip's wheels."""
     toolkit = cuda_toolkit.prepare(Path(compiler_cache))
-    (source := Path(tempfile.mkdtemp(), "trial.cpp")).write_text(_TRIAL)
+    (source := Path(tempfile.mkdtemp(), "trial.cpp")).write_text(_CUDA_TEST_SOURCE)
     internals.build_as_for_cuda(str(source))
     internals.start_triton()
     return toolkit
@@ -57,7 +57,7 @@ def by_max_autotune(model: Exportable, file: str) -> None:
 
 
 def by_int8(model: Exportable, file: str) -> None:
-    """Each linear layer's weights, by channel. Without VNNI, torch multiplies int8 inputs far slower than floats."""
+    """Quantises only the linear layers' weights, by channel. Without VNNI, int8 inputs are far slower than floats."""
     from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
     quantize_(model.module, Int8WeightOnlyConfig(set_inductor_config=False))
@@ -65,16 +65,16 @@ def by_int8(model: Exportable, file: str) -> None:
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
-    """As the documentation says to, with nothing imported beforehand that a user would not import."""
-    index, named = torch.device(device).index, Path(file)
-    if named.suffix != ".pt2":  # It refuses any other.
-        (named := Path(tempfile.mkdtemp(), "model.pt2")).symlink_to(file)
+    """Loads a package as torch's documentation says to, importing nothing first that a user would not import."""
+    index, path = torch.device(device).index, Path(file)
+    if path.suffix != ".pt2":  # The loader refuses any other suffix.
+        (path := Path(tempfile.mkdtemp(), "model.pt2")).symlink_to(file)
     loader = torch._inductor.aoti_load_package
     if calling.model_name is not None:
         from torch._inductor.package import load_package
 
         loader = functools.partial(load_package, model_name=calling.model_name)
-    package = loader(str(named), device_index=-1 if index is None else index)
+    package = loader(str(path), device_index=-1 if index is None else index)
     if calling.weights is not None:
         weights = torch.load(calling.weights, weights_only=True, map_location=device)
         package.load_constants(weights, check_full_update=True)

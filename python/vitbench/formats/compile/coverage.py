@@ -1,4 +1,4 @@
-"""Whether `torch.compile` compiled the model. Where it cannot, it runs eager and says nothing."""
+"""Checks that `torch.compile` compiled the model. When it cannot, it silently runs eager."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,14 +13,14 @@ from vitbench.records.job import StoredModel
 from vitbench.records.limits import MIN_COMPILED_SHARE
 
 
-class Covered:
+class CoverageChecked:
     """A compiled model whose first call raises unless compiled code did some of the real work."""
 
     def __init__(self, compiled: Any, model: StoredModel) -> None:
         self._compiled, self._model = compiled, model
         self._graphs: list[set[int]] | None = []
-        """Until the first call has ended: the tensors that each compiled graph took, by their ids."""
-        internals.watch_compiled_graphs(self._note)
+        """The ids of the tensors that each compiled graph took. It is None once the first call has ended."""
+        internals.watch_compiled_graphs(self._record_graph)
 
     def __call__(self, *inputs: Any) -> Any:
         result = self._compiled(*inputs)
@@ -29,21 +29,21 @@ class Covered:
             self._require_coverage(graphs, inputs)
         return result
 
-    def _note(self, graph: Any, arguments: Iterable[Any]) -> None:
+    def _record_graph(self, graph: Any, arguments: Iterable[Any]) -> None:
         if self._graphs is not None:
             self._graphs.append({*map(id, arguments), *map(id, graph.parameters())})
 
     def _require_coverage(self, graphs: list[set[int]], inputs: tuple[Any, ...]) -> None:
         if not graphs:
             raise UsageError(f"torch.compile compiled nothing, so this would measure eager twice. {self._remedy()}")
-        module, taken = internals.original_of(self._compiled), set[int]().union(*graphs)
-        weights = {id(each): each.numel() for each in module.parameters()}
-        compiled = sum(size for key, size in weights.items() if key in taken)
+        module, compiled_ids = internals.original_of(self._compiled), set[int]().union(*graphs)
+        weights = {id(parameter): parameter.numel() for parameter in module.parameters()}
+        compiled = sum(size for key, size in weights.items() if key in compiled_ids)
         if compiled >= MIN_COMPILED_SHARE * sum(weights.values()):
             return
-        # A call may use one part of a large model. One more call shows which, but would move a model's state.
+        # A call may use only part of a large model. One more call shows which, but would change a stateful model.
         if not self._model.facts.stateful:
-            with _Reads() as reads:
+            with _TensorReads() as reads:
                 module(*inputs)
             weights = {key: size for key, size in weights.items() if key in reads.tensors}
         if compiled < MIN_COMPILED_SHARE * sum(weights.values()):
@@ -59,7 +59,7 @@ class Covered:
         return "Look for torch.compiler.disable in the model, or run it with TORCH_LOGS=graph_breaks to see why."
 
 
-class _Reads(TorchDispatchMode):
+class _TensorReads(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.tensors: set[int] = set()

@@ -1,4 +1,4 @@
-"""It has no routes. Its compiler is AOTI's, with the same settings and the same faults."""
+"""`torch.compile` has no routes. It shares AOTI's compiler, and so its settings and its errors."""
 
 from vitbench.formats.description import Format, Symptoms
 from vitbench.formats.inductor.symptoms import MACHINE_FAULTS, SETTINGS

@@ -1,4 +1,4 @@
-"""It has no route and no loader of its own. The file turns out to be of another format, whose loader takes it."""
+"""This format has no route or loader. An exporter's file is recognised as another format and loaded as that."""
 
 from vitbench.formats.description import Format
 

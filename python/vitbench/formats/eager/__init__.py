@@ -1,1 +1,1 @@
-"""The model itself, which every other format is held against."""
+"""The model itself, which every other format is compared with."""

@@ -1,4 +1,4 @@
-"""Inside fx. An exported program notes the modules around each node. A pickled GraphModule keeps torch's layers."""
+"""Looks inside fx files. A program records the modules around each node, and a GraphModule keeps torch's layers."""
 
 import inspect
 from typing import Any
@@ -21,17 +21,17 @@ def open_file(file: str, device: str, calling: Calling) -> Opened:
 
 
 def _report_crossings(module: Any, label: Label) -> None:
-    """Of each value that passes into or out of a module."""
+    """Edits the graph to call `label` on each value that passes into or out of a module."""
 
     def report(name: str, entering: bool, value: Any) -> None:
         label(name, entering, value)
 
     graph = module.graph
-    around = {node: _modules_around(node) for node in graph.nodes}
+    scopes = {node: _modules_around(node) for node in graph.nodes}
     for node, users in [(node, list(node.users)) for node in graph.nodes]:
         for user in users:
-            crossed = [(name, False) for name in around[node] - around[user]]
-            crossed += [(name, True) for name in around[user] - around[node]]
+            crossed = [(name, False) for name in scopes[node] - scopes[user]]
+            crossed += [(name, True) for name in scopes[user] - scopes[node]]
             with graph.inserting_before(user):
                 for name, entering in crossed:
                     graph.call_function(report, (name, entering, node))

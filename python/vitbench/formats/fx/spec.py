@@ -18,7 +18,7 @@ def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
         with file.open("rb") as stream:
             return FileFacts() if _is_pickled_graph_module(stream.read(4096)) else None
     if any(name == "constants.pkl" or name.startswith("data/aotinductor/") for name in archive.names):
-        return None  # A scripted GraphModule, or a package with its program beside it.
+        return None  # It is a scripted GraphModule, or an AOTI package that also holds its program.
     if program := archive.text(r"models/.*|serialized_exported_program\.json"):
         gpu = re.search(r'"device": \{"type": "cuda", "index": (\d+)', program)
         return FileFacts(
@@ -34,7 +34,7 @@ def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
     return None
 
 
-_NOT_FOLLOWED = (
+_UNTRACEABLE = (
     r"inputs to control flow|Proxy object cannot be iterated|'Proxy' object|not Proxy|'len' is not supported",
     "symbolic_trace cannot follow code that looks at a tensor's shape or values. "
     "Move that code into a function under torch.fx.wrap, or use torch.export.",
@@ -52,5 +52,5 @@ FORMAT = Format(
     tied_to="It needs Python and torch, and another release of torch may not read it. Loading it runs its code.",
     kinds_of_file=("a pickled GraphModule", "a saved ExportedProgram"),
     recognise=_recognise,
-    symptoms=Symptoms(remedies=(_NOT_FOLLOWED,)),
+    symptoms=Symptoms(remedies=(_UNTRACEABLE,)),
 )

@@ -28,7 +28,7 @@ from vitbench.worker import tensor_facts
 from vitbench.worker.exportable import Exportable
 from vitbench.worker.inside.names import dotted_name, flat_name
 
-_MOST_US_A_LOOKUP = 3
+_MAX_US_PER_LOOKUP = 3
 
 
 def by_symbolic_trace(model: Exportable, file: str) -> None:
@@ -38,7 +38,7 @@ def by_symbolic_trace(model: Exportable, file: str) -> None:
 
 
 def _flattened(traced: Any) -> Any:
-    """With every layer and weight at the root, as `blocks__0__attn__qkv`.
+    """Returns a GraphModule with every layer and weight at its root, named like `blocks__0__attn__qkv`.
 
     A GraphModule's code looks each up from the root, and each step is a call of `Module.__getattr__`.
     """
@@ -55,7 +55,7 @@ def _flattened(traced: Any) -> Any:
 
 
 def _save(program: Any, file: str) -> None:
-    """A program keeps its example, which may be a user's real image."""
+    """Saves a program without stack traces, and zeroes its example inputs, which may be a user's real image."""
     program.example_inputs = tree_map_only(torch.Tensor, torch.zeros_like, program.example_inputs)
     forget_stack_traces(program)
     torch.export.save(program, file)
@@ -70,7 +70,7 @@ def by_draft_export(model: Exportable, file: str) -> None:
 
 
 def by_pickle(model: Exportable, file: str) -> None:
-    """A GraphModule of torch's own operators, which loads without the model's library."""
+    """Pickles a GraphModule of torch's own operators, which loads without the model's library."""
     torch.save(_flattened(plain_graph_module(exported_program(model))), file)
 
 
@@ -82,9 +82,9 @@ def _is_program(file: str) -> bool:
 
 
 def kept_inputs(file: str) -> list[torch.Tensor]:
-    """The example that a program was exported with."""
+    """Returns the example tensors stored in an exported program. A pickled GraphModule has none."""
     examples = torch.export.load(io.BytesIO(Path(file).read_bytes())).example_inputs if _is_program(file) else None
-    return [each for each in tree_leaves(examples) if isinstance(each, torch.Tensor)]
+    return [leaf for leaf in tree_leaves(examples) if isinstance(leaf, torch.Tensor)]
 
 
 def inspect(file: str, facts: FileFacts) -> FileFacts:
@@ -92,8 +92,8 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         return inspect_program(file, facts)
     module = _graph_module(file, "cpu", "cpu")
     parameters = signature(module.forward).parameters.values()
-    required = sum(each.default is each.empty for each in parameters)
-    by_position = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+    required = sum(parameter.default is parameter.empty for parameter in parameters)
+    by_position = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
     gpu = re.search(r"device\(type='cuda'(?:, index=(\d+))?\)", module.code)
     return dataclasses.replace(
         facts,
@@ -107,21 +107,22 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
 
 
 def _lookups_from_the_root(graph: Any) -> Overhead | None:
+    """Estimates the time that nested attribute lookups add to each call. Returns None if there are none."""
     targets = [node.target for node in graph.nodes if node.op in ("call_module", "get_attr")]
     if not (extra := sum(target.count(".") for target in targets)):
         return None
     advice = (
-        f"Its code looks up every layer from the root, as in `self.{max(targets, key=lambda each: each.count('.'))}`: "
+        f"Its code looks up every layer from the root, as in `self.{max(targets, key=lambda path: path.count('.'))}`: "
         f"{len(targets) + extra:,} lookups a call, where {len(targets):,} would do. "
         "Put each layer directly under the GraphModule, as `vitbench export --format fx` does."
     )
-    return Overhead(extra * _MOST_US_A_LOOKUP, advice)
+    return Overhead(extra * _MAX_US_PER_LOOKUP, advice)
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
     if _is_program(file):
         return load_program(file, device, calling)
-    # Only what lay with the weights moves. A number that was kept on the CPU beside a GPU stays there.
+    # Move only the tensors on the weights' device. A scalar that a GPU model kept on the CPU stays there.
     module = _graph_module(file, device, calling.move_from and {calling.move_from: device})
     if calling.most_arguments is None:
         return module

@@ -1,1 +1,1 @@
-"""What the formats share that torch's compiler makes."""
+"""Code shared by the formats that torch's compiler, inductor, makes."""

@@ -21,8 +21,8 @@ _HEADERS = ("cuda.h", "cuda_runtime.h", "cuda_fp16.h", "crt/host_config.h", "nv/
 
 
 def prepare(compiler_cache: Path) -> Path | None:
-    """Returns the toolkit that is used, or None for the wheels."""
-    _offer_driver()
+    """Sets up CUDA's driver and headers for inductor. Returns the toolkit that is used, or None for pip's wheels."""
+    _expose_driver()
     toolkit = whole_toolkit(os.environ, str(torch.version.cuda))
     if toolkit is not None:
         internals.set_cuda_home(str(toolkit))
@@ -32,9 +32,9 @@ def prepare(compiler_cache: Path) -> Path | None:
 
 
 def whole_toolkit(environment: Mapping[str, str], cuda_version: str) -> Path | None:
-    """torch takes the folder above any `nvcc` for one, and any CUDA_HOME, whatever they hold."""
-    if named := environment.get("CUDA_HOME") or environment.get("CUDA_PATH"):
-        folders = [Path(named).absolute()]
+    """Finds a complete toolkit of this major CUDA version. torch accepts any CUDA_HOME or `nvcc` folder unchecked."""
+    if cuda_home := environment.get("CUDA_HOME") or environment.get("CUDA_PATH"):
+        folders = [Path(cuda_home).absolute()]
     else:
         nvcc = shutil.which("nvcc", path=environment.get("PATH"))
         folders = [*([Path(nvcc).resolve().parents[1]] if nvcc else []), Path("/usr/local/cuda")]
@@ -44,12 +44,12 @@ def whole_toolkit(environment: Mapping[str, str], cuda_version: str) -> Path | N
 def _major_version(toolkit: Path) -> str | None:
     if not all((toolkit / "include" / header).is_file() for header in _HEADERS):
         return None
-    found = re.search(rb"#define\s+CUDA_VERSION\s+(\d+)\d{3}\b", (toolkit / "include" / "cuda.h").read_bytes())
-    return found[1].decode() if found else None
+    match = re.search(rb"#define\s+CUDA_VERSION\s+(\d+)\d{3}\b", (toolkit / "include" / "cuda.h").read_bytes())
+    return match[1].decode() if match else None
 
 
 def _wheel_headers() -> list[Path]:
-    """NVIDIA's come first. triton's add `crt/`, and may be of an older CUDA."""
+    """Lists the wheels' include folders, NVIDIA's first. triton's folder adds `crt/`, but may be of an older CUDA."""
     return [
         headers
         for package, pattern in (("nvidia", "*/include"), ("triton", "backends/nvidia/include"))
@@ -60,7 +60,7 @@ def _wheel_headers() -> list[Path]:
 
 
 def _toolkit_of_wheels(folder: Path) -> Path:
-    """It lasts, because precompiled headers are kept by their flags, and its path is among those."""
+    """Links the wheels' headers into one folder. Its path must be stable: precompiled headers are cached by flags."""
     (folder / "include").mkdir(parents=True, exist_ok=True)
     for headers in _wheel_headers():
         for entry in headers.iterdir():
@@ -69,8 +69,8 @@ def _toolkit_of_wheels(folder: Path) -> Path:
     return folder
 
 
-def _offer_driver() -> None:
-    """The linker wants `libcuda.so`, and triton asks ldconfig. A container may have the driver under neither."""
+def _expose_driver() -> None:
+    """Links the driver as `libcuda.so` for the linker and triton (which asks ldconfig). A container may lack both."""
     ctypes.CDLL("libcuda.so.1")
     if driver := re.search(r"/.*/libcuda\.so[.\d]*$", Path("/proc/self/maps").read_text(), re.MULTILINE):
         folder = tempfile.mkdtemp()

@@ -6,14 +6,14 @@ from typing import Any
 
 
 def test_vector_instructions(folder: str) -> None:
-    """Inductor compiles a program for each instruction set, unless it finds it in the folder."""
-    own_folder = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    """Runs inductor's CPU test, which compiles a program for each instruction set unless the folder has it cached."""
+    job_cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
     from torch._inductor import config, cpu_vec_isa
 
     config.cpp.cxx = (None, os.environ.get("CXX", "g++"))  # It was read before this job was forked.
     cpu_vec_isa.pick_vec_isa()
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = own_folder
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = job_cache
 
 
 def keep_precompiled_headers_in(folder: str) -> None:
@@ -26,7 +26,7 @@ def set_cuda_home(folder: str) -> None:
     os.environ["CUDA_HOME"] = folder
     from torch.utils import cpp_extension
 
-    cpp_extension.CUDA_HOME = folder  # It is looked for once, on import.
+    cpp_extension.CUDA_HOME = folder  # torch looks for it only once, on import.
 
 
 def build_as_for_cuda(source: str) -> None:
@@ -39,15 +39,15 @@ def build_as_for_cuda(source: str) -> None:
 
 
 def start_triton() -> None:
-    """It builds its binding to the driver with the C compiler, and looks for its assembler."""
+    """Makes triton build its driver binding with the C compiler and look for its assembler."""
     import triton
 
     os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"]
     triton.compiler.make_backend(triton.runtime.driver.active.get_current_target()).hash()
 
 
-def watch_compiled_graphs(hear: Callable[[Any, Sequence[Any]], None]) -> None:
-    """`hear` is given the graph and its arguments, whenever code that `torch.compile` makes from now on is called."""
+def watch_compiled_graphs(on_call: Callable[[Any, Sequence[Any]], None]) -> None:
+    """Calls `on_call(graph, arguments)` whenever a graph that `torch.compile` compiles from now on is run."""
     import torch
 
     compile_graph = torch._TorchCompileInductorWrapper.__call__
@@ -55,9 +55,9 @@ def watch_compiled_graphs(hear: Callable[[Any, Sequence[Any]], None]) -> None:
     def compile_watched(backend: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         compiled = compile_graph(backend, graph, *args, **kwargs)
 
-        # It takes none of the attributes of `compiled`, by which torch would unwrap it.
+        # Copy no attributes from `compiled`, because torch would use them to unwrap this function.
         def watched(*arguments: Any) -> Any:
-            hear(graph, arguments)
+            on_call(graph, arguments)
             return compiled(*arguments)
 
         return watched
@@ -70,7 +70,7 @@ def original_of(compiled_module: Any) -> Any:
 
 
 def wrap_kernel_timing(decorator: Callable[[Any], Any]) -> None:
-    """Every timing that inductor makes on a GPU goes through these methods."""
+    """Applies the decorator to every method through which inductor times kernels on a GPU."""
     from torch._inductor.runtime.benchmarking import benchmarker
 
     for name in dir(benchmarker):

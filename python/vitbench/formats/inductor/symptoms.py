@@ -1,4 +1,4 @@
-"""What changes torch's compiler, and how it says that the machine lacks something."""
+"""The environment variables that affect inductor, and the errors which mean that the machine lacks something."""
 
 from vitbench.records.errors import Cause
 

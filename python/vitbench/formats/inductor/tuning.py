@@ -1,4 +1,4 @@
-"""A compiler picks kernels by timing them, and keeps what it picked. So it must have the GPU to itself then."""
+"""Reserves the GPU while the compiler times kernels, because it picks kernels by those timings and keeps them."""
 
 import contextlib
 import json
@@ -11,11 +11,11 @@ from vitbench.records.job import ANSWERS_FD, CONTROL_FD, TUNED, TUNING
 
 
 def ask_for_the_gpu_before_timing_kernels() -> None:
-    asked = threading.Lock()
+    timing_lock = threading.Lock()
 
     @contextlib.contextmanager
-    def alone() -> Iterator[None]:
-        if not asked.acquire(blocking=False):  # One timing may be made of others.
+    def exclusive_gpu() -> Iterator[None]:
+        if not timing_lock.acquire(blocking=False):  # Timings may be nested.
             yield
             return
         _tell_host(TUNING)
@@ -24,9 +24,9 @@ def ask_for_the_gpu_before_timing_kernels() -> None:
             yield
         finally:
             _tell_host(TUNED)
-            asked.release()
+            timing_lock.release()
 
-    internals.wrap_kernel_timing(alone())
+    internals.wrap_kernel_timing(exclusive_gpu())
 
 
 def _tell_host(event: str) -> None:

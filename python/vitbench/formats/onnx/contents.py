@@ -1,4 +1,4 @@
-"""Inside an ONNX file. Every node's value can be asked for, and those weights can be read that kept their names."""
+"""Looks inside an ONNX file. It can read every node's value, and the weights that kept their names."""
 
 from collections.abc import Iterable
 
@@ -27,35 +27,36 @@ def open_file(file: str, device: str, calling: Calling) -> Opened:
     )
 
 
-def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> OtherPrecision:
-    return OtherPrecision(overflow=first_overflow(file, calling, every))
+def elsewhere(file: str, calling: Calling, probes: Iterable[Inputs]) -> OtherPrecision:
+    """Reports the first float16 overflow on the probes that this CPU hides by computing in float32."""
+    return OtherPrecision(overflow=first_overflow(file, calling, probes))
 
 
 def _graph(file: str, calling: Calling) -> Graph:
-    """It runs on the CPU and as it is written, with nothing fused."""
+    """Returns the nodes, and a function that runs them unfused on the CPU and returns their floating-point values."""
     model = with_functions_inlined(file)
-    outputs, session = [each.name for each in model.graph.output], showing_every_value(model, file)
-    names = [each.name for each in session.get_outputs() if each.type in FLOATING or each.name in outputs]
+    outputs, session = [output.name for output in model.graph.output], showing_every_value(model, file)
+    names = [value.name for value in session.get_outputs() if value.type in FLOATING or value.name in outputs]
 
     def run(inputs: Inputs) -> tuple[Answer, dict[str, torch.Tensor]]:
         feeds = feeds_for(session, inputs, calling)
-        found = {**feeds, **dict(zip(names, session.run(names, feeds), strict=True))}
-        values = {name: torch.from_numpy(each) for name, each in found.items() if isinstance(each, np.ndarray)}
+        arrays = {**feeds, **dict(zip(names, session.run(names, feeds), strict=True))}
+        values = {name: torch.from_numpy(array) for name, array in arrays.items() if isinstance(array, np.ndarray)}
         answer = [values[name] for name in outputs if name in values]
-        return answer, {name: each for name, each in values.items() if each.is_floating_point()}
+        return answer, {name: value for name, value in values.items() if value.is_floating_point()}
 
     nodes = [
-        Node(each.name, each.op_type, modules_around(each), (*each.input,), (*each.output,))
-        for each in model.graph.node
+        Node(node.name, node.op_type, modules_around(node), (*node.input,), (*node.output,))
+        for node in model.graph.node
     ]
     return Graph(nodes, run)
 
 
 def _weights(file: str) -> dict[str, torch.Tensor]:
-    """An exporter folds a batch norm into the convolution before it, under that one's name, so those are left out."""
+    """Reads the floating-point weights, except those of convolutions: exporters fold batch norms into them."""
     graph = read_model(file, with_weights=True).graph
     folded = {name for node in graph.node if node.op_type in ("Conv", "ConvTranspose") for name in node.input}
-    arrays = {each.name: numpy_helper.to_array(each) for each in graph.initializer if each.name not in folded}
+    arrays = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer if weight.name not in folded}
     return {
         name: torch.tensor(array.astype(np.float32)).bfloat16()
         if array.dtype.name == "bfloat16"

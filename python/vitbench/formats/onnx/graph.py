@@ -1,4 +1,4 @@
-"""What the graph of an ONNX file tells. `onnx` is imported late, for it is slow to import and no launch needs it."""
+"""Reads facts from an ONNX graph. `onnx` is imported late, because that is slow and no launch needs it."""
 
 import dataclasses
 import re
@@ -10,11 +10,11 @@ from vitbench.records.user_file import FileFacts, Input
 from vitbench.records.words import Precision
 from vitbench.worker.tensor_facts import with_image_shape
 
-# As ONNX numbers them.
+# The keys are ONNX's codes for dtypes.
 _PRECISIONS = {1: Precision.FLOAT32, 10: Precision.FLOAT16, 16: Precision.BFLOAT16}
 _DTYPES = {6: "int32", 7: "int64", 9: "bool", **dict.fromkeys(_PRECISIONS, "float32")}
 _QUANTISED = re.compile(r"[qQ]uantize|Integer|NBits|Bnb4|^Q(Linear|Ordered|Attention|Gemm|MoE)")
-_NO_NAMES = ("", "?", "-1", "None")
+_UNNAMED_DIMS = ("", "?", "-1", "None")
 _MATRIX_PRODUCT = re.compile(r"MatMul|Gemm|Conv$|Einsum|Attention")
 
 
@@ -23,7 +23,9 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
     weights = [tensor.name for tensor in model.graph.initializer]
     # Older exporters list the weights among the inputs.
     inputs = [value for value in model.graph.input if value.name not in weights]
-    places = (entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location")
+    data_files = (
+        entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"
+    )
     facts = dataclasses.replace(
         facts,
         inputs=tuple(Input((value.name,), True, _DTYPES.get(value.type.tensor_type.elem_type)) for value in inputs),
@@ -39,25 +41,25 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
             None,
         ),
         weight_names=tuple(weights),
-        companions=tuple(sorted(set(places))),
+        companions=tuple(sorted(set(data_files))),
     )
     typed = zip((value.type.tensor_type.elem_type for value in inputs), facts.shapes, strict=True)
     facts = with_image_shape(facts, [(_PRECISIONS[kind], shape) for kind, shape in typed if kind in _PRECISIONS])
     return dataclasses.replace(facts, lossy=_lossy(model, facts.precision))
 
 
-def _axis(side: Any) -> Axis:
-    """torch's exporter names an axis that depends on another by a formula."""
-    if side.dim_value > 0:
-        return Axis(side.dim_value, side.dim_value)
-    name = side.dim_param
+def _axis(dim: Any) -> Axis:
+    """Converts an ONNX dimension to an Axis. torch's exporter names a dependent dimension with a formula."""
+    if dim.dim_value > 0:
+        return Axis(dim.dim_value, dim.dim_value)
+    name = dim.dim_param
     if multiple := re.fullmatch(r"(\d+)\*\w+", name):
         return Axis(int(multiple[1]), name=name, step=int(multiple[1]))
-    return Axis(name=name if name not in _NO_NAMES else None, follows=re.search(r"[*+/(]| - ", name) is not None)
+    return Axis(name=name if name not in _UNNAMED_DIMS else None, follows=re.search(r"[*+/(]| - ", name) is not None)
 
 
 def _lossy(model: Any, precision: Precision | None) -> str | None:
-    """A cast there and back is no sign of autocast: a matrix product must take the narrow values."""
+    """Describes a graph's quantisation or autocast. A half-precision cast counts only if a matrix product takes it."""
     nodes = list(all_nodes(model))
     if any(_QUANTISED.search(node.op_type) for node in nodes):
         return "quantised operators"
@@ -66,7 +68,7 @@ def _lossy(model: Any, precision: Precision | None) -> str | None:
     types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
     types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
     casts = (node for node in nodes if node.op_type == "Cast")
-    types |= {node.output[0]: each.i for node in casts for each in node.attribute if each.name == "to"}
+    types |= {node.output[0]: field.i for node in casts for field in node.attribute if field.name == "to"}
     operands = (name for node in nodes if _MATRIX_PRODUCT.search(node.op_type) for name in node.input)
     narrow = {_PRECISIONS.get(types.get(name, 0), precision) for name in operands} - {precision}
     return f"matrix products in {min(narrow)}, behind float32 inputs" if narrow else None
@@ -75,34 +77,34 @@ def _lossy(model: Any, precision: Precision | None) -> str | None:
 def read_model(file: str, *, with_weights: bool = False) -> Any:
     import onnx
 
-    return onnx.load(file, format="protobuf", load_external_data=with_weights)  # Or it would go by the suffix.
+    return onnx.load(file, format="protobuf", load_external_data=with_weights)  # Do not guess it from the suffix.
 
 
 def modules_around(node: Any) -> tuple[str, ...]:
-    """From the outermost. torch's newer exporter notes them, and its older one writes them into the node's name."""
-    noted = next((each.value for each in node.metadata_props if each.key == "pkg.torch.onnx.name_scopes"), None)
-    if noted is not None:
-        return tuple(filter(None, re.findall(r"'([^']*)'", noted)[:-1]))
+    """Returns a node's enclosing modules, outermost first, from its metadata or, for the older exporter, its name."""
+    scopes = next((entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes"), None)
+    if scopes is not None:
+        return tuple(filter(None, re.findall(r"'([^']*)'", scopes)[:-1]))
     path: list[str] = []
     for part in node.name.split("/")[1:-1] if node.name.startswith("/") else ():
         # Within a Sequential that is called, a part repeats its parent: /blocks/blocks.0/attn.
         outer = path[-1] if path else ""
-        repeated = next((outer[: -len(end)] for end in _endings(outer) if part.startswith(f"{end}.")), None)
+        repeated = next((outer[: -len(end)] for end in _dotted_suffixes(outer) if part.startswith(f"{end}.")), None)
         path.append(f"{repeated}{part}" if repeated is not None else f"{outer}.{part}".lstrip("."))
     return tuple(path)
 
 
-def _endings(name: str) -> list[str]:
+def _dotted_suffixes(name: str) -> list[str]:
     parts = name.split(".")
     return [".".join(parts[start:]) for start in range(len(parts))] if name else []
 
 
 def all_nodes(model: Any) -> Iterator[Any]:
-    """With those of its functions, branches and loops."""
-    todo = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    while todo:
-        yield (node := todo.pop())
-        todo += [inner for attribute in node.attribute for inner in attribute.g.node]
+    """Yields every node of a model, including those in its functions, branches and loops."""
+    pending = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while pending:
+        yield (node := pending.pop())
+        pending += [inner for attribute in node.attribute for inner in attribute.g.node]
 
 
 def _tensors(model: Any) -> Iterator[Any]:

@@ -6,13 +6,13 @@ from typing import Any
 
 
 def name_inputs(graph: Any, names: Sequence[str], free: Sequence[Mapping[int, str]]) -> None:
-    """The graph is of onnx_ir. An axis that must be a multiple keeps its factor: `16*height_steps`."""
+    """Renames an onnx_ir graph's inputs and free axes. A multiple keeps its factor, as in `16*height_steps`."""
     values = [*graph.inputs, *(value for node in graph for value in node.outputs)]
     if len(graph.inputs) != len(names):
         return
     symbols: dict[str, str] = {}
     for value, name, axes in zip(graph.inputs, names, free, strict=True):
-        for other in [each for each in (*values, *graph.initializers.values()) if each.name == name]:
+        for other in [item for item in (*values, *graph.initializers.values()) if item.name == name]:
             other.name = name if other is value else f"{name}.inner"
         value.name = name
         for index, axis in axes.items():
@@ -20,11 +20,11 @@ def name_inputs(graph: Any, names: Sequence[str], free: Sequence[Mapping[int, st
                 wanted = f"{axis}_steps" if symbol[1] else axis
                 if wanted not in symbols.values():  # Axes that the exporter left apart stay apart.
                     symbols.setdefault(symbol[2], wanted)
-    for value in (each for each in values if symbols and each.shape is not None):
-        sides = [
-            side
-            if isinstance(side, int) or side.value is None
-            else re.sub(r"\bs\d+\b", lambda found: symbols.get(found[0], found[0]), side.value)
-            for side in value.shape
+    for value in (item for item in values if symbols and item.shape is not None):
+        dims = [
+            dim
+            if isinstance(dim, int) or dim.value is None
+            else re.sub(r"\bs\d+\b", lambda match: symbols.get(match[0], match[0]), dim.value)
+            for dim in value.shape
         ]
-        value.shape = type(value.shape)(sides)
+        value.shape = type(value.shape)(dims)

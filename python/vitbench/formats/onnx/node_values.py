@@ -24,18 +24,19 @@ def with_functions_inlined(file: str) -> Any:
 
 
 def session_beside(model: Any, file: str) -> Any:
-    """Of a changed graph, whose weights still lie beside the file."""
+    """Opens an unoptimised CPU session for an edited graph whose external weights are still beside `file`."""
     return session_in_memory(model, str(Path(file).parent), optimised=False)
 
 
 def showing_every_value(model: Any, file: str) -> Any:
+    """Opens a session on a copy of the model in which every node's output is also a graph output."""
     graph = (model := copy.deepcopy(model)).graph
-    shown = {each.name for each in graph.output}
-    inner = (name for node in graph.node for name in node.output if name and name not in shown)
+    outputs = {output.name for output in graph.output}
+    inner = (name for node in graph.node for name in node.output if name and name not in outputs)
     graph.output.extend([onnx.ValueInfoProto(name=name) for name in inner])
     return session_beside(model, file)
 
 
 def feeds_for(session: Any, inputs: Inputs, calling: Calling) -> dict[str, np.ndarray]:
     pairs = zip(session.get_inputs(), flat_inputs(inputs, calling), strict=False)
-    return {each.name: as_input(value, each.type, torch.device("cpu")).numpy(force=True) for each, value in pairs}
+    return {arg.name: as_input(value, arg.type, torch.device("cpu")).numpy(force=True) for arg, value in pairs}

@@ -7,9 +7,9 @@ from typing import Any
 from vitbench.records.errors import UsageError
 
 QUANTISED_OPERATORS = ("MatMul", "Gemm")
-"""A ViT spends little time elsewhere, and its first convolution sees the raw pixels."""
-SUMS_OF_EIGHT_BITS = ("avx512_vnni", "avx_vnni", "aarch64")
-"""Without one of these, products of eight-bit weights are summed in sixteen bits, and overflow."""
+"""Only these are quantised. A ViT spends little time in others, and its first convolution sees the raw pixels."""
+FULL_INT8_CPU_FEATURES = ("avx512_vnni", "avx_vnni", "aarch64")
+"""Without one of these CPU features, products of eight-bit weights are summed in sixteen bits, and overflow."""
 
 
 def require_float32(model: Any) -> None:
@@ -21,18 +21,18 @@ def require_float32(model: Any) -> None:
 
 
 def save_quantised(model: Any, file: str, bits: int = 7, spared: Sequence[str] = ()) -> None:
-    """Seven bits are right on any CPU. `spared` are the names of nodes."""
+    """Quantises and saves a model, except for the nodes named in `spared`. Seven bits are safe on any CPU."""
     from onnxruntime.quantization import quantize_dynamic
 
     require_float32(model)
-    del model.graph.value_info[:]  # The quantiser transposes weights, and then trips over their stated shapes.
+    del model.graph.value_info[:]  # The quantiser transposes weights, and then fails on their stated shapes.
     quantize_dynamic(
         model,
         file,
         list(QUANTISED_OPERATORS),
         per_channel=True,
         reduce_range=bits < 8,
-        nodes_to_exclude=[*spared, *(f"{name}_MatMul" for name in spared)],  # It turns a Gemm into that.
+        nodes_to_exclude=[*spared, *(f"{name}_MatMul" for name in spared)],  # A Gemm becomes NAME_MatMul.
         use_external_data_format=True,
     )
     shutil.copymode(file, f"{file}.data")  # onnx lets only their owner read the weights.

@@ -31,13 +31,13 @@ def open_session(file: str, device: torch.device) -> Any:
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     settings = {"device_id": device.index or 0, "use_tf32": int(torch.backends.cuda.matmul.allow_tf32)}
     session = onnxruntime.InferenceSession(file, options, providers=[(_CUDA_PROVIDER, settings)])
-    session.disable_fallback()  # Or a call that fails would move the whole session to the CPU.
+    session.disable_fallback()  # Otherwise a failed call would move the whole session to the CPU.
     refuse_the_cpu(session)
     return session
 
 
 def session_in_memory(model: Any, folder: str = "", *, optimised: bool = True) -> Any:
-    """On the CPU, of a graph that vitbench has changed. `folder` holds the weights that lie outside it."""
+    """Opens a CPU session for a graph that vitbench has edited. `folder` holds its external weights."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -49,7 +49,7 @@ def session_in_memory(model: Any, folder: str = "", *, optimised: bool = True) -
 
 
 def refuse_the_cpu(session: Any) -> None:
-    """The runtime falls back to it with no error: for all of a file, or for each operator that CUDA's lacks."""
+    """Raises if ONNX Runtime silently fell back to the CPU, for the whole file or for a heavy operator."""
     if _CUDA_PROVIDER not in session.get_providers():
         raise UsageError(
             "ONNX Runtime could not start its CUDA provider, and fell back to the CPU. "
@@ -59,7 +59,7 @@ def refuse_the_cpu(session: Any) -> None:
     on_the_cpu = {node.op_type for part in parts for node in part.get_nodes()}
     if heavy := sorted(filter(_HEAVY_OPERATOR.search, on_the_cpu)):
         raise UsageError(
-            f"ONNX Runtime would run {', '.join(heavy)} on the CPU, for its CUDA provider lacks that in this dtype. "
+            f"ONNX Runtime would run {', '.join(heavy)} on the CPU, as its CUDA provider lacks that in this dtype. "
             "Use another precision, or give --device cpu."
         )
 
@@ -73,39 +73,39 @@ def _require_dlpack() -> None:
 
 
 def session_caller(session: Any, device: torch.device) -> Callable[[Sequence[Any]], list[Any]]:
-    """From a value for each of the file's inputs to its outputs. No tensor is copied that is contiguous."""
+    """Returns a function from the file's input values to its outputs. It does not copy contiguous tensors."""
     inputs, outputs = session.get_inputs(), session.get_outputs()
 
     def feeds(values: Sequence[Any]) -> dict[str, torch.Tensor]:
-        return {each.name: as_input(value, each.type, device) for each, value in zip(inputs, values, strict=True)}
+        return {arg.name: as_input(value, arg.type, device) for arg, value in zip(inputs, values, strict=True)}
 
     def through_numpy(values: Sequence[Any]) -> list[Any]:
         answers = session.run(None, {name: tensor.numpy(force=True) for name, tensor in feeds(values).items()})
         return [
-            [*map(torch.from_numpy, each)] if isinstance(each, list) else torch.from_numpy(each) for each in answers
+            [*map(torch.from_numpy, item)] if isinstance(item, list) else torch.from_numpy(item) for item in answers
         ]
 
-    def in_place(values: Sequence[Any]) -> list[Any]:
-        binding, tensors = session.io_binding(), {name: each.contiguous() for name, each in feeds(values).items()}
+    def through_dlpack(values: Sequence[Any]) -> list[Any]:
+        binding, tensors = session.io_binding(), {name: feed.contiguous() for name, feed in feeds(values).items()}
         if device.type == "cuda":
             if torch.cuda.is_current_stream_capturing():
                 raise RuntimeError("ONNX Runtime runs on a stream of its own, which torch's graphs do not capture.")
-            torch.cuda.current_stream().synchronize()  # That stream does not wait for the inputs.
+            torch.cuda.current_stream().synchronize()  # ONNX Runtime's stream does not wait for the inputs.
         for name, tensor in tensors.items():
             binding.bind_ortvalue_input(name, onnxruntime.OrtValue.from_dlpack(tensor.detach()))
-        for each in outputs:
-            binding.bind_output(each.name, device.type, device.index or 0)
+        for output in outputs:
+            binding.bind_output(output.name, device.type, device.index or 0)
         session.run_with_iobinding(binding)
-        return [torch.from_dlpack(each) for each in binding.get_outputs()]
+        return [torch.from_dlpack(value) for value in binding.get_outputs()]
 
-    if device.type == "cpu" and not any("bfloat16" in each.type for each in [*inputs, *outputs]):
+    if device.type == "cpu" and not any("bfloat16" in arg.type for arg in [*inputs, *outputs]):
         return through_numpy
     _require_dlpack()
-    return in_place
+    return through_dlpack
 
 
 def as_input(value: Any, type_name: str, device: torch.device) -> torch.Tensor:
-    """A traced file takes the model's numbers as tensors."""
+    """Converts a number to a tensor of the ONNX type, because a traced file takes the model's numbers as tensors."""
     if isinstance(value, torch.Tensor):
         return value
     dtype = type_name.removeprefix("tensor(").removesuffix(")")

@@ -14,7 +14,7 @@ from vitbench.records.words import Precision
 
 # A file is one protobuf message. These are the numbers of its fields.
 _IR_VERSION, _MODEL_VERSION, _GRAPH, _OPERATOR_SETS, _LAST_FIELD = 1, 5, 7, 8, 40
-_MOST_FIELDS = 100_000
+_MAX_FIELDS = 100_000
 
 
 def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
@@ -30,9 +30,9 @@ def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
 
 
 def _fields(stream: BinaryIO) -> Iterator[tuple[int, int]]:
-    """The number of each field and where it ends, for as long as they could be a model's."""
-    for _ in range(_MOST_FIELDS):
-        key, value = _number(stream), _number(stream)
+    """Yields the number and end offset of each protobuf field, until one could not belong to an ONNX model."""
+    for _ in range(_MAX_FIELDS):
+        key, value = _read_varint(stream), _read_varint(stream)
         if key is None or value is None or not 0 < (field := key >> 3) <= _LAST_FIELD:
             return
         is_a_number = field in (_IR_VERSION, _MODEL_VERSION)
@@ -41,8 +41,8 @@ def _fields(stream: BinaryIO) -> Iterator[tuple[int, int]]:
         yield field, stream.seek(0 if is_a_number else value, 1)
 
 
-def _number(stream: BinaryIO) -> int | None:
-    """Seven bits a byte, the lowest first. The top bit says that another byte follows."""
+def _read_varint(stream: BinaryIO) -> int | None:
+    """Reads a protobuf varint: seven bits a byte, lowest first, with the top bit set if another byte follows."""
     value = 0
     for shift in range(0, 70, 7):
         if not (byte := stream.read(1)):
@@ -54,19 +54,19 @@ def _number(stream: BinaryIO) -> int | None:
 
 
 def _reason(message: str) -> str | None:
-    """The exporter opens with its advice on filing a report, and the runtime with a path and its own source line."""
+    """Extracts an error's cause, without the exporter's advice on bug reports or the runtime's path and source line."""
     if "## Exception summary" in message:
         summary = message.rpartition("## Exception summary")[2]
         causes = re.findall(r"^<class '[\w.]*?(\w+)'>: (.*)", summary, re.MULTILINE)
         return ": ".join(causes[0]) if causes else None
-    if said := re.search(r"\[ONNXRuntimeError\] : \d+ : \w+ : (.*)", message, re.DOTALL):
-        text = re.sub(r"Load model from .*? failed:|/onnxruntime_src/\S+ .*?\)( const)? ", "", said[1])
+    if match := re.search(r"\[ONNXRuntimeError\] : \d+ : \w+ : (.*)", message, re.DOTALL):
+        text = re.sub(r"Load model from .*? failed:|/onnxruntime_src/\S+ .*?\)( const)? ", "", match[1])
         return f"ONNX Runtime: {' '.join(text.split())}"
     return None
 
 
 def _being_translated(frame: FrameType) -> Iterator[str]:
-    """The exporter reads a graph and never runs the model, but each node knows the lines that made it."""
+    """Yields the stack trace stored in the node that is being translated, because the exporter never runs the model."""
     if frame.f_globals.get("__name__") == "torch.onnx._internal.exporter._core":
         yield f"{getattr(frame.f_locals.get('node'), 'stack_trace', None) or ''}\n"
 
@@ -82,7 +82,7 @@ _MACHINE_FAULTS = (
 _REMEDIES = (
     (
         r"No ONNX function found for|No decompositions registered for",
-        "torch's ONNX exporter has no translation for that operator. Write it in others, or use another format.",
+        "torch's ONNX exporter has no translation for that operator. Use other operators, or another format.",
     ),
     (
         r"Could not find an implementation for|Type 'tensor\(\w+\)' of input parameter .* is invalid",
@@ -120,7 +120,7 @@ FORMAT = Format(
         ),
     ),
     needs=("onnx", "onnxruntime"),
-    # Its own builds report their use over the network, from a thread that would run during the turns.
+    # ONNX Runtime's official builds send telemetry, from a thread that would run during the timing.
     environment={"ORT_DISABLE_TELEMETRY": "1"},
     has_own_runtime=True,
     shows_its_graph=True,

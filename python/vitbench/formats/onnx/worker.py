@@ -6,7 +6,7 @@ import torch
 
 from vitbench.formats.onnx.mixing import chosen_mix
 from vitbench.formats.onnx.naming import name_inputs
-from vitbench.formats.onnx.quantising import SUMS_OF_EIGHT_BITS, require_float32, save_quantised
+from vitbench.formats.onnx.quantising import FULL_INT8_CPU_FEATURES, require_float32, save_quantised
 from vitbench.formats.onnx.session import open_session, session_caller
 from vitbench.formats.program.names import tensor_names
 from vitbench.formats.program.worker import draft_program, exported_program
@@ -15,7 +15,8 @@ from vitbench.worker.arguments import as_a_result, flat_inputs
 from vitbench.worker.exportable import Exportable, Made
 
 
-def _translated(program: Any, model: Exportable) -> Any:
+def _program_to_onnx(program: Any, model: Exportable) -> Any:
+    """Converts an exported program to ONNX, with the model's input and output names and without stack traces."""
     inputs, outputs = tensor_names(model, len(program.graph_signature.user_outputs))
     translated = torch.onnx.export(program, output_names=outputs, dynamo=True, verbose=False)
     name_inputs(translated.model.graph, inputs, model.dynamic_dimensions)
@@ -26,22 +27,22 @@ def _translated(program: Any, model: Exportable) -> Any:
 
 
 def by_export(model: Exportable, file: str) -> None:
-    _translated(exported_program(model), model).save(file, external_data=True)
+    _program_to_onnx(exported_program(model), model).save(file, external_data=True)
 
 
 def by_draft_export(model: Exportable, file: str) -> None:
-    _translated(draft_program(model), model).save(file, external_data=True)
+    _program_to_onnx(draft_program(model), model).save(file, external_data=True)
 
 
 def by_int8(model: Exportable, file: str) -> None:
-    save_quantised(_translated(exported_program(model), model).model_proto, file)
+    save_quantised(_program_to_onnx(exported_program(model), model).model_proto, file)
 
 
 def by_int8_mixed(model: Exportable, file: str) -> Made:
     assert model.calibration is not None
-    graph = _translated(exported_program(model), model).model_proto
+    graph = _program_to_onnx(exported_program(model), model).model_proto
     require_float32(graph)
-    needed = tuple(name for name in SUMS_OF_EIGHT_BITS if name in model.cpu_features)[:1]
+    needed = tuple(name for name in FULL_INT8_CPU_FEATURES if name in model.cpu_features)[:1]
     mix, spared = chosen_mix(graph, model.calibration, bits=8 if needed else 7)
     save_quantised(graph, file, mix.bits, spared)
     return Made(mix, needed)
@@ -49,7 +50,7 @@ def by_int8_mixed(model: Exportable, file: str) -> Made:
 
 def load(file: str, device: str, calling: Calling) -> Any:
     session = open_session(file, torch.device(device))
-    run, names = session_caller(session, torch.device(device)), [each.name for each in session.get_outputs()]
+    run, names = session_caller(session, torch.device(device)), [arg.name for arg in session.get_outputs()]
 
     def call(*arguments: Any) -> Any:
         return as_a_result(run(flat_inputs(arguments, calling)), names, calling)

@@ -12,7 +12,7 @@ import torch
 from vitbench.records.errors import UsageError
 
 PRECISION_NOTE = ["vitbench", "precision"]
-"""Where a file notes that it is to be computed in less than float32."""
+"""The rt_info key under which a file records that it should run in less than float32."""
 PRECISION = "INFERENCE_PRECISION_HINT"
 
 
@@ -22,24 +22,25 @@ def read_graph(file: str) -> Any:
 
 
 def exact_settings(graph: Any) -> dict[str, str]:
-    """By default it computes in bfloat16 where it can, and rounds the activations that meet compressed weights."""
+    """Returns the settings that keep the file's precision. By default OpenVINO computes in bfloat16 where it can, and
+    rounds the activations that meet compressed weights."""
     noted = graph.get_rt_info(PRECISION_NOTE).astype(str) if graph.has_rt_info(PRECISION_NOTE) else "f32"
     return {PRECISION: noted, "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
 
 
 def compiled(graph: Any, settings: Mapping[str, str]) -> Any:
-    """With as many threads as torch has, on whichever cores the process is given."""
+    """Compiles a graph for the CPU with as many threads as torch has, without pinning them to cores."""
     threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
     model = openvino.Core().compile_model(graph, "CPU", {**threads, **settings})
     if settings.get(PRECISION) == "bf16" and model.get_property(PRECISION) != openvino.Type.bf16:
-        raise UsageError("It is to be computed in bfloat16, which this CPU cannot. Run it on one that can.")
+        raise UsageError("The file computes in bfloat16, which this CPU lacks. Run it on a CPU that has it.")
     return model
 
 
 def graph_caller(model: Any) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
-    """From a value for each input to the outputs. A request serves one call at a time, so each caller takes its own."""
+    """Returns a function from input values to outputs. Concurrent calls each take their own inference request."""
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    dtypes = [each.get_element_type().to_dtype() for each in model.inputs]
+    dtypes = [port.get_element_type().to_dtype() for port in model.inputs]
 
     def call(values: Sequence[Any]) -> list[torch.Tensor]:
         arrays = [_as_array(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
@@ -48,7 +49,7 @@ def graph_caller(model: Any) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
         except queue.Empty:
             request = model.create_infer_request()
         request.infer(arrays, share_inputs=True, share_outputs=True)
-        outputs = [torch.from_numpy(each.data.copy()) for each in request.output_tensors]
+        outputs = [torch.from_numpy(tensor.data.copy()) for tensor in request.output_tensors]
         idle.put(request)
         return outputs
 
@@ -56,5 +57,5 @@ def graph_caller(model: Any) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
 
 
 def _as_array(value: Any, dtype: Any) -> np.ndarray:
-    """A traced file takes the model's numbers as tensors."""
+    """Converts a tensor or a number to a contiguous array. A traced file takes the model's numbers as tensors."""
     return np.asarray(value.numpy(force=True) if isinstance(value, torch.Tensor) else np.array(value, dtype), order="C")

@@ -1,4 +1,4 @@
-"""Inside OpenVINO's graph. Any node's value can be made an output, and a traced graph names its modules."""
+"""Looks inside an OpenVINO graph. Any node's value can be made an output, and a traced graph names its modules."""
 
 import re
 import statistics
@@ -28,23 +28,25 @@ def open_file(file: str, device: str, calling: Calling) -> Opened:
     )
 
 
-def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> OtherPrecision:
-    """What its own defaults give."""
+def elsewhere(file: str, calling: Calling, probes: Iterable[Inputs]) -> OtherPrecision:
+    """Measures how far the outputs under OpenVINO's default settings are from those under the checked settings."""
     settings = exact_settings(graph := read_graph(file))
     plain = compiled(graph, {})
-    own = {name: getattr(value := plain.get_property(name), "get_type_name", value.__str__)() for name in settings}
-    if not (differing := [f"{name}={value}" for name, value in settings.items() if own[name] != value]):
+    defaults = {name: getattr(value := plain.get_property(name), "get_type_name", value.__str__)() for name in settings}
+    if not (differing := [f"{name}={value}" for name, value in settings.items() if defaults[name] != value]):
         return OtherPrecision()
     as_checked, by_default = graph_caller(compiled(graph, settings)), graph_caller(plain)
     errors, cosines, same_classes = [0.0], [1.0], []
-    for inputs in (flat_inputs(each, calling) for each in every):
-        checked, other = as_checked(inputs), by_default(inputs)
-        is_sound = all(its.isfinite().sum() >= one.isfinite().sum() for one, its in zip(checked, other, strict=True))
-        errors.append(difference(other, checked) if is_sound else 1.0)
-        for one, its in zip(checked, other, strict=True):
-            cosines.append(_worst_cosine(one, its) if is_sound and one.shape == its.shape else 0.0)
-            if one.is_floating_point() and one.dim() == 2 and one.shape == its.shape and one.shape[1] > 1:
-                same_classes += (one.argmax(1) == its.argmax(1)).tolist()
+    for inputs in (flat_inputs(probe, calling) for probe in probes):
+        exact, default = as_checked(inputs), by_default(inputs)
+        stays_finite = all(
+            right.isfinite().sum() >= left.isfinite().sum() for left, right in zip(exact, default, strict=True)
+        )
+        errors.append(difference(default, exact) if stays_finite else 1.0)
+        for left, right in zip(exact, default, strict=True):
+            cosines.append(_worst_cosine(left, right) if stays_finite and left.shape == right.shape else 0.0)
+            if left.is_floating_point() and left.dim() == 2 and left.shape == right.shape and left.shape[1] > 1:
+                same_classes += (left.argmax(1) == right.argmax(1)).tolist()
     by_default_gives = ByDefault(
         " and ".join(differing), max(errors), min(cosines), statistics.fmean(same_classes or [1])
     )
@@ -52,12 +54,12 @@ def elsewhere(file: str, calling: Calling, every: Iterable[Inputs]) -> OtherPrec
 
 
 def _worst_cosine(checked: torch.Tensor, other: torch.Tensor) -> float:
-    """Of the images of a floating output. Labels have none."""
+    """Returns the lowest cosine similarity of any image, or 1 for an output that is not floating-point, like labels."""
     if not checked.is_floating_point() or not checked.numel():
         return 1.0
-    one, its = (torch.atleast_2d(each).flatten(1).double().nan_to_num(0, 0, 0) for each in (checked, other))
-    cosines = (one * its).sum(1) / (one.norm(dim=1) * its.norm(dim=1))
-    return min(cosines.nan_to_num(0)[one.any(1)].tolist(), default=1.0)
+    left, right = (torch.atleast_2d(tensor).flatten(1).double().nan_to_num(0, 0, 0) for tensor in (checked, other))
+    cosines = (left * right).sum(1) / (left.norm(dim=1) * right.norm(dim=1))
+    return min(cosines.nan_to_num(0)[left.any(1)].tolist(), default=1.0)
 
 
 def _weights(file: str) -> dict[str, torch.Tensor]:
@@ -70,28 +72,29 @@ def _weights(file: str) -> dict[str, torch.Tensor]:
 
 
 def _graph(file: str, calling: Calling) -> Graph:
+    """Returns the nodes, and a function that runs the graph and returns its outputs and every float32 value."""
     graph = read_graph(file)
-    operators, own = (
-        [each for each in graph.get_ordered_ops() if each.get_type_name() not in ("Constant", "Result")],
+    operators, output_count = (
+        [node for node in graph.get_ordered_ops() if node.get_type_name() not in ("Constant", "Result")],
         len(graph.outputs),
     )
     nodes = [
         Node(
-            each.get_friendly_name(),
-            each.get_type_name(),
-            _modules_around(each.get_friendly_name()),
-            tuple(map(_value_name, each.input_values())),
-            tuple(map(_value_name, each.outputs())),
+            node.get_friendly_name(),
+            node.get_type_name(),
+            _modules_around(node.get_friendly_name()),
+            tuple(map(_value_name, node.input_values())),
+            tuple(map(_value_name, node.outputs())),
         )
-        for each in operators
+        for node in operators
     ]
-    shown = [port for each in operators for port in each.outputs() if port.get_element_type() == openvino.Type.f32]
+    shown = [port for node in operators for port in node.outputs() if port.get_element_type() == openvino.Type.f32]
     graph.add_results([openvino.opset13.result(port) for port in shown])
     call = graph_caller(compiled(graph, exact_settings(graph)))
 
     def run(inputs: Inputs) -> tuple[Answer, dict[str, torch.Tensor]]:
         values = call(flat_inputs(inputs, calling))
-        return values[:own], dict(zip(map(_value_name, shown), values[own:], strict=True))
+        return values[:output_count], dict(zip(map(_value_name, shown), values[output_count:], strict=True))
 
     return Graph(nodes, run)
 
@@ -101,6 +104,6 @@ def _value_name(port: Any) -> str:
 
 
 def _modules_around(name: str) -> tuple[str, ...]:
-    """A trace names a node as in `__module.blocks.0.attn/aten::linear/Add`."""
-    parts = found[1].split(".") if (found := re.match(r"__module\.([^/]+)/", name)) else []
+    """Returns the enclosing modules, outermost first, from a name like `__module.blocks.0.attn/aten::linear/Add`."""
+    parts = match[1].split(".") if (match := re.match(r"__module\.([^/]+)/", name)) else []
     return tuple(".".join(parts[: end + 1]) for end in range(len(parts)))

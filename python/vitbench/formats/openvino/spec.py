@@ -21,13 +21,13 @@ def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
 
 
 def _reason(message: str) -> str | None:
-    """Each layer of it adds a line that says where the error passed."""
+    """Extracts the cause of an OpenVINO error, without the source locations that each of its layers adds."""
     if not re.search(r"(Exception from|failed at) src/", message):
         return None
     lines = [line.strip() for line in message.splitlines()]
     summary = [line.lstrip("- ") for line in lines if line.startswith("-- ")]
-    told = summary or [line for line in lines if line and not re.search(r"(Exception from|failed at) src/", line)]
-    return f"OpenVINO: {' '.join(told)[:400]}"
+    causes = summary or [line for line in lines if line and not re.search(r"(Exception from|failed at) src/", line)]
+    return f"OpenVINO: {' '.join(causes)[:400]}"
 
 
 _PLAIN = Route("export", "model.xml", devices=("cpu",))
@@ -44,7 +44,7 @@ FORMAT = Format(
         replace(_LOSSY, name="int8", needs=("nncf",), chooses_on_images=True),
     ),
     needs=("openvino",),
-    # It and NNCF report their import over the network.
+    # OpenVINO and NNCF send telemetry when they are imported.
     environment={"OPENVINO_TELEMETRY_OPTOUT": "1"},
     has_own_runtime=True,
     shows_its_graph=True,
@@ -58,7 +58,7 @@ FORMAT = Format(
         remedies=(
             (
                 r"No conversion rule found for operations",
-                "OpenVINO has no translation for that operator. Write it in others, or use another format.",
+                "OpenVINO has no translation for that operator. Use other operators, or another format.",
             ),
             (
                 r"Empty weights data in bin file|Incorrect weights in bin file",

@@ -49,12 +49,12 @@ def _by_export(model: Exportable) -> Any:
 
 def _by_trace(model: Exportable) -> Any:
     _require_float32(model)
-    traced = openvino.convert_model(_OfTensors(model).eval(), example_input=tuple(tensors_of(model.example)))
+    traced = openvino.convert_model(_TensorsOnlyWrapper(model).eval(), example_input=tuple(tensors_of(model.example)))
     model.reset()
     return _with_its_names_and_shapes(traced, model)
 
 
-def _by_either(model: Exportable) -> Any:
+def _by_export_or_trace(model: Exportable) -> Any:
     try:
         return _by_export(model)
     except UsageError:
@@ -63,30 +63,30 @@ def _by_either(model: Exportable) -> Any:
         return _by_trace(model)
 
 
-class _OfTensors(torch.nn.Module):
-    """Takes the example's tensors, and returns a flat tuple."""
+class _TensorsOnlyWrapper(torch.nn.Module):
+    """Wraps a model so that it takes only the example's tensors, and returns a flat tuple."""
 
     def __init__(self, model: Exportable) -> None:
         super().__init__()
         self.inner, self.example = model.with_tuple_outputs(), model.example
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        given = iter(tensors)
-        return tuple(tree_leaves(self.inner(*map_tensors(lambda _: next(given), self.example))))
+        remaining = iter(tensors)
+        return tuple(tree_leaves(self.inner(*map_tensors(lambda _: next(remaining), self.example))))
 
 
 def _require_float32(model: Exportable) -> None:
-    if any(each.dtype in (torch.float16, torch.bfloat16) for each in tensors_of(model.example)):
+    if any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors_of(model.example)):
         raise UsageError("OpenVINO's routes start from float32. Give --precision float32, and see openvino:bfloat16.")
 
 
 def _with_its_names_and_shapes(graph: Any, model: Exportable) -> Any:
-    """It leaves every axis free, so it would promise far more than was asked for."""
+    """Gives a graph the model's tensor names and shapes. OpenVINO leaves every axis free, which promises too much."""
     tensors, (inputs, outputs) = tensors_of(model.example), tensor_names(model, len(graph.outputs))
     if len(graph.inputs) != len(tensors):
         raise TypeError(f"OpenVINO's graph takes {len(graph.inputs)} inputs, and the model {len(tensors)} tensors")
     shapes = {
-        index: openvino.PartialShape([-1 if axis in free else side for axis, side in enumerate(tensor.shape)])
+        index: openvino.PartialShape([-1 if axis in free else size for axis, size in enumerate(tensor.shape)])
         for index, (tensor, free) in enumerate(zip(tensors, model.dynamic_dimensions, strict=True))
     }
     graph.reshape(shapes)
@@ -108,21 +108,21 @@ def by_trace(model: Exportable, file: str) -> None:
 
 
 def by_bfloat16(model: Exportable, file: str) -> None:
-    graph = _by_either(model)
+    graph = _by_export_or_trace(model)
     graph.set_rt_info("bf16", PRECISION_NOTE)
     _save(graph, file)
 
 
 def by_int8(model: Exportable, file: str) -> None:
-    """NNCF's static quantisation, in its mode for transformers."""
+    """Applies NNCF's static quantisation, in its mode for transformers."""
     import nncf
 
     assert model.calibration is not None
-    batches = [[each.numpy() for each in tensors_of(batch)] for batch in model.calibration.batches]
+    batches = [[tensor.numpy() for tensor in tensors_of(batch)] for batch in model.calibration.batches]
     settings = {"model_type": nncf.ModelType.TRANSFORMER, "subset_size": len(batches)}
     # Seven bits for each weight. Without VNNI, a CPU adds two products in 16 bits, which eight would overflow.
     settings["advanced_parameters"] = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
-    _save(nncf.quantize(_by_either(model), nncf.Dataset(batches), **settings), file)
+    _save(nncf.quantize(_by_export_or_trace(model), nncf.Dataset(batches), **settings), file)
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
@@ -132,7 +132,7 @@ def load(file: str, device: str, calling: Calling) -> Any:
 
 
 def name_of(port: Any) -> str:
-    """A trace leaves numbers among a tensor's names."""
+    """Returns a port's shortest name, preferring one that does not start with a digit, as those left by a trace do."""
     return str(
         min(
             port.names,
@@ -144,8 +144,8 @@ def name_of(port: Any) -> str:
 
 def inspect(file: str, facts: FileFacts) -> FileFacts:
     graph = read_graph(file)
-    kinds = [each.get_element_type().get_type_name() for each in graph.inputs]
-    shapes = tuple(_axes(each.get_partial_shape()) for each in graph.inputs)
+    kinds = [port.get_element_type().get_type_name() for port in graph.inputs]
+    shapes = tuple(_axes(port.get_partial_shape()) for port in graph.inputs)
     facts = dataclasses.replace(
         facts,
         inputs=tuple(
@@ -166,12 +166,12 @@ def _axes(shape: Any) -> tuple[Axis, ...] | None:
     if shape.rank.is_dynamic:
         return None
     return tuple(
-        Axis(max(1, side.get_min_length()), side.get_max_length() if side.get_max_length() > 0 else None)
-        for side in shape
+        Axis(max(1, dim.get_min_length()), dim.get_max_length() if dim.get_max_length() > 0 else None) for dim in shape
     )
 
 
 def _lossy(graph: Any, precision: Precision | None) -> str | None:
+    """Describes how a graph is quantised or lowered in precision, or returns None if it is neither."""
     if exact_settings(graph)[PRECISION] != "f32":
         return "a note to compute in bfloat16"
     values: Counter[str] = Counter()

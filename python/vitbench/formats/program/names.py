@@ -1,4 +1,4 @@
-"""What a file whose tensors are one flat list calls them."""
+"""Names the inputs and outputs of a file that keeps them as flat lists of tensors."""
 
 import re
 
@@ -6,18 +6,18 @@ from vitbench.worker.exportable import Exportable
 
 
 def tensor_names(model: Exportable, outputs: int) -> tuple[list[str], list[str]]:
-    """Of its inputs and of its outputs: the model's own, as far as it has any, and no two alike."""
-    taken: list[str] = []
+    """Returns unique names for the inputs and for the outputs, using the model's own names where it has them."""
+    used: list[str] = []
 
-    def named(own: tuple[str, ...], count: int, side: str) -> list[str]:
-        for index, name in enumerate(own if len(own) == count else [""] * count):
+    def unique_names(names: tuple[str, ...], count: int, side: str) -> list[str]:
+        for index, name in enumerate(names if len(names) == count else [""] * count):
             name = re.sub(r"[^\w.]+", "_", name).strip("_") or (side if count == 1 else str(index))
             name = f"{side}_{name}" if name[0].isdigit() else name
-            while name in taken:
+            while name in used:
                 name += f"_{side}"
-            taken.append(name)
-        return taken[len(taken) - count :]
+            used.append(name)
+        return used[len(used) - count :]
 
-    return named(model.input_names, len(model.dynamic_dimensions), "input"), named(
+    return unique_names(model.input_names, len(model.dynamic_dimensions), "input"), unique_names(
         model.output_names, outputs, "output"
     )

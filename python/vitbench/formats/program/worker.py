@@ -20,18 +20,21 @@ class FixedDimensionError(Exception):
 
 def exported_program(model: Exportable) -> Any:
     shapes = dynamic_shapes(model)
-    return _checked(torch.export.export(model.for_export(), model.example, dynamic_shapes=shapes, strict=False), model)
+    return _require_free_axes(
+        torch.export.export(model.for_export(), model.example, dynamic_shapes=shapes, strict=False), model
+    )
 
 
 def draft_program(model: Exportable) -> Any:
     program = torch.export.draft_export(model.for_export(), model.example, dynamic_shapes=dynamic_shapes(model))
-    model.assumptions.extend(each.failure_type.name.lower().replace("_", " ") for each in program._report.failures)
+    model.assumptions.extend(issue.failure_type.name.lower().replace("_", " ") for issue in program._report.failures)
     model.reset()  # A draft runs the model for real.
-    return _checked(program, model)
+    return _require_free_axes(program, model)
 
 
 def dynamic_shapes(model: Exportable) -> Any:
-    """`AUTO` leaves what it cannot prove to the probes, where a named `Dim` would refuse a model that is right."""
+    """Marks the free axes `Dim.AUTO`, which leaves to the probes what it cannot prove. A named `Dim` would refuse
+    correct models."""
     if not any(model.dynamic_dimensions):
         return None
     shapes = torch.export.ShapesCollection()
@@ -41,8 +44,8 @@ def dynamic_shapes(model: Exportable) -> Any:
     return shapes
 
 
-def _checked(program: Any, model: Exportable) -> Any:
-    """`AUTO` also fixes a dimension without a word."""
+def _require_free_axes(program: Any, model: Exportable) -> Any:
+    """Returns the program, or raises if `Dim.AUTO` silently fixed a dimension that should be free."""
     values = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     fixed = {
@@ -59,7 +62,7 @@ def _checked(program: Any, model: Exportable) -> Any:
 
 
 def plain_graph_module(program: Any) -> Any:
-    """A GraphModule that can be pickled and scripted, which `program.module()` cannot."""
+    """Converts a program to a GraphModule that can be pickled and scripted, unlike `program.module()`."""
     module = program.module(check_guards=False)  # The submodule that checks inputs cannot be pickled.
     graph, copies = torch.fx.Graph(), dict[Any, Any]()
     outputs = graph.graph_copy(module.graph, copies)
@@ -79,9 +82,9 @@ def inspect_program(file: str, facts: FileFacts) -> FileFacts:
     facts = dataclasses.replace(
         facts,
         precision=tensor_facts.main_precision(program.parameters()),
-        inputs=arguments.described(program.call_spec.in_spec, [isinstance(each, torch.Tensor) for each in values]),
+        inputs=arguments.described(program.call_spec.in_spec, [isinstance(value, torch.Tensor) for value in values]),
         tensors=len(tensors),
-        shapes=tuple(tuple(_axis(side, program.range_constraints) for side in each.shape) for each in tensors),
+        shapes=tuple(tuple(_axis(dim, program.range_constraints) for dim in tensor.shape) for tensor in tensors),
         has_guards=True,
         weight_names=tuple(program.graph_signature.parameters),
         lossy=lossy.of_graph(program.graph_module, [*program.state_dict.values(), *program.constants.values()]),
@@ -89,14 +92,14 @@ def inspect_program(file: str, facts: FileFacts) -> FileFacts:
     return tensor_facts.with_images(facts, tensors)
 
 
-def _axis(side: Any, ranges: Any) -> Axis:
-    if str(side).isdigit():
-        return Axis(int(side), int(side))
-    step, symbol = side.node.expr.as_coeff_Mul()
+def _axis(dim: Any, ranges: Any) -> Axis:
+    if str(dim).isdigit():
+        return Axis(int(dim), int(dim))
+    step, symbol = dim.node.expr.as_coeff_Mul()
     if symbol not in ranges or not symbol.is_Symbol:
         return Axis(follows=True)
-    least, most = max(1, int(ranges[symbol].lower)), ranges[symbol].upper
-    return Axis(least * int(step), int(most * step) if most.is_Integer else None, str(side), int(step))
+    lower, upper = max(1, int(ranges[symbol].lower)), ranges[symbol].upper
+    return Axis(lower * int(step), int(upper * step) if upper.is_Integer else None, str(dim), int(step))
 
 
 def load_program(file: str, device: str, calling: Calling) -> Any:
@@ -109,12 +112,12 @@ def load_program(file: str, device: str, calling: Calling) -> Any:
 
 
 def _read(file: str) -> Any:
-    with open(file, "rb") as stream:  # Given a path, it wants the suffix to be .pt2.
+    with open(file, "rb") as stream:  # Given a path, torch requires the suffix .pt2.
         return torch.export.load(stream)
 
 
 def _input_values(program: Any) -> list[Any]:
-    """A stand-in for each tensor, and the value of each constant."""
+    """Returns the program's user inputs: a fake tensor for each tensor, and the value of each constant."""
     placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
     return [
         getattr(spec.arg, "value", node.meta.get("val"))

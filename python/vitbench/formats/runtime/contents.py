@@ -1,4 +1,4 @@
-"""Nothing can be seen inside such a file."""
+"""vitbench can see nothing inside a file that the function of `--runtime` loads."""
 
 from vitbench.formats.runtime import worker
 from vitbench.records.contents import WeightsSeen

@@ -1,4 +1,4 @@
-"""It has no route, and any file may be one."""
+"""This format has no routes, and accepts any file."""
 
 from vitbench.formats.description import Format
 

@@ -19,6 +19,7 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
 
 
 def users_loader(file: str, name: str, source: str) -> Callable[..., Any]:
+    """Executes the source of the user's file as a module, and returns its function `name`."""
     module = sys.modules["vitbench_runtime"] = types.ModuleType("vitbench_runtime")
     module.__file__ = os.path.abspath(file)
     sys.path.append(os.path.dirname(module.__file__))
@@ -36,13 +37,13 @@ def load(file: str, device: str, calling: Calling) -> Any:
     assert calling.runtime is not None
     try:
         call = users_loader(*calling.runtime)(file, device)
-    except ModuleNotFoundError as error:  # It says nothing about the file.
+    except ModuleNotFoundError as error:  # A missing module is not the exported file's fault.
         raise UsageError(f"{error}, which {calling.runtime[0]} needs. Install it.") from error
     if not callable(call):
         raise UsageError(f"{calling.runtime[1]}() returned a {type(call).__name__}. Return a function of the tensors.")
 
     def as_tensors(*arguments: Any) -> Any:
-        result = call(*(each for each in tree_leaves(arguments) if isinstance(each, torch.Tensor)))
-        return tree_map_only((np.ndarray, np.generic), lambda each: torch.from_numpy(np.asarray(each)), result)
+        result = call(*(leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)))
+        return tree_map_only((np.ndarray, np.generic), lambda array: torch.from_numpy(np.asarray(array)), result)
 
     return as_tensors

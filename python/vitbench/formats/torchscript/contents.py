@@ -1,4 +1,4 @@
-"""Inside TorchScript. A scripted or traced file calls its modules by name. A frozen one has operators only."""
+"""Looks inside TorchScript. A scripted or traced file calls its modules by name. A frozen one has only operators."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ from vitbench.worker.inside.opened import Label, Opened
 def open_file(file: str, device: str, calling: Calling) -> Opened:
     module = jit("load")(file, map_location=device if calling.move_from else None)
     hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-    # C++ runs `forward` itself, and so does this.
+    # The C++ runner calls `forward` directly, without hooks, so do the same.
     call = _unoptimised(module.forward, module)
     return Opened(
         call,
@@ -28,7 +28,7 @@ def open_file(file: str, device: str, calling: Calling) -> Opened:
 
 
 def _unoptimised(call: Callable[..., Any], module: Any) -> Callable[..., Any]:
-    """A fused kernel would hide its operators."""
+    """Wraps a call so that it runs without JIT optimisation, because a fused kernel would hide its operators."""
 
     def unoptimised(*inputs: Any) -> Any:
         with optimized_execution(False):
@@ -38,10 +38,11 @@ def _unoptimised(call: Callable[..., Any], module: Any) -> Callable[..., Any]:
 
 
 def _labelling(module: Any, call: Callable[..., Any], label: Label) -> Callable[..., Any]:
-    """Python cannot listen to scripted calls, so this puts an operator of its own before and after each."""
-    for each in module.modules():
-        for method in each._c._method_names():
-            _report_calls(each._c._get_method(method).graph)
+    """Returns a call that passes submodules' inputs and outputs to `label`. Python cannot hook scripted calls, so
+    this inserts a custom operator before and after each."""
+    for submodule in module.modules():
+        for method in submodule._c._method_names():
+            _report_calls(submodule._c._get_method(method).graph)
 
     def labelled(*inputs: Any) -> Any:
         # Modules of one type share their graph, so a graph knows only the last part of a name.
@@ -81,7 +82,7 @@ def _report_calls(graph: Any) -> None:
 
 
 def _path(value: Any) -> str:
-    """Of a submodule, from the graph's own module."""
+    """Returns the dotted path of a submodule, relative to the graph's own module."""
     parts = []
     while value.node().kind() == "prim::GetAttr":
         parts.append(value.node().s("name"))

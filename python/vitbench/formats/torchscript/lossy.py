@@ -1,4 +1,4 @@
-"""Whether a TorchScript module is quantised or autocast."""
+"""Detects whether a TorchScript module is quantised or autocast."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,16 +10,17 @@ from vitbench.formats import lossy
 from vitbench.formats.program.lossy import of_tensors
 from vitbench.worker import tensor_facts
 
-# As a graph numbers them.
+# The keys are the dtype codes that a TorchScript graph uses.
 _HALVES = {5: "float16", 15: "bfloat16"}
 
 
 def of_module(module: Any, graph: Any, constants: Sequence[torch.Tensor]) -> str | None:
+    """Describes how a module is quantised or autocast, or returns None if it is neither."""
     tensors = [*module.parameters(), *module.buffers(), *constants]
     nodes = list(_nodes(graph))
-    found = of_tensors(tensors) or lossy.of_operators(" ".join(node.kind() for node in nodes))
-    if found or tensor_facts.main_precision(tensors) != "float32":
-        return found
+    quantised = of_tensors(tensors) or lossy.of_operators(" ".join(node.kind() for node in nodes))
+    if quantised or tensor_facts.main_precision(tensors) != "float32":
+        return quantised
     if re.search(r"autocast_mode\.autocast = prim::CreateObject", str(graph)) and _enables_autocast(nodes):
         return "a region under autocast"
     products = (node for node in nodes if lossy.MATRIX_PRODUCT.fullmatch(node.kind().removeprefix("aten::")))
@@ -35,12 +36,13 @@ def _nodes(block: Any) -> Iterator[Any]:
 
 
 def _enables_autocast(nodes: Sequence[Any]) -> bool:
-    """Models also enter autocast to turn it off."""
+    """Returns whether any autocast region may be enabled. Models also enter autocast to turn it off."""
     settings = (node for node in nodes if node.kind() == "prim::SetAttr" and node.s("name") == "_enabled")
     return any(node.inputsAt(1).toIValue() is not False for node in settings)
 
 
 def _cast_to(node: Any) -> str | None:
+    """Returns the half-precision dtype that a node casts to, or None if it is no such cast."""
     if node.kind() not in ("aten::to", "aten::_to_copy"):
         return None
     numbers = (value.toIValue() for value in node.inputs() if str(value.type()) == "int")

@@ -30,7 +30,7 @@ def _recognise(file: Path, archive: Archive | None) -> FileFacts | None:
 
 
 def _reason(message: str) -> str | None:
-    """The interpreter puts its own traceback first."""
+    """Extracts the error line from a message of the TorchScript interpreter, which puts its own traceback first."""
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     if not lines or "in the TorchScript interpreter" not in lines[0]:
         return None
@@ -38,7 +38,7 @@ def _reason(message: str) -> str | None:
 
 
 def _being_scripted(frame: FrameType) -> Iterator[str]:
-    """Scripting reads the model's code and never runs it, so no frame is the model's own."""
+    """Yields a traceback line for the code that is being scripted. That code never runs, so it has no frame."""
     if frame.f_globals.get("__name__") != "torch.jit._recursive":
         return
     if "nn_module" in frame.f_locals:

@@ -1,4 +1,4 @@
-"""TorchScript's routes. The runner loads its files, and Python only to look into them."""
+"""TorchScript's routes. The C++ runner loads its files, and Python loads them only to inspect them."""
 
 import dataclasses
 import operator
@@ -70,7 +70,7 @@ def by_trace(model: Exportable, file: str) -> None:
 
 
 def by_freeze(model: Exportable, file: str) -> None:
-    """It freezes what the format's usual routes give: the script, or else the trace."""
+    """Freezes the scripted model, or the traced one if scripting fails."""
     try:
         module = scripted_model(model)
     except Exception:
@@ -79,11 +79,11 @@ def by_freeze(model: Exportable, file: str) -> None:
 
 
 def _symbolically_traced(model: Exportable) -> Any:
-    """With the model at its root. Every layer would pay for a lookup in the wrapper, which eager does not."""
+    """Traces with fx and removes the wrapper module, which would cost each layer a lookup that eager does not make."""
     traced, parts = torch.fx.symbolic_trace(model.with_tuple_outputs()), {}
     nodes = [node for node in traced.graph.nodes if node.op in ("call_module", "get_attr")]
     inner = {node.target.split(".")[1] for node in nodes if node.target.startswith("model.")}
-    # One of its names is taken, or the whole model is one of torch's layers.
+    # Keep the wrapper if a name would clash, or if the whole model is one of torch's layers.
     if any(hasattr(traced, name) for name in inner - {"model"}) or any(node.target == "model" for node in nodes):
         return traced
     for node in nodes:
@@ -111,7 +111,7 @@ def inspect(file: str, facts: FileFacts) -> FileFacts:
         facts,
         precision=tensor_facts.main_precision([*module.parameters()] or constants),
         device=_device_in_code(str(graph), facts.saved_on),
-        arguments=(sum(not each.has_default_value() for each in parameters), len(parameters)),
+        arguments=(sum(not parameter.has_default_value() for parameter in parameters), len(parameters)),
         weight_names=tuple(name for name, _ in module.named_parameters()),
         lossy=lossy.of_module(module, graph, constants),
     )
@@ -122,22 +122,22 @@ def _holds_tensor(constant: Any) -> bool:
 
 
 def _device_in_code(graph: str, saved_on: str | None) -> str | None:
-    """A trace keeps the device of each tensor that the model made, and loading does not move those.
+    """Returns the device that the graph hard-codes, if any. A trace records one for each tensor that the model made.
 
-    On a GPU, too, a model makes some tensors on the CPU, such as `torch.tensor(0.5)`.
+    Loading does not move those tensors. Even on a GPU, a model makes some on the CPU, such as `torch.tensor(0.5)`.
     """
-    named: set[str] = set(re.findall(r'Device = prim::Constant\[value="(cpu|cuda[:\d]*)"', graph))
-    return max(named if saved_on == "cpu" else named - {"cpu"}, default=None)
+    devices: set[str] = set(re.findall(r'Device = prim::Constant\[value="(cpu|cuda[:\d]*)"', graph))
+    return max(devices if saved_on == "cpu" else devices - {"cpu"}, default=None)
 
 
 def load(file: str, device: str, calling: Calling) -> Any:
     module = jit("load")(file, map_location=device if calling.move_from else None)
-    return taking_numbers(module.forward, module)  # As C++ calls it. Calling the module would run its hooks too.
+    return taking_numbers(module.forward, module)  # C++ calls `forward` too. Calling the module would run its hooks.
 
 
 def taking_numbers(call: Any, module: Any) -> Any:
-    """A trace takes its numbers as tensors."""
-    wants_tensor = [str(each.type) == "Tensor" for each in module.forward.schema.arguments[1:]]
+    """Wraps a call to convert numbers to tensors wherever `forward` expects a tensor, as a traced one does."""
+    wants_tensor = [str(argument.type) == "Tensor" for argument in module.forward.schema.arguments[1:]]
     return lambda *inputs: call(
         *(torch.as_tensor(value) if tensor else value for value, tensor in zip(inputs, wants_tensor, strict=False))
     )
