@@ -11,7 +11,7 @@ STAND_IN_IMAGES = 32
 
 @dataclass(frozen=True)
 class ListingJob(Job):
-    """Reads a validation set's list of images, only to see that it can be."""
+    """Reads a validation set's list of images, only to check that it is readable."""
 
     module = "vitbench.core.accuracy.worker.listing"
 
@@ -32,10 +32,10 @@ class ValidationJob(Job):
     eager: Loadable
     files: tuple[Loadable, ...]
     left_out: tuple[tuple[str, ...], ...]
-    """For each file, the images that it was made with, and so is not judged on."""
+    """For each file, the images that it was calibrated on, and so is not judged on."""
     validation: Validation
     eager_key: str | None
-    """The same for the same model and settings. With it, eager's scores are kept in `scores_folder`."""
+    """A key for the model and its settings. If it is given, eager's scores are cached in `scores_folder`."""
     scores_folder: str
     threads: int
 
@@ -46,19 +46,19 @@ class ClassLoss:
     images: int
     eager: int
     file: int
-    """How many of its images eager and the file get right."""
+    """`eager` and `file` count the images of this class that each gets right."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """A score is 1 or 0 for a top class that is right or wrong, or else what the user's metric says."""
+    """Validation scores. An image scores 1 or 0 for a right or wrong top class, or what the user's metric returns."""
 
     images: int
     eager: float
     file: float
-    """The means."""
+    """`eager` and `file` are the mean scores."""
     variance: float
-    """Of the difference between an image's two scores."""
+    """The variance of the difference between an image's two scores."""
     span: float
     """The most that one image's score could fall by."""
     preprocessing: str
@@ -66,21 +66,21 @@ class Scores:
     """How the set's labels were matched with the model's classes. It and all below are None under a metric."""
     classes: int | None = None
     commonest_share: float | None = None
-    """Of the images, in the largest class."""
+    """The share of the images that are in the largest class."""
     worst_classes: tuple[ClassLoss, ...] = ()
     changed: int = 0
-    """The images whose top class is not eager's."""
+    """The number of images whose top class differs from eager's."""
     widest_lead: float = 0.0
-    """Of eager's top class over its second, among those images, over the RMS of that image's scores."""
+    """The widest lead of eager's top class over its second among those images, relative to the RMS of the scores."""
     unscored: int = 0
-    """The images on which eager's score is finite and the file's is not. They count as the lowest score."""
+    """The number of images on which eager's score is finite and the file's is not. They count as the lowest score."""
     lowest: float = 0.0
     """The lowest score that eager got on any image."""
     scored_outputs: tuple[int, ...] = ()
     """The outputs that the score depends on."""
     set_digest: str | None = None
     eager_by_part: tuple[float, ...] = ()
-    """`Accuracy` describes both."""
+    """`Accuracy` describes this field and `set_digest`."""
     order_doubt: str | None = None
     """How eager's own answers contradict the way in which the labels were matched, if they do."""
 

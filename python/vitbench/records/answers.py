@@ -1,4 +1,4 @@
-"""What the files of one reference are held against. The values themselves lie in the reference's folder."""
+"""Describes the answers that a reference's files are checked against. The values are in the reference's folder."""
 
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +16,7 @@ class Origin(Word):
 
 
 class Varies(Word):
-    """What sets a probe apart."""
+    """The way in which a probe differs from the others."""
 
     DRAWN = "drawn"
     USERS = "users"
@@ -32,14 +32,14 @@ class Varies(Word):
 
 @dataclass(frozen=True)
 class Due:
-    """One output on one probe."""
+    """Describes the output that is expected on one probe."""
 
     dtype: str
     shape: tuple[int, ...]
     values: int
-    """How many of an image's are compared."""
+    """The number of values compared per image."""
     allowed: float
-    """The error, relative to the output's RMS value, of an answer whose every value is at the limit of the RMS."""
+    """The error, relative to the output's RMS value, of an answer whose every value is at the RMS limit."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ProbeInfo:
     """The batch and size that it was drawn at."""
     images: int = 1
     due: tuple[Due | None, ...] = ()
-    """Empty where the model refuses the probe. None for an output whose very shape hangs on a tie."""
+    """It is empty if the model refuses the probe. An entry is None for an output whose shape depends on a tie."""
     user_images: tuple[str | None, ...] = ()
     """The name of each of the user's images in it. None for one that only fills the batch."""
     is_contiguous: bool = True
@@ -75,20 +75,20 @@ class OutputInfo:
     name: str
     floating: bool
     response: float = 0.0
-    """The share of its limit that one probe's answer reaches when it is held against the next probe's."""
+    """The difference between consecutive probes' answers, as a share of the output's error limit."""
     eager_error: float = 0.0
     constant_cosine: float | None = None
     """The highest cosine that one constant answer can reach on the worst of the user's images."""
     constant_top1: float | None = None
     """The share of those images that have the commonest top class. None for an output that has no classes."""
     tied_share: float = 0.0
-    """Of an output that is not floating: how many of its values rounding could change."""
+    """For a non-floating output, the share of its values that rounding could change."""
     is_compared: bool = True
-    """False where ties change its very shape on most probes."""
+    """It is False where ties change the output's shape on most probes."""
     is_finite: bool = True
     """Whether eager is finite wherever the truth is."""
     labels_lost_per_error: float | None = None
-    """Of an output that is not floating: the share of its labels that change on the user's images, over the relative
+    """For a non-floating output, the share of its labels that change on the user's images, divided by the relative
     error of the floating outputs, when eager is disturbed. None where that was not measured."""
 
     @property
@@ -101,26 +101,26 @@ class Answers:
     origin: Origin = Origin.MODEL
     outputs: tuple[OutputInfo, ...] = ()
     probes: tuple[ProbeInfo, ...] = ()
-    """Those of the promise. The timed shape comes first."""
+    """The probes inside the promise. The timed shape comes first."""
     hazards: tuple[ProbeInfo, ...] = ()
     side_effects: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """Those that eager is known to have where it cannot be launched, by the names of the fields of a `Check`."""
+    """Eager's known side effects, for when it cannot be launched, keyed by the field names of a `Check`."""
     allow_for_a_loss: bool = False
-    """Their noise is that of a lossy file, as it was shipped. So they need no budget."""
+    """Whether the noise is that of a lossy file as it was shipped, so that no budget is needed."""
     covers: tuple[str, ...] = ()
     """The promise, in words."""
     not_applicable: Checklist = ()
     """The shapes and images on which eager has no answer, each with the reason. They are outside the promise."""
     all_outputs: tuple[str, ...] = ()
-    """Under `--output`: the names of all that the model returns."""
+    """With `--output`, the names of all the outputs that the model returns."""
     kept_outputs: tuple[int, ...] = ()
-    """Where among those the outputs that are checked lie."""
+    """The indexes in `all_outputs` of the outputs that are checked."""
     has_full_noise: bool = True
     """False where some probes have only a lower bound on their noise, which a `NoiseJob` can raise."""
 
     @property
     def class_output(self) -> int | None:
-        """The output whose top class counts: the one called logits, or else the first with a row of scores an image."""
+        """The index of the class scores: the output called logits, or else the first shaped [images, classes]."""
         first = self.probes[0]
         fitting = [
             index
@@ -130,7 +130,7 @@ class Answers:
         return min(fitting, key=lambda index: "logits" not in self.outputs[index].name, default=None)
 
     def without(self, images: tuple[str, ...]) -> "Answers":
-        """Those of the user's images then count as if they only filled a batch."""
+        """Returns a copy in which the named user images count only as batch padding."""
 
         def unnamed(probe: ProbeInfo) -> ProbeInfo:
             return replace(probe, user_images=tuple(None if name in images else name for name in probe.user_images))

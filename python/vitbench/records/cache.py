@@ -29,6 +29,6 @@ class CacheEntry:
     folder: Path
     bytes: int
     linked_bytes: int
-    """In files that have another name too, as uv's own cache gives them. Removing these frees nothing."""
+    """The bytes in files with another hard link, such as those from uv's cache. Removing them frees nothing."""
     unused_days: int
     status: Status = Status.UNUSED

@@ -18,7 +18,7 @@ def size_text(size: Size) -> str:
 
 
 def digest(*parts: object) -> str:
-    """Of values whose `repr` is the same in every process."""
+    """Hashes values whose `repr` is the same in every process."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
@@ -41,15 +41,15 @@ class Argument:
     """A tensor that a user's file takes."""
 
     name: str | int
-    """Or its position."""
+    """The argument's name, or its position."""
     dtype: str | None
     lengths: tuple[int, ...]
-    """0 for a free axis. Empty where the file does not say."""
+    """The length of each axis, or 0 for a dynamic one. It is empty where the file does not say."""
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What the flags say of the preprocessing. They mean what they do in timm's `validate.py`."""
+    """The preprocessing flags. They mean the same as in timm's `validate.py`."""
 
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
@@ -82,7 +82,7 @@ class Model:
     outputs: tuple[str, ...] = ()
     """The outputs to keep, in order. Empty for all."""
     arguments: tuple[Argument, ...] = ()
-    """Those of the file that is checked, where it takes more than images and the model can be given them by name."""
+    """The checked file's arguments, if it takes more than images and the model can be given them by name."""
 
     preprocessing: Preprocessing | None = None
 
@@ -92,12 +92,12 @@ class Model:
 
     @property
     def has_code(self) -> bool:
-        """False where `check` holds files against an older file, or against saved pairs."""
+        """It is False where `check` compares files with an older file, or with saved pairs."""
         return self.source not in (Source.OLD_FILE, Source.PAIRS)
 
     @property
     def package(self) -> str | None:
-        """The one that a factory's module is in."""
+        """The top-level package of a factory's module."""
         return str(self.location).partition(".")[0] if self.source is Source.MODULE else None
 
     @property
@@ -110,9 +110,9 @@ class Dynamic:
     batch: Range | None = None
     size: bool = False
     size_range: Range | None = None
-    """None for half to twice the size."""
+    """None means half to twice the size."""
     none: bool = False
-    """A file is held to the timed shape alone, whatever it declares."""
+    """If true, a file is checked at the timed shape alone, whatever shapes it declares."""
 
     def __bool__(self) -> bool:
         return self.batch is not None or self.size
@@ -125,42 +125,42 @@ class Reference:
     precision: Precision
     batch: int
     size: Size | None
-    """None for the model's own."""
+    """None means the model's default size."""
     dynamic: Dynamic = Dynamic()
     inputs: tuple[str, ...] = ()
     built_at: Size | None = None
-    """The first size of its range, where that is another. All the sizes of one range are one model."""
+    """The first size of its range, if that differs from `size`. All the sizes of one range share one model."""
     samples_inputs: bool = False
     """`inputs` is a validation set, some of whose images stand in for `--inputs`."""
 
     @property
     def model_size(self) -> Size | None:
-        """What a library is asked to build the model for."""
+        """The size that a library is asked to build the model for."""
         return self.built_at or self.size
 
     @property
     def example_batch(self) -> int:
-        """What it is exported with. torch.export takes a dimension of 1 for a constant."""
+        """The batch to export with. A dynamic one is at least 2, as torch.export treats a size of 1 as constant."""
         return self.batch if self.dynamic.batch is None else max(2, self.batch)
 
     @property
     def is_fixed_by_its_name(self) -> bool:
-        """A library's own model with seeded weights, which only another version of the library changes."""
+        """Whether this is a library's model with seeded weights, which only a new version of the library changes."""
         model = self.model
         from_elsewhere = model.is_a_factory or model.source is Source.HF or ":" in model.name
         return not (from_elsewhere or model.pretrained or model.weights or self.inputs)
 
     @property
     def variant(self) -> str | None:
-        """A short digest of what is not the default. Stored ids hold it, so its recipe is fixed."""
+        """A short digest of the non-default options. Stored ids hold it, so its computation must not change."""
         model, dynamic = self.model, self.dynamic
         parts = (model.kwargs, model.pretrained, model.weights, self.inputs, dynamic.batch, dynamic.size)
         chosen = (model.weights_key, model.submodule, model.outputs)
         if model.preprocessing:
-            said = tuple(vars(model.preprocessing).values())
-            return digest(*parts, dynamic.size_range, *chosen, [each.name for each in model.arguments], said)[:8]
+            settings = tuple(vars(model.preprocessing).values())
+            return digest(*parts, dynamic.size_range, *chosen, [arg.name for arg in model.arguments], settings)[:8]
         if model.arguments:
-            return digest(*parts, dynamic.size_range, *chosen, [each.name for each in model.arguments])[:8]
+            return digest(*parts, dynamic.size_range, *chosen, [arg.name for arg in model.arguments])[:8]
         if any(chosen):
             return digest(*parts, dynamic.size_range, *chosen)[:8]
         return digest(*parts, dynamic.size_range)[:8] if any(parts) else None
@@ -173,13 +173,13 @@ class Budget:
     min_cosine: float | None = None
     min_top1: float | None = None
     max_accuracy_drop: float | None = None
-    """In points, on the validation set."""
+    """It is in percentage points, on the validation set."""
 
 
 @dataclass(frozen=True)
 class Validation:
     path: str
-    """A folder with a subfolder a class, or a CSV."""
+    """A folder with one subfolder per class, or a CSV file."""
     metric: UserFunction | None = None
 
 
@@ -192,14 +192,14 @@ class Case:
     min_speedup: float | None = None
     expected: Verdict | None = None
     file_from: Reference | None = None
-    """Where one file serves a range: the reference that it is exported from."""
+    """The reference that the file is exported from, where one file serves a range of shapes."""
     budget: Budget | None = None
-    """As it was asked for. An exact route of vitbench's own stays under the parity rule."""
+    """The budget that was asked for. An exact route of vitbench's own stays under the parity rule."""
     lowered_to: Precision | None = None
     """In `tune`: a precision below its reference's, to which the weights and the inputs are cast."""
     validation: Validation | None = None
     runtime: UserFunction | None = None
-    """For an exporter's file, should that be of no known format."""
+    """The function that loads an exporter's file, if that is of no known format."""
     allow: tuple[str, ...] = ()
     """The waivers that a suite gives it."""
 
@@ -213,7 +213,7 @@ class Case:
 
     @property
     def exported_from(self) -> Reference:
-        """With the target, this says which artifact it is."""
+        """The reference that the file is exported from. With the target, it identifies the artifact."""
         return self.file_from or self.reference
 
     def id(self, size: Size) -> str:

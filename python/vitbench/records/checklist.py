@@ -7,9 +7,9 @@ from vitbench.records.words import Word
 
 class Topic(Word):
     FILE = "file"
-    """It was saved, and is the file that was exported."""
+    """The file was saved, and is the one that was exported."""
     CALLS = "calls"
-    """It loads, and no call crashes, hangs or raises at the timed shape."""
+    """The file loads, and no call crashes, hangs or raises at the timed shape."""
     IMAGES = "images"
     """Its answers to one kind of image: drawn ones, the user's, or a plain one."""
     SHAPE = "shape"
@@ -21,7 +21,7 @@ class Topic(Word):
     SIDE_EFFECTS = "side_effects"
     BUDGET = "budget"
     OTHER_PRECISION = "other_precision"
-    """What it does where its runtime computes in another precision."""
+    """The file's behaviour where its runtime computes in another precision."""
     ACCURACY = "accuracy"
     UNDER_LOAD = "under_load"
     CUDA_GRAPH = "cuda_graph"
@@ -44,10 +44,10 @@ class CheckItem:
     topic: str
     """A `Topic`, or one that a later vitbench has added."""
     subject: str = ""
-    """Which shape, argument or output."""
+    """The shape, argument or output that is checked."""
     outcome: CheckOutcome = CheckOutcome.NOT_CHECKED
     reason: str = ""
-    """Why it does not apply."""
+    """The reason why the item does not apply."""
 
 
 Checklist = tuple[CheckItem, ...]

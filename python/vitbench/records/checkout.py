@@ -12,8 +12,8 @@ class Checkout:
     own: str
     """The side's copy of the working tree, or of another revision."""
     packages: dict[str, str]
-    """The folder in it that holds each of its packages."""
+    """Maps each package to the folder in that copy that holds it."""
     read_only: tuple[str, ...] = ()
     """The files and folders that the kernel is to keep a job from changing."""
     writable: tuple[str, ...] = ()
-    """Caches and temporary folders, which may lie inside those."""
+    """Caches and temporary folders, which may lie inside the read-only ones."""

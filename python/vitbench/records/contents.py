@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Weight:
-    """A parameter or buffer that is another in the file than in the model."""
+    """A parameter or buffer that differs between the file and the model."""
 
     name: str
     error: float | None
-    """Relative to the model's. None where it has another shape or dtype, or where its values cannot be read."""
+    """The error relative to the model's weight. It is None for another shape or dtype, or for unreadable values."""
 
 
 @dataclass(frozen=True)
 class AddedError:
     module: str
     error: float
-    """Of its output in the file, against what the model's layer makes of the file's own input."""
+    """The error of the module's output in the file, against the model's layer run on the file's own input."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,6 @@ class WeightsSeen:
     changed: tuple[Weight, ...] = ()
     compared: int = 0
     total: int = 0
-    """How many the model has."""
+    """The number of weights that the model has."""
     only_fault: bool | None = None
     """Whether the file is right with the model's weights, where those can be put into it."""

@@ -29,14 +29,14 @@ class Installation:
     site_folders: tuple[str, ...]
 
     def version_of(self, library: str) -> str | None:
-        """Some libraries publish their build for GPUs under a name of its own."""
+        """Returns a library's installed version, preferring its GPU build if that has a `-gpu` name of its own."""
         versions = {name.lower().replace("_", "-"): version for name, version in self.libraries.items()}
         return versions.get(f"{library}-gpu") or versions.get(library)
 
 
 @dataclass(frozen=True)
 class GpuReading:
-    """What NVML says of a card at one moment. None for what it cannot answer."""
+    """One NVML reading of a card. A field is None where NVML cannot report it."""
 
     clock_mhz: int | None = None
     memory_clock_mhz: int | None = None

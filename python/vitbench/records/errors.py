@@ -1,4 +1,4 @@
-"""The ways in which a command, or one of its jobs, stops short."""
+"""The ways in which a command, or one of its jobs, can fail."""
 
 import difflib
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ class UnavailableError(Exception):
 
 
 class ExporterError(Exception):
-    """Raised from what an exporter raised. Its message is the exporter's line, as `file:line: code`."""
+    """Wraps an error that a user's exporter raised. Its message is the exporter's line, as `file:line: code`."""
 
 
 class Cause(Word):
@@ -30,7 +30,7 @@ class Cause(Word):
 
     @property
     def blameless(self) -> bool:
-        """Whether it says nothing about the model or the artifact."""
+        """Whether the failure says nothing about the model or the artifact."""
         return self in (Cause.USAGE, Cause.MACHINE, Cause.MEMORY)
 
 
@@ -49,6 +49,6 @@ class Failure:
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:
-    """A sentence with the names nearest to a mistyped one, or nothing."""
+    """Returns a "Did you mean" sentence with the names nearest to a mistyped one, or an empty string."""
     nearest = difflib.get_close_matches(typed.lower(), list(names), n=3, cutoff=0.55)
     return f" Did you mean {', '.join(nearest)}?" if nearest else ""

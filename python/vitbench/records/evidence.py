@@ -17,7 +17,7 @@ from vitbench.records.other_precision import OtherPrecision
 from vitbench.records.serving import Served, UnderLoad
 from vitbench.records.user_file import FileFacts, MismatchSearch
 
-FIRST_LOOK = 2  # At the earliest, for one round gives no interval.
+FIRST_LOOK = 2  # Speed is first tested after this round at the earliest, since one round gives no interval.
 
 
 @dataclass(frozen=True)
@@ -32,29 +32,29 @@ class Evidence:
     """The file, as results name it."""
     sha256: str | None = None
     file_bytes: int | None = None
-    """Of a file that is given to `check`, with those that belong to it."""
+    """The size of a file that is given to `check`, including its companion files."""
     file_facts: FileFacts | None = None
-    """Of a file that vitbench did not make: one given to `check`, or an exporter's."""
+    """Facts about a file that vitbench did not make: one given to `check`, or an exporter's."""
     obstacle: Failure | None = None
-    """Why it cannot be launched, through no fault of its own."""
+    """The reason why the case cannot be launched, when the case itself is not at fault."""
     findings: tuple[Finding, ...] = ()
     loadable: Loadable | None = None
     """None where there is nothing to launch."""
     untried_in_python: bool = False
-    """The runner loads it, and this torch's Python loader has yet to be shown it."""
+    """Whether the runner loads the file, and this torch's Python loader has not yet been tried on it."""
     release: int = 0
-    """Which of the torch releases that are compared."""
+    """The index of its torch release among those that are compared."""
     checklist: Checklist = ()
     """What is to be checked. No outcome is ever written into it."""
     allowed: tuple[str, ...] = ()
     """The waivers of the flags and of the suite."""
     is_served_as_checked: bool = False
-    """Its runtime's defaults do not matter, for `ship` writes a script that sets what is needed."""
+    """Whether the runtime's defaults are irrelevant, because `ship` writes a script that sets what is needed."""
 
     # What was observed.
     launches: tuple[Observation, ...] = ()
     remeasured: Mapping[str, tuple[Remeasured | None, ...]] = field(default_factory=dict)
-    """How the kept answers of those launches measure under more noise, by their paths."""
+    """The errors of those launches' saved answers after more noise runs, keyed by the answers' paths."""
     noise_failure: Failure | None = None
     """Why more noise could not be measured."""
     not_captured: Failure | None = None
@@ -62,44 +62,44 @@ class Evidence:
     hazards: tuple[Check, ...] = ()
     hazards_cut_short: Failure | None = None
     likeness: MismatchSearch | None = None
-    """Of a user's file that answers wrongly."""
+    """The search for what a user's file really computes, if it answers wrongly."""
     under_load: UnderLoad | None = None
     tail: Served | None = None
-    """One caller's many calls, for a p99."""
+    """A long run with one caller, to measure the p99."""
     elsewhere: OtherPrecision | Failure | None = None
-    """Where its runtime computes in another precision."""
+    """The result where its runtime computes in another precision."""
     scores: Scores | Failure | None = None
-    """On the validation set."""
+    """The scores on the validation set."""
 
     @classmethod
     def lacking(cls, case: Case, obstacle: Failure) -> "Evidence":
-        """Of a case that has no reference."""
+        """Builds the evidence for a case whose reference could not be made."""
         size = case.reference.size or DEFAULT_SIZE
         return cls(case.id(size), case, ReferenceManifest("", size, None), obstacle=obstacle)
 
     @property
     def key(self) -> str:
-        """Unlike its id, this tells it from the same case under another release."""
+        """The case's id, with a suffix that distinguishes it from the same case under another release."""
         return f"{self.id} #{self.release + 1}" if self.release else self.id
 
     @property
     def file_format(self) -> str:
-        """The format that loads it, which for an exporter is not the case's."""
+        """The format that loads the file. For an exporter, it differs from the case's format."""
         return (self.export and self.export.file_format) or self.case.target.format
 
     @property
     def facts(self) -> ModelFacts | None:
-        """A file that declares other shapes has more probes than its reference."""
+        """The model's facts. The loadable's come first, as a file that declares other shapes has more probes."""
         return self.loadable.model.facts if self.loadable else self.reference.facts
 
     @property
     def answers(self) -> Answers:
-        """What it is held against."""
+        """The answers that the case is checked against, without the images that it was calibrated on."""
         return self.facts.answers.without(self.made_with) if self.facts else Answers()
 
     @property
     def made_with(self) -> tuple[str, ...]:
-        """Those of the user's images that its route chose its settings on. It is not judged on them."""
+        """The user's images that the route chose its settings on. The case is not judged on them."""
         return self.export.made_with if self.export else ()
 
     @property
@@ -111,6 +111,7 @@ class Evidence:
         return [self._with_more_noise(check) for check in self.hazards]
 
     def _with_more_noise(self, check: Check) -> Check:
+        """Returns the check with its distances updated, if its answer was measured again after more noise runs."""
         if check.kept_answer is None or (figures := self.remeasured.get(check.kept_answer)) is None:
             return check
         outputs = (
@@ -128,28 +129,28 @@ class Group:
     """The cases of one reference, whose launches take turns with each other. Eager comes first."""
 
     cases: Mapping[str, Evidence]
-    """By key."""
+    """The cases are keyed by `Evidence.key`."""
     comparisons: tuple[Comparison, ...] = ()
     rounds: tuple[Round, ...] = ()
     first_look: int = FIRST_LOOK
-    """From which round on the test of speed looks."""
+    """The first round after which speed is tested."""
 
     @property
     def label(self) -> str:
         return next(iter(self.cases.values())).id.replace("/eager/", "/")
 
     def eager_of(self, evidence: Evidence) -> Evidence | None:
-        """Saved pairs have none."""
-        own = (each for each in self.cases.values() if each.case.is_eager and each.release == evidence.release)
-        return next(own, None)
+        """Returns the eager case of the same release, or None where files are checked against saved pairs."""
+        eagers = (other for other in self.cases.values() if other.case.is_eager and other.release == evidence.release)
+        return next(eagers, None)
 
     def loadables(self) -> dict[str, Loadable]:
-        """Of the cases that no launch has failed yet."""
+        """Returns the loadable of each case that has no failed launch yet, by key."""
         return {
-            key: each.loadable
-            for key, each in self.cases.items()
-            if each.loadable is not None and not any(launch.failure for launch in each.launches)
+            key: evidence.loadable
+            for key, evidence in self.cases.items()
+            if evidence.loadable is not None and not any(launch.failure for launch in evidence.launches)
         }
 
     def updated(self, *cases: Evidence) -> "Group":
-        return replace(self, cases={**self.cases, **{each.key: each for each in cases}})
+        return replace(self, cases={**self.cases, **{evidence.key: evidence for evidence in cases}})

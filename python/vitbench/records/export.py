@@ -27,7 +27,7 @@ class Exported:
 
 
 def export_exit(exports: Sequence[Exported], *, strict: bool) -> Exit:
-    """One artifact is enough, so that `export && run` goes on and `run` reports the rest."""
+    """Returns `export`'s exit code. Unless strict, one saved artifact is enough, so that `export && run` goes on."""
     if any(exported.verdict is None for exported in exports):
         return Exit.USAGE
     files = [exported for exported in exports if not exported.case.is_eager] or exports

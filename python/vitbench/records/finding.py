@@ -131,15 +131,15 @@ class Finding:
     message: str = ""
     remedy: str = ""
     waiver: str = ""
-    """Where it tells of something that was not checked: what to give `--allow`, as `KIND` or `KIND:SUBJECT`."""
+    """For something that was not checked, the value to give `--allow`, as `KIND` or `KIND:SUBJECT`."""
     waived: bool = False
 
 
 def not_checked(kind: Kind, subject: str, message: str, remedy: str) -> Finding:
-    """A finding that exits 2 unless it is waived. `subject` tells it from others of its kind, and may be empty."""
+    """Makes a finding that exits 2 unless waived. `subject` tells it from others of its kind, and may be empty."""
     return Finding(kind, message, remedy, f"{kind}:{as_a_subject(subject)}" if subject else str(kind))
 
 
 def as_a_subject(name: str) -> str:
-    """Without anything that a shell or a comma list would take apart: `batch['mask']` becomes `batch.mask`."""
+    """Makes a name safe for a shell and a comma-separated list: `batch['mask']` becomes `batch.mask`."""
     return re.sub(r"[^\w.-]+", "_", re.sub(r"\['?([^]']*)'?]", r".\1", name.strip())).strip("_").lower()

@@ -28,6 +28,7 @@ class Exit(IntEnum):
 
 
 def first_that_applies(codes: Iterable[Exit]) -> Exit:
+    """Returns the lowest non-zero exit code, or OK if there is none."""
     return min((code for code in codes if code is not Exit.OK), default=Exit.OK)
 
 
@@ -36,13 +37,14 @@ class Gate:
     fail_on: frozenset[str] = frozenset()
     """Verdicts and kinds of finding that also exit 1."""
     lenient: bool = False
-    """`--fail-on none`."""
+    """It is set by `--fail-on none`."""
 
     def of_case(self, case: CaseResult) -> Exit:
+        """Returns the exit code for a case's verdict and for any of its checks that were left undone."""
         return first_that_applies([self.of_verdict(case), _of_gaps(case)])
 
     def of_verdict(self, case: CaseResult) -> Exit:
-        """With the findings that `--fail-on` names, and without what was left undone."""
+        """Returns the exit code for the verdict and the findings that `--fail-on` names, ignoring undone checks."""
         if case.verdict is None:
             return Exit.USAGE
         if self.fail_on & {str(case.verdict), *(str(finding.kind) for finding in case.findings)}:
@@ -55,6 +57,7 @@ class Gate:
         return Exit.SLOW if case.verdict is Verdict.SLOW else Exit.OK
 
     def of_change(self, change: Change) -> Exit:
+        """Returns the exit code for one change between two results."""
         if change.change == Kind.NOT_JUDGED:
             return Exit.USAGE
         if self.lenient or not change.current:
@@ -65,7 +68,7 @@ class Gate:
         return Exit.SLOW if change.change == Shift.SLOWER else Exit.OK
 
     def of_row(self, case: CaseResult, result: Result) -> Exit:
-        """Where a command asks what changed, a case that was already broken fails nothing."""
+        """Returns a row's exit code. In a command that asks what changed, an already broken case fails nothing."""
         if result.command is Command.TUNE:
             return self._of_tuned(case, result)
         if result.command.is_a_night or result.accepted or case.verdict is None:
@@ -76,12 +79,12 @@ class Gate:
         return _of_gaps(case, excused=Kind.INCOMPLETE if result.single_night else None)
 
     def lets_win(self, case: CaseResult) -> bool:
-        """In `tune`."""
+        """Tells whether `tune` may pick the case as its winner."""
         is_late = any(finding.kind == Kind.OVER_P99 for finding in case.findings)
         return case.format != EAGER and not is_late and self.of_verdict(case) in (Exit.OK, Exit.SLOW)
 
     def _of_tuned(self, case: CaseResult, result: Result) -> Exit:
-        """Where there is a winner, the others fail nothing."""
+        """Returns the exit code for a row of `tune`. If there is a winner, the other cases fail nothing."""
         if result.best is not None:
             if case.id != result.best:
                 return Exit.OK
@@ -93,16 +96,17 @@ class Gate:
         return Exit.OK if self.lenient or (case.format == EAGER and len(result.cases) > 1) else Exit.BROKEN
 
     def of_result(self, result: Result) -> Exit:
-        """A run that judged no case never passes."""
+        """Returns the exit code for a whole result. A run that judged no case never passes."""
         cases = [*result.cases, *(case for release in result.releases if not result.accepted for case in release.cases)]
         rows = [self.of_row(case, result) for case in cases] or [Exit.USAGE]
         return first_that_applies([*rows, *map(self.of_change, result.changes or ())])
 
 
 def _of_gaps(case: CaseResult, excused: Kind | None = None) -> Exit:
+    """Returns USAGE if the case has an unwaived finding that leaves its verdict incomplete, and otherwise OK."""
     return (
         Exit.USAGE
-        if any(each.kind in GAPS and each.kind != excused and not each.waived for each in case.findings)
+        if any(finding.kind in GAPS and finding.kind != excused and not finding.waived for finding in case.findings)
         else Exit.OK
     )
 

@@ -15,13 +15,13 @@ from vitbench.records.words import Precision, Word
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
 ANSWERS_FD = 200
 CONTROL_FD = 201
-# In the compiler's cache: where inductor has tried the CPU's vector instructions.
+# The folder in the compiler's cache where inductor has tested the CPU's vector instructions.
 INSTRUCTION_TESTS = "instructions"
 # What a compile writes before and after it times a kernel. It waits for a line from the host in between.
 TUNING, TUNED = "tuning", "tuned"
-# What a long job writes whenever it has done some more.
+# A long job writes this event whenever it makes progress.
 PROGRESS = "progress"
-# What a launch writes after each compile of its own.
+# A launch writes this event after each compile.
 COMPILED = "compiled"
 
 
@@ -40,8 +40,8 @@ class Job:
     @property
     def runs_on(self) -> str:
         """The device of the reference or stored model that it is given."""
-        given = (getattr(value, "reference", value) for value in vars(self).values())
-        return next((value.device for value in given if isinstance(value, Reference)), "cpu")
+        values = (getattr(value, "reference", value) for value in vars(self).values())
+        return next((value.device for value in values if isinstance(value, Reference)), "cpu")
 
     @property
     def gpu_use(self) -> GpuUse:
@@ -68,7 +68,7 @@ class ToolkitJob(Job):
 @dataclass(frozen=True)
 class ToolkitAnswer:
     folder: str | None
-    """None where the headers came from pip's wheels."""
+    """It is None where the headers came from pip's wheels."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class CatalogueAnswer:
 
 @dataclass(frozen=True)
 class BuildJob(Job):
-    """Builds a model on the CPU and loads its weights, only to see that it can be asked for."""
+    """Builds a model on the CPU and loads its weights, only to check that the request is valid."""
 
     module = "vitbench.core.reference.build"
 
@@ -102,11 +102,11 @@ class ReferenceJob(Job):
     folder: str
     threads: int
     file: FileFacts | None = None
-    """What a user's file declares, where it is held to those shapes."""
+    """The facts of a user's file, if it is checked at the shapes that it declares."""
     cache: tuple[str, str] | None = None
     """The cache's folder for references, and a digest of the options and tools. None where no cache is used."""
     stored: "StoredModel | None" = None
-    """An earlier reference whose weights and user's inputs are taken, for their sources may be gone."""
+    """An earlier reference whose weights and user inputs are reused, since their sources may be gone."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class IdentityJob(Job):
 class IdentityAnswer:
     identity: Identity
     same_answer: bool
-    """To the first stored probe."""
+    """Whether the answer to the first stored probe is unchanged."""
 
 
 @dataclass(frozen=True)
@@ -146,12 +146,12 @@ class Tap:
     """The module whose own code last touched the value: this one for a result, and its caller for an argument."""
     in_tuple: bool
     stride: int
-    """Only every so many values are kept."""
+    """Only every `stride`-th value is kept."""
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Enough to build a reference's model again, with the very same weights."""
+    """The information needed to rebuild a reference's model with the same weights."""
 
     reference: Reference
     facts: ModelFacts
@@ -164,7 +164,7 @@ class StoredModel:
 
     @property
     def precision(self) -> Precision:
-        """Of its weights and its floating inputs."""
+        """The precision of the model's weights and floating inputs."""
         return self.lowered_to or self.reference.precision
 
 
@@ -175,10 +175,10 @@ class Loadable:
     model: StoredModel
     format: str
     file: str | None = None
-    """None for a format that has none, and is made from the model in each launch."""
+    """It is None for a format that saves no file, and is made from the model in each launch."""
     calling: Calling = PLAINLY
     release: int = 0
-    """Under which of the torch releases that are compared."""
+    """The index of its torch release among those that are compared."""
 
     @property
     def may_return_all_outputs(self) -> bool:
@@ -196,7 +196,7 @@ class Loadable:
 
     @property
     def users_files(self) -> tuple[str, ...]:
-        """Those whose lines an error is traced back to."""
+        """The user's source files, whose lines an error is traced back to."""
         return (*self.model.facts.model_files, *(self.calling.runtime or ())[:1])
 
 
@@ -228,7 +228,7 @@ class ExportAnswer:
     made_with: tuple[str, ...] = ()
     mix: Mix | None = None
     instruction_sets: tuple[str, ...] = ()
-    """What a CPU must have for the file to be right on it."""
+    """The instruction sets that a CPU needs for the file to be correct on it."""
 
 
 @dataclass(frozen=True)
@@ -243,13 +243,13 @@ class ExporterJob(Job):
 
     @property
     def gpu_use(self) -> GpuUse:
-        return GpuUse.COMPILING  # It may, for all that is known.
+        return GpuUse.COMPILING  # A user's exporter may compile, and there is no way to tell.
 
 
 @dataclass(frozen=True)
 class ExporterAnswer:
     file: str
-    """Its path from the job's folder."""
+    """The path is relative to the job's folder."""
     seconds: float
     read_files: tuple[str, ...]
 
@@ -299,7 +299,7 @@ class CoreJob:
 
 @dataclass(frozen=True)
 class LaunchJob(Job):
-    """A launch from Python, through the same core."""
+    """Runs a launch in Python, through the same C++ core as the runner."""
 
     module = "vitbench.worker.launch"
 
@@ -311,7 +311,7 @@ class LaunchJob(Job):
 
 @dataclass(frozen=True)
 class InspectionJob(Job):
-    """Answers with the facts, and what loading the file adds to them."""
+    """Loads a file, and answers with `facts` extended by what loading it reveals."""
 
     module = "vitbench.core.artifacts.worker.inspection"
 
@@ -351,7 +351,7 @@ class Done:
 
 @dataclass(frozen=True)
 class UpgradeJob(Job):
-    """Makes today's answers from those in a folder of artifacts schema 1. It answers with the new facts."""
+    """Converts the answers in a folder of artifacts schema 1 to the current form. It answers with the new facts."""
 
     module = "vitbench.core.artifacts.worker.upgrade"
 

@@ -24,7 +24,7 @@ class Stage(Word):
 
 @dataclass(frozen=True)
 class ImageDistance:
-    """One image's part of an output, against the truth. Sizes are RMS values, over that of the whole output."""
+    """Compares one image's part of an output with the truth. Sizes are RMS values, relative to the whole output's."""
 
     error: float = 0.0
     size: float = 0.0
@@ -40,14 +40,14 @@ class Distance:
     """How far one output lies from the truth."""
 
     rms: float
-    """Of the worst image, in units of each value's noise."""
+    """The RMS error of the worst image, in units of each value's noise."""
     worst: float
-    """Of the worst value, in units of its noise."""
+    """The error of the worst value, in units of its noise."""
     mismatches: int
     """Values that are not finite where the truth is or the reverse, and labels that differ with no tie."""
     max_abs_error: float = 0.0
     tied_labels: int = 0
-    """Those that differ where there is a tie."""
+    """The number of labels that differ where there is a tie."""
     moved_rows: int = 0
     """Tied rows that had to be put back in the truth's order."""
     images: tuple[ImageDistance, ...] = ()
@@ -74,15 +74,15 @@ class Check:
     outputs: tuple[Output, ...] = ()
     wall_us: float | None = None
     failure: Failure | None = None
-    """Where the call raised, and the launch went on."""
+    """It is set if the call raised and the launch went on."""
     calls: int = 1
-    """Where there are several, `outputs` are those of one that was the worst by some measure."""
+    """If there were several calls, `outputs` come from one that was the worst by some measure."""
     differing_calls: int = 0
-    """How many of them gave other bits than the first."""
+    """The number of calls whose outputs were not bitwise equal to the first's."""
     changed_inputs: tuple[int, ...] = ()
     views_of_inputs: tuple[int, ...] = ()
     overwritten_outputs: tuple[int, ...] = ()
-    """Those of an earlier answer that this call changed."""
+    """The indexes of an earlier call's outputs that this call overwrote."""
     kept_answer: str | None = None
     """Where the outputs were saved, so that they can be measured again under more noise. Output N is in `PATH.N`."""
 
@@ -105,7 +105,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Samples:
-    """What one turn measured. Where there are replays, the figures after them are the CUDA graph's too."""
+    """The timings of one turn. If there are replays, the fields after `replay_us` also describe the CUDA graph."""
 
     wall_us: tuple[float, ...] = ()
     replay_us: tuple[float, ...] = ()
@@ -114,7 +114,7 @@ class Samples:
     call_us: float | None = None
     """The mean of calls that were made back to back."""
     lost_share: float = 0.0
-    """How much of the turn the launch was kept waiting for a core. All of it, where its container was throttled."""
+    """The share of the turn that the launch spent waiting for a core. It is 1 if its container was throttled."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Observation:
     enqueue_us: Sequence[float] = ()
     retaken_turns: int = 0
     disturbed_turns: int = 0
-    """Those of `turns` that stayed disturbed."""
+    """The number of `turns` that stayed disturbed."""
     device_us: Sequence[float] = ()
     sustained_call_us: float | None = None
     sustained_power_w: float | None = None
@@ -166,7 +166,7 @@ class Comparison:
     key: str
     baseline: str
     limit: float
-    """Beyond this log ratio it is slow."""
+    """The log ratio above which the case counts as slow."""
 
 
 @dataclass(frozen=True)
@@ -175,8 +175,8 @@ class Round:
     """The launches that may be compared. There is one group, unless memory forced pairs."""
     grouping: Grouping = Grouping.TOGETHER
     one_process: bool = False
-    """It was the card's exclusive-process mode that kept them apart, and not memory."""
+    """Whether the GPU's exclusive-process mode, rather than memory, kept the launches apart."""
     confirms: tuple[Comparison, ...] | None = None
-    """The suspects that it alone is to decide on. None for an ordinary round."""
+    """The suspected slowdowns that this round alone decides. It is None for an ordinary round."""
     seconds: float = 0.0
-    """How long all of it took."""
+    """The duration of the whole round."""

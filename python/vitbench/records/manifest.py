@@ -24,7 +24,7 @@ class Plan:
 
     schema: int
     workdir: str
-    """Where it ran, relative to the artifacts folder."""
+    """The folder that `export` ran in, relative to the artifacts folder."""
     cases: tuple[Case, ...]
 
 
@@ -34,7 +34,7 @@ class Stamp:
     modified_ns: int
     sha256: str
     changed_ns: int = 0
-    """Unlike the time of modification, no program can set it, and two files hardly ever share it."""
+    """The file's ctime. Unlike the mtime, no program can set it, and two files hardly ever share it."""
 
 
 @dataclass(frozen=True)
@@ -46,36 +46,36 @@ class ModelFacts:
     size_step: int
     weights: Weights
     images: int
-    """In one call."""
+    """The number of images in one call."""
     as_tuples: str | None
-    """An expression that turns the model's result `out` into nested tuples. None where it is so already."""
+    """An expression that turns the model's result `out` into nested tuples, or None if it needs no conversion."""
     copy_error: float
-    """Between two fresh copies of eager."""
+    """The difference between the answers of two fresh copies of eager."""
     stateful: bool
     float64_problem: str | None
     model_files: tuple[str, ...]
     model_class: tuple[str, str]
-    """Its module and its name."""
+    """The class's module and name."""
     arguments: int
-    """How many a call takes."""
+    """The number of arguments that a call takes."""
     flops: int | None = None
-    """Of the matrix products and convolutions in one call of eager."""
+    """The FLOPs of the matrix products and convolutions in one call of eager."""
     findings: tuple[Finding, ...] = ()
-    """About its weights and its inputs. Every case of the reference shows them."""
+    """Findings about the model's weights and inputs. Every case of the reference shows them."""
     other_outputs: tuple[str, ...] = ()
     """Outputs that the model gives only when `--output` names them."""
     sketch: Sketch | None = None
     signature: Signature | None = None
     """None in a folder of artifacts schema 1 or 2."""
     reused_probes: int = 0
-    """For how many probes the truth and the noise came from the cache."""
+    """The number of probes whose truth and noise came from the cache."""
     answers: Answers = field(default_factory=Answers)
     """A folder of artifacts schema 1 has no probes, until `core/artifacts/scratch_references.py` has made them."""
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Digests of what a source returned."""
+    """Digests of the weights, code and inputs that a model's source returned."""
 
     weights: str
     code: str
@@ -119,7 +119,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Hardware:
-    """What compiled code is tied to."""
+    """The hardware that compiled code is tied to."""
 
     cpu_features: tuple[str, ...]
     cuda_capability: str | None
@@ -154,16 +154,16 @@ class ArtifactManifest:
     """The user's images on which its route chose its settings."""
     mix: Mix | None = None
     instruction_sets: tuple[str, ...] = ()
-    """A file that is no machine code may still need these, to compute as it was checked."""
+    """Even a file that is not machine code may need these to compute as it did when it was checked."""
 
     @property
     def file_format(self) -> str | None:
-        """Of an exporter's file."""
+        """The format of an exporter's file, or None for a built-in route."""
         return self.exporter.file_format if self.exporter else None
 
     @property
     def stamps(self) -> dict[str, Stamp]:
-        """Of all its files."""
+        """The stamps of the artifact's file and its companions, by path."""
         return {self.file: self.stamp, **self.companions} if self.file and self.stamp else {}
 
     @property
@@ -179,8 +179,8 @@ PAIRS_SCHEMA = 2
 
 
 PAIRS_NOTES = "vitbench"
-"""The key under which `ship` keeps, beside the pairs, all else that its own check went by."""
+"""The key under which `ship` stores, beside the pairs, everything else that its own check used."""
 
 
 GIVEN_WEIGHTS = "given-weights.pt"
-"""Those of a file whose loader finds none in it."""
+"""The file that holds the weights of an artifact whose loader finds none in it."""

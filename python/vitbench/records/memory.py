@@ -1,4 +1,4 @@
-"""How a lack of memory shows. The host and the workers go by the same signs."""
+"""The signs of running out of memory, which the host and the workers share."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Which layers a route left in float, and how it came to them."""
+"""The layers that a quantising route left in float, and the steps by which it chose them."""
 
 from dataclasses import dataclass
 
@@ -6,17 +6,17 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class MixStep:
     spared: int
-    """How many layers are in float."""
+    """The number of layers left in float."""
     share_in_int8: float
-    """Of the multiplications."""
+    """The share of the multiplications that run in int8."""
     cosine: float
-    """With the float model, on the worst of the images that the layers were chosen on."""
+    """The cosine with the float model, on the worst of the images that the layers were chosen on."""
 
 
 @dataclass(frozen=True)
 class Mix:
     layers: int
     spared: tuple[str, ...]
-    """The worst first."""
+    """The layers left in float, the most harmful to quantise first."""
     bits: int
     path: tuple[MixStep, ...]

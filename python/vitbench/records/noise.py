@@ -15,7 +15,7 @@ class NoiseJob(Job):
     model: StoredModel
     threads: int
     checks: tuple[Check, ...] = ()
-    """Each has a kept answer."""
+    """Each check has a saved answer (`kept_answer`)."""
     to_complete: tuple[int, ...] = ()
     """Probes of the promise that get all their runs in any case."""
 
@@ -33,4 +33,4 @@ class Remeasured:
 @dataclass(frozen=True)
 class NoiseAnswer:
     outputs: dict[str, tuple[Remeasured | None, ...]]
-    """By the path of the kept answer."""
+    """The new figures of each output, keyed by the path of the saved answer."""

@@ -27,16 +27,16 @@ class ByDefault:
     """What the runtime's own settings give on this machine."""
 
     settings: str
-    """Those that vitbench sets, and that the runtime would not."""
+    """The settings that vitbench makes, and that the runtime would not."""
     error: float
-    """It and the cosine are against the answers as they were checked."""
+    """This error and the cosine are measured against the answers as they were checked."""
     cosine: float
-    """Of the worst image and output."""
+    """The cosine of the worst image and output."""
     top1_agreement: float = 1.0
 
 
 @dataclass(frozen=True)
 class OtherPrecision:
     overflow: Overflow | None = None
-    """The first that spoils an answer where float16 is really computed in."""
+    """The first overflow that spoils an answer on hardware that really computes in float16."""
     by_default: ByDefault | None = None

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Axis:
-    """One of an input. A fixed one has the same least and most."""
+    """One axis of an input. It is fixed if `least` equals `most`."""
 
     least: int = 1
     most: int | None = None
     name: str | None = None
-    """Axes of one name are of one length."""
+    """Axes with the same name have the same length."""
     step: int = 1
     follows: bool = False
     """Its length is worked out from that of another."""
@@ -20,18 +20,18 @@ class Axis:
 
 
 Shapes = tuple[tuple[Axis, ...] | None, ...]
-"""For each input that is a tensor. None where the file does not say."""
+"""The axes of each tensor input, or None where the file does not say."""
 
 
 @dataclass(frozen=True)
 class Declared:
-    """By one file."""
+    """The input shapes that one file declares."""
 
     shapes: Shapes
     sources: tuple[int | None, ...] | None = None
     """For each of the file's inputs, the index of the model's. None for a constant that only the file has."""
     has_guards: bool = False
-    """It may hold conditions that its ranges do not show, such as that a size is in whole patches."""
+    """Whether the file may have conditions that its ranges do not show, such as a size in whole patches."""
 
     @property
     def is_free(self) -> bool:
@@ -44,5 +44,5 @@ class Guards:
 
     forms: str
     sides: str
-    """It and `forms` are Python source for `features/ship/worker/guards.py`."""
+    """`forms` and `sides` are Python source for `features/ship/worker/guards.py`."""
     in_words: tuple[str, ...]

@@ -36,24 +36,24 @@ class Environment:
     libraries: dict[str, str] = field(default_factory=dict)
     cuda_graphs: bool = False
     allocator: dict[str, str] | None = None
-    """The launches' settings. None in a result from before they were recorded."""
+    """The launches' allocator settings. It is None in a result from before they were recorded."""
 
 
 @dataclass(frozen=True)
 class Loss:
-    """What stands behind the cosine and the top-1 share of a case that is lossy, or is held to a budget."""
+    """The details behind the cosine and the top-1 share of a case that is lossy, or is held to a budget."""
 
     images: int
-    """The user's, or the drawn ones where there are none."""
+    """The number of the user's images, or of drawn ones if the user gave none."""
     worst_images: tuple[str, ...] = ()
     min_cosine: float | None = None
     min_top1: float | None = None
     constant_cosine: float | None = None
-    """What one constant answer can reach there."""
+    """The cosine that one constant answer can reach on those images."""
     constant_top1: float | None = None
     """The share of the images whose class one constant answer gets."""
     top1_at_least: float | None = None
-    """The share on other such images, with 95% confidence."""
+    """The 95% lower confidence bound of the top-1 share on other such images."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ class Parity:
     output: str | None = None
     eager_error: float | None = None
     share_of_limit: float | None = None
-    """Above 1, it is beyond the exact standard."""
+    """Above 1, the error breaks the exact standard."""
     peak_error: float | None = None
     peak_allowed: float | None = None
-    """It and `peak_error` are only in results whose files were judged by bands."""
+    """This field and `peak_error` are only in results whose files were judged by bands."""
     max_abs_error: float | None = None
     cosine: float | None = None
     top1_agreement: float | None = None
@@ -76,23 +76,23 @@ class Parity:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """On the validation set, as shares."""
+    """The accuracy on the validation set, as shares."""
 
     images: int
     eager: float
     file: float
     drop_interval: tuple[float, float]
-    """Paired, at 90%."""
+    """The paired 90% confidence interval of the drop."""
     max_drop: float | None = None
     metric: str | None = None
-    """None for top-1."""
+    """None means top-1."""
     worst_classes: tuple[ClassLoss, ...] = ()
     preprocessing: str | None = None
     class_order: str | None = None
     set_digest: str | None = None
-    """The same for the same images and labels."""
+    """A digest of the images and labels."""
     eager_by_part: tuple[float, ...] = ()
-    """In eager's row: its score on every so many images, which lets two results be compared in pairs."""
+    """In eager's row, its score on each interleaved part of the set, so that two results can be compared in pairs."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class LaunchTiming:
     retaken_turns: int = 0
     disturbed_turns: int = 0
     peak_bytes: int | None = None
-    """On the device that it ran on."""
+    """The peak memory on the device that the launch ran on."""
 
 
 @dataclass(frozen=True)
@@ -120,13 +120,13 @@ class Latency:
     p90_us: float | None = None
     p99_us: float | None = None
     p99_calls: int | None = None
-    """Where `tune` made that many calls to measure the p99."""
+    """The number of calls that `tune` made to measure the p99, if it did."""
     enqueue_us: float | None = None
     device_us: float | None = None
     tflops_per_second: float | None = None
     joules_per_image: float | None = None
     plain_median_us: float | None = None
-    """Given, with the gain, where all other figures are those of a CUDA graph."""
+    """The median without a CUDA graph. It and `graph_gain` are set where all other figures are a CUDA graph's."""
     graph_gain: float | None = None
 
 
@@ -142,9 +142,9 @@ class Serving:
     p99_us: float | None = None
     growth_bytes_per_call: float | None = None
     single_images_per_second: float | None = None
-    """Of one caller, measured in the same way."""
+    """The throughput of a single caller, measured in the same way."""
     single_p99_us: float | None = None
-    """Of that one caller."""
+    """The p99 of that single caller."""
     seconds: float | None = None
     soaked: bool = False
     """Whether a leak was looked for."""
@@ -177,7 +177,7 @@ class CaseResult:
     first_call_us: float | None = None
     calls_until_steady: int | None = None
     compile_seconds: float | None = None
-    """Of a format that compiles in each launch."""
+    """It is set for a format that compiles in each launch."""
     flops: int | None = None
     expected: Verdict | None = None
     findings: tuple[Finding, ...] = ()
@@ -190,17 +190,17 @@ class CaseResult:
     serving: Serving | None = None
     """None where it was not tried under load."""
     eager_precision: Precision | None = None
-    """Where it is held against eager in a higher precision than its own."""
+    """Eager's precision, if the case is checked against eager in a higher precision than its own."""
     covers: tuple[str, ...] = ()
     """The inputs that it was tried on, in words."""
     accuracy: Accuracy | None = None
     threads: int | None = None
-    """Where a report shows runs with different numbers of them."""
+    """It is set where a report shows runs with different thread counts."""
     images_chosen_on: int | None = None
     """How many of the user's images its route chose its settings on. They did not judge it."""
     mix: Mix | None = None
     answers: Sketch | None = None
-    """What shows whether the model's own answers have changed. Eager's row has it, and a file with a wider promise."""
+    """A summary that shows if the model's answers have changed. Eager has one, as does a file with a wider promise."""
     checks: Checklist = ()
     """What was to be checked, and how each item ended."""
 
@@ -229,7 +229,7 @@ class Change:
     """False once it is old or undone. It is then shown, and fails nothing."""
     machine: str | None = None
     after: str | None = None
-    """The last torch release that was seen without it, where others may lie between that and `since`."""
+    """The last torch release seen without the change, if other releases may lie between that and `since`."""
 
 
 @dataclass(frozen=True)
@@ -274,7 +274,7 @@ class Command(Word):
 
     @property
     def is_a_night(self) -> bool:
-        """The others are about what changed, or about which case is the fastest."""
+        """Whether the command measures cases as a nightly run does. The others compare results or pick the fastest."""
         return self in (Command.RUN, Command.CHECK, Command.SWEEP)
 
 
@@ -304,4 +304,4 @@ class Result:
     accepted: bool = False
     """`--accept` made it the baseline."""
     single_night: bool = False
-    """From `history`: there is one whole night and no other, so its being `incomplete` fails nothing."""
+    """From `history`: there is only one whole night, so an `incomplete` finding fails nothing."""

@@ -20,7 +20,7 @@ Kwargs = Iterable[tuple[str, str]]
 HIDDEN = "<hidden>"
 _WORD = r"(?:[a-z]{1,14}[0-9]{0,3}|[0-9]{1,4}[a-z]?)"
 _SETTING = re.compile(rf"[./]{{0,3}}(?:{_WORD}(?:[-_./]{_WORD}){{0,7}})?")
-"""Such as `avg`, `flash_attention_2` or `runs/best.pth`."""
+"""Matches plain settings such as `avg`, `flash_attention_2` or `runs/best.pth`."""
 _NAME_OF_A_SECRET = re.compile(
     r"token|secret|pass|pwd|key|auth|cred|cookie|session|signature|bearer|login|licen[cs]e|(?<![a-z])(pin|pw|pat|otp)\b",
     re.IGNORECASE,
@@ -29,11 +29,11 @@ _NAME_OF_A_SECRET_NUMBER = re.compile(r"(token|secret|pass(word|wd|code)?|pwd|ke
 _LEAST_SECRET_NUMBER = 1000
 _IN_A_URL = re.compile(r"(?<=://)([^/\s:]*)(?::([^/\s]*))?@|[?&#][^=&\s]*=([^&#\s]{4,})")
 _LEAST_PIECE, _LEAST_FRAGMENT = 8, 12
-_PROSE = ("message", "remedy", "reason", "where", "detail", "summary")
+_PROSE_FIELDS = ("message", "remedy", "reason", "where", "detail", "summary")
 
 
 def shown(key: str, literal: str) -> str:
-    """`key=value`, for a report."""
+    """Formats `key=value` for a report, with the value hidden if it may be a secret."""
     return f"{key}={HIDDEN if is_secret(key, _value(literal)) else literal}"
 
 
@@ -42,7 +42,7 @@ def is_secret(key: str, value: object) -> bool:
 
 
 def as_source(values: Mapping[str, object]) -> str:
-    """A dict, for a script that imports `ast` and `os`. It reads each secret from the environment."""
+    """Returns a dict's source code, which reads each secret from the environment. It needs `ast` and `os` imported."""
 
     def source(key: str, value: object) -> str:
         if not is_secret(key, value):
@@ -54,37 +54,39 @@ def as_source(values: Mapping[str, object]) -> str:
 
 
 def environment_for(values: Mapping[str, object]) -> dict[str, str]:
-    """The variables that `as_source` reads."""
+    """Returns the environment variables that the code from `as_source` reads."""
     return {_variable(key): str(value) for key, value in values.items() if is_secret(key, value)}
 
 
-def concealed(told: T, kwargs: Kwargs) -> T:
-    """A text, or the prose in a record. An error may quote a secret, a part of one, or one that was cut short."""
+def concealed(content: T, kwargs: Kwargs) -> T:
+    """Hides the secrets in a text or a record's prose fields. An error may quote one whole, in part or cut short."""
     secrets = [secret for key, literal in kwargs for secret in _secrets(key, _value(literal))]
     if not secrets:
-        return told
+        return content
     pieces = {piece for secret in secrets for piece in _pieces(secret)}
-    spellings = {each for text in {*secrets, *pieces} for each in _spellings(text)}
+    spellings = {spelling for text in {*secrets, *pieces} for spelling in _spellings(text)}
     whole = re.compile("|".join(map(_pattern, sorted(spellings, key=len, reverse=True))))
     fragments = {piece[at : at + _LEAST_FRAGMENT] for piece in pieces for at in range(len(piece) - _LEAST_FRAGMENT + 1)}
 
-    def within(value: Any, is_prose: bool) -> Any:
+    def conceal(value: Any, is_prose: bool) -> Any:
         if isinstance(value, str):
-            return _without(whole.sub(HIDDEN, value), fragments) if is_prose else value
+            return _hide_fragments(whole.sub(HIDDEN, value), fragments) if is_prose else value
         if isinstance(value, tuple | list):
-            return type(value)(within(each, is_prose) for each in value)
+            return type(value)(conceal(item, is_prose) for item in value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             names = (field.name for field in dataclasses.fields(value))
-            return dataclasses.replace(value, **{name: within(getattr(value, name), name in _PROSE) for name in names})
+            return dataclasses.replace(
+                value, **{name: conceal(getattr(value, name), name in _PROSE_FIELDS) for name in names}
+            )
         return value
 
-    result: T = within(told, True)
+    result: T = conceal(content, True)
     return result
 
 
 @contextlib.contextmanager
 def concealing(kwargs: Kwargs) -> Iterator[None]:
-    """In a refusal that is raised within it."""
+    """Hides the secrets in the message of any `UsageError` raised inside the block."""
     try:
         yield
     except UsageError as error:
@@ -103,7 +105,7 @@ def _value(literal: str) -> object:
 
 
 def _secrets(name: str, value: object) -> Iterator[str]:
-    """`name` is the key, with those that lead into a dict."""
+    """Yields the parts of a value that may be secret. `name` is its key, followed by any nested dict keys."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from [key] if isinstance(key, str) and not _SETTING.fullmatch(key.lower()) else ()
@@ -119,23 +121,25 @@ def _secrets(name: str, value: object) -> Iterator[str]:
 
 
 def _pieces(secret: str) -> Iterator[str]:
-    """What a library may take out of a URL or a header, and quote alone."""
+    """Yields the parts of a URL or a header that a library may quote on their own."""
     yield from (part for parts in _IN_A_URL.findall(secret) for part in parts if part)
     parts = re.split(r"[\s/:@?&=#,;]+", secret)
     yield from (part for part in parts if len(part) >= _LEAST_PIECE and not _SETTING.fullmatch(part))
 
 
 def _spellings(text: str) -> set[str]:
+    """Returns the text as is, escaped by `repr`, URL-decoded and URL-encoded."""
     encodable = text.encode(errors="replace")
     return {text, repr(text)[1:-1], unquote(text), quote(encodable), quote(encodable, safe=""), quote_plus(encodable)}
 
 
 def _pattern(text: str) -> str:
-    """A short secret is not looked for inside other words."""
+    """Returns a regex that finds the secret. A short secret is not matched inside other words."""
     return re.escape(text) if len(text) >= _LEAST_PIECE else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
 
 
-def _without(text: str, fragments: set[str]) -> str:
+def _hide_fragments(text: str, fragments: set[str]) -> str:
+    """Replaces each stretch of the text that is covered by fragments of a secret with `HIDDEN`."""
     kept: list[str] = []
     end = 0
     for at in (at for at in range(len(text)) if text[at : at + _LEAST_FRAGMENT] in fragments):

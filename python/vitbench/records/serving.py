@@ -27,15 +27,15 @@ class Served:
     wrong_calls: int = 0
     first_wrong: Check | None = None
     overwritten_calls: int = 0
-    """Those whose answer changed after it was returned. They are not among `wrong_calls`."""
+    """The number of calls whose answer changed after it was returned. They are not among `wrong_calls`."""
     calls_until_fault: int | None = None
-    """To the end of the stretch that had the first of either kind."""
+    """The number of calls up to the end of the stretch that had the first wrong or overwritten answer."""
     stretches: tuple[Stretch, ...] = ()
-    """Without the first, in which the callers warm up."""
+    """The first stretch, in which the callers warm up, is left out."""
     latencies: Mapping[float, int] = field(default_factory=dict)
     """How many calls of `stretches` took each number of microseconds."""
     filled_memory: bool = False
-    """It was stopped early, before it could exhaust the machine's."""
+    """Whether the launch was stopped early, before it could exhaust the machine's memory."""
     failure: Failure | None = None
 
     @property
@@ -47,7 +47,7 @@ class Served:
 class UnderLoad:
     together: Served
     alone: Served
-    """With one caller. Where only one was asked for, this is the same launch."""
+    """The launch with one caller. If only one was asked for, it is the same as `together`."""
     soaked: bool = False
-    """It was to be called for long enough to show a leak."""
+    """Whether the run was meant to be long enough to show a leak."""
     cores: int = 1

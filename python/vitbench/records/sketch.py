@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Sums:
-    """Of some tensors, with random signs. They come out alike whatever the tensors are called."""
+    """Sums of some tensors' values, with random signs. They do not depend on the tensors' names."""
 
     values: int
     norm: float
@@ -26,7 +26,7 @@ class OutputSketch:
 
 
 OutputSketches = tuple[OutputSketch | None, ...]
-"""None stands for an output whose very shape hangs on a tie."""
+"""None stands for an output whose shape depends on a tie."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class ProbeSketch:
 
 @dataclass(frozen=True)
 class SharedWeights:
-    """The model was given another side's values for the weights that both draw at random. These had no partner."""
+    """The weights that had no counterpart when the model was given another side's randomly drawn weights."""
 
     only_here: tuple[str, ...]
     only_there: tuple[str, ...]
@@ -56,9 +56,9 @@ class Sketch:
     weights: Sums
     inputs: Sums
     probes: tuple[OutputSketches, ...]
-    """The first drawn ones, at the timed shape, in the form that every stored result has."""
+    """The first drawn probes, at the timed shape, in the form that every stored result has."""
     promise: tuple[ProbeSketch, ...] | None = None
-    """None, as is `weight_files`, where it was stored by a vitbench that kept only the timed shape."""
+    """This and `weight_files` are None if stored by a vitbench that kept only the timed shape."""
     preprocessing: Sums | None = None
     """What the model's own preprocessing makes of a drawn picture, if it has one."""
     preprocessing_failed: bool = False

@@ -11,7 +11,7 @@ class Exporter:
     """A user's own function that saves a model."""
 
     location: str
-    """Its file, from the working folder, or its module."""
+    """The function's file, relative to the working folder, or its module."""
     name: str
     in_file: bool
 

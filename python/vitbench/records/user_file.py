@@ -18,13 +18,13 @@ class Input:
     is_tensor: bool | None
     """None where the file does not say."""
     dtype: str | None = None
-    """Where it says. Any floating one counts as float32."""
+    """The dtype, if the file states it. Any floating one counts as float32."""
 
 
 class WeightsPlace(Word):
     INSIDE = "inside"
     ATTACHED = "attached"
-    """In the file, but its loader leaves them there."""
+    """The weights are in the file, but its loader does not load them."""
     OUTSIDE = "outside"
 
 
@@ -33,19 +33,19 @@ class Overhead:
     """Time that a file spends on the host in every call, and need not."""
 
     most_us: float
-    """On a slow CPU."""
+    """The time that it takes on a slow CPU."""
     advice: str
 
 
 @dataclass(frozen=True)
 class FileFacts:
-    """What a file tells of itself. A default stands for silence."""
+    """The facts that a file states about itself. A default means that the file does not say."""
 
     precision: Precision | None = None
     batch: int | None = None
     size: Size | None = None
     device: str | None = None
-    """What its code is tied to: `cpu`, `cuda` for any GPU, or one GPU such as `cuda:0`."""
+    """The device that its code is tied to: `cpu`, `cuda` for any GPU, or one GPU such as `cuda:0`."""
     saved_on: str | None = None
     """Where its weights were, and where a plain load puts them."""
     loads_only_where_saved: bool = False
@@ -55,23 +55,23 @@ class FileFacts:
     imports: tuple[str, ...] = ()
     """Modules without which it did not load."""
     arguments: Range | None = None
-    """The least and the most that it takes, where it takes them by position."""
+    """The least and the most arguments that it takes, if it takes them by position."""
     inputs: tuple[Input, ...] | None = None
-    """Where it takes one fixed structure of them."""
+    """The inputs, if the file takes one fixed structure of them."""
     inputs_are_flat: bool = False
-    """They are a plain list of tensors, whose names need not be the model's."""
+    """Whether the inputs are a plain list of tensors, whose names need not be the model's."""
     tensors: int | None = None
-    """How many of those are tensors."""
+    """The number of inputs that are tensors."""
     model_names: tuple[str, ...] = ()
-    """Where a format can hold several models. The one that its loader takes by default comes alone."""
+    """The models in a file that can hold several. If the loader takes one by default, only that one is listed."""
     weights: WeightsPlace = WeightsPlace.INSIDE
     weight_names: tuple[str, ...] = ()
     if_unloadable: Finding | None = None
     """The likely cause, should it fail to load."""
     lossy: str | None = None
-    """What in it shows that it is quantised or autocast, such as "int8 weights"."""
+    """The evidence that the file is quantised or autocast, such as "int8 weights"."""
     caveats: tuple[Finding, ...] = ()
-    """What whoever loads it must know."""
+    """Findings that anyone who loads the file must know."""
     companions: tuple[str, ...] = ()
     """The other files that it reads when it is loaded, by their paths from its own folder."""
     overhead: Overhead | None = None
@@ -81,23 +81,23 @@ class FileFacts:
     has_guards: bool = False
     """It may hold conditions on its inputs that its ranges do not show."""
     runtime: UserFunction | None = None
-    """What loads it, where it is of no known format."""
+    """The function that loads the file, if it is of no known format."""
 
 
 @dataclass(frozen=True)
 class UserFile:
     path: str
-    """As it was given."""
+    """The path as the user gave it."""
     format: str
     facts: FileFacts
 
 
 @dataclass(frozen=True)
 class Signature:
-    """The model's side of a call."""
+    """The arguments that the model is called with."""
 
     names: tuple[str, ...]
-    """Of the parameters that its arguments go to, as far as `forward` names them."""
+    """The names of the parameters that the arguments go to, as far as `forward` names them."""
     inputs: tuple[Input, ...]
 
 
@@ -114,7 +114,7 @@ class Calling:
     weights: str | None = None
     """A file of weights to give it."""
     most_arguments: int | None = None
-    """Of a file that lacks the model's last ones."""
+    """The most arguments to pass, for a file that lacks the model's last ones."""
     runtime: tuple[str, str, str] | None = None
     """The file, the name and the source of the user's function that loads it."""
 
@@ -144,11 +144,11 @@ class MismatchSearch:
     """How a file's answer to one probe compares with all that the model computes."""
 
     checked: tuple[Candidate, ...] = ()
-    """The outputs that it was held against."""
+    """The outputs that the file was checked against."""
     returned: tuple[Candidate, ...] = ()
-    """Those that the model gives with no `--output`."""
+    """The outputs that the model returns with no `--output`."""
     others: tuple[Candidate, ...] = ()
-    """Those that it gives only when `--output` names them."""
+    """The outputs that it returns only when `--output` names them."""
     parts: tuple[Part, ...] = ()
     """Outer modules come first."""
     namesakes: tuple[str, ...] = ()
@@ -157,6 +157,6 @@ class MismatchSearch:
     """The checked outputs after `train()`."""
     has_batch_norm: bool = False
     draws_random_numbers: bool = False
-    """The file does, and eager does not."""
+    """Whether the file draws random numbers where eager does not."""
     share_of_weights: float | None = None
-    """How many of the model's tensors are in the file."""
+    """The share of the model's tensors that are in the file."""

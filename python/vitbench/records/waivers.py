@@ -1,4 +1,4 @@
-"""`--allow`: the user's word that something which could not be checked need not be."""
+"""Handles `--allow`, with which the user waives a check that could not be made."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,7 +15,7 @@ def parse_waivers(lists: Iterable[str]) -> tuple[str, ...]:
         typed_kind, colon, subject = (part.strip() for part in text.partition(":"))
         kind = typed_kind.lower().replace("-", "_")
         if kind not in ALL:
-            why = f"{kind} cannot be waived." if kind in map(str, Kind) else f"{typed_kind!r} is no kind of finding."
+            why = f"{kind} cannot be waived." if kind in map(str, Kind) else f"{typed_kind!r} is not a kind of finding."
             raise UsageError(
                 f"{why}{suggestion(kind, ALL)} --allow takes {', '.join(ALL)}, each with a :SUBJECT or none."
             )
@@ -26,12 +26,12 @@ def parse_waivers(lists: Iterable[str]) -> tuple[str, ...]:
 
 
 def waiver_for(finding: Finding) -> str:
-    """What would waive a finding that stands beside a pass. Empty for one that needs no waiver."""
+    """Returns the `--allow` value that the finding needs for its case to pass, or "" if it needs none."""
     return finding.waiver or ("" if finding.kind in BESIDE_A_PASS else str(finding.kind))
 
 
 def applied(finding: Finding, allowed: Iterable[str]) -> Finding:
-    """The finding as it is reported: waived, or with the flag that would waive it."""
+    """Returns the finding as it is reported: marked as waived, or with the flag that would waive it."""
     if not (waiver := waiver_for(finding)):
         return finding
     if {waiver, str(finding.kind)} & set(allowed):

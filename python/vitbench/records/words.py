@@ -1,4 +1,4 @@
-"""The closed sets that flags, suites and results spell as words, and how a cosine or a long list is spelt."""
+"""The string enums of flags, suites and results, and helpers that format numbers and lists."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -27,7 +27,7 @@ class Precision(Word):
 
     @property
     def step(self) -> float:
-        """From 1 to the next value."""
+        """The gap between 1 and the next representable value."""
         return {Precision.FLOAT32: 2.0**-23, Precision.BFLOAT16: 2.0**-7}.get(self, 2.0**-10)
 
     @property
@@ -52,7 +52,7 @@ class Verdict(Word):
 
 
 def cosine_text(cosine: float) -> str:
-    """With two figures of its distance from 1. It is rounded down, so that none seems to meet a budget it misses."""
+    """Formats a cosine to two figures of its distance from 1, rounded down so a missed budget never looks met."""
     if cosine > 1 - 1e-9:
         return "1"
     places = max(3, math.ceil(-math.log10(1 - cosine)) + 1)
@@ -60,20 +60,21 @@ def cosine_text(cosine: float) -> str:
 
 
 def factor_text(factor: float) -> str:
-    """With three figures, and no exponent below a million."""
+    """Formats a factor with three significant figures, and no exponent below a million."""
     return f"{float(f'{factor:.3g}'):,g}"
 
 
 def points_text(share: float) -> str:
+    """Formats a share as percentage points with two decimals, never as "-0.00"."""
     return f"{round(100 * share, 2) + 0.0:.2f}"
 
 
 def listed(names: Sequence[str], most: int) -> str:
-    """The first few, and a count of the rest."""
+    """Joins the first `most` names, and adds a count of the rest."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def told_apart(ids: Collection[str]) -> dict[str, str]:
-    """Each id without the parts that all of them have. A lone one keeps its model."""
+    """Shortens each id by dropping the parts that all of them share. A lone id keeps its model."""
     shared = set.intersection(*({*id.split("/")} for id in ids)) if ids else set()
     return {id: "/".join(part for part in id.split("/") if part not in shared) or id.partition("/")[0] for id in ids}

@@ -1,10 +1,10 @@
-"""The private names of `torch.nn.Module`, and the settings of TF32. Each format keeps those that it needs."""
+"""Wraps private parts of `torch.nn.Module` and the TF32 settings. A format wraps any others that it needs."""
 
 import torch
 
 
 def set_tf32(allowed: bool) -> None:
-    """The older flags set some of the newer, and leave the rest to inherit whatever a model's code has set."""
+    """Turns TF32 on or off. The newer flags are reset first, since the older ones override only some of them."""
     for backend in ("generic", "cuda", "mkldnn"):
         torch._C._set_fp32_precision_setter(backend, "all", "none")
     for operator in ("conv", "rnn"):
@@ -15,18 +15,18 @@ def set_tf32(allowed: bool) -> None:
 
 
 def cast_floating(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
-    """Unlike `Module.to`, this leaves complex tensors whole."""
+    """Casts the module's floating tensors. Unlike `Module.to`, this leaves complex tensors unchanged."""
     return module._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
 
 
 def drop_forward_hook(copy: torch.nn.Module, hook_id: int) -> None:
-    """From a shallow copy, and not from the module that it shares its hooks with."""
+    """Removes a hook from a shallow copy, but not from the module that the copy shares its hooks with."""
     copy._forward_hooks = copy._forward_hooks.copy()
     del copy._forward_hooks[hook_id]
 
 
 def reacts_to_its_weights(module: torch.nn.Module) -> bool:
-    """Whether code of its own runs as weights are loaded, or as it enters eval mode."""
+    """Tells whether the module runs custom code when weights are loaded or when it enters eval mode."""
     methods = {"train", "eval", "load_state_dict", "_load_from_state_dict", "set_extra_state"}
     return any(
         layer._load_state_dict_pre_hooks

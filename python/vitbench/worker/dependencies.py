@@ -15,16 +15,19 @@ _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 
 
 def library_folders() -> tuple[str, ...]:
-    """How the paths start of files that change only with the version of Python, a library or vitbench."""
+    """Returns the path prefixes of files that change only with the version of Python, a library or vitbench."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    own = [os.path.join(folder, "") for folder in [*folders, str(Path(__file__).parents[1])]]
+    prefixes = [os.path.join(folder, "") for folder in [*folders, str(Path(__file__).parents[1])]]
     others = (os.path.abspath(folder) for folder in sys.path)
-    return (*own, *(start for folder in others if os.path.join(folder, "") not in own for start in _installed(folder)))
+    return (
+        *prefixes,
+        *(prefix for path in others if os.path.join(path, "") not in prefixes for prefix in _installed_prefixes(path)),
+    )
 
 
 @functools.cache
-def _installed(folder: str) -> tuple[str, ...]:
-    """In a folder that a .pth file or PYTHONPATH adds. It may hold libraries, the user's own code, or both."""
+def _installed_prefixes(folder: str) -> tuple[str, ...]:
+    """Returns the path prefixes of the libraries in a .pth or PYTHONPATH folder, which may also hold user code."""
     if os.path.basename(folder) in ("site-packages", "dist-packages"):
         return (os.path.join(folder, ""),)
     records = (library.read_text("RECORD") or "" for library in metadata.distributions(path=[folder]))
@@ -33,41 +36,43 @@ def _installed(folder: str) -> tuple[str, ...]:
 
 
 class Dependencies:
-    """Listens from its creation to the end of the process."""
+    """Records the files that this process opens, from its creation until the process ends."""
 
     def __init__(self, output_folder: str) -> None:
-        self._own = (output_folder, tempfile.gettempdir())
+        self._scratch = (output_folder, tempfile.gettempdir())
         self._read: set[str] = set()
         self._written: set[str] = set()
-        sys.addaudithook(self._hear)
-        self._hear_safetensors()
+        sys.addaudithook(self._on_audit_event)
+        self._patch_safetensors()
 
     def files(self, own_package: str | None) -> tuple[str, ...]:
-        """`own_package` counts by its files even where it is installed, for its version may stand still."""
+        """Lists the user files read or imported. `own_package` counts even if installed, as edits keep its version."""
         modules = {name: vars(module).get("__file__") for name, module in _imported().items()}
-        ignored = (*library_folders(), *(os.path.join(folder, "") for folder in (*_SYSTEM, *self._own)))
+        ignored = (*library_folders(), *(os.path.join(folder, "") for folder in (*_SYSTEM, *self._scratch)))
         files = {file for file in {*self._read, *filter(None, modules.values())} if not file.startswith(ignored)}
         files |= {file for name, file in modules.items() if file and name.partition(".")[0] == own_package}
         kept = (file for file in files - self._written if os.path.isfile(file) and not file.endswith(".pyc"))
         return tuple(sorted({portable(file) for file in kept}))
 
     def libraries(self) -> dict[str, str]:
-        """Of two of one name, the first on the path is the one that was imported."""
+        """Returns the version of each imported library. Of two with one name, the first on the path was imported."""
         imported = _imported().keys()
-        found = [each.metadata for each in metadata.distributions() if not imported.isdisjoint(_modules_of(each))]
-        return {each["Name"]: each["Version"] for each in reversed(found) if each["Name"]}
+        libraries = [
+            library.metadata for library in metadata.distributions() if not imported.isdisjoint(_modules_of(library))
+        ]
+        return {library["Name"]: library["Version"] for library in reversed(libraries) if library["Name"]}
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | os.PathLike):
             writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
             (self._written if writes else self._read).add(os.path.abspath(arguments[0]))
-        elif event in ("subprocess.Popen", "os.system"):  # What a program reads cannot be heard. Its script is named.
-            given = [os.fsdecode(each) for each in (arguments if event == "os.system" else arguments[1])]
-            words = [*given, *" ".join(given).split()]
+        elif event in ("subprocess.Popen", "os.system"):  # A child's reads are invisible, so record its script.
+            command = [os.fsdecode(part) for part in (arguments if event == "os.system" else arguments[1])]
+            words = [*command, *" ".join(command).split()]
             self._read.update(os.path.abspath(word) for word in words if word.endswith((".py", ".sh")))
 
-    def _hear_safetensors(self) -> None:
-        """It opens files from Rust, where no audit hook hears it."""
+    def _patch_safetensors(self) -> None:
+        """Patches safetensors to record its reads. It opens files from Rust, which no audit hook sees."""
         try:
             import safetensors.torch
         except ImportError:
@@ -84,7 +89,7 @@ class Dependencies:
 
 
 def _modules_of(library: metadata.Distribution) -> list[str]:
-    """`packages_distributions` tells the same, and takes over a second to make a path of every installed file."""
+    """Lists a library's top-level modules. `packages_distributions` does too, but takes over a second."""
     declared = (library.read_text("top_level.txt") or "").split()
     return declared or re.findall(r"\n(\w+)(?:/[^,]*)?\.py,", f"\n{library.read_text('RECORD')}")
 
@@ -94,6 +99,6 @@ def _imported() -> dict[str, Any]:
 
 
 def portable(file: str) -> str:
-    """Relative where it lies below the working folder, so that a project can be moved."""
+    """Makes a path relative if it lies below the working folder, so that a project can be moved."""
     path = Path(os.path.abspath(file))
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

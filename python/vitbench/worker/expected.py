@@ -1,6 +1,6 @@
-"""What one output is held against on one probe, and how far an answer lies from it.
+"""The expected value of one output on one probe, and how far an answer lies from it.
 
-cpp/core/parity.cpp measures the same for launches. Generated scripts hold the source of this file, so it stands on
+cpp/core/parity.cpp measures the same for launches. Generated scripts hold the source of this file, so it depends on
 torch alone.
 """
 
@@ -20,30 +20,30 @@ class Expected(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     truth: torch.Tensor
-    """As [images, rows, values]. A floating one is float32."""
+    """The true values, shaped [images, rows, values]. Floating ones are float32."""
     noise: torch.Tensor
     """How far rounding moves each floating value, and whether it can change each other value."""
     row_axis: int = -1
     """The axis of the output that a sort or a top-k puts in order. With none, each image has one row."""
     ties: torch.Tensor | None = None
-    """As [images, rows]. Rows of one number above 0 may come in any order."""
+    """Tie groups, shaped [images, rows]. Rows that share a number above 0 may come in any order."""
     stride: int = 1
-    """Only every so many values of a row are kept."""
+    """Only every `stride`-th value of a row is kept."""
 
 
 class Deviation(NamedTuple):
     rms: float
-    """Of the worst image, in units of the noise."""
+    """The RMS error of the worst image, in units of the noise."""
     worst: float
-    """Of the worst value, in units of the noise."""
+    """The error of the worst value, in units of the noise."""
     mismatches: int
     """Values that are not finite where the truth is or the reverse, and labels that differ with no tie."""
     values: int
-    """How many an image has."""
+    """The number of values per image."""
 
 
 def arranged(output: torch.Tensor, images: int, row_axis: int = -1, stride: int = 1) -> torch.Tensor:
-    """As [images, rows, values]."""
+    """Reshapes an output to [images, rows, values], keeping every `stride`-th value of a row."""
     rows = 1 if row_axis < 0 else output.shape[row_axis]
     moved = output if row_axis < 0 else output.movedim(row_axis, int(images > 1))
     return moved.reshape(images, rows, output.numel() // max(1, images * rows))[..., ::stride]
@@ -52,95 +52,100 @@ def arranged(output: torch.Tensor, images: int, row_axis: int = -1, stride: int 
 def in_the_truths_order(
     answer: Sequence[torch.Tensor], expected: Sequence[Expected | None]
 ) -> list[torch.Tensor | None]:
-    """Each output arranged as its truth is, with tied rows put in the truth's order. None for another shape."""
-    found = [
-        arranged(own, len(due.truth), due.row_axis, due.stride) if due and tuple(own.shape) == due.shape else None
-        for own, due in zip(answer, expected, strict=True)
+    """Arranges each output like its truth, with tied rows in the truth's order. A wrong shape gives None."""
+    aligned = [
+        arranged(out, len(exp.truth), exp.row_axis, exp.stride) if exp and tuple(out.shape) == exp.shape else None
+        for out, exp in zip(answer, expected, strict=True)
     ]
-    together: dict[tuple[int, ...], list[tuple[int, torch.Tensor, Expected]]] = {}
-    for index, (own, due) in enumerate(zip(found, expected, strict=True)):
-        if own is not None and due is not None and due.ties is not None:
-            together.setdefault(tuple(due.ties.shape), []).append((index, own, due))
-    for outputs in together.values():  # A row's box, score and label move as one.
-        own_rows = torch.cat([_to_match(own, due) for _, own, due in outputs], 2)
-        due_rows = torch.cat([_to_match(due.truth, due) for _, _, due in outputs], 2)
-        order = _order(own_rows, due_rows, outputs[0][2].ties)
-        for index, own, _ in outputs:
-            found[index] = own.gather(1, order[..., None].expand_as(own))
-    return found
+    tie_groups: dict[tuple[int, ...], list[tuple[int, torch.Tensor, Expected]]] = {}
+    for index, (output, target) in enumerate(zip(aligned, expected, strict=True)):
+        if output is not None and target is not None and target.ties is not None:
+            tie_groups.setdefault(tuple(target.ties.shape), []).append((index, output, target))
+    for outputs in tie_groups.values():  # A row's box, score and label move as one.
+        output_rows = torch.cat([_row_features(output, target) for _, output, target in outputs], 2)
+        truth_rows = torch.cat([_row_features(target.truth, target) for _, _, target in outputs], 2)
+        order = _match_tied_rows(output_rows, truth_rows, outputs[0][2].ties)
+        for index, output, _ in outputs:
+            aligned[index] = output.gather(1, order[..., None].expand_as(output))
+    return aligned
 
 
-def _to_match(rows: torch.Tensor, due: Expected) -> torch.Tensor:
+def _row_features(rows: torch.Tensor, expected: Expected) -> torch.Tensor:
+    """Samples the columns of each row and scales them by the noise, so that rows can be matched by distance."""
     step = -(-rows.shape[2] // _MOST_COLUMNS_MATCHED)
     kept = rows[..., ::step].double().nan_to_num(0, 0, 0)
-    if not due.truth.is_floating_point():
+    if not expected.truth.is_floating_point():
         return kept * _WEIGHT_OF_A_LABEL
-    return kept / due.noise[..., ::step].double().median(1, keepdim=True).values
+    return kept / expected.noise[..., ::step].double().median(1, keepdim=True).values
 
 
-def _order(own: torch.Tensor, due: torch.Tensor, ties: torch.Tensor) -> torch.Tensor:
-    """For each row of the truth, which row of the answer it is. Within a tie, the nearest are paired first."""
+def _match_tied_rows(rows: torch.Tensor, truth: torch.Tensor, ties: torch.Tensor) -> torch.Tensor:
+    """Returns the index of the output row that matches each truth row. Within a tie, the nearest are paired first."""
     order = torch.arange(ties.shape[1]).repeat(len(ties), 1)
     for image, numbers in enumerate(ties):
         for number in numbers[numbers > 0].unique():
-            wanted = given = (numbers == number).nonzero()[:, 0]
-            apart = torch.cdist(due[image, wanted], own[image, given], compute_mode="donot_use_mm_for_euclid_dist")
-            while len(wanted):
-                nearest = apart.argmin(1)
-                mutual = apart.argmin(0)[nearest] == torch.arange(len(wanted))
-                order[image, wanted[mutual]] = given[nearest[mutual]]
+            truth_ids = output_ids = (numbers == number).nonzero()[:, 0]
+            gap = torch.cdist(
+                truth[image, truth_ids], rows[image, output_ids], compute_mode="donot_use_mm_for_euclid_dist"
+            )
+            while len(truth_ids):
+                nearest = gap.argmin(1)
+                mutual = gap.argmin(0)[nearest] == torch.arange(len(truth_ids))
+                order[image, truth_ids[mutual]] = output_ids[nearest[mutual]]
                 left = torch.ones_like(mutual).index_fill(0, nearest[mutual], False)
-                wanted, given, apart = wanted[~mutual], given[left], apart[~mutual][:, left]
+                truth_ids, output_ids, gap = truth_ids[~mutual], output_ids[left], gap[~mutual][:, left]
     return order
 
 
-def gaps(own: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-    """How far each floating value is off. It is 0 where either is not finite."""
-    return (own.float() - truth).abs_().nan_to_num_(0, 0, 0)
+def gaps(output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """Returns the absolute error of each floating value, or 0 where either side is not finite."""
+    return (output.float() - truth).abs_().nan_to_num_(0, 0, 0)
 
 
 def deviations(answer: Sequence[torch.Tensor], expected: Sequence[Expected | None]) -> list[Deviation | None]:
-    """None for an output of another shape, and for one of which nothing is expected."""
+    """Measures each output against its truth. It gives None for a wrong shape, or where nothing is expected."""
     ordered = zip(in_the_truths_order(answer, expected), expected, strict=True)
-    return [None if own is None or due is None else deviation(own, due) for own, due in ordered]
+    return [None if output is None or target is None else deviation(output, target) for output, target in ordered]
 
 
-def deviation(own: torch.Tensor, due: Expected) -> Deviation:
-    """Of an output that is arranged as its truth is."""
-    if not own.numel():
+def deviation(out: torch.Tensor, expected: Expected) -> Deviation:
+    """Measures the error of an output, in units of the noise. The output must already be arranged like its truth."""
+    if not out.numel():
         return Deviation(0.0, 0.0, 0, 0)
-    values = own[0].numel()
-    if not due.truth.is_floating_point():
-        return Deviation(0.0, 0.0, int((own.ne(due.truth) & ~due.noise).sum()), values)
-    own = own.float()
-    alike = (own.isfinite() & due.truth.isfinite()) | (own == due.truth) | (own.isnan() & due.truth.isnan())
-    times = gaps(own, due.truth).div_(due.noise).flatten(1)
-    rms = torch.linalg.vector_norm(times, dim=1).max() / values**0.5
-    return Deviation(float(rms), float(times.max()), int((~alike).sum()), values)
+    values = out[0].numel()
+    if not expected.truth.is_floating_point():
+        return Deviation(0.0, 0.0, int((out.ne(expected.truth) & ~expected.noise).sum()), values)
+    out = out.float()
+    alike = (
+        (out.isfinite() & expected.truth.isfinite()) | (out == expected.truth) | (out.isnan() & expected.truth.isnan())
+    )
+    ratios = gaps(out, expected.truth).div_(expected.noise).flatten(1)
+    rms = torch.linalg.vector_norm(ratios, dim=1).max() / values**0.5
+    return Deviation(float(rms), float(ratios.max()), int((~alike).sum()), values)
 
 
-def share_of(found: Deviation | None) -> float:
-    """Of its limit. Above 1, an output is wrong."""
-    return float("inf") if found is None else share_of_limit(*found)
+def share_of(measured: Deviation | None) -> float:
+    """Returns the deviation as a share of its limit. Above 1, the output is wrong."""
+    return float("inf") if measured is None else share_of_limit(*measured)
 
 
 def first_fault(
     names: Sequence[str], outputs: Sequence[torch.Tensor], expected: Sequence[Expected | None]
 ) -> str | None:
-    """The exact standard, for a script that stands alone."""
+    """Describes the first output that breaks the parity rule, or returns None. Generated scripts call this."""
     if len(outputs) != len(expected):
-        return f"it returns {len(outputs)} outputs, where {len(expected)} are due"
-    answer = [torch.view_as_real(each.cpu().resolve_conj()) if each.is_complex() else each.cpu() for each in outputs]
-    for name, own, due, found in zip(names, answer, expected, deviations(answer, expected), strict=True):
+        return f"it returns {len(outputs)} outputs, where {len(expected)} are expected"
+    answer = [torch.view_as_real(out.cpu().resolve_conj()) if out.is_complex() else out.cpu() for out in outputs]
+    for name, out, target, measured in zip(names, answer, expected, deviations(answer, expected), strict=True):
         title = f"output {name!r}" if name else "the output"
-        if due is None:
+        if target is None:
             continue
-        if found is None or str(own.dtype) != f"torch.{due.dtype}":
+        if measured is None or str(out.dtype) != f"torch.{target.dtype}":
             return (
-                f"{title} is {own.dtype} in the shape {list(own.shape)}, where {due.dtype} in {list(due.shape)} is due"
+                f"{title} is {out.dtype} of shape {list(out.shape)}, but should be {target.dtype} {list(target.shape)}"
             )
-        if found.mismatches:
-            return f"{found.mismatches} values of {title} are wrong labels, or not finite"
-        if share_of(found) > 1:
-            return f"{title} is {share_of(found):.3g} times as far off as rounding allows"
+        if measured.mismatches:
+            return f"{measured.mismatches} values of {title} are wrong labels, or not finite"
+        if share_of(measured) > 1:
+            return f"{title} is {share_of(measured):.3g} times as far off as rounding allows"
     return None

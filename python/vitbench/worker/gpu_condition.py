@@ -1,10 +1,10 @@
-"""What a GPU says of itself after a job has failed. cpp/core/device.cpp asks the same for a launch."""
+"""Reads the state of a GPU after a job has failed. cpp/core/device.cpp does the same for a launch."""
 
 import sys
 
 
 def gpu_condition(device: str) -> dict[str, object] | None:
-    """The error with which it now fails every call, or else how full it is. None for a job that used no GPU."""
+    """Returns the error that the GPU now fails with, or else its free and total memory. None if no GPU was used."""
     torch = sys.modules.get("torch")
     if device == "cpu" or torch is None or not torch.cuda.is_initialized():
         return None

@@ -3,7 +3,7 @@
 On a GPU it fails an assertion in a kernel, after which every call in that process fails. So wherever vitbench gives
 a model something that it may refuse, each operator that takes integers is first tried on the CPU.
 
-Generated scripts hold the source of this file, so it stands on torch alone.
+Generated scripts hold the source of this file, so it depends on torch alone.
 """
 
 from typing import Any
@@ -20,6 +20,8 @@ class RefusedOnTheCpuError(IndexError):
 
 
 class CheckedIndexes(TorchDispatchMode):
+    """Tries each GPU operator that takes integers on the CPU first, so that a bad index raises there."""
+
     supports_higher_order_operators = True
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

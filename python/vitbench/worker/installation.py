@@ -16,12 +16,12 @@ from vitbench.records.job import InstallationJob
 
 
 def run(_: InstallationJob) -> Installation:
-    with warnings.catch_warnings(record=True) as said:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     # The first on the path is the one that is imported.
     installed = reversed(list(metadata.distributions()))
-    threatened = [name for each in FORMATS.values() if each.removed_functions for name in each.removed_functions.names]
+    at_risk = [name for spec in FORMATS.values() if spec.removed_functions for name in spec.removed_functions.names]
     return Installation(
         python=platform.python_version(),
         python_headers=sysconfig.get_path("include"),
@@ -31,9 +31,9 @@ def run(_: InstallationJob) -> Installation:
         cuda=torch.version.cuda,
         cudnn=torch.backends.cudnn.version() if count else None,
         devices=tuple(_describe(index) for index in range(count)),
-        cuda_problem=str(said[0].message).splitlines()[0] if said and not count else None,
-        removed_functions=tuple(filter(_is_removed, threatened)),
-        libraries={found.name: found.version for found in installed if found.metadata["Name"]},
+        cuda_problem=str(caught[0].message).splitlines()[0] if caught and not count else None,
+        removed_functions=tuple(filter(_is_removed, at_risk)),
+        libraries={library.name: library.version for library in installed if library.metadata["Name"]},
         site_folders=tuple(folder for folder in sys.path if os.path.isdir(folder)),
     )
 

@@ -1,4 +1,4 @@
-"""Puts a Python callable through the C++ core."""
+"""Has the C++ core load, check and time a Python callable."""
 
 import dataclasses
 import json
@@ -14,7 +14,7 @@ from vitbench.worker import loading
 from vitbench.worker.structure import flatten
 
 
-def _say_compiled(seconds: float) -> None:
+def _report_compile_time(seconds: float) -> None:
     os.write(ANSWERS_FD, json.dumps({"event": COMPILED, "seconds": seconds}).encode() + b"\n")
 
 
@@ -25,7 +25,7 @@ def run(job: LaunchJob) -> None:
     worker = worker_of(job.loadable.format)  # Its imports are no part of the time that loading takes.
     if job.core.compiles:
         worker.prepare(job.compiler_cache, job.loadable.reference.device)
-        worker.after_each_compile(_say_compiled)
+        worker.after_each_compile(_report_compile_time)
 
     def load() -> Any:
         subject = loading.load(job.loadable)

@@ -22,21 +22,24 @@ def load(loadable: Loadable) -> Any:
 
 
 def load_with_kept_outputs(loadable: Loadable) -> Any:
-    """For a job that reads the answers itself. In a launch the core picks them, outside the timed call."""
+    """Loads a case so that it returns only the `--output` outputs. In a launch, the core picks them untimed."""
     call, answers = load(loadable), loadable.model.facts.answers
     if not loadable.may_return_all_outputs:
         return call
 
-    def picking(*inputs: Any) -> Any:
-        every = in_the_models_order(result := call(*inputs), answers.all_outputs)
-        if len(every) != len(answers.all_outputs):
+    def call_and_select(*inputs: Any) -> Any:
+        outputs = in_the_models_order(result := call(*inputs), answers.all_outputs)
+        if len(outputs) != len(answers.all_outputs):
             return result
-        return {output.name: every[index] for output, index in zip(answers.outputs, answers.kept_outputs, strict=True)}
+        return {
+            output.name: outputs[index] for output, index in zip(answers.outputs, answers.kept_outputs, strict=True)
+        }
 
-    return picking
+    return call_and_select
 
 
 def look_inside(loadable: Loadable) -> Opened:
+    """Opens a saved file with its format's `contents` module, to inspect its weights and layers."""
     import_what_it_needs(loadable)
     contents = importlib.import_module(f"vitbench.formats.{loadable.format}.contents")
     opened: Opened = contents.open_file(loadable.file, loadable.reference.device, loadable.calling)

@@ -1,6 +1,6 @@
 """Measures how far rounding moves each value of a model's answer. docs/method.md gives the reasons.
 
-Generated scripts hold the source of this file, so it stands on torch alone.
+Generated scripts hold the source of this file, so it depends on torch alone.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from vitbench.worker.expected import Expected, arranged, gaps, in_the_truths_ord
 from vitbench.worker.index_checks import CheckedIndexes
 
 # A prime, so that the values that are moved lie in every row and column.
-_ONE_IN = 17
+_NUDGE_STRIDE = 17
 _FLOAT16_STEP, _BFLOAT16_STEP = 2.0**-10, 2.0**-7
 # An output of such small values, with both signs, comes from no sigmoid.
 _SMALL_OUTPUT = 2.0**-8
@@ -36,7 +36,7 @@ class Rounding(NamedTuple):
     """The rounding limits of one dtype."""
 
     step: float
-    """From 1 to the next value."""
+    """The gap between 1 and the next representable value."""
     floor: float
     """The relative error that always counts as rounding."""
     smallest: float
@@ -46,7 +46,7 @@ class Rounding(NamedTuple):
 
 
 def floored(noise: torch.Tensor, truth: torch.Tensor, rounding: Rounding) -> torch.Tensor:
-    """Raises the noise, in place, to what any value may be off by."""
+    """Raises the noise, in place, to the minimum error that any value is allowed."""
     size = truth.abs().nan_to_num_(0, 0, 0)
     is_signed = bool((truth < 0).any())
     tail = SIGMOID_ERROR * (min(1.0, float(size.max()) / _SMALL_OUTPUT) if is_signed else 1.0)
@@ -55,7 +55,7 @@ def floored(noise: torch.Tensor, truth: torch.Tensor, rounding: Rounding) -> tor
 
 
 def held_against(eager: torch.Tensor, truth: torch.Tensor, images: int, row_axis: int = -1) -> Expected:
-    """With no noise yet. A mask of the lowest number that its type holds is taken in eager's type."""
+    """Builds an `Expected` with zero noise. The truth is clamped to eager's dtype, for masks that use `finfo.min`."""
     divides = eager.dim() > 0 and (len(eager) == images and row_axis > 0 if row_axis >= 0 else len(eager) % images == 0)
     if truth.is_floating_point():
         most = min(torch.finfo(eager.dtype).max, torch.finfo(torch.float32).max)
@@ -72,7 +72,7 @@ def nudge(values: torch.Tensor, step: float, generator: torch.Generator) -> Call
     dense = values.permute(sorted(range(values.dim()), key=values.stride, reverse=True))
     if not dense.is_contiguous():
         return lambda: None
-    moved = dense.view(-1)[int(torch.randint(_ONE_IN, (), generator=generator)) :: _ONE_IN]
+    moved = dense.view(-1)[int(torch.randint(_NUDGE_STRIDE, (), generator=generator)) :: _NUDGE_STRIDE]
     before, ups = moved.clone(), torch.randint(2, moved.shape, generator=generator, dtype=torch.int8)
     moved.addcmul_(before.nan_to_num(0, 0, 0), ups.to(moved.device) - 0.5, value=1.5 * step)  # By 0.75 steps.
     return lambda: moved.copy_(before)
@@ -86,7 +86,7 @@ def _shrink(values: torch.Tensor, share: float) -> Callable[[], Any]:
 
 
 Call = Callable[..., list[torch.Tensor]]
-"""Takes a probe's inputs and what makes a context for the call, and gives the outputs on the CPU."""
+"""A function that takes a probe's inputs and a context manager factory, and returns the outputs on the CPU."""
 
 
 @dataclass
@@ -98,13 +98,14 @@ class Measurement:
     """Each `noise` holds the root of the sum of the squared errors so far, or for labels whether any has differed."""
     choices: Choices
     steps: list[float]
-    """By how much the weights are moved, for each output."""
+    """The relative size of the weight perturbation, for each output."""
     runs: int = 0
-    """How many answers with perturbed weights the sums hold, besides eager's own."""
+    """The number of runs with perturbed weights in the sums, besides eager's unperturbed run."""
     anchors: list[tuple[torch.Tensor, torch.Tensor] | None] | None = None
-    """Where an earlier command began the sums: each output of the model's plain answer now, with its sums then."""
+    """If an earlier command began the sums, this pairs each current unperturbed output with its earlier sums."""
 
     def context(self, run: int) -> Callable[[], Any]:
+        """Returns the context factory for one run. It forces the truth's choices and adds the sigmoid error."""
         is_watched = self.choices.found or self.choices.has_a_sigmoid
         return functools.partial(self.choices.holding, run) if is_watched else contextlib.nullcontext
 
@@ -116,14 +117,14 @@ class NoiseMeter:
     weights: Sequence[torch.Tensor]
     """The eager model's parameters, which are perturbed in place."""
     with_nudged_images: Callable[[Any, Callable[[torch.Tensor], Any]], Any]
-    """Gives a copy of the inputs, having called the function on each tensor of images in it."""
+    """A function that copies the inputs, and calls its second argument on each image tensor of the copy."""
     rounding: Rounding
     steps: list[float] = field(default_factory=list)
-    """By how much the weights are moved, for each output. The first probe decides it."""
+    """The relative size of the weight perturbation, for each output. The first probe decides it."""
     ever_moved: set[Key] = field(default_factory=set)
 
     def expected(self, inputs: Any, eager: Sequence[torch.Tensor], images: int) -> list[Expected | None]:
-        """The truth on one probe, with its full noise. `eager` is the model's plain answer to it."""
+        """Returns the truth on one probe, with its full noise. `eager` is the model's unperturbed answer to it."""
         return self.finish(self.begin(inputs, eager, images), eager)
 
     def begin(self, inputs: Any, eager: Sequence[torch.Tensor], images: int) -> Measurement:
@@ -131,28 +132,28 @@ class NoiseMeter:
         choices = Choices(self.ever_moved)
         try:
             truth = self.truth(inputs, choices.noting)
-        except Exception:  # Some operators cannot be watched. Any other error comes again.
+        except Exception:  # Some operators fail under a dispatch mode. Any other error is raised again.
             choices, truth = Choices(self.ever_moved), self.truth(inputs, contextlib.nullcontext)
         if len(truth) != len(eager):
             raise TypeError("The number of the model's outputs changes from call to call")
         held = self.eager(inputs, choices.holding) if choices.found else eager
-        lengths = {each.rows for each in choices.found.values() if each.rows and each.rows > 1}
+        lengths = {choice.rows for choice in choices.found.values() if choice.rows and choice.rows > 1}
         sums = [
-            held_against(own, true, images, row_axis_of(own, images, lengths)) if own.shape == true.shape else None
-            for own, true in zip(held, truth, strict=True)
+            held_against(out, true, images, row_axis_of(out, images, lengths)) if out.shape == true.shape else None
+            for out, true in zip(held, truth, strict=True)
         ]
         del truth
         measurement = Measurement(inputs, sums, choices, self.steps)
-        self.steps = measurement.steps = self.steps or self._steps(inputs, held, sums, measurement.context(1))
+        self.steps = measurement.steps = self.steps or self._choose_steps(inputs, held, sums, measurement.context(1))
         _add_errors(held, sums, None)
         return measurement
 
     def can_pause(self, measurement: Measurement) -> bool:
-        """Whether the sums alone are enough to go on from. A choice or a coarse output needs more than those."""
+        """Tells whether the sums alone are enough to resume from. A choice or a low-precision output needs more."""
         return not measurement.choices.found and set(measurement.steps) <= {self.rounding.step}
 
     def add_runs(self, measurements: Sequence[Measurement], runs: int) -> None:
-        """Goes on until each has so many runs. The weights are perturbed once for each run, for all the probes."""
+        """Brings each measurement up to `runs` runs. The weights are perturbed once per run, for all the probes."""
         for run in range(min((measurement.runs for measurement in measurements), default=runs), runs):
             waiting = [measurement for measurement in measurements if measurement.runs == run]
             for step in sorted({step for measurement in waiting for step in measurement.steps}):
@@ -160,12 +161,14 @@ class NoiseMeter:
                     for measurement in waiting:
                         answer = self._on_perturbed_images(measurement.inputs, step, run, measurement.context(run))
                         pairs = zip(measurement.sums, measurement.steps, strict=True)
-                        _add_errors(answer, [sums if own == step else None for sums, own in pairs], measurement.anchors)
+                        _add_errors(
+                            answer, [sums if size == step else None for sums, size in pairs], measurement.anchors
+                        )
             for measurement in waiting:
                 measurement.runs += 1
 
     def finish(self, measurement: Measurement, eager: Sequence[torch.Tensor]) -> list[Expected | None]:
-        """Adds the runs that are left, and the ties. Nothing is expected of an output whose shape hangs on a tie."""
+        """Adds the remaining runs and the ties. Nothing is expected of an output whose shape depends on a tie."""
         self.add_runs([measurement], NOISE_RUNS)
         expected = noise_of(measurement.sums, measurement.steps, self.rounding)
         if not measurement.choices.found:
@@ -174,7 +177,7 @@ class NoiseMeter:
 
     @contextlib.contextmanager
     def _perturbed_weights(self, step: float, run: int) -> Iterator[None]:
-        """A run's number seeds it, so a probe's noise is the same however many runs are made at a time."""
+        """Perturbs the weights temporarily. The run's number is the seed, so batching the runs changes no noise."""
         generator = torch.Generator().manual_seed(run)
         undoing = [nudge(weight, step, generator) for weight in self.weights]
         if self.rounding.may_truncate and run in _TRUNCATING_RUNS:
@@ -193,27 +196,27 @@ class NoiseMeter:
         except Exception:  # The model may check the range of its pixels.
             return self.eager(inputs, context)
 
-    def _steps(
-        self, inputs: Any, eager: Sequence[torch.Tensor], found: Sequence[Expected | None], context: Callable[[], Any]
+    def _choose_steps(
+        self, inputs: Any, eager: Sequence[torch.Tensor], sums: Sequence[Expected | None], context: Callable[[], Any]
     ) -> list[float]:
-        """A float32 model may compute an output more coarsely. The smallest step then leaves its rounding as it was."""
-        steps, step = [self.rounding.step] * len(found), self.rounding.step
+        """Chooses each output's perturbation size. A lower-precision output needs more to change its rounding."""
+        steps, step = [self.rounding.step] * len(sums), self.rounding.step
         while step < _FLOAT16_STEP and step in steps:
             with self._perturbed_weights(step, 0):
                 moved = self._on_perturbed_images(inputs, step, 0, context)
             step = min(16 * step, _BFLOAT16_STEP)
-            for index, (own, other, due) in enumerate(zip(eager, moved, found, strict=True)):
-                if due is not None and due.truth.is_floating_point() and own.shape == other.shape:
-                    own, other = (arranged(each, len(due.truth), due.row_axis).float() for each in (own, other))
-                    explained = torch.maximum(8 * gaps(other, own), self.rounding.floor * due.truth.abs())
-                    if 2 * int((gaps(own, due.truth) > explained).sum()) > own.numel():
+            for index, (out, other, total) in enumerate(zip(eager, moved, sums, strict=True)):
+                if total is not None and total.truth.is_floating_point() and out.shape == other.shape:
+                    out, other = (arranged(t, len(total.truth), total.row_axis).float() for t in (out, other))
+                    explained = torch.maximum(8 * gaps(other, out), self.rounding.floor * total.truth.abs())
+                    if 2 * int((gaps(out, total.truth) > explained).sum()) > out.numel():
                         steps[index] = step
         return steps
 
     def _with_other_choices(
         self, inputs: Any, eager: Sequence[torch.Tensor], choices: Choices
     ) -> Iterator[Sequence[torch.Tensor]]:
-        """Answers that are as right as the truth's. Two scores tie where the standard lets them pass each other."""
+        """Yields equally valid answers, with ties broken differently. Scores tie if their allowed errors overlap."""
         least = self.rounding._replace(floor=self.rounding.step)
 
         def reach(choice: Choice) -> torch.Tensor:
@@ -228,12 +231,12 @@ class NoiseMeter:
 
         yield eager
         can_change = choices.that_can_change().values()
-        for run in range(TIE_RUNS if any(each.rows for each in can_change) else 2 if can_change else 0):
+        for run in range(TIE_RUNS if any(choice.rows for choice in can_change) else 2 if can_change else 0):
             try:
                 yield self.eager(inputs, functools.partial(breaking_ties, run))
             except torch.OutOfMemoryError:
                 raise
-            except (IndexError, RuntimeError):  # The model refuses that choice, so no right file makes it.
+            except (IndexError, RuntimeError):  # The model refuses that choice, so no correct file makes it.
                 continue
 
 
@@ -242,7 +245,9 @@ def _add_errors(
     sums: Sequence[Expected | None],
     anchors: Sequence[tuple[torch.Tensor, torch.Tensor] | None] | None,
 ) -> None:
-    """With anchors, an error counts only as far as the perturbation and the earlier errors explain it.
+    """Adds an answer's errors to the sums, in place.
+
+    With anchors, an error counts only as far as the perturbation and the earlier errors explain it.
 
     That changes nothing for the model that began the sums. It keeps one that has changed since from passing its
     distance from the truth off as noise.
@@ -263,7 +268,7 @@ def _add_errors(
 def noise_of(
     sums: Sequence[Expected | None], steps: Sequence[float], rounding: Rounding, answers: int = NOISE_RUNS + 1
 ) -> list[Expected | None]:
-    """Turns sums into noise. Those of fewer runs give a lower bound, or an estimate if `answers` says how many."""
+    """Turns error sums into noise. Incomplete sums give a lower bound, or an estimate if `answers` is their count."""
     expected: list[Expected | None] = []
     for total, step in zip(sums, steps, strict=True):
         if total is not None and total.truth.is_floating_point():
@@ -274,64 +279,74 @@ def noise_of(
 
 
 def _rms(root_of_squares: torch.Tensor, runs: int, step: float) -> torch.Tensor:
+    """Turns a root of summed squares into an RMS, in place. Steps well below float16's get the float32 factor."""
     return root_of_squares.mul_((FLOAT32_NOISE_FACTOR if step < _FLOAT16_STEP / 4 else 1.0) / runs**0.5)
 
 
 def row_axis_of(output: torch.Tensor, images: int, lengths: set[int]) -> int:
+    """Returns the first non-batch axis whose length is that of a sort or a top-k (`lengths`), or -1."""
     first = int(output.dim() > 1 and len(output) == images)
     return next((axis for axis in range(first, output.dim()) if output.shape[axis] in lengths), -1)
 
 
-def _with_ties(found: Sequence[Expected | None], others: Iterator[Sequence[torch.Tensor]]) -> list[Expected | None]:
-    """Rows that a tie moves may change places. What still jumps once they are back in order is noise after all."""
-    found, answers = list(found), [answer for answer in others if _jumps(answer, found)]
+def _with_ties(expected: Sequence[Expected | None], others: Iterator[Sequence[torch.Tensor]]) -> list[Expected | None]:
+    """Marks the rows that ties may reorder. Any difference that remains once they are reordered becomes noise."""
+    expected, answers = list(expected), [answer for answer in others if _has_jump(answer, expected)]
     if not answers:
-        return found
-    for index, due in enumerate(found):
-        if due is not None and any(tuple(answer[index].shape) != due.shape for answer in answers):
-            found[index] = None
-    moved = _jumping_rows(answers, found)
-    found = [
-        due._replace(ties=numbered_runs(moved[due.truth.shape[:2]])) if due and due.row_axis >= 0 else due
-        for due in found
+        return expected
+    for index, target in enumerate(expected):
+        if target is not None and any(tuple(answer[index].shape) != target.shape for answer in answers):
+            expected[index] = None
+    moved = _jumping_rows(answers, expected)
+    expected = [
+        exp._replace(ties=numbered_runs(moved[exp.truth.shape[:2]])) if exp and exp.row_axis >= 0 else exp
+        for exp in expected
     ]
-    replaced = _jumping_rows(answers, found)
-    for ordered in [in_the_truths_order(answer, found) for answer in answers]:
-        for own, due in zip(ordered, found, strict=True):
-            if own is None or due is None:
+    replaced = _jumping_rows(answers, expected)
+    for ordered in [in_the_truths_order(answer, expected) for answer in answers]:
+        for output, target in zip(ordered, expected, strict=True):
+            if output is None or target is None:
                 continue
-            if due.truth.is_floating_point():
-                torch.maximum(due.noise, gaps(own, due.truth), out=due.noise)
+            if target.truth.is_floating_point():
+                torch.maximum(target.noise, gaps(output, target.truth), out=target.noise)
             else:
-                due.noise.logical_or_(own != due.truth)
-                if due.row_axis >= 0:  # A row that another may replace may have any label.
-                    due.noise.logical_or_(replaced[due.truth.shape[:2]][..., None])
-    return found
+                target.noise.logical_or_(output != target.truth)
+                if target.row_axis >= 0:  # A row that another may replace may have any label.
+                    target.noise.logical_or_(replaced[target.truth.shape[:2]][..., None])
+    return expected
 
 
-def _jumped(own: torch.Tensor, due: Expected) -> torch.Tensor:
-    return gaps(own, due.truth) > RMS_LIMIT * due.noise if due.truth.is_floating_point() else own != due.truth
+def _jump_mask(out: torch.Tensor, expected: Expected) -> torch.Tensor:
+    """Returns a mask of the values that differ from the truth by more than rounding explains."""
+    return (
+        gaps(out, expected.truth) > RMS_LIMIT * expected.noise
+        if expected.truth.is_floating_point()
+        else out != expected.truth
+    )
 
 
-def _jumps(answer: Sequence[torch.Tensor], expected: Sequence[Expected | None]) -> bool:
+def _has_jump(answer: Sequence[torch.Tensor], expected: Sequence[Expected | None]) -> bool:
+    """Tells whether any output has the wrong shape, or differs from the truth by more than rounding explains."""
     if len(answer) != len(expected):
         return False
     ordered = zip(in_the_truths_order(answer, expected), expected, strict=True)
-    return any(due is not None and (own is None or bool(_jumped(own, due).any())) for own, due in ordered)
+    return any(target is not None and (out is None or bool(_jump_mask(out, target).any())) for out, target in ordered)
 
 
 def _jumping_rows(
     answers: Sequence[Sequence[torch.Tensor]], expected: Sequence[Expected | None]
 ) -> dict[tuple[int, ...], torch.Tensor]:
-    """By the number of images and of rows."""
-    found: dict[tuple[int, ...], torch.Tensor] = {}
+    """Returns masks of the rows that differ beyond rounding in any answer, keyed by (images, rows)."""
+    jumped: dict[tuple[int, ...], torch.Tensor] = {}
     for answer in answers:
-        for own, due in zip(in_the_truths_order(answer, expected), expected, strict=True):
-            if own is not None and due is not None and due.row_axis >= 0:
-                found[due.truth.shape[:2]] = _jumped(own, due).any(2) | found.get(due.truth.shape[:2], False)
-    return found
+        for out, target in zip(in_the_truths_order(answer, expected), expected, strict=True):
+            if out is not None and target is not None and target.row_axis >= 0:
+                jumped[target.truth.shape[:2]] = _jump_mask(out, target).any(2) | jumped.get(
+                    target.truth.shape[:2], False
+                )
+    return jumped
 
 
 def numbered_runs(marked: torch.Tensor) -> torch.Tensor:
-    """Gives each run of marked neighbours a number above 0."""
+    """Gives each run of consecutive marked rows its own number above 0. Unmarked rows get 0."""
     return ((~marked).cumsum(1) + 1) * marked

@@ -26,14 +26,14 @@ Answer = list[torch.Tensor]
 class Probe:
     label: str
     inputs: Inputs
-    """On the CPU, rounded to the reference's precision."""
+    """The inputs are on the CPU, rounded to the reference's precision."""
     images: int
     shape: tuple[int, Size]
     timed_shape: bool = False
     varies: Varies = Varies.DRAWN
     user_images: tuple[str | None, ...] = ()
     answers: str | None = None
-    """The file beside it that holds what is expected. None where the model refuses it."""
+    """The name of the file that holds the expected outputs, or None if the model refuses the probe."""
 
 
 @dataclass(frozen=True)
@@ -44,29 +44,30 @@ class EagerCall:
     tf32: bool = False
 
     def raw(self, inputs: Inputs, context: Callable[[], Any] = contextlib.nullcontext) -> object:
+        """Calls the module on a copy of the inputs on its device, and returns the result unconverted."""
         compat.set_tf32(self.tf32)
         with torch.inference_mode():
-            given = placed(inputs, self.device, self.dtype)
+            arguments = placed(inputs, self.device, self.dtype)
             with context():
-                return self.module(*given)
+                return self.module(*arguments)
 
     def __call__(self, inputs: Inputs, context: Callable[[], Any] = contextlib.nullcontext) -> Answer:
         return answer_of(self.raw(inputs, context))
 
     def with_checked_indexes(self, inputs: Inputs) -> Answer:
-        """For inputs that the model may refuse. On a GPU, a bad index then raises and leaves the process usable."""
+        """Calls the model on inputs that it may refuse. On a GPU, a bad index raises and leaves the process usable."""
         if self.device != "cpu":
             try:
                 self.raw(inputs, CheckedIndexes)
             except RefusedOnTheCpuError:
                 raise
-            except Exception:  # Some operators cannot be watched. Any other error comes again.
+            except Exception:  # Some operators fail under a dispatch mode. Any other error is raised again.
                 pass
         return self(inputs)
 
 
 def answer_of(result: object) -> Answer:
-    """A copy that owns no more than its values. Complex ones count as pairs of reals."""
+    """Flattens a result into compact CPU copies of its tensors. Complex values become pairs of reals."""
     tensors = (tensor.detach().to("cpu", copy=True).resolve_conj() for _, tensor in flatten(result))
     return [torch.view_as_real(tensor) if tensor.is_complex() else tensor for tensor in tensors]
 
@@ -76,23 +77,23 @@ def rounding_of(precision: Precision) -> Rounding:
 
 
 def difference(one: Answer, other: Answer) -> float:
-    """The largest RMS difference of a floating output over its RMS value, where both are finite."""
+    """Returns the largest relative RMS difference between the floating outputs, ignoring non-finite values."""
     if [tensor.shape for tensor in one] != [tensor.shape for tensor in other]:
         return 1.0
     errors = [0.0]
-    for own, its in zip(one, other, strict=True):
-        if own.is_floating_point() and (apart := norm_of(own.float() - its.float())):
-            errors.append(apart / (norm_of(its) or math.sqrt(its.numel())))
+    for first, second in zip(one, other, strict=True):
+        if first.is_floating_point() and (distance := norm_of(first.float() - second.float())):
+            errors.append(distance / (norm_of(second) or math.sqrt(second.numel())))
     return min(max(errors), 1e30)
 
 
 def norm_of(values: torch.Tensor) -> float:
-    """Of those that are finite. In parts, for a dense output has no room in float64."""
+    """Returns the L2 norm of the finite values. It works in chunks, as a large output may not fit in float64."""
     return math.hypot(*(float(part.double().nan_to_num(0, 0, 0).norm()) for part in values.flatten().split(1 << 22)))
 
 
 def save(file: Path, names: Sequence[str], scales: Sequence[float], probes: Sequence[Probe]) -> None:
-    """`scales` are each output's RMS value across the probes: the unit of its errors."""
+    """Saves the probes. `scales` holds each output's RMS value across the probes, which is the unit of its errors."""
     stored = [{**vars(probe), "varies": str(probe.varies)} for probe in probes]
     torch.save({"names": list(names), "scales": list(scales), "probes": stored}, file)
 
@@ -103,11 +104,11 @@ def read(folder: str, file: str = PROBES_FILE) -> dict[str, Any]:
 
 
 def load(folder: str, file: str = PROBES_FILE) -> list[Probe]:
-    return [from_stored(each) for each in read(folder, file)["probes"]]
+    return [from_stored(stored) for stored in read(folder, file)["probes"]]
 
 
 def from_stored(stored: dict[str, Any]) -> Probe:
-    known = {each.name: stored[each.name] for each in fields(Probe) if each.name in stored}
+    known = {field.name: stored[field.name] for field in fields(Probe) if field.name in stored}
     return Probe(**{**known, "varies": Varies(stored.get("varies", Varies.DRAWN))})
 
 

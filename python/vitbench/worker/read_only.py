@@ -20,7 +20,7 @@ _CHANGE_A_FOLDER = _CHANGE_A_FILE | sum(1 << bit for bit in range(4, 14))
 
 
 def forbid_writes(read_only: Sequence[str], writable: Sequence[str]) -> None:
-    """Landlock can only allow, so it is told to allow all else."""
+    """Makes paths read-only for this process. Landlock has only allow rules, so every other path is allowed."""
     libc = ctypes.CDLL(None, use_errno=True)
 
     def checked(result: int) -> int:
@@ -29,7 +29,7 @@ def forbid_writes(read_only: Sequence[str], writable: Sequence[str]) -> None:
         return result
 
     rules = checked(libc.syscall(LANDLOCK_CREATE_RULESET, struct.pack("=Q", _CHANGE_A_FOLDER), 8, 0))
-    for path in [*_all_but({Path(each) for each in read_only}, Path("/")), *map(Path, writable)]:
+    for path in [*_paths_except({Path(name) for name in read_only}, Path("/")), *map(Path, writable)]:
         with contextlib.suppress(OSError):  # It may be gone, and then stays forbidden.
             opened = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             rights = _CHANGE_A_FOLDER if stat.S_ISDIR(os.fstat(opened).st_mode) else _CHANGE_A_FILE
@@ -40,9 +40,10 @@ def forbid_writes(read_only: Sequence[str], writable: Sequence[str]) -> None:
     os.close(rules)
 
 
-def _all_but(forbidden: set[Path], folder: Path) -> Iterator[Path]:
+def _paths_except(forbidden: set[Path], folder: Path) -> Iterator[Path]:
+    """Yields the paths that together cover everything under `folder` except the forbidden paths."""
     parents = {parent for path in forbidden for parent in path.parents}
     with contextlib.suppress(OSError):
         for path in folder.iterdir():
             if path not in forbidden:
-                yield from _all_but(forbidden, path) if path in parents else [path]
+                yield from _paths_except(forbidden, path) if path in parents else [path]

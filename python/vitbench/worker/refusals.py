@@ -1,4 +1,4 @@
-"""Tells a shape that the model refuses, which is the user's to mend, from a model that fails."""
+"""Distinguishes a shape that the model refuses, which is a usage error, from a model that is broken."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,7 @@ USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
 
 @contextlib.contextmanager
 def blaming_the_size(reference: Reference, size: Size) -> Iterator[None]:
-    """A model that fails at this size and runs at another was given the wrong size."""
+    """Turns an error into a `UsageError` about the size, if the model fails at this size and runs at another."""
     try:
         yield
     except UsageError:
@@ -36,6 +36,7 @@ def blaming_the_size(reference: Reference, size: Size) -> Iterator[None]:
 
 
 def _a_size_that_runs(reference: Reference, refused: Size) -> Size | None:
+    """Returns the first size at which the model runs on the CPU, trying `refused` first, or None."""
     with contextlib.suppress(Exception):
         asked = models.construct(reference, with_weights=False)
         plain = models.construct(dataclasses.replace(reference, size=None), with_weights=False)
@@ -49,6 +50,7 @@ def _a_size_that_runs(reference: Reference, refused: Size) -> Size | None:
 
 @contextlib.contextmanager
 def blaming_the_promise(reference: Reference, probe: Probe) -> Iterator[None]:
+    """Turns eager's failure on a shape that `--dynamic` promises into a `UsageError`."""
     try:
         yield
     except Exception as error:
@@ -64,7 +66,7 @@ def blaming_the_promise(reference: Reference, probe: Probe) -> Iterator[None]:
 
 
 def lacks_memory(error: Exception) -> bool:
-    """CUDA's libraries do not say why they fail, so on a full GPU any error of torch's counts."""
+    """Tells whether an error means out of memory. On a full GPU any RuntimeError does, as CUDA libraries do not say."""
     if re.search(f"{memory.OUT_OF_MEMORY}|{memory.LIBRARY_CANNOT_START}", f"{type(error).__name__}: {error}"):
         return True
     return isinstance(error, RuntimeError) and memory.is_full(gpu_condition("cuda") or {})

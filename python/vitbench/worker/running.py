@@ -35,7 +35,7 @@ def report_progress(done: int, steps: int) -> None:
 
 
 def renew_deadline() -> None:
-    """A large model's probes may take longer together than a hung one is given."""
+    """Restarts the host's timeout, since a large model's probes may together take longer than it allows."""
     report_progress(0, 0)
 
 

@@ -27,6 +27,7 @@ from vitbench.worker.read_only import forbid_writes
 
 
 def serve(socket_fd: int, modules: Sequence[str]) -> NoReturn:
+    """Imports the modules, then forks a guardian for each request on the socket until the host closes it."""
     sys.path[:0] = json.loads(os.environ.get("VITBENCH_IMPORT_PATH", "[]"))
     if checkout := _checkout():
         import_from(checkout)
@@ -62,7 +63,7 @@ def _checkout() -> Checkout | None:
 
 @contextlib.contextmanager
 def _never_returning() -> Iterator[None]:
-    """Keeps a forked process out of its parent's loop."""
+    """Exits the process when the block ends, so that a forked child never returns to its parent's loop."""
     try:
         yield
     except BaseException:
@@ -72,6 +73,7 @@ def _never_returning() -> Iterator[None]:
 
 
 def _guard(request: dict[str, Any], lifeline: int, answers: int, control: int) -> None:
+    """Forks the job, waits until it ends or the lifeline closes, then kills its session and cleans up."""
     # A handler, unlike the default, interrupts the wait below as soon as the job ends.
     signal.signal(signal.SIGCHLD, lambda *_: None)
     woken, wake = os.pipe2(os.O_NONBLOCK)
@@ -102,17 +104,17 @@ def _guard(request: dict[str, Any], lifeline: int, answers: int, control: int) -
 
 
 def _kill_session(leader: int) -> None:
-    """A process group would not do: ninja gives each compiler one of its own."""
-    killed, found = set[int](), {leader}
-    while found:
-        for pid in found:
+    """Kills every process in a session. A process group would not do: ninja gives each compiler its own."""
+    killed, alive = set[int](), {leader}
+    while alive:
+        for pid in alive:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
-        killed |= found
-        found = set(_members(leader)) - killed
+        killed |= alive
+        alive = set(_session_pids(leader)) - killed
 
 
-def _members(session: int) -> Iterator[int]:
+def _session_pids(session: int) -> Iterator[int]:
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError):
             if os.getsid(pid) == session:
@@ -120,6 +122,7 @@ def _members(session: int) -> Iterator[int]:
 
 
 def _become(request: dict[str, Any]) -> None:
+    """Sets up this forked process's session, log, folder and environment, then runs the job in it."""
     os.setsid()
     log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     os.dup2(log, 1)

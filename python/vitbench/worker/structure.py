@@ -13,7 +13,7 @@ _NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """Maps inputs, and makes their containers plain, because the C++ side reads no others."""
+    """Applies a function to each tensor of nested inputs. Containers become plain, as the C++ side reads no others."""
     if isinstance(value, torch.Tensor):
         return function(value)
     if isinstance(value, Mapping):
@@ -30,9 +30,9 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
 
 
 def tensors_of(inputs: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    map_tensors(found.append, inputs)
-    return found
+    tensors: list[torch.Tensor] = []
+    map_tensors(tensors.append, inputs)
+    return tensors
 
 
 def shapes_of(inputs: Any) -> list[tuple[int, ...]]:
@@ -40,7 +40,7 @@ def shapes_of(inputs: Any) -> list[tuple[int, ...]]:
 
 
 def placed(inputs: Inputs, device: torch.device | str, dtype: torch.dtype) -> Inputs:
-    """A copy on the device, with its floating tensors cast."""
+    """Copies the inputs to the device, and casts their floating tensors to `dtype`."""
     copy: Inputs = map_tensors(lambda t: t.to(device, dtype if t.is_floating_point() else t.dtype, copy=True), inputs)
     return copy
 
@@ -50,11 +50,11 @@ class Kept:
     """The outputs that `--output` names."""
 
     items: dict[str, tuple[str, Any]]
-    """By name, each with its accessor in the model's whole result."""
+    """Maps each name to its accessor in the model's whole result, and its value."""
 
 
 def _children(value: Any) -> list[tuple[str, str, Any]] | None:
-    """A container's items as (name, accessor, item). None for anything else."""
+    """Returns a container's items as (name, accessor, item), without strings and None. A non-container gives None."""
     if isinstance(value, Kept):
         children = [(name, accessor, item) for name, (accessor, item) in value.items.items()]
     elif isinstance(value, Mapping):
@@ -73,7 +73,7 @@ def _as_tensor(value: Any) -> Any:
 
 
 def flatten(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
-    """A result's tensors and numbers, each with its path."""
+    """Lists a result's tensors and numbers as tensors, each with its dotted path."""
     children = _children(value)
     if children is None:
         tensor = _as_tensor(value)
@@ -82,31 +82,31 @@ def flatten(value: Any, name: str = "") -> list[tuple[str, torch.Tensor]]:
 
 
 def in_the_models_order(result: Any, names: Sequence[str]) -> list[torch.Tensor]:
-    """A file's outputs: by their names where it has the model's, and else as they come."""
-    found = dict(flatten(result))
-    return [found[name] for name in names] if found.keys() == set(names) else list(found.values())
+    """Lists a file's outputs in the order of `names` if it uses those names, and otherwise in its own order."""
+    outputs = dict(flatten(result))
+    return [outputs[name] for name in names] if outputs.keys() == set(names) else list(outputs.values())
 
 
 def named_items(value: Any) -> dict[str, tuple[str, Any]]:
-    """A result's items at every depth, by path, each with its accessor. A named tuple's have both of their names."""
-    found = {}
+    """Maps the path of each nested item to (accessor, item). A named tuple's items appear by index and by name."""
+    items = {}
     for key, accessor, item in _children(value) or ():
         for name in (
             (key, value._fields[int(key)]) if isinstance(value, tuple) and hasattr(value, "_fields") else (key,)
         ):
-            found[name] = accessor, item
-            found |= {f"{name}.{path}": (accessor + rest, inner) for path, (rest, inner) in named_items(item).items()}
-    return found
+            items[name] = accessor, item
+            items |= {f"{name}.{path}": (accessor + rest, inner) for path, (rest, inner) in named_items(item).items()}
+    return items
 
 
 def as_tuples(value: Any) -> Any:
-    """A result as nested tuples, while it is being traced."""
+    """Converts a result to nested tuples. It is called while the model is being traced."""
     children = _children(value)
     return _as_tensor(value) if children is None else tuple(as_tuples(item) for _, _, item in children)
 
 
 def as_tuples_expression(value: Any) -> str | None:
-    """The same conversion as source code, for a route that scripts. None where there is nothing to convert."""
+    """Returns source code that converts `out` to nested tuples, for a route that scripts. None if it needs none."""
 
     def is_plain(item: Any) -> bool:
         return isinstance(item, torch.Tensor) or (isinstance(item, tuple) and all(map(is_plain, item)))

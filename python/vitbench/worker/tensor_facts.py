@@ -1,4 +1,4 @@
-"""What the tensors of a user's file tell, whatever its format."""
+"""Infers facts about a user's file from its tensors, whatever its format."""
 
 import dataclasses
 from collections import Counter
@@ -12,7 +12,7 @@ from vitbench.records.words import Precision
 
 
 def main_precision(tensors: Iterable[torch.Tensor]) -> Precision | None:
-    """That of most of the floating values."""
+    """Returns the precision that most of the floating values have."""
     values: Counter[torch.dtype] = Counter()
     for tensor in tensors:
         if tensor.is_floating_point():
@@ -25,7 +25,7 @@ def _precision(dtype: torch.dtype) -> Precision | None:
 
 
 def with_images(facts: FileFacts, inputs: Iterable[torch.Tensor]) -> FileFacts:
-    """Adds what the first input that is a batch of images tells. A dynamic side tells nothing."""
+    """Adds the precision, batch, size and device of the first 4-D floating input. Dynamic dimensions give None."""
     for images in inputs:
         if images.dim() == 4 and images.is_floating_point():
             batch, _, height, width = (int(side) if str(side).isdigit() else None for side in images.shape)
@@ -40,7 +40,7 @@ def with_images(facts: FileFacts, inputs: Iterable[torch.Tensor]) -> FileFacts:
 
 
 def with_image_shape(facts: FileFacts, floating: Sequence[tuple[Precision, Sequence[Axis] | None]]) -> FileFacts:
-    """The same, from what a graph declares of its floating inputs. Its images may have their channels last."""
+    """Adds the precision, batch and size that a graph declares for its images, which may have channels last."""
     images = next(((precision, axes) for precision, axes in floating if axes and len(axes) in (4, 5)), None)
     if images is None:
         return dataclasses.replace(facts, precision=floating[0][0] if floating else None)

@@ -1,1 +1,1 @@
-"""What the formats' `contents.py` share, to look into a saved file."""
+"""Code that the formats' `contents.py` modules share to inspect a saved file."""

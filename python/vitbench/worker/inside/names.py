@@ -1,27 +1,27 @@
-"""A file names its modules and weights as the model does, but for a wrapper around either, or for flattening."""
+"""Matches a file's module and weight names to the model's. They may differ by a wrapper's prefix, or be flattened."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
 
 
 def flat_name(name: str) -> str:
-    """For a file that keeps every layer at its root."""
+    """Returns a module's name in a file that keeps every layer at its root."""
     return name.replace(".", "__")
 
 
 def dotted_name(name: str) -> str:
-    """The same for a name and its flat one."""
+    """Normalises a name, so that the dotted and the flattened form give the same result."""
     return flat_name(name).replace("__", ".")
 
 
 def in_the_model(in_file: Collection[str], in_model: Collection[str]) -> dict[str, str]:
-    """The model's name for each of the file's that has one."""
+    """Maps each name in the file to the model's name for it, where there is one."""
     of_file, of_model = ({dotted_name(name): name for name in names} for names in (in_file, in_model))
     return {of_file[name]: of_model[other] for name, other in _by_prefix(of_file, of_model).items()}
 
 
 def _by_prefix(in_file: Collection[str], in_model: Collection[str]) -> dict[str, str]:
-    """Under the pair of prefixes that matches the most."""
+    """Maps the file's names to the model's, by the one prefix replacement that matches the most names."""
     prefixes: dict[str, list[str]] = {}
     for name in in_model:
         for prefix, rest in _splits(name):
@@ -40,5 +40,6 @@ def _by_prefix(in_file: Collection[str], in_model: Collection[str]) -> dict[str,
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:
+    """Yields each split of a dotted name into (prefix, rest), starting with the empty prefix."""
     for start in [0, *(index + 1 for index, letter in enumerate(name) if letter == ".")]:
         yield name[:start], name[start:]

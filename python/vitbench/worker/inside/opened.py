@@ -1,4 +1,4 @@
-"""What a format lets us see of a file."""
+"""The ways in which a format lets vitbench inspect a file."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,14 +17,14 @@ Label = Callable[[str, bool, Any], None]
 @dataclass(frozen=True)
 class Opened:
     call: Callable[..., Any]
-    """As a launch calls it."""
+    """Calls the file as a launch does."""
     compare_weights: Callable[[Mapping[str, torch.Tensor], Question], WeightsSeen]
-    """With the model's."""
+    """Compares the file's weights with the model's."""
     labelling: Callable[[Label], Callable[..., Any]] | None = None
-    """Gives a `call` that reports what enters and leaves the modules that the file still knows. It must come before
+    """Returns a `call` that reports what enters and leaves the modules that the file still knows. It must come before
     any other call. None for compiled code, whose operators do not pass through torch's dispatcher."""
     root_hooks: tuple[str, ...] = ()
-    """Those that the file holds, and `call` skips."""
+    """The hooks on the file's root module, which `call` skips."""
     call_with_hooks: Callable[..., Any] | None = None
     graph: Callable[[], Graph] | None = None
-    """In place of `labelling`, where another runtime runs it."""
+    """It replaces `labelling` for a file that a runtime other than torch runs."""

@@ -14,16 +14,16 @@ from vitbench.worker.probes import Answer, answer_of
 from vitbench.worker.structure import Inputs, flatten
 
 
-class _Watching(TorchDispatchMode):
+class _OperatorWatcher(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, see: Callable[[Any, list[torch.Tensor], list[torch.Tensor]], None]) -> None:
+    def __init__(self, callback: Callable[[Any, list[torch.Tensor], list[torch.Tensor]], None]) -> None:
         super().__init__()
-        self.see = see
+        self.callback = callback
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **(kwargs or {}))
-        self.see(operator, _tensors((args, kwargs)), _tensors(result))
+        self.callback(operator, _tensors((args, kwargs)), _tensors(result))
         return result
 
 
@@ -33,7 +33,7 @@ def _tensors(value: Any) -> list[torch.Tensor]:
 
 
 class Values:
-    """Samples of the floating values that one call of a file computes or reads, where a tap has their size."""
+    """Holds samples of the floating tensors that one call of a file computes or reads, if a tap has their size."""
 
     def __init__(self, sizes: Collection[int]) -> None:
         self.by_size: dict[int, list[int]] = {size: [] for size in sizes}
@@ -43,19 +43,20 @@ class Values:
 
     def record(self, call: Callable[..., Any], inputs: Inputs) -> Answer:
         self.labelled.clear()
-        with torch.inference_mode(), _Watching(self._see):
+        with torch.inference_mode(), _OperatorWatcher(self._on_operator):
             result = call(*inputs)
         return answer_of(result)
 
     def label(self, module: str, is_input: bool, value: Any) -> None:
         self.labelled.setdefault((module, is_input), []).extend(self.keep(_tensors(value)))
 
-    def _see(self, _: Any, arguments: list[torch.Tensor], results: list[torch.Tensor]) -> None:
+    def _on_operator(self, _: Any, arguments: list[torch.Tensor], results: list[torch.Tensor]) -> None:
         if not self._sampling:
-            # An argument that no operator made is an input, or what a module came to when it was folded.
+            # An argument that no operator made is an input, or the result of a module that was constant-folded.
             self.keep([*(tensor for tensor in arguments if tensor not in self._known), *results])
 
     def keep(self, tensors: Sequence[torch.Tensor]) -> list[int]:
+        """Samples each floating tensor that has a wanted size, and returns the indexes of the new samples."""
         start, self._sampling = len(self.samples), True
         for tensor in tensors:
             self._known[tensor] = True
@@ -67,14 +68,14 @@ class Values:
 
 
 class Flow:
-    """Which taps each tap and each output of a model is computed from, with no other tap between."""
+    """Traces which taps each tap and each output of a model is directly computed from."""
 
     def __init__(self, model: torch.nn.Module, tapped: Sequence[Tap], inputs: Inputs) -> None:
         self.sources: list[tuple[int, ...]] = [() for _ in tapped]
         self.sizes = [0 for _ in tapped]
         self._of_tensor, self._written_into = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         self._taps = {(tap.module, tap.is_input): (index, tap) for index, tap in enumerate(tapped)}
-        with torch.inference_mode(), taps.listening(model, self._hear), _Watching(self._see):
+        with torch.inference_mode(), taps.listening(model, self._on_module), _OperatorWatcher(self._on_operator):
             result = model(*inputs)
         self.of_outputs = [self._sources_of([tensor]) for _, tensor in flatten(result)]
 
@@ -85,7 +86,7 @@ class Flow:
             for index in [*self._of_tensor.get(tensor, ()), *self._written_into.get(tensor.untyped_storage(), ())]
         }
 
-    def _see(self, operator: Any, arguments: list[torch.Tensor], results: list[torch.Tensor]) -> None:
+    def _on_operator(self, operator: Any, arguments: list[torch.Tensor], results: list[torch.Tensor]) -> None:
         sources = self._sources_of(arguments)
         writes = hasattr(operator, "_schema") and operator._schema.is_mutable
         for tensor in results:
@@ -94,7 +95,7 @@ class Flow:
             elif not any(tensor is argument for argument in arguments):
                 self._of_tensor[tensor] = sources
 
-    def _hear(self, name: str, is_input: bool, _: str, value: Any) -> None:
+    def _on_module(self, name: str, is_input: bool, _: str, value: Any) -> None:
         if (name, is_input) in self._taps:
             index, tap = self._taps[name, is_input]
             tensor = value[0] if tap.in_tuple else value

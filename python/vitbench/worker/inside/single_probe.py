@@ -1,4 +1,4 @@
-"""One probe, to put to the model or to a file while looking for the cause of a fault."""
+"""Runs the model or a file on one probe, while looking for the cause of a fault."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from vitbench.worker.structure import Inputs, placed
 
 
 def error(actual: torch.Tensor, truth: torch.Tensor) -> float:
-    """The RMS difference, over the truth's RMS value."""
+    """Returns the RMS difference relative to the truth's RMS value, or inf if shapes or non-finite places differ."""
     if actual.shape != truth.shape or not actual.isfinite().equal(truth.isfinite()):
         return math.inf
     return norm_of(actual.double() - truth.double()) / (norm_of(truth) or math.sqrt(max(1, truth.numel())))
@@ -46,23 +46,25 @@ class Question:
             return answer_of(call(*self.inputs))
 
     def try_asking(self, call: Callable[..., Any]) -> Answer:
-        """Empty where it raises."""
+        """Returns the outputs of `call` on the probe, or an empty list if it raises."""
         try:
             return self.ask(call)
         except Exception:
             return []
 
     def agrees(self, answer: Answer, wanted: Answer | None = None) -> bool:
-        """With the truth, or with `wanted`, by the exact standard."""
+        """Tells whether the answer matches the truth, or `wanted` if that is given, by the exact standard."""
         expected = self.expected
         if len(answer) != len(expected) or (wanted is not None and len(wanted) != len(expected)):
             return False
         if wanted is not None:
-            if any(due and tuple(own.shape) != due.shape for own, due in zip(wanted, expected, strict=True)):
+            if any(
+                target and tuple(output.shape) != target.shape for output, target in zip(wanted, expected, strict=True)
+            ):
                 return False
             expected = [
-                due and due._replace(truth=arranged(own, len(due.truth), due.row_axis, due.stride).to(due.truth.dtype))
-                for own, due in zip(wanted, expected, strict=True)
+                old and old._replace(truth=arranged(out, len(old.truth), old.row_axis, old.stride).to(old.truth.dtype))
+                for out, old in zip(wanted, expected, strict=True)
             ]
-        found = zip(deviations(answer, expected), expected, strict=True)
-        return all(due is None or share_of(own) <= 1 for own, due in found)
+        pairs = zip(deviations(answer, expected), expected, strict=True)
+        return all(target is None or share_of(deviation) <= 1 for deviation, target in pairs)

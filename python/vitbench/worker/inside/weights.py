@@ -16,7 +16,8 @@ def named_tensors(module: Any) -> dict[str, torch.Tensor]:
 
 
 def compare(in_file: Mapping[str, torch.Tensor], in_model: Mapping[str, torch.Tensor]) -> WeightsSeen:
-    pairs = {own: in_file[name] for name, own in names.in_the_model(in_file, in_model).items()}
+    """Finds the weights that differ between the file and the model by more than rounding."""
+    pairs = {model_name: in_file[name] for name, model_name in names.in_the_model(in_file, in_model).items()}
     changed = []
     for name, weight in in_model.items():
         if name in pairs and "num_batches_tracked" not in name:
