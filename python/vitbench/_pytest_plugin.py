@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture(name="vitbench")
 def vitbench_fixture(request: pytest.FixtureRequest, benchmark: Any) -> "_Fixture":
-    """Called, it is `vitbench.measure`, and its `check` is `vitbench.check`.
+    """Provides `vitbench(...)`, which calls `vitbench.measure`, and `vitbench.check(...)`.
 
     Both also fail the test as the command would, and give pytest-benchmark the timings.
     """
@@ -30,17 +30,18 @@ class _Fixture:
         if (cache := getattr(self._request.config, "cache", None)) is not None:
             name = hashlib.sha256(self._request.node.nodeid.encode()).hexdigest()[:12]
             options.setdefault("artifacts", cache.mkdir("vitbench") / name)
-        return self._gated(lambda: measure(model, **options))
+        return self._run_or_fail(lambda: measure(model, **options))
 
     def check(self, files: Any, **options: Any) -> "Outcome":
         __tracebackhide__ = True
         from vitbench.api import check
 
-        return self._gated(lambda: check(files, **options))
+        return self._run_or_fail(lambda: check(files, **options))
 
-    def _gated(self, command: Callable[[], "Outcome"]) -> "Outcome":
+    def _run_or_fail(self, command: Callable[[], "Outcome"]) -> "Outcome":
+        """Runs the command, gives its timings to pytest-benchmark, and fails the test on a nonzero exit code."""
         __tracebackhide__ = True
-        self._benchmark._mode = "vitbench"  # Or it warns that it was not used.
+        self._benchmark._mode = "vitbench"  # Otherwise pytest-benchmark warns that its fixture was not used.
         outcome = command()
         if not self._benchmark.disabled:
             _record(self._benchmark, outcome)
@@ -51,7 +52,7 @@ class _Fixture:
 
 
 def _record(benchmark: Any, outcome: "Outcome") -> None:
-    """pytest-benchmark has no public way to take timings that were made elsewhere."""
+    """Adds each case's timings to pytest-benchmark, which has no public way to take timings made elsewhere."""
     import msgspec
 
     from vitbench.records.result import Result
@@ -62,5 +63,5 @@ def _record(benchmark: Any, outcome: "Outcome") -> None:
             entry = benchmark._make_stats(1)
             entry.name, entry.fullname = f"{benchmark.name}[{case.id}]", f"{benchmark.fullname}[{case.id}]"
             entry.group, entry.extra_info = benchmark.group or report.group_of(case), report.extra_info(case)
-            for each in seconds:
-                entry.update(each)
+            for median in seconds:
+                entry.update(median)

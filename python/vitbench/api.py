@@ -40,19 +40,19 @@ _Path = str | os.PathLike[str]
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     exit_code: int
-    """What the command would have exited with."""
+    """The exit code that the command would have returned."""
     result: dict[str, Any]
     """The result file's content."""
     text: str
-    """What the command would have printed."""
+    """The text that the command would have printed."""
 
     def case(self, text: str) -> dict[str, Any]:
-        """The one case that has this format, or else whose id contains this text."""
+        """Returns the one case that has this format, or else the one whose id contains this text."""
         cases = self.result["cases"]
-        found = [case for case in cases if case["format"] == text] or [case for case in cases if text in case["id"]]
-        if len(found) != 1:
-            raise LookupError(f"{text!r} picks {len(found)} of {', '.join(case['id'] for case in cases)}")
-        return dict(found[0])
+        matches = [case for case in cases if case["format"] == text] or [case for case in cases if text in case["id"]]
+        if len(matches) != 1:
+            raise LookupError(f"{text!r} picks {len(matches)} of {', '.join(case['id'] for case in cases)}")
+        return dict(matches[0])
 
 
 def measure(
@@ -124,25 +124,25 @@ def check(
     They are held against `model`, which is as in `measure` or an older file, or else against `pairs`. The result is
     stored only where `results` names a folder, and with `accept` in `baseline`.
     """
-    paths = [os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
+    paths = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
         raise UsageError("There is no file to check. Name at least one.")
     against = parse_held_against(
         None if model is None else _spec_of(model), None if pairs is None else os.fspath(pairs)
     )
     request, gate = Request((against,), None, _selection(selection)), _gate(fail_on)
-    known = [recognise(path, request.runtime) for path in dict.fromkeys(paths)]
+    recognised = [recognise(path, request.runtime) for path in dict.fromkeys(paths)]
     options = MeasureOptions(
         parity_only, rounds, threads, None, cuda_graphs, callers=callers, soak_seconds=soak, patience_seconds=patience
     )
     if accept and baseline is None:
-        raise UsageError("accept needs baseline, the folder whose baseline tonight becomes.")
-    nights = None if baseline is None else baseline_step(StoredNights.read(Path(baseline), accept=accept))
-    folders = {Path(each).resolve() for each in (results, baseline if accept else None) if each is not None}
+        raise UsageError("accept needs baseline, the folder in which this run becomes the baseline.")
+    baseline_check = None if baseline is None else baseline_step(StoredNights.read(Path(baseline), accept=accept))
+    folders = {Path(folder).resolve() for folder in (results, baseline if accept else None) if folder is not None}
     for folder in folders:
         require_writable(folder, folder=True)
     with open_toolchain(sys.executable if python is None else interpreter(os.fspath(python)), timeout) as toolchain:
-        result = check_files(Pipeline(toolchain, options, Silent()), known, request, nights)
+        result = check_files(Pipeline(toolchain, options, Silent()), recognised, request, baseline_check)
     for folder in folders:
         write_new(folder, result)
     return _outcome(result, gate)
@@ -153,16 +153,17 @@ def _gate(fail_on: str | Sequence[str]) -> Gate:
 
 
 def _selection(selection: dict[str, Any]) -> Selection:
-    lists = {
+    """Converts the API's keyword arguments, which may be tuples or functions, into a `Selection`."""
+    settings = {
         key: list(value) if isinstance(value, tuple) and key != "size" else value for key, value in selection.items()
     }
-    if isinstance(size := lists.get("size"), tuple):
-        lists["size"] = "x".join(map(str, size))
-    for key in (key for key in ("metric", "runtime") if lists.get(key) is not None):
-        lists[key] = _in_its_file(selection[key])
-    if (formats := lists.get("format")) is not None:
-        lists["format"] = [_spec_of(each) for each in (formats if isinstance(formats, list) else [formats])]
-    return parse_selection(lists)
+    if isinstance(size := settings.get("size"), tuple):
+        settings["size"] = "x".join(map(str, size))
+    for key in (key for key in ("metric", "runtime") if settings.get(key) is not None):
+        settings[key] = _file_spec_of(selection[key])
+    if (formats := settings.get("format")) is not None:
+        settings["format"] = [_spec_of(target) for target in (formats if isinstance(formats, list) else [formats])]
+    return parse_selection(settings)
 
 
 def _outcome(result: Result, gate: Gate) -> Outcome:
@@ -170,7 +171,8 @@ def _outcome(result: Result, gate: Gate) -> Outcome:
     return Outcome(int(gate.of_result(result)), msgspec.json.decode(msgspec.json.encode(result)), text.getvalue())
 
 
-def _in_its_file(function: _Path | Callable[..., Any]) -> str:
+def _file_spec_of(function: _Path | Callable[..., Any]) -> str:
+    """Returns `FILE.py:NAME` for a function. A string or a path is returned as a string."""
     spec = _spec_of(function)
     return (
         spec
@@ -180,6 +182,7 @@ def _in_its_file(function: _Path | Callable[..., Any]) -> str:
 
 
 def _spec_of(model: _Path | Callable[..., Any]) -> str:
+    """Returns the spec, `module:name` or `FILE.py:name`, by which another process can import a factory."""
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
     if not (inspect.isfunction(model) or inspect.isclass(model)) or not model.__qualname__.isidentifier():

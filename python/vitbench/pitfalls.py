@@ -9,7 +9,7 @@ from vitbench.models.seeded import seed_weights
 
 
 def hf_vit(**config: Any) -> torch.nn.Module:
-    """Hugging Face's `ViTModel` with seeded weights, as wide as ViT-Tiny unless `config` says otherwise."""
+    """Builds Hugging Face's `ViTModel` with seeded weights, as wide as ViT-Tiny unless `config` says otherwise."""
     transformers = library("transformers", "transformers")
     tiny = {"hidden_size": 192, "num_attention_heads": 3, "intermediate_size": 768}
     model = transformers.ViTModel(transformers.ViTConfig(**{**tiny, **config}))

@@ -1,1 +1,1 @@
-"""Flags in, and an exit code out."""
+"""The command line: each command's module takes the parsed flags and returns an exit code."""

@@ -13,8 +13,11 @@ from vitbench.records.gate import Exit
 def command(flags: argparse.Namespace) -> Exit:
     if not flags.model and flags.suite is None:
         raise UsageError("Say what to compare: --model, or --suite.")
-    asked = DiffRequest(flags.base, request_of(flags, flags.model), flags.timeout, flags.accept)
-    outputs, options = Outputs.of(flags, read_files.of_request(asked.request), measures=False), measure_options(flags)
+    diff_request = DiffRequest(flags.base, request_of(flags, flags.model), flags.timeout, flags.accept)
+    outputs, options = (
+        Outputs.of(flags, read_files.of_request(diff_request.request), measures=False),
+        measure_options(flags),
+    )
     with progress_display() as progress:
-        result = diff(asked, options, progress)
+        result = diff(diff_request, options, progress)
     return outputs.deliver(result)

@@ -31,34 +31,37 @@ def command(flags: argparse.Namespace) -> Exit:
     options = ExplainOptions(measure, flags.timeout, flags.trace, flags.repro)
     if flags.model is None and (flags.suite is not None or request_of(flags, []).flags != Selection()):
         raise UsageError("Those flags describe a file's model. Give --model too, or leave them out to explain a case.")
-    explanation, of_script = (_of_a_case if flags.model is None else _of_a_file)(flags, options)
+    explanation, script_note = (_explain_stored_case if flags.model is None else _explain_user_file)(flags, options)
     print_explanation(console := open_console(), explanation)
     if flags.json is not None:
         files.write_record(flags.json, explanation)
-    if of_script:
-        console.print(plain(of_script))
+    if script_note:
+        console.print(plain(script_note))
     return Gate().of_case(explanation.case)
 
 
-def _of_a_case(flags: argparse.Namespace, options: ExplainOptions) -> Explained:
+def _explain_stored_case(flags: argparse.Namespace, options: ExplainOptions) -> Explained:
+    """Explains the exported case whose id contains `flags.text`, and hides secret model kwargs in the output."""
     store = ArtifactStore(flags.artifacts)
-    _require_places(flags, list(read_files.of_store(store)))
+    _check_output_paths(flags, list(read_files.of_store(store)))
     kwargs = [kwarg for case in plan.cases for kwarg in case.reference.model.kwargs] if (plan := store.plan()) else []
     with secrets.concealing(kwargs), progress_display() as progress:
         return secrets.concealed(explain_case(store, flags.text, options, progress), kwargs)
 
 
-def _of_a_file(flags: argparse.Namespace, options: ExplainOptions) -> Explained:
+def _explain_user_file(flags: argparse.Namespace, options: ExplainOptions) -> Explained:
+    """Explains the file at `flags.text` against --model, and hides secret model kwargs in the output."""
     if not parse_held_against(flags.model, None).has_code:
         raise UsageError(f"explain looks into the model's layers, and {flags.model} is a file. Give its code.")
     request = request_of(flags, [flags.model])
     file = recognise(flags.text, request.runtime)
-    _require_places(flags, [Path(file.path), *read_files.of_request(request)])
+    _check_output_paths(flags, [Path(file.path), *read_files.of_request(request)])
     with secrets.concealing(request.kwargs), progress_display() as progress:
         return secrets.concealed(explain_file(file, request, options, progress), request.kwargs)
 
 
-def _require_places(flags: argparse.Namespace, inputs: list[Path]) -> None:
+def _check_output_paths(flags: argparse.Namespace, inputs: list[Path]) -> None:
+    """Raises UsageError if --json, --repro or --trace cannot be written, or would overwrite an input."""
     outputs = list(filter(None, [flags.json, flags.repro, flags.trace]))
     for output in outputs:
         results.require_writable(output)

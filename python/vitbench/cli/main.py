@@ -21,6 +21,7 @@ _REMEDIES = {
 
 
 def _command(arguments: Sequence[str]) -> int:
+    """Runs the command. If an `export` raises, its artifacts folder is marked as unfinished."""
     try:
         flags = parse(arguments)
         return int(importlib.import_module(f"vitbench.cli.{flags.command}").command(flags))
@@ -40,22 +41,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _command(arguments)
     except UsageError as error:
-        said = f"vitbench: {error}"
+        message = f"vitbench: {error}"
     except OSError as error:
         remedy = _REMEDIES.get(error.errno or 0, "Check that the place exists, and that you may read and write there.")
-        said = f"vitbench: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {remedy}"
+        message = f"vitbench: {error.strerror or error}{f': {error.filename}' if error.filename else ''}. {remedy}"
     except KeyboardInterrupt:
-        _say("vitbench: Interrupted. Finished work is kept.")
+        _print_error("vitbench: Interrupted. Finished work is kept.")
         return _INTERRUPTED
     except Exception:
         # Python would exit with 1, which a gate reads as a broken artifact.
-        said = f"{traceback.format_exc()}vitbench: This is a fault in vitbench. Please report it."
-    _say(secrets.concealed(said, typed_kwargs(arguments)))
+        message = f"{traceback.format_exc()}vitbench: This is a fault in vitbench. Please report it."
+    _print_error(secrets.concealed(message, typed_kwargs(arguments)))
     return _USAGE
 
 
-def _say(text: str) -> None:
-    """A closed pipe must not change the exit code, which Python does if it cannot flush a stream at the end."""
+def _print_error(text: str) -> None:
+    """Prints to stderr. A closed pipe is replaced by /dev/null, or the flush at exit would change the exit code."""
     try:
         print(text, file=sys.stderr, flush=True)
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""The groups of flags that several commands share, as the commands take them."""
+"""Converts the flags that several commands share into the objects that the commands take."""
 
 import argparse
 import contextlib
@@ -34,6 +34,7 @@ def margin_of(flags: argparse.Namespace) -> float | None:
 
 
 def baseline_of(flags: argparse.Namespace) -> BaselineStep | None:
+    """Returns the pipeline step that compares a run with the results in --baseline, or None without that flag."""
     return None if flags.baseline is None else baseline_step(StoredNights.read(flags.baseline, accept=flags.accept))
 
 

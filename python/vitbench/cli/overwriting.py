@@ -1,7 +1,7 @@
 """Refuses an output that would take the place of something that the command reads.
 
 What a user's code reads, or which weights lie beside an export, is known only once a job has run. So besides the
-inputs that can be named, every file is kept that is plainly no earlier output.
+known inputs, every file that is clearly not an earlier output is protected.
 """
 
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 from vitbench.records.errors import UsageError
 
 _HEAD_BYTES = 4096
-_PAGES = (".md", ".markdown", ".html", ".htm")
+_REPORT_SUFFIXES = (".md", ".markdown", ".html", ".htm")
 _STARTS_OF_OUTPUTS = re.compile(
     rb'\{\s*"schema":\s*\d+,\s*"(created|id|environment|cases)"|'  # A result, or an explanation.
     rb'\{\s*"machine_info"|\{\s*"(schemaVersion|traceEvents)"|'
@@ -23,10 +23,13 @@ _STARTS_OF_OUTPUTS = re.compile(
 
 
 def refuse_to_overwrite(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
-    """`inputs` are files, and folders of which every file is read. Links and other spellings make no difference."""
+    """Raises UsageError if an output is named twice, is an input, or is a file that vitbench did not write.
+
+    `inputs` are files, or folders of which every file is read. Links and other paths to a file count as that file.
+    """
     outputs = [output for output in outputs if not _is_a_stream(output)]
     for index, output in enumerate(outputs):
-        if any(_place(output) == _place(other) for other in outputs[:index]):
+        if any(_file_identity(output) == _file_identity(other) for other in outputs[:index]):
             raise UsageError(f"{output} is named for two outputs. Give each its own.")
     refuse_inputs(outputs, inputs)
     for output in outputs:
@@ -38,15 +41,17 @@ def refuse_to_overwrite(outputs: Sequence[Path], inputs: Iterable[Path]) -> None
 
 
 def refuse_inputs(written: Sequence[Path], inputs: Iterable[Path]) -> None:
-    places = {_place(file): file for file in written}
-    for given in inputs if places else ():
-        for file in _files_below(given) if given.is_dir() else [given]:
-            if (output := places.get(_place(file))) is not None:
+    """Raises UsageError if a file to be written is one of the inputs, or is in an input folder."""
+    by_identity = {_file_identity(file): file for file in written}
+    for source in inputs if by_identity else ():
+        for file in _files_below(source) if source.is_dir() else [source]:
+            if (output := by_identity.get(_file_identity(file))) is not None:
                 alias = "" if output == file else f", as {output}"
                 raise UsageError(f"{file} is an input, and would be overwritten{alias}. Write to another place.")
 
 
-def _place(file: Path) -> object:
+def _file_identity(file: Path) -> object:
+    """Returns the file's device and inode, or its real path if it cannot be found."""
     try:
         status = file.stat()
     except OSError:
@@ -55,23 +60,24 @@ def _place(file: Path) -> object:
 
 
 def _is_a_stream(file: Path) -> bool:
-    """/dev/stdout is one even where the shell sends it to a file."""
+    """Returns whether the path is not a regular file. /dev/stdout counts even if it is redirected to a file."""
     return bool(re.fullmatch(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+", str(file))) or (
         file.exists() and not file.is_file()
     )
 
 
 def _files_below(top: Path) -> Iterable[Path]:
-    seen = set()
+    visited = set()
     for folder, folders, names in os.walk(top, followlinks=True):
-        if (place := _place(Path(folder))) in seen:
+        if (identity := _file_identity(Path(folder))) in visited:
             folders.clear()
         else:
-            seen.add(place)
+            visited.add(identity)
             yield from (Path(folder, name) for name in names)
 
 
 def _may_be_an_output(file: Path) -> bool:
+    """Guesses from the file's first bytes and suffix whether it is an earlier output, and so safe to overwrite."""
     with file.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
     if not head.strip() or _STARTS_OF_OUTPUTS.match(head.lstrip()):
@@ -79,11 +85,11 @@ def _may_be_an_output(file: Path) -> bool:
     suffix = file.resolve().suffix.lower()
     if b"\0" in head or file.stat().st_nlink > 1:
         return False
-    return suffix in _PAGES or (suffix == ".json" and not _holds_data(file, head))
+    return suffix in _REPORT_SUFFIXES or (suffix == ".json" and not _holds_data(file, head))
 
 
 def _holds_data(file: Path, head: bytes) -> bool:
-    """Unlike `{}`, or a placeholder that is no JSON."""
+    """Returns whether a .json file has real content, unlike `{}` or a placeholder that is not JSON."""
     try:
         return bool(json.loads(head))
     except ValueError:

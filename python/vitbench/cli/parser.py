@@ -47,8 +47,8 @@ def _seconds(text: str, *, may_be_zero: bool = False) -> float:
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds <= 1e6 or not (seconds or may_be_zero):
-        least = "from 0" if may_be_zero else "above 0, and"
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds {least} up to a million")
+        lower_bound = "from 0" if may_be_zero else "above 0, and"
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds {lower_bound} up to a million")
     return seconds
 
 
@@ -73,6 +73,7 @@ def _address(text: str) -> str:
 
 
 def _select(parser: argparse.ArgumentParser, *, exports: bool = True) -> None:
+    """Adds the flags that select the models, formats, shapes, weights and accuracy budgets."""
     add = parser.add_argument_group(
         "what to export" if exports else "what the file is held against",
         "Repeat a flag, or give a comma list. Flags override the suite.",
@@ -108,7 +109,7 @@ def _select(parser: argparse.ArgumentParser, *, exports: bool = True) -> None:
     )
     add("--weights", metavar="FILE", help="a .safetensors or .pth checkpoint")
     add("--weights-key", metavar="KEY[.PREFIX]", help="the set of weights to take from it, such as teacher.backbone")
-    add("--submodule", metavar="PATH", help="take this part for the model, such as encoder")
+    add("--submodule", metavar="PATH", help="use this submodule as the model, such as encoder")
     add("--output", action="append", metavar="NAME", help="keep these outputs, in this order")
     add(
         "--model-kwargs",
@@ -121,7 +122,7 @@ def _select(parser: argparse.ArgumentParser, *, exports: bool = True) -> None:
     add(
         "--crop-pct",
         metavar="P",
-        help="the share of each side that its crop keeps. With --mean and --std, it is stated",
+        help="the share of each side that its crop keeps. With --mean and --std, the preprocessing is not guessed",
     )
     add(
         "--crop-mode",
@@ -137,7 +138,7 @@ def _select(parser: argparse.ArgumentParser, *, exports: bool = True) -> None:
     add("--max-accuracy-drop", metavar="POINTS", help="allow a lossy file that loses no more accuracy than this")
 
 
-_describe = functools.partial(_select, exports=False)
+_reference_flags = functools.partial(_select, exports=False)
 
 
 def _measure(parser: argparse.ArgumentParser, *, always_times: bool = False) -> None:
@@ -219,7 +220,7 @@ def _timeout(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _making(parser: argparse.ArgumentParser) -> None:
+def _build_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jobs", type=_count, metavar="N", help="how many at once (default: one a core and one more, as memory allows)"
     )
@@ -231,7 +232,7 @@ def _tune(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-p99", type=_milliseconds, metavar="MILLISECONDS", help="only a case whose p99 is within this can win"
     )
-    _making(parser)
+    _build_flags(parser)
     parser.epilog = (
         "Without --format, every route that suits the device is tried. With a budget, so are the lossy ones and lower "
         "precisions. Several batches are ranked by images a second. "
@@ -241,19 +242,19 @@ def _tune(parser: argparse.ArgumentParser) -> None:
 
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=_MODEL)
-    _making(parser)
+    _build_flags(parser)
     parser.add_argument("--strict", action="store_true", help="exit 1 if any export fails")
     parser.epilog = "Exit codes: 2 usage or environment; 0 if an artifact was saved or reused; else 1."
 
 
 def _baseline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--baseline", type=Path, metavar="DIR", help="also hold tonight against the results in this folder"
+        "--baseline", type=Path, metavar="DIR", help="also compare this run with the results in this folder"
     )
     parser.add_argument(
         "--accept",
         action="store_true",
-        help="store tonight there as the first or the new baseline; no change fails it",
+        help="store this run there as the first or the new baseline; no change fails it",
     )
 
 
@@ -322,7 +323,7 @@ def _releases(parser: argparse.ArgumentParser) -> None:
 
 
 def _diff(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("base", metavar="BASE", help="the git revision to hold the working tree against, such as main")
+    parser.add_argument("base", metavar="BASE", help="the git revision to compare the working tree with, such as main")
     parser.add_argument("--model", action="append", default=[], help=_MODEL)
     parser.add_argument("--accept", action="store_true", help="list the changes, and exit as `run` would")
     parser.epilog = _EXIT_CODES_OF_CHANGE
@@ -357,14 +358,17 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
         (_export, _artifacts, _timeout, _select),
     ),
     "run": ("Check and time what the latest export asked for.", (_run, _artifacts, _timeout, _measure, _output)),
-    "check": ("Check and time files that vitbench did not make.", (_check, _timeout, _describe, _measure, _output)),
+    "check": (
+        "Check and time files that vitbench did not make.",
+        (_check, _timeout, _reference_flags, _measure, _output),
+    ),
     "tune": (
         "Find the fastest file that is right.",
         (_tune, _artifacts, _timeout, _select, functools.partial(_measure, always_times=True), _output),
     ),
     "explain": (
         "Say where a case or a file goes wrong, or where its time goes.",
-        (_explain, _artifacts, _timeout, _describe),
+        (_explain, _artifacts, _timeout, _reference_flags),
     ),
     "ship": (
         "Check one case afresh, and write its file with a loader, saved answers and the evidence.",
@@ -382,7 +386,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """Prints the help or the version and exits, where they are asked for."""
+    """Parses the command line. For --help or --version, it prints the text and exits."""
     if arguments and arguments[0] in COMMANDS:
         summary, flags = COMMANDS[arguments[0]]
         parser = _Parser(f"vitbench {arguments[0]}", description=summary, allow_abbrev=False)
@@ -409,17 +413,17 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def typed_kwargs(arguments: Sequence[str]) -> list[tuple[str, str]]:
-    """All that may be meant for --model-kwargs, even where the flag is mistyped or left out."""
-    found = (
+    """Returns each KEY=VALUE that may be meant for --model-kwargs, even if the flag is mistyped or left out."""
+    matches = (
         re.fullmatch(r"(?:--(?:model|kw)[\w-]*=)?\s*(\w[\w-]*)\s*=\s*(.*)", argument, re.DOTALL)
         for before, argument in pairwise(arguments)
         if not re.fullmatch(r"--(dynamic|inputs|weights|artifacts|json|results|baseline|suite|to)|-k", before)
     )
-    return [(each[1], each[2]) for each in found if each]
+    return [(match[1], match[2]) for match in matches if match]
 
 
 def exported_into(arguments: Sequence[str]) -> Path | None:
-    """The folder of an `export`, even one whose other flags are mistyped."""
+    """Returns the artifacts folder of an `export` command, even if its other flags are mistyped, or else None."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     _artifacts(parser)
     return Path(parser.parse_known_args(arguments)[0].artifacts) if list(arguments[:1]) == ["export"] else None

@@ -12,21 +12,22 @@ from vitbench.records.target import Target
 
 
 def of_request(request: Request) -> Iterator[Path]:
+    """Yields the paths that a request reads: its suite, models, weights, images and the user's functions."""
     suite, models, selections = request.suite, list(request.models), [request.flags]
     if suite is not None:
         yield from filter(None, [suite.file])
         models += [model for model, _ in suite.models]
         selections += [suite.top, *(table for _, table in suite.models)]
     for model in models:
-        yield from _of_model(model)
-    for each in selections:
-        yield from map(Path, filter(None, [each.weights, *(each.inputs or ()), each.validation]))
-        yield from (Path(function.file) for function in (each.metric, each.runtime) if function)
-        yield from _of_exporters(each.format or ())
+        yield from _model_paths(model)
+    for selection in selections:
+        yield from map(Path, filter(None, [selection.weights, *(selection.inputs or ()), selection.validation]))
+        yield from (Path(function.file) for function in (selection.metric, selection.runtime) if function)
+        yield from _exporter_paths(selection.format or ())
 
 
 def of_store(store: ArtifactStore) -> Iterator[Path]:
-    """The latest export's own files, and all that they were made from."""
+    """Yields the latest export's files, and all the files that they were made from."""
     yield store.plan_file
     if (plan := store.plan()) is None:
         return
@@ -34,18 +35,20 @@ def of_store(store: ArtifactStore) -> Iterator[Path]:
     for case in plan.cases:
         yield from store.files_of(case)
         reference, artifact = store.reference(case.reference), store.artifact(case)
-        read = [
+        paths = [
             *(reference.read_files if reference else ()),
             *(artifact.exporter.read_files if artifact and artifact.exporter else ()),
         ]
-        read += [case.runtime.file] if case.runtime else []
+        paths += [case.runtime.file] if case.runtime else []
         if (validation := case.validation) is not None:
-            read += [validation.path, *([validation.metric.file] if validation.metric else [])]
-        yield from (workdir / path for path in [*read, *_of_model(case.reference.model), *_of_exporters([case.target])])
+            paths += [validation.path, *([validation.metric.file] if validation.metric else [])]
+        yield from (
+            workdir / path for path in [*paths, *_model_paths(case.reference.model), *_exporter_paths([case.target])]
+        )
 
 
 def of_nights(folder: Path | None, outputs: Iterable[Path]) -> Iterator[Path]:
-    """Those nights of a folder that an output names. An earlier `history` or `compare` there is no night."""
+    """Yields the outputs that are stored runs in `folder`. Results of `history` or `compare` do not count."""
     existing = [output for output in outputs if output.is_file()]
     for file in folder.rglob("*") if folder and existing else ():
         if folder and results.is_read_from(folder, file) and file.is_file() and any(map(file.samefile, existing)):
@@ -58,7 +61,7 @@ def of_nights(folder: Path | None, outputs: Iterable[Path]) -> Iterator[Path]:
                 continue
 
 
-def _of_model(model: Model) -> Iterator[Path]:
+def _model_paths(model: Model) -> Iterator[Path]:
     if not model.has_code:
         yield Path(model.spec)
     elif model.source is Source.FILE:
@@ -69,5 +72,5 @@ def _of_model(model: Model) -> Iterator[Path]:
         yield Path(model.name.partition(":")[2])
 
 
-def _of_exporters(targets: Iterable[Target]) -> Iterator[Path]:
-    return (Path(each.exporter.location) for each in targets if each.exporter and each.exporter.in_file)
+def _exporter_paths(targets: Iterable[Target]) -> Iterator[Path]:
+    return (Path(target.exporter.location) for target in targets if target.exporter and target.exporter.in_file)

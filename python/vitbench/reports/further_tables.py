@@ -17,7 +17,7 @@ class Table(NamedTuple):
 
 
 def further_tables(result: Result, cases: Sequence[CaseResult], *, with_load: bool = True) -> list[Table]:
-    """A page draws the table of the load itself."""
+    """Returns the extra tables that have rows. The HTML report draws the load table itself, so it turns that off."""
     tables = [
         Table(before_and_after.table(result, cases), []),
         Table(accuracy.table(cases), accuracy.notes(cases)),
@@ -26,4 +26,4 @@ def further_tables(result: Result, cases: Sequence[CaseResult], *, with_load: bo
     if not result.releases and result.command is not Command.TUNE:
         tables.append(Table(details.table(cases), []))
         tables += [Table(serving.table(cases), serving.notes(cases))] if with_load else []
-    return [each for each in tables if each.rows]
+    return [table for table in tables if table.rows]

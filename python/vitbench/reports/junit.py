@@ -1,4 +1,4 @@
-"""JUnit XML: a test a case, which fails exactly where the exit code says so."""
+"""JUnit XML with one test for each case. A test fails exactly when its case would make the exit code nonzero."""
 
 import re
 from xml.etree import ElementTree
@@ -23,7 +23,7 @@ def render(result: Result, gate: Gate) -> str:
     suite = ElementTree.SubElement(
         root, "testsuite", name=f"vitbench {result.command}", timestamp=result.created.removesuffix("Z")
     )
-    suite.extend(_test(id, cases.get(id), own, result, gate) for id, own in changes.items())
+    suite.extend(_test(id, cases.get(id), case_changes, result, gate) for id, case_changes in changes.items())
     for element in (root, suite):
         element.set("tests", str(len(changes)))
         element.set("failures", str(len(suite.findall("*/failure"))))
@@ -35,11 +35,13 @@ def render(result: Result, gate: Gate) -> str:
 
 
 def _reason(case: CaseResult, gate: Gate) -> str:
-    named = sorted({*gate.fail_on, *GAPS} & {finding.kind for finding in case.findings})
-    return ", ".join(named) if named and case.verdict is Verdict.OK else wording.verdict(case)
+    """Returns the case's verdict or, if that is ok, the kinds of finding that fail it anyway."""
+    kinds = sorted({*gate.fail_on, *GAPS} & {finding.kind for finding in case.findings})
+    return ", ".join(kinds) if kinds and case.verdict is Verdict.OK else wording.verdict(case)
 
 
 def _test(id: str, case: CaseResult | None, changes: list[Change], result: Result, gate: Gate) -> ElementTree.Element:
+    """Builds the <testcase> element of one case, from its findings, its changes and its rows in other releases."""
     test = ElementTree.Element("testcase", name=id, classname=case.model if case else "vanished")
     if case and case.latency and case.latency.median_us:
         test.set("time", f"{case.latency.median_us / 1e6:.6f}")
@@ -51,18 +53,18 @@ def _test(id: str, case: CaseResult | None, changes: list[Change], result: Resul
     lines += [accuracy.in_words(case.accuracy)] if case and case.accuracy else []
     rows = [(case, "")] if case else []
     for release in result.releases:
-        for earlier in (each for each in release.cases if each.id == id and each != case):
+        for earlier in (row for row in release.cases if row.id == id and row != case):
             if gate.of_row(earlier, result) is not Exit.OK:
                 rows.append((earlier, where := f" on {release.label}"))
-                lines += [f"{each.kind}{where}: {each.message}\n{each.remedy}" for each in earlier.findings]
+                lines += [f"{finding.kind}{where}: {finding.message}\n{finding.remedy}" for finding in earlier.findings]
     codes = [gate.of_row(row, result) for row, _ in rows]
-    words = [_reason(row, gate) + where for (row, where), own in zip(rows, codes, strict=True) if own]
-    words += [change.change for change in changes if gate.of_change(change) is not Exit.OK]
+    reasons = [_reason(row, gate) + where for (row, where), row_code in zip(rows, codes, strict=True) if row_code]
+    reasons += [change.change for change in changes if gate.of_change(change) is not Exit.OK]
     code = first_that_applies([*codes, *map(gate.of_change, changes)])
     if code is not Exit.OK:
-        summary = f"{', '.join(words)}. {lines[0].splitlines()[0] if lines else ''}".strip()
+        summary = f"{', '.join(reasons)}. {lines[0].splitlines()[0] if lines else ''}".strip()
         ElementTree.SubElement(
-            test, "error" if code is Exit.USAGE else "failure", message=summary, type=words[0]
+            test, "error" if code is Exit.USAGE else "failure", message=summary, type=reasons[0]
         ).text = "\n".join(lines)
         return test
     if case and case.verdict not in (Verdict.OK, Verdict.SLOW):

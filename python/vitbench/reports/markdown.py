@@ -20,6 +20,7 @@ def render(result: Result, gate: Gate) -> str:
 
 
 def _blocks(result: Result, gate: Gate) -> Iterator[str]:
+    """Yields the report's headings, paragraphs and tables in order."""
     is_a_diff, headline = result.command is Command.DIFF, wording.headline(result, gate)
     title = pull_request.first_sentence(result, gate) if is_a_diff else headline
     yield f"## {_MARKS[gate.of_result(result)]} vitbench: {as_text(title)}"
@@ -45,7 +46,7 @@ def _blocks(result: Result, gate: Gate) -> Iterator[str]:
     yield from _tables(result, gate, shown)
     yield from faults if faults_come_last else ()
     yield from _findings("Worth knowing", findings, faults=False)
-    unchanged = [[case for case in cases if case not in own] for cases, own in zip(sections, shown, strict=True)]
+    unchanged = [[case for case in cases if case not in listed] for cases, listed in zip(sections, shown, strict=True)]
     if count := sum(map(len, unchanged)):
         yield f"<details><summary>{count} other case{'s' * (count > 1)}, with no change listed</summary>"
         yield from _tables(result, gate, unchanged)
@@ -70,10 +71,11 @@ def _tables(result: Result, gate: Gate, sections: Sequence[Sequence[CaseResult]]
 
 
 def _findings(title: str, findings: Mapping[Finding, Sequence[CaseResult]], *, faults: bool) -> Iterator[str]:
-    own = {finding: cases for finding, cases in findings.items() if wording.is_fault(finding, cases) == faults}
-    if own:
+    """Yields a section of the findings that fail a case or, if `faults` is False, of those that do not."""
+    selected = {finding: cases for finding, cases in findings.items() if wording.is_fault(finding, cases) == faults}
+    if selected:
         yield f"### {title}"
-    for finding, cases in own.items():
+    for finding, cases in selected.items():
         lines = [*finding.message.splitlines(), *([f"→ {finding.remedy}"] if finding.remedy else [])]
         yield _item(f"{'❌' if faults else '•'} **{as_text(finding.kind)}**", [case.id for case in cases], lines)
 

@@ -13,6 +13,7 @@ from vitbench.records.result import CaseResult, Result
 
 
 def rounds_seconds(case: CaseResult) -> list[float]:
+    """Returns each launch's median latency in seconds."""
     launches = case.latency.launches if case.latency else ()
     return [statistics.median(launch.wall_us) / 1e6 for launch in launches if launch.wall_us]
 
@@ -24,16 +25,18 @@ def group_of(case: CaseResult) -> str:
 
 def extra_info(case: CaseResult) -> dict[str, Any]:
     speedup, error = case.latency and case.latency.speedup, case.parity and case.parity.error
-    own = case.accuracy
-    scored = (
-        {"accuracy": {key: getattr(own, key) for key in ("images", "eager", "file", "drop_interval")}} if own else {}
+    accuracy = case.accuracy
+    scores = (
+        {"accuracy": {key: getattr(accuracy, key) for key in ("images", "eager", "file", "drop_interval")}}
+        if accuracy
+        else {}
     )
-    return {"verdict": case.verdict, "route": case.route, "speedup": speedup, "error": error, **scored}
+    return {"verdict": case.verdict, "route": case.route, "speedup": speedup, "error": error, **scores}
 
 
 def render(result: Result, gate: Gate) -> str:
     environment = result.environment
-    named = [(f"{case.id} [{each.label}]", case) for each in result.releases for case in each.cases]
+    named = [(f"{case.id} [{release.label}]", case) for release in result.releases for case in release.cases]
     document = {
         "machine_info": {
             "cpu": {"brand_raw": environment.cpu or ""},

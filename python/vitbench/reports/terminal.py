@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""Prints results and exports to the terminal."""
 
 import shlex
 from collections import Counter
@@ -44,12 +44,14 @@ def print_result(console: Console, result: Result, gate: Gate) -> None:
                 console.print(plain(f"  {note}", "dim"))
         for line in [] if result.releases else wording.covered(cases):
             console.print(plain(f"  {line}", "dim"))
-    told = [(each, [case.id for case in cases], wording.is_fault(each, cases)) for each, cases in findings.items()]
-    told += [
+    entries = [
+        (finding, [case.id for case in cases], wording.is_fault(finding, cases)) for finding, cases in findings.items()
+    ]
+    entries += [
         (Finding(title, message), ids, code is not Exit.OK)
         for (code, title, message), ids in wording.shared_changes(result, gate).items()
     ]
-    for finding, ids, fails in sorted(told, key=lambda each: not each[2]):
+    for finding, ids, fails in sorted(entries, key=lambda entry: not entry[2]):
         print_finding(console, finding, ids, fails=fails)
     console.print()
     for note in [*wording.advice_to_explain(result), *notes]:
@@ -64,23 +66,25 @@ def print_exports(console: Console, exports: Sequence[Exported], folder: Path) -
     print_table(
         console,
         ["case", "route", "size", "time", "export"],
-        [_export_row(each) for each in shown],
+        [_export_row(exported) for exported in shown],
         right=("size", "time"),
     )
-    found: dict[Finding, list[Exported]] = {}
+    by_finding: dict[Finding, list[Exported]] = {}
     for exported in shown:
         for finding in exported.findings:
-            found.setdefault(finding, []).append(exported)
-    for finding in severity.worst_first(found):
-        own = found[finding]
-        print_finding(console, finding, [each.id for each in own], fails=any(each.failed for each in own))
-    counts = ", ".join(f"{count} {word}" for word, count in Counter(map(_export_word, shown)).most_common())
+            by_finding.setdefault(finding, []).append(exported)
+    for finding in severity.worst_first(by_finding):
+        affected = by_finding[finding]
+        print_finding(
+            console, finding, [export.id for export in affected], fails=any(export.failed for export in affected)
+        )
+    counts = ", ".join(f"{count} {word}" for word, count in Counter(map(_export_status, shown)).most_common())
     console.print()
-    console.print(plain(f"Exports: {counts}.", "bold") + plain(f" {_after_exports(shown, folder)}"))
+    console.print(plain(f"Exports: {counts}.", "bold") + plain(f" {_next_step_hint(shown, folder)}"))
 
 
-def _after_exports(exports: Sequence[Exported], folder: Path) -> str:
-    if not any(each.verdict is Verdict.OK for each in exports):
+def _next_step_hint(exports: Sequence[Exported], folder: Path) -> str:
+    if not any(exported.verdict is Verdict.OK for exported in exports):
         return "There is no file to check. The findings above say why."
     flag = "" if folder == Path("artifacts") else f" --artifacts {shlex.quote(str(folder))}"
     return f"The files are in {folder}. Next, `vitbench run{flag}` checks and times them."
@@ -89,12 +93,12 @@ def _after_exports(exports: Sequence[Exported], folder: Path) -> str:
 def _export_row(exported: Exported) -> list[str]:
     manifest = exported.manifest
     if manifest is None or manifest.bytes is None:
-        return [exported.id, "", "", "", _export_word(exported)]
+        return [exported.id, "", "", "", _export_status(exported)]
     size, seconds = wording.megabytes(manifest.bytes), f"{manifest.attempts[-1].seconds:.1f} s"
-    return [exported.id, manifest.route or "", size, seconds, _export_word(exported)]
+    return [exported.id, manifest.route or "", size, seconds, _export_status(exported)]
 
 
-def _export_word(exported: Exported) -> str:
+def _export_status(exported: Exported) -> str:
     if exported.verdict is Verdict.OK and exported.manifest is None and not exported.case.is_eager:
         return "left to run"  # It has no file, and is made in each launch.
     if exported.verdict is Verdict.OK:

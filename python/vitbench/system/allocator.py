@@ -1,30 +1,30 @@
-"""How the launches get their memory, which moves their speed by several percent."""
+"""Reads the memory allocator's settings, which change a launch's speed by several percent."""
 
 import contextlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-_ON_THE_HOST = re.compile(r"GLIBC_TUNABLES|(JE_|TC|MI)?MALLOC_.*|PYTHONMALLOC|THP_MEM_ALLOC_ENABLE")
-_ON_A_GPU = re.compile(r"PYTORCH_(CUDA_)?ALLOC_CONF|PYTORCH_NO_CUDA_MEMORY_CACHING")
+_HOST_VARIABLES = re.compile(r"GLIBC_TUNABLES|(JE_|TC|MI)?MALLOC_.*|PYTHONMALLOC|THP_MEM_ALLOC_ENABLE")
+_GPU_VARIABLES = re.compile(r"PYTORCH_(CUDA_)?ALLOC_CONF|PYTORCH_NO_CUDA_MEMORY_CACHING")
 _HUGE_PAGES, _ALWAYS_PRELOADED = Path("/sys/kernel/mm/transparent_hugepage/enabled"), Path("/etc/ld.so.preload")
 
 
 def settings(variables: Mapping[str, str], *, on_gpu: bool) -> dict[str, str]:
-    """Of a process that is started with these variables. Two spellings of one setting come out the same."""
-    found = {
+    """Returns the normalised allocator settings of a process that is started with these environment variables."""
+    values = {
         name: value
         for name, value in variables.items()
-        if _ON_THE_HOST.fullmatch(name) or (on_gpu and _ON_A_GPU.fullmatch(name))
+        if _HOST_VARIABLES.fullmatch(name) or (on_gpu and _GPU_VARIABLES.fullmatch(name))
     }
-    tunables = dict(each.partition("=")[::2] for each in found.get("GLIBC_TUNABLES", "").split(":") if each)
-    found["GLIBC_TUNABLES"] = ":".join(f"{name}={value}" for name, value in sorted(tunables.items()))
+    tunables = dict(pair.partition("=")[::2] for pair in values.get("GLIBC_TUNABLES", "").split(":") if pair)
+    values["GLIBC_TUNABLES"] = ":".join(f"{name}={value}" for name, value in sorted(tunables.items()))
     # Only the name counts, because in CI a library's folder can be new every night.
     preloaded = re.split(r"[\s:]+", f"{variables.get('LD_PRELOAD', '')} {_text_of(_ALWAYS_PRELOADED)}")
-    names = dict.fromkeys(Path(each).name for each in preloaded)
-    found["preloaded"] = " ".join(name for name in names if re.search("alloc|hoard|hugetlb|scudo|asan", name))
-    found["transparent_hugepage"] = _huge_pages()
-    return {name: value for name, value in sorted(found.items()) if value}
+    names = dict.fromkeys(Path(library).name for library in preloaded)
+    values["preloaded"] = " ".join(name for name in names if re.search("alloc|hoard|hugetlb|scudo|asan", name))
+    values["transparent_hugepage"] = _huge_pages()
+    return {name: value for name, value in sorted(values.items()) if value}
 
 
 def _huge_pages() -> str:

@@ -1,7 +1,7 @@
 """The folders that vitbench keeps in its cache, and the locks that say which of them a running command uses.
 
-The cache may be any folder of the user's. So an entry is known by its name and by a file of ours, and never by its
-place alone.
+The cache may be any folder of the user's. So an entry is recognised by its name and a marker file, and never by its
+location alone.
 """
 
 import contextlib
@@ -20,12 +20,12 @@ from vitbench.system import files
 
 WHOLE_ENVIRONMENT = "vitbench-complete"
 REFERENCES_MARK = "vitbench-references"
-_BY_RELEASE = r"\d+\.\d+[\w.+-]*-[0-9a-f]{12}"
-# Each kind's folder, the names in it, and files of which one lies in or beside each entry.
+_VERSION_AND_HASH = r"\d+\.\d+[\w.+-]*-[0-9a-f]{12}"
+# For each kind of content: its subfolder, the pattern of entry names, and marker files of which an entry has one.
 _LAYOUT = {
-    Content.ENVIRONMENT: ("torch", _BY_RELEASE, ("{}/" + WHOLE_ENVIRONMENT, "{}.lock")),
-    Content.RUNNER: ("native", _BY_RELEASE, ("{}/vitbench-runner", "{}/lock", "{}/build.log")),
-    Content.COMPILER_SETUP: ("inductor", _BY_RELEASE, ("{}/lock", "{}/instructions")),
+    Content.ENVIRONMENT: ("torch", _VERSION_AND_HASH, ("{}/" + WHOLE_ENVIRONMENT, "{}.lock")),
+    Content.RUNNER: ("native", _VERSION_AND_HASH, ("{}/vitbench-runner", "{}/lock", "{}/build.log")),
+    Content.COMPILER_SETUP: ("inductor", _VERSION_AND_HASH, ("{}/lock", "{}/instructions")),
     Content.SCORES: ("scores", "[0-9a-f]{24}", ("{}/scores.npz",)),
     Content.REFERENCE: ("references", "[0-9a-f]{24}", ("{}/../" + REFERENCES_MARK,)),
     Content.SWEEP: ("sweeps", "[0-9a-f]{24}", ("{}.lock", "{}/ended")),
@@ -34,29 +34,29 @@ _BEING_REMOVED = ".vitbench-pruned"
 
 
 def entries(contents: Iterable[Content] = Content) -> list[CacheEntry]:
-    found = []
+    cached = []
     for content in contents:
-        place, name, marks = _LAYOUT[content]
-        for folder in sorted((files.cache_folder() / place).glob("*")):
+        subfolder, pattern, marks = _LAYOUT[content]
+        for folder in sorted((files.cache_folder() / subfolder).glob("*")):
             marked = any(os.path.exists(mark.format(folder)) for mark in marks) or _lock_of(folder).exists()
-            is_ours = re.fullmatch(name + re.escape(_BEING_REMOVED), folder.name) or (
-                marked and re.fullmatch(name, folder.name)
+            is_ours = re.fullmatch(pattern + re.escape(_BEING_REMOVED), folder.name) or (
+                marked and re.fullmatch(pattern, folder.name)
             )
             if is_ours and folder.is_dir() and not folder.is_symlink():
                 with contextlib.suppress(FileNotFoundError):
-                    found.append(_entry(content, folder))
-    return found
+                    cached.append(_entry(content, folder))
+    return cached
 
 
 def environment_of(python: str) -> list[Path]:
-    """The entry that an interpreter lies in, if any does."""
+    """Returns the cached torch environment that contains this interpreter, as a list of one folder or none."""
     folder = Path(python).parent.resolve().parent
     return [folder] if (folder / WHOLE_ENVIRONMENT).exists() else []
 
 
 @contextlib.contextmanager
 def using(*folders: Path) -> Iterator[None]:
-    """No command removes them meanwhile. They need not exist yet."""
+    """Holds shared locks so that no command removes these cache folders. They need not exist yet."""
     with contextlib.ExitStack() as stack:
         for folder in folders:
             with contextlib.suppress(OSError):  # A cache that cannot be written can still be read.
@@ -66,34 +66,37 @@ def using(*folders: Path) -> Iterator[None]:
 
 def is_in_use(entry: CacheEntry) -> bool:
     try:
-        with _alone(entry, create=False):
+        with _exclusively_locked(entry, create=False):
             return False
     except BlockingIOError:
         return True
 
 
 def remove(entry: CacheEntry) -> bool:
-    """Unless it is in use. It loses its name first, so that no command takes what a kill leaves of it for whole."""
+    """Removes the entry, or returns False if it is in use.
+
+    The folder is renamed first, so that no command mistakes a half-removed one for a complete entry.
+    """
     folder = entry.folder
-    doomed = folder.with_name(folder.name.removesuffix(_BEING_REMOVED) + _BEING_REMOVED)
+    renamed = folder.with_name(folder.name.removesuffix(_BEING_REMOVED) + _BEING_REMOVED)
     try:
-        with _alone(entry, create=True):
-            if folder != doomed and folder.exists():
-                shutil.rmtree(doomed, ignore_errors=True)
-                folder.rename(doomed)
+        with _exclusively_locked(entry, create=True):
+            if folder != renamed and folder.exists():
+                shutil.rmtree(renamed, ignore_errors=True)
+                folder.rename(renamed)
             if entry.content is Content.ENVIRONMENT:
                 Path(f"{folder}.lock").unlink(missing_ok=True)
             _lock_of(folder).unlink()
     except BlockingIOError:
         return False
     with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(doomed)
+        shutil.rmtree(renamed)
     return True
 
 
 @contextlib.contextmanager
-def _alone(entry: CacheEntry, *, create: bool) -> Iterator[None]:
-    """Raises BlockingIOError where it is in use: by a command, by the work that fills it, or by a user's process."""
+def _exclusively_locked(entry: CacheEntry, *, create: bool) -> Iterator[None]:
+    """Takes all of the entry's locks. Raises BlockingIOError if a command, a build or a user's process uses it."""
     folder = entry.folder
     if entry.content is Content.ENVIRONMENT and _has_a_process(folder):
         raise BlockingIOError
@@ -115,23 +118,24 @@ def _lock_of(folder: Path) -> Path:
 
 @contextlib.contextmanager
 def _locked(file: Path, mode: int) -> Iterator[int]:
-    """A lock's file goes with its entry, so one that was waited for may have to be made anew."""
+    """Holds an flock on the file. It is deleted with its entry, so after a wait it may have to be created again."""
     while True:
         file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            held = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
+            fd = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError:
-            held = os.open(file, os.O_RDONLY)
+            fd = os.open(file, os.O_RDONLY)
         try:
-            fcntl.flock(held, mode)
-            if os.fstat(held).st_nlink:
-                yield held
+            fcntl.flock(fd, mode)
+            if os.fstat(fd).st_nlink:
+                yield fd
                 return
         finally:
-            os.close(held)
+            os.close(fd)
 
 
 def _entry(content: Content, folder: Path) -> CacheEntry:
+    """Measures a cache folder: its size, its hard-linked bytes, and the days since it was last used."""
     size = linked = 0
     for parent, _, names in os.walk(folder):
         for name in names:

@@ -1,4 +1,4 @@
-"""What a container, a systemd unit or a batch job allows this process. It is shown all of its host's cores and memory.
+"""Reads the limits set by a container, systemd unit or batch job, where a process still sees the host's resources.
 
 A limit may stand on the process's own cgroup or on any above it, in version 1 or 2 of the kernel's interface.
 """
@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-_OWN = Path("/proc/self")
+_PROC_SELF = Path("/proc/self")
 
 
-def cpu_quota(process: Path = _OWN) -> float | None:
-    """In cores. None where there is no quota."""
+def cpu_quota(process: Path = _PROC_SELF) -> float | None:
+    """Returns the tightest CPU quota in cores, or None if there is none."""
     quotas = []
     for folder in _folders(process, "cpu"):
         words = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
@@ -21,13 +21,13 @@ def cpu_quota(process: Path = _OWN) -> float | None:
     return min(quotas, default=None)
 
 
-def throttled_periods(process: Path = _OWN) -> int:
-    """How often a quota has stopped this process's cgroup, or one above it. 0 where that is unknown."""
+def throttled_periods(process: Path = _PROC_SELF) -> int:
+    """Returns how often a quota has throttled this process's cgroup or its ancestors, or 0 if that is unknown."""
     return sum(_counters(folder / "cpu.stat").get("nr_throttled", 0) for folder in _folders(process, "cpu"))
 
 
-def memory_left_bytes(process: Path = _OWN) -> int | None:
-    """Under the tightest limit. Cached files count as used, but give way. None where no limit can be read."""
+def memory_left_bytes(process: Path = _PROC_SELF) -> int | None:
+    """Returns the memory left under the tightest limit, or None if there is none. Cached files count as free."""
     left = []
     for folder in _folders(process, "memory"):
         if limits := _numbers(folder, "memory.max", "memory.high", "memory.limit_in_bytes"):
@@ -42,21 +42,21 @@ def memory_left_bytes(process: Path = _OWN) -> int | None:
 
 @functools.cache
 def _folders(process: Path, controller: str) -> tuple[Path, ...]:
-    """The process's own cgroup, and each above it that is mounted. Version 2 lists no controllers."""
+    """Returns the folders of the process's cgroup and its mounted ancestors. Version 2 lists no controllers."""
     lines = (line.split(":", 2) for line in _text(process / "cgroup").splitlines())
     paths = {name: line[2] for line in lines if len(line) == 3 for name in line[1].split(",")}
     listed = controller if controller in paths else ""
     if listed not in paths:
         return ()
-    own, found = PurePosixPath(paths[listed]), list[Path]()
+    cgroup, folders = PurePosixPath(paths[listed]), list[Path]()
     for root, mount in _mounts(process, listed):
-        if own.is_relative_to(root) and ".." not in (below := own.relative_to(root)).parts:
-            found = max(found, [mount / part for part in (below, *below.parents)], key=len)
-    return tuple(found)
+        if cgroup.is_relative_to(root) and ".." not in (below := cgroup.relative_to(root)).parts:
+            folders = max(folders, [mount / part for part in (below, *below.parents)], key=len)
+    return tuple(folders)
 
 
 def _mounts(process: Path, controller: str) -> Iterator[tuple[str, Path]]:
-    """The cgroup that each shows at its top, and where. A container's often starts at the container's own."""
+    """Yields (root cgroup, mount point) for the controller's mounts. In a container, the root is often its cgroup."""
     for line in _text(process / "mountinfo").splitlines():
         places, _, system = (part.split(" ") for part in line.partition(" - "))
         if system[0] == ("cgroup" if controller else "cgroup2") and controller in ("", *system[-1].split(",")):

@@ -1,4 +1,4 @@
-"""Turns a job's last words into a `Failure`: whose fault, a short reason, the model's line and a remedy."""
+"""Turns a failed job's error or output into a `Failure`: the cause, a short reason, the model's line and a remedy."""
 
 import linecache
 import re
@@ -18,22 +18,27 @@ _NOT_A_MODEL = re.compile(
     r"-packages/(torch|einops|numpy)/|/vitbench/(worker|formats)/|/lib/python[\d.]+/(?!(site|dist)-packages)"
 )
 # Results are committed and forwarded, and where a library is installed says nothing to their readers.
-_INSTALLED = re.compile(r'(?<=File ")/[^"\n]*/lib/python[\d.]+/((site|dist)-packages/)?')
+_INSTALL_PREFIX = re.compile(r'(?<=File ")/[^"\n]*/lib/python[\d.]+/((site|dist)-packages/)?')
 _REASON_LENGTH, _DETAIL_LENGTH = 300, 4000
-_FULL_BYTES = 1 << 20
+_MIN_FREE_BYTES = 1 << 20
 
 
 def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | None, output: str = "") -> Failure:
-    """Until the model's files are known, any file but torch's, Python's and ours counts as one."""
+    """Builds the `Failure` for an exception that a job reported in `line`.
+
+    If `model_files` is None, any file but torch's, Python's and vitbench's counts as the model's.
+    """
     message, trace = str(line["message"]), str(line.get("trace", ""))
     if "cause" in line:
         return Failure(Cause(line["cause"]), message)
     for format in FORMATS.values():
         message = format.symptoms.whole_message(message, output)
     message = re.split(r"\n(?:Exception raised from|frame #0)", message)[0]
-    detail = _INSTALLED.sub("", trace)[-_DETAIL_LENGTH // 2 :] + _INSTALLED.sub("", message)[: _DETAIL_LENGTH // 2]
+    detail = (
+        _INSTALL_PREFIX.sub("", trace)[-_DETAIL_LENGTH // 2 :] + _INSTALL_PREFIX.sub("", message)[: _DETAIL_LENGTH // 2]
+    )
     gpu = line.get("gpu") or {}
-    # A kernel that fails ruins the GPU for its process. Whichever call comes next then fails, in words of its own.
+    # A failed kernel ruins the GPU for its process. The next call then fails too, with an unrelated message.
     gpu_error = next(iter(str(gpu.get("error", "")).strip().splitlines()), "")
     if (fault := _machine_fault(gpu_error or message, detail) or _full_gpu(gpu, message, detail)) is not None:
         return fault
@@ -47,7 +52,7 @@ def raised(line: Mapping[str, Any], workdir: Path, model_files: Sequence[str] | 
 
 
 def ended(exit_code: int | None, output: str) -> Failure:
-    """Of a process that went without an answer."""
+    """Builds the `Failure` for a process that ended without an answer."""
     output = re.sub(r"(?m)^(frame #|Exception raised from|<omitting python frames>).*\n?", "", output).strip()
     output = output[-_DETAIL_LENGTH:]
     if exit_code == -signal.SIGKILL:
@@ -64,8 +69,8 @@ def ended(exit_code: int | None, output: str) -> Failure:
 
 
 def unless_disk_is_full(failure: Failure, folder: Path) -> Failure:
-    """Of a job that wrote there. Writers fail in too many ways to be known by their words."""
-    if failure.cause.blameless or shutil.disk_usage(folder).free > _FULL_BYTES:
+    """Blames the disk instead if the job's output folder is full. Writers' messages vary too much to match."""
+    if failure.cause.blameless or shutil.disk_usage(folder).free > _MIN_FREE_BYTES:
         return failure
     return Failure(Cause.MACHINE, "The disk is full.", remedy=symptoms.MORE_DISK, detail=failure.detail)
 
@@ -80,24 +85,26 @@ def timed_out(seconds: float, output: str) -> Failure:
 
 
 def _machine_fault(message: str, detail: str) -> Failure | None:
+    """Returns a `Failure` if the message matches a known problem of the machine, such as a lack of memory."""
     # An error that quotes source code may quote any words at all.
-    said = [line for line in message.splitlines() if not line.startswith("    ")]
+    lines = [line for line in message.splitlines() if not line.startswith("    ")]
     for pattern, cause, remedy in symptoms.MACHINE_FAULTS:
-        if line := next((line for line in said if re.search(pattern, line)), None):
+        if line := next((line for line in lines if re.search(pattern, line)), None):
             return Failure(cause, line.strip()[:_REASON_LENGTH], remedy=remedy, detail=detail)
     return None
 
 
 def _full_gpu(gpu: Mapping[str, Any], message: str, detail: str) -> Failure | None:
-    """A library that gets no workspace fails in too many ways to be known by its words."""
+    """Returns a memory `Failure` if the GPU was full. Libraries' messages for that vary too much to match."""
     if not memory.is_full(gpu):
         return None
-    room = f"{gpu['free_bytes'] >> 20:,} MiB of {gpu['total_bytes'] >> 20:,} free"
-    reason = f"It failed on a GPU that was full, with {room}: {_reason(message)}"
+    free_memory = f"{gpu['free_bytes'] >> 20:,} MiB of {gpu['total_bytes'] >> 20:,} free"
+    reason = f"It failed on a GPU that was full, with {free_memory}: {_reason(message)}"
     return Failure(Cause.MEMORY, reason, remedy=symptoms.MORE_MEMORY, detail=detail)
 
 
 def _reason(message: str) -> str:
+    """Shortens an error message to the one line that says what went wrong."""
     lines = [line.strip() for line in message.splitlines() if line.strip()] or ["No message."]
     if known := next(filter(None, (format.symptoms.reason(message) for format in FORMATS.values())), None):
         reason = known
@@ -112,8 +119,8 @@ def _reason(message: str) -> str:
 
 
 def _model_line(message: str, trace: str, workdir: Path, model_files: Sequence[str] | None) -> str | None:
-    """The innermost line that the model's author wrote."""
-    own = {(workdir / file).resolve() for file in model_files or ()}
+    """Returns the innermost traceback frame in the model's own files, as "file:line: code"."""
+    model_paths = {(workdir / file).resolve() for file in model_files or ()}
     quoted = _FRAME.findall(message)
     # A compiler lists the innermost call first. Tracebacks list it last.
     if "most recent call last" in message:
@@ -121,8 +128,8 @@ def _model_line(message: str, trace: str, workdir: Path, model_files: Sequence[s
     for file, number in [*quoted, *reversed(_FRAME.findall(trace))]:
         path = (workdir / file).resolve()
         if not Path(file).is_absolute():  # The files that we export name their sources as they are imported.
-            path = next((known for known in sorted(own) if known.as_posix().endswith(f"/{file}")), path)
-        if path in own or (model_files is None and path.is_file() and not _NOT_A_MODEL.search(str(path))):
+            path = next((known for known in sorted(model_paths) if known.as_posix().endswith(f"/{file}")), path)
+        if path in model_paths or (model_files is None and path.is_file() and not _NOT_A_MODEL.search(str(path))):
             shown = path.relative_to(workdir.resolve()) if path.is_relative_to(workdir.resolve()) else path
             code = linecache.getline(str(path), int(number)).strip()
             return f"{str(shown).rpartition('site-packages/')[2]}:{number}: {code}".removesuffix(": ")

@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    """The file is either as it was, or whole."""
+    """Writes the file atomically. A symlink or a special file is written in place."""
     file.parent.mkdir(parents=True, exist_ok=True)
     if file.is_symlink() or (file.exists() and not file.is_file()):  # /dev/stdout, for one.
         file.write_bytes(content)
@@ -39,7 +39,7 @@ def write_record(file: Path, record: object) -> None:
 
 
 def read_record(file: Path, kind: type[T]) -> T | None:
-    """None where it is missing or damaged."""
+    """Decodes a JSON file as `kind`. Returns None if it is missing or damaged."""
     try:
         return msgspec.json.decode(file.read_bytes(), type=kind)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
@@ -47,7 +47,7 @@ def read_record(file: Path, kind: type[T]) -> T | None:
 
 
 def sha256(path: Path) -> str:
-    """Of a file's content, or of the names below a folder."""
+    """Hashes a file's content or, for a folder, the names of everything below it."""
     if path.is_dir():
         return hashlib.sha256(
             repr(sorted(str(item.relative_to(path)) for item in path.rglob("*"))).encode()
@@ -59,10 +59,12 @@ def sha256(path: Path) -> str:
     return checksum.hexdigest()
 
 
-def artifact_sha256(own: str, companions: Mapping[str, str]) -> str:
-    """From the checksum of a file, and those of the files that belong to it, by their paths from its folder."""
-    lines = [own, *(f"{checksum}  {name}" for name, checksum in sorted(companions.items()))]
-    return hashlib.sha256(os.fsencode("".join(f"{line}\n" for line in lines))).hexdigest() if companions else own
+def artifact_sha256(file_checksum: str, companions: Mapping[str, str]) -> str:
+    """Combines a file's checksum with those of its companion files, which are keyed by their relative paths."""
+    lines = [file_checksum, *(f"{checksum}  {name}" for name, checksum in sorted(companions.items()))]
+    return (
+        hashlib.sha256(os.fsencode("".join(f"{line}\n" for line in lines))).hexdigest() if companions else file_checksum
+    )
 
 
 def stamp(path: Path) -> Stamp:
@@ -71,17 +73,17 @@ def stamp(path: Path) -> Stamp:
 
 
 def stamps_below(folder: Path) -> dict[str, Stamp]:
-    """Of every file in it and in its subfolders, by their paths from it."""
+    """Returns the stamp of every file below the folder, by relative path."""
     return {str(file.relative_to(folder)): stamp(file) for file in sorted(folder.rglob("*")) if file.is_file()}
 
 
 def moved(path: Path, known: Stamp) -> Stamp:
-    """The stamp of a file that has just been moved there."""
+    """Updates the stamp of a file that has just been moved to `path`, which changed its ctime."""
     return dataclasses.replace(known, changed_ns=path.stat().st_ctime_ns)
 
 
 def unchanged(path: Path, known: Stamp, *, trust_time: bool = True) -> bool:
-    """A large file with the same length and times is taken on trust, unless that is turned off."""
+    """Checks a file against its stamp. With `trust_time`, a large one with the same size and times is not hashed."""
     try:
         status = path.stat()
         same_time = (status.st_size, status.st_mtime_ns, status.st_ctime_ns) == (
@@ -95,6 +97,6 @@ def unchanged(path: Path, known: Stamp, *, trust_time: bool = True) -> bool:
 
 
 def source_digests(*paths: Path) -> list[str]:
-    """Of the code at or below each path."""
+    """Returns the checksum of each source file at or below the paths."""
     files = (file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path]))
     return [sha256(file) for file in files if file.suffix in (".py", ".cpp", ".h", ".txt")]

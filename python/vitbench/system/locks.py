@@ -1,4 +1,4 @@
-"""What keeps two commands out of each other's way. The kernel frees each lock when its holder dies."""
+"""Locks that keep commands from disturbing each other. The kernel frees each lock when its holder dies."""
 
 import contextlib
 import fcntl
@@ -15,15 +15,16 @@ from filelock import FileLock, Timeout
 
 from vitbench.records.job import GpuUse
 
-# These files are only locked. Every user of a machine has them, whatever cache folder each uses, and no other
-# machine does, as it would in a home folder on a network.
-_TURNS, _CORES = Path("/proc/uptime"), Path("/proc/loadavg")
+# These files serve only as locks. All users of a machine share them, whatever their cache folders, and other
+# machines do not, as they would with a file in a network home folder.
+_TIMING_LOCK, _CORES_LOCK = Path("/proc/uptime"), Path("/proc/loadavg")
 _GPU_LOCKS = Path("/dev/shm")
 _POLL_SECONDS, _SILENT_TRIES = 0.05, 400
 
 
 @contextlib.contextmanager
 def holding(file: Path, what: object) -> Iterator[None]:
+    """Holds a file lock, and says that it is waiting for `what` if that takes over a second."""
     lock = FileLock(file)
     try:
         lock.acquire(timeout=1)
@@ -37,13 +38,13 @@ def holding(file: Path, what: object) -> Iterator[None]:
 
 
 def turns() -> AbstractContextManager[None]:
-    """Two runs would take their turns on the same cores, whatever their devices."""
-    return _machine_wide(_TURNS, fcntl.LOCK_EX, lambda: None)
+    """Returns the machine-wide timing lock. Two runs would be timed on the same cores, whatever their devices."""
+    return _machine_lock(_TIMING_LOCK, fcntl.LOCK_EX, lambda: None)
 
 
 def cores(*, alone: bool, raise_if_stopped: Callable[[], None] = lambda: None) -> AbstractContextManager[None]:
-    """Sweeps on one machine compile side by side, and time alone."""
-    return _machine_wide(_CORES, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, raise_if_stopped)
+    """Returns the lock on the CPU cores, which sweeps share while they compile and hold `alone` while they time."""
+    return _machine_lock(_CORES_LOCK, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, raise_if_stopped)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class GpuLock:
 
     @contextlib.contextmanager
     def held_for(self, use: GpuUse) -> Iterator[None]:
-        """A compile is mostly the CPU's work, so it stands in another compile's way only while it times kernels."""
+        """Locks the GPU for one job. Compiles mostly use the CPU, so they block each other only in `tuning`."""
         alone = use is GpuUse.TIMING or self.one_process
         with (
             self._lock("jobs", fcntl.LOCK_EX if alone else fcntl.LOCK_SH),
@@ -66,28 +67,28 @@ class GpuLock:
             yield
 
     def tuning(self) -> AbstractContextManager[None]:
-        """Within a compile."""
+        """Returns the exclusive lock that a compile holds while it times kernels."""
         return self._lock("kernels", fcntl.LOCK_EX)
 
     def _lock(self, name: str, mode: int) -> AbstractContextManager[None]:
-        # A folder, because no user may open another's file there to create it, and every user may read this.
+        # It locks a folder, which every user may read. In /dev/shm, O_CREAT on another user's file is refused.
         folder = _GPU_LOCKS / f"vitbench-{self.uuid}-{name}"
         with contextlib.suppress(FileExistsError):
             folder.mkdir()
             folder.chmod(0o755)
-        return _machine_wide(folder, mode, self.raise_if_stopped, "the GPU")
+        return _machine_lock(folder, mode, self.raise_if_stopped, "the GPU")
 
 
 @contextlib.contextmanager
-def _machine_wide(
+def _machine_lock(
     path: Path, mode: int, raise_if_stopped: Callable[[], None], what: str = "this machine's cores"
 ) -> Iterator[None]:
-    """It polls, because Ctrl-C cannot wake a thread that sleeps in flock."""
-    held = os.open(path, os.O_RDONLY)
+    """Holds an flock on the path. It polls, because Ctrl-C cannot wake a thread that sleeps in flock."""
+    fd = os.open(path, os.O_RDONLY)
     try:
         for tries in itertools.count():
             with contextlib.suppress(BlockingIOError):
-                fcntl.flock(held, mode | fcntl.LOCK_NB)
+                fcntl.flock(fd, mode | fcntl.LOCK_NB)
                 break
             if tries == _SILENT_TRIES:
                 _say_waiting(what)
@@ -95,7 +96,7 @@ def _machine_wide(
             time.sleep(_POLL_SECONDS)
         yield
     finally:
-        os.close(held)
+        os.close(fd)
 
 
 def _say_waiting(what: object) -> None:

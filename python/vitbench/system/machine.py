@@ -18,7 +18,7 @@ from vitbench.system import cgroups
 
 JOB_BYTES = 4 << 30
 _TASK_CORES, _TASK_BYTES = "VITBENCH_TASK_CORES", "VITBENCH_TASK_BYTES"
-# Those that -march=native lets a compiler use. The rest change with microcode and hypervisors.
+# The CPU flags that -march=native lets a compiler use. The others change with microcode and hypervisors.
 _INSTRUCTION_SETS = re.compile(r"sse.*|ssse3|avx.*|amx.*|fma|f16c|bmi\d|gfni|asimd.*|sve.*|bf16|i8mm")
 
 
@@ -29,40 +29,40 @@ class Compiler:
 
 
 def cores() -> list[int]:
-    """Those that this process may run on. A quota may not let it keep them all busy."""
+    """Returns the cores that this process may run on. A quota may not let it keep them all busy."""
     return sorted(os.sched_getaffinity(0))
 
 
 def cores_allowed() -> int:
-    """How many can be busy at once, under a container's quota."""
+    """Returns how many cores can be busy at once, given any container quota."""
     quota = cgroups.cpu_quota()
     return len(cores()) if quota is None else min(len(cores()), math.ceil(quota))
 
 
 def cores_for_jobs() -> int:
-    """Those that this process may use, or the fewer that a cluster has given this task."""
+    """Returns how many cores this process may use, capped by what a cluster has given this task."""
     return min(cores_allowed(), int(os.environ.get(_TASK_CORES) or sys.maxsize))
 
 
 def threads_for_jobs() -> int:
-    """For all of them together: one a core, or the fewer that OMP_NUM_THREADS asks for."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").strip()
-    return min(cores_for_jobs(), int(asked) or 1) if asked.isdecimal() else cores_for_jobs()
+    """Returns the number of threads for all jobs together: one for each core, capped by OMP_NUM_THREADS."""
+    requested = os.environ.get("OMP_NUM_THREADS", "").strip()
+    return min(cores_for_jobs(), int(requested) or 1) if requested.isdecimal() else cores_for_jobs()
 
 
 def default_jobs(spare: int = 0) -> int:
-    """One a core, and any spare ones, as memory allows."""
+    """Returns how many jobs to run at once: one for each core plus `spare`, capped by the free memory."""
     return max(1, min(cores_for_jobs() + spare, free_bytes() // JOB_BYTES))
 
 
 def free_bytes() -> int:
-    """On the machine, in a container, or in a cluster task's share."""
+    """Returns the free memory: the least of the machine's, the container's and a cluster task's share."""
     limits = (psutil.virtual_memory().available, cgroups.memory_left_bytes(), os.environ.get(_TASK_BYTES) or None)
     return min(int(limit) for limit in limits if limit is not None)
 
 
 def share_settings(task_cores: int, task_bytes: int) -> dict[str, str]:
-    """The environment under which a process sizes its jobs by that share of the machine. 0 bytes set no limit."""
+    """Returns the environment variables that limit a process's jobs to this share. 0 bytes means no limit."""
     return {_TASK_CORES: str(task_cores), _TASK_BYTES: str(task_bytes or "")}
 
 
@@ -88,22 +88,22 @@ def cpu_features() -> tuple[str, ...]:
 
 
 def compiler() -> Compiler:
-    named = os.environ.get("CXX")
-    path = next(filter(None, map(shutil.which, [named] if named else ["g++", "c++", "clang++"])), None)
+    requested = os.environ.get("CXX")
+    path = next(filter(None, map(shutil.which, [requested] if requested else ["g++", "c++", "clang++"])), None)
     remedy = "Install g++ 11 or later (on Debian and Ubuntu: apt-get install g++), or set CXX to a C++20 compiler."
     if path is None:
-        raise UsageError(f"There is no C++ compiler{f' at CXX={named}' if named else ' on PATH'}. {remedy}")
-    said = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
-    if said.returncode != 0 or not said.stdout:
+        raise UsageError(f"There is no C++ compiler{f' at CXX={requested}' if requested else ' on PATH'}. {remedy}")
+    completed = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
+    if completed.returncode != 0 or not completed.stdout:
         raise UsageError(f"The C++ compiler {path} does not run. {remedy}")
-    return Compiler(path, said.stdout.splitlines()[0])
+    return Compiler(path, completed.stdout.splitlines()[0])
 
 
 def commit(folder: Path) -> str | None:
-    """Of the user's repository."""
+    """Returns the HEAD commit of the git repository that contains the folder, if there is one."""
     if shutil.which("git") is None:
         return None
-    said = subprocess.run(
+    completed = subprocess.run(
         ["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=folder, capture_output=True, text=True, check=False
     )
-    return said.stdout.strip() or None
+    return completed.stdout.strip() or None

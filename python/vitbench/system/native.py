@@ -21,17 +21,17 @@ from vitbench.system.workers import Workers
 
 _RUNNER, _MODULE = "vitbench-runner", "_vitbench_core.so"
 _BUILD_SECONDS = 1800
-_MOST_COMPILERS = 8
+_MAX_BUILD_JOBS = 8
 
 
 def _sources() -> Path:
-    """Inside the package where a wheel installed it, else at the top of the checkout."""
+    """Returns the root of the C++ sources: inside the package for a wheel, else the top of the checkout."""
     shipped = files.PACKAGE / "_native"
     return shipped if shipped.is_dir() else files.PACKAGE.parents[1]
 
 
 def measuring_source() -> str:
-    """The core's comparison as one text, for a program that stands alone."""
+    """Returns the C++ code that compares outputs as one source text, for use in a standalone program."""
     text = "".join((_sources() / "cpp" / "core" / name).read_text("utf-8") for name in ("parity.h", "parity.cpp"))
     return text.replace("#pragma once\n", "").replace('#include "core/parity.h"\n', "")
 
@@ -75,12 +75,12 @@ class NativeBuild:
         return self.runner.is_file() and (self.folder / _MODULE).is_file()
 
     def stray_libraries(self) -> list[str]:
-        """The libraries of any other torch that the runner would load in this environment."""
-        listing = {**os.environ, "LD_TRACE_LOADED_OBJECTS": "1"}  # The loader then lists them, and runs nothing.
-        listed = subprocess.run([self.runner], env=listing, capture_output=True, text=True, check=False).stdout
-        own = Path(self.installation.torch_folder, "lib")
+        """Returns the torch libraries that the runner would load from another installation in this environment."""
+        environment = {**os.environ, "LD_TRACE_LOADED_OBJECTS": "1"}  # The loader then lists them, and runs nothing.
+        listed = subprocess.run([self.runner], env=environment, capture_output=True, text=True, check=False).stdout
+        torch_lib = Path(self.installation.torch_folder, "lib")
         paths = map(Path, re.findall(r"^\t(?:\S+ => )?(.*/lib(?:torch|c10)(?:_cpu|_cuda)?\.so) \(", listed, re.M))
-        return [str(path) for path in paths if path.resolve() != (own / path.name).resolve()]
+        return [str(path) for path in paths if path.resolve() != (torch_lib / path.name).resolve()]
 
     def require_headers(self) -> None:
         if not self.is_built and not Path(self.installation.python_headers, "Python.h").is_file():
@@ -90,6 +90,7 @@ class NativeBuild:
             )
 
     def ensure(self, workers: Workers) -> None:
+        """Builds the runner and the Python module under a lock, unless they are already built."""
         if self.is_built:
             return
         self.require_headers()
@@ -120,7 +121,7 @@ class NativeBuild:
         defined = [f"-D{name}={value}" for name, value in settings.items()]
         return [
             [program, "-G", "Ninja", "-S", str(_sources()), "-B", str(work), *defined],
-            [program, "--build", str(work), "-j", str(min(_MOST_COMPILERS, machine.default_jobs()))],
+            [program, "--build", str(work), "-j", str(min(_MAX_BUILD_JOBS, machine.default_jobs()))],
         ]
 
     def _run(self, workers: Workers, command: list[str]) -> None:

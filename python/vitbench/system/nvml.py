@@ -1,4 +1,4 @@
-"""What the NVIDIA driver says of its cards. It only reads."""
+"""Reads facts about the GPUs from the NVIDIA driver. It changes nothing."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ class Gpu:
 
 
 def answer(question: Callable[..., Any], *arguments: Any) -> Any:
-    """None for what NVML cannot answer, as in a container or under MIG."""
+    """Calls an NVML function. Returns None if it fails, as some do in a container or under MIG."""
     try:
         return question(*arguments)
     except pynvml.NVMLError:
@@ -41,7 +41,7 @@ def session() -> Iterator[bool]:
 
 
 def gpus() -> tuple[Gpu, ...]:
-    """Every card, whatever CUDA_VISIBLE_DEVICES says. Match them to torch's by UUID."""
+    """Returns every GPU, whatever CUDA_VISIBLE_DEVICES says. Match them to torch's devices by UUID."""
     with session() as has_driver:
         count = answer(pynvml.nvmlDeviceGetCount) if has_driver else 0
         handles = [answer(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count or 0)]
@@ -60,7 +60,7 @@ def gpus() -> tuple[Gpu, ...]:
 
 
 def free_bytes(uuid: str) -> int | None:
-    """How much of a card's memory is free now. None where NVML cannot say."""
+    """Returns a GPU's free memory, or None if NVML cannot say."""
     with session() as has_driver:
         handle = answer(pynvml.nvmlDeviceGetHandleByUUID, uuid) if has_driver else None
         return None if handle is None else getattr(answer(pynvml.nvmlDeviceGetMemoryInfo, handle), "free", None)

@@ -1,4 +1,4 @@
-"""Threads that each wait on a job."""
+"""Runs jobs in parallel, with one thread waiting on each."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -11,14 +11,14 @@ R = TypeVar("R")
 def in_parallel(
     function: Callable[[T], R], items: Iterable[T], at_once: int | None = None, stop: Callable[[], None] | None = None
 ) -> list[R]:
-    """Results in the items' order. The first error is raised at once.
+    """Maps `function` over the items in threads, and keeps their order. The first error is raised at once.
 
     `stop` ends the other jobs, and their threads are then waited for. Without it, that is left to the caller.
     """
-    todo = list(items)
-    pool = ThreadPoolExecutor(at_once or max(1, len(todo)))
+    item_list = list(items)
+    pool = ThreadPoolExecutor(at_once or max(1, len(item_list)))
     try:
-        futures = [pool.submit(function, item) for item in todo]
+        futures = [pool.submit(function, item) for item in item_list]
         for future in as_completed(futures):
             future.result()
         return [future.result() for future in futures]

@@ -1,4 +1,4 @@
-"""Jobs as processes. worker/server.py is the other end."""
+"""Runs jobs as forked processes. worker/server.py is the other end."""
 
 import contextlib
 import json
@@ -16,12 +16,12 @@ from typing import Any
 from vitbench.records.errors import UsageError
 from vitbench.system.files import PACKAGE
 
-_LEAST_START_SECONDS = 300
+_START_TIMEOUT_SECONDS = 300
 _LOG_TAIL_BYTES = 16_000  # Enough for what stands above a C++ backtrace.
 
 
 class StoppedError(Exception):
-    """The command is ending, so what became of this job means nothing."""
+    """The command is ending, so this job's outcome should be ignored."""
 
 
 class Process:
@@ -38,7 +38,7 @@ class Process:
     def pid(self) -> int:
         """Waits for the job to start. The server's imports are not on the job's deadline."""
         if self._pid is None:
-            self._lifeline.settimeout(_LEAST_START_SECONDS)
+            self._lifeline.settimeout(_START_TIMEOUT_SECONDS)
             self._pid = self._receive()
             if self._pid is None:
                 raise UsageError(
@@ -47,7 +47,7 @@ class Process:
         return self._pid
 
     def next_line(self, deadline: float) -> dict[str, Any] | None:
-        """None once the job has ended. Raises TimeoutError past the deadline, a `time.monotonic()`."""
+        """Returns the next JSON line, or None if the job has ended. Raises TimeoutError past the monotonic deadline."""
         while True:
             line, newline, rest = self._buffer.partition(b"\n")
             if newline:
@@ -60,6 +60,7 @@ class Process:
                 return None
 
     def _read(self, deadline: float) -> bool:
+        """Buffers more of the job's answers, or waits for its exit. Returns False once nothing more can arrive."""
         watched: list[Any] = [self._answers] if self.exit_code is not None else [self._answers, self._lifeline]
         ready = select.select(watched, [], [], max(0.0, deadline - time.monotonic()))[0]
         if not ready:
@@ -79,6 +80,7 @@ class Process:
         return self.exit_code
 
     def _receive(self, *, timeout_is_error: bool = False) -> int | None:
+        """Receives a number from the server: first the job's pid, then its exit code. Returns None if none came."""
         try:
             message = self._lifeline.recv(64)
         except TimeoutError:
@@ -91,22 +93,23 @@ class Process:
         return int(message) if message else None
 
     def tell(self, line: str) -> None:
-        with contextlib.suppress(BrokenPipeError):  # The next read finds out what became of it.
+        with contextlib.suppress(BrokenPipeError):  # The next read reports that the job has ended.
             self._control.write(f"{line}\n".encode())
 
     def say_no_more(self) -> None:
         self._control.close()
 
     def output(self) -> str:
-        """The end of what the job printed."""
+        """Returns the end of what the job printed."""
         return _tail(self._folder / "log")
 
     def kill(self) -> None:
+        """Asks the server to kill the job, by closing this end of the job's socket for writing."""
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        """Returns once the job is gone, so that nothing of it runs beside the next measurement."""
+        """Kills the job and waits until it is gone, so that it cannot disturb the next measurement."""
         if self._lifeline.fileno() < 0:
             return
         self.kill()

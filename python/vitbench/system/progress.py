@@ -1,4 +1,4 @@
-"""How a command tells what it is doing."""
+"""The interface through which a command reports its progress."""
 
 import contextlib
 from collections.abc import Collection, Iterator
@@ -9,16 +9,16 @@ from typing import Protocol
 
 class Progress(Protocol):
     def phase(self, title: str, steps: int, among: Collection[str] = ()) -> None:
-        """Begins a stretch of the work. A step whose label is `among` these ids is named by what sets it apart."""
+        """Begins a phase of the work. A step whose label is one of the ids in `among` shows only its distinct part."""
 
     def step(self, label: str) -> AbstractContextManager[Event]:
-        """Wraps one step of it. Several may be under way. The work sets the event if it fails."""
+        """Wraps one step of the phase. Several may run at once. The caller sets the event if the step fails."""
 
     def advance(self, done: int, steps: int) -> None:
-        """For a phase of very many small steps, whose number its job finds out."""
+        """Sets the progress of a phase with many small steps, whose number only its job knows."""
 
     def tell(self, news: str) -> None:
-        """Says something that stays on the screen."""
+        """Prints a message that stays on the screen."""
 
 
 class Silent:

@@ -1,4 +1,4 @@
-"""The cache's folder for the references of `check` and `explain`, in which the workers' `answer_cache.py` works."""
+"""Manages the cache folder for the references of `check` and `explain`. The workers' `answer_cache.py` fills it."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ _LIMIT_VARIABLE, _DEFAULT_LIMIT_MB = "VITBENCH_REFERENCE_CACHE_MB", 2000
 
 @contextlib.contextmanager
 def opened() -> Iterator[Path | None]:
-    """Yields the folder, or None where it is turned off or cannot be private. It is then cut down to its limit."""
+    """Yields the cache folder, or None if it is turned off or cannot be private. On exit, trims it to its limit."""
     limit_bytes = _limit_bytes()
     folder = _private_folder() if limit_bytes else None
     try:
@@ -33,7 +33,7 @@ def _limit_bytes() -> int:
 
 
 def _private_folder() -> Path | None:
-    """Whoever can write there could pass any file, so a folder of another user's is not used."""
+    """Creates the folder for this user alone, or returns None. Anyone who can write there could make any file pass."""
     folder = files.cache_folder() / "references"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What the kernel's scheduler tells: which cores are quiet, and how long a process has waited for one."""
+"""Asks the kernel's scheduler which cores are idle, and how long a process has waited for one."""
 
 import contextlib
 import os
@@ -8,15 +8,15 @@ from pathlib import Path
 import psutil
 
 _WATCHED_SECONDS = 0.05
-_STRAY_PERCENT = 25  # One tick of the kernel's clock in that time.
+_IDLE_PERCENT = 25  # One tick of the kernel's clock in that time.
 
 
 def quiet_cores(count: int, cores: Sequence[int]) -> list[int]:
-    """Idle ones, and best those whose sibling is idle too. Interrupts favour the first, so ties go to the last."""
+    """Picks the `count` idlest cores, preferring idle siblings. Ties go to the last, as interrupts favour the first."""
     if count >= len(cores):
         return list(cores)
     loads = psutil.cpu_percent(_WATCHED_SECONDS, percpu=True)
-    busy = {core: load for core, load in enumerate(loads) if load > _STRAY_PERCENT}
+    busy = {core: load for core, load in enumerate(loads) if load > _IDLE_PERCENT}
 
     def load_on(core: int) -> tuple[float, float]:
         return busy.get(core, 0), max(
@@ -39,7 +39,7 @@ def threads_of(pid: int) -> list[int]:
 
 
 def waited_seconds(pid: int) -> float:
-    """How long its main thread has been ready to run while another had the core. 0 where the kernel does not say."""
+    """Returns how long the process's main thread has waited for a core, or 0 if the kernel does not say."""
     with contextlib.suppress(OSError):
         return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
     return 0.0

@@ -106,7 +106,7 @@ _IMAGE_DIMENSIONS = {"0": "batch", "2": "height", "3": "width"}
 
 
 def in_plain_words(message: str) -> str | None:
-    """Where the first line of a message would not say what happened."""
+    """Rewords the errors whose first line does not say what happened: a missing operator, or a failed shape guard."""
     if match := re.search(_MISSING_OPERATOR, message):
         return (
             f"It needs the operator {next(filter(None, match.groups())).replace('.', '::')}, which torch alone lacks."

@@ -33,7 +33,7 @@ _NOTED_LIBRARIES = ("torchvision", "timm", "transformers", "vit-pytorch", "numpy
 
 
 @dataclass(frozen=True)
-class _Remembered:
+class _CachedInstallation:
     installation: Installation
     site_times: list[int]
 
@@ -55,7 +55,7 @@ class Toolchain:
         return device
 
     def lack_of(self, device: str) -> str | None:
-        """Why this torch cannot use a device, and what to do."""
+        """Returns why this torch cannot use the device and what to do about it, or None if it can."""
         installation = self.installation
         if device == "cpu" or self.cuda_device(device) is not None:
             return None
@@ -90,18 +90,18 @@ class Toolchain:
 
     @property
     def loader_settings(self) -> dict[str, str]:
-        """Loading compiled code in Python tests the CPU's instructions, which is slow unless the answers are there."""
+        """Points Inductor at its cached tests of the CPU's instructions, which loading compiled code would rerun."""
         return {"TORCHINDUCTOR_CACHE_DIR": str(self.compiler_cache / INSTRUCTION_TESTS)}
 
     def removed_for(self, format: Format) -> Finding | None:
-        """Whether this torch has lost public functions that the format's own users call."""
+        """Returns a finding if this torch has removed public functions that users of the format call."""
         removed, installation = format.removed_functions, self.installation
         if removed is None or set(removed.names).isdisjoint(installation.removed_functions):
             return None
         return Finding(Kind.REMOVED_API, f"torch {installation.torch} {removed.message}", removed.remedy)
 
     def build_runner_beside(self) -> None:
-        """Starts the native build, if there is none. Whoever first needs it waits for it, or meets its error anew."""
+        """Starts any missing native build in the background. Its first user waits for it, or hits its error again."""
 
         def build() -> None:
             with contextlib.suppress(UsageError, StoppedError, OSError):
@@ -144,7 +144,7 @@ class Toolchain:
 
 @contextlib.contextmanager
 def open_toolchain(python: str, timeout_seconds: float, workdir: Path | None = None) -> Iterator[Toolchain]:
-    """Every job that it starts ends with it."""
+    """Yields the toolchain of an interpreter. On exit, every job that it started is ended."""
     compiler, gpus = machine.compiler(), nvml.gpus()
     with (
         cache.using(*cache.environment_of(python)),
@@ -163,42 +163,44 @@ def open_toolchain(python: str, timeout_seconds: float, workdir: Path | None = N
 
 
 def find_installation(workers: Workers, gpus: tuple[nvml.Gpu, ...]) -> Installation:
-    """Asking takes an import of torch, so the answer is kept until a package is installed or a GPU changes."""
+    """Describes the workers' torch. That imports it, so the answer is cached until a package or a GPU changes."""
     settings = [
         os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONPATH", "LD_LIBRARY_PATH")
     ]
     code = files.source_digests(files.PACKAGE / "worker" / "installation.py", files.PACKAGE / "formats")
     file = files.cache_folder() / "installations" / f"{digest(workers.python, gpus, settings, code)[:24]}.json"
-    known = files.read_record(file, _Remembered)
-    if known is not None and known.site_times == _site_times(known.installation):
-        return known.installation
+    cached = files.read_record(file, _CachedInstallation)
+    if cached is not None and cached.site_times == _site_times(cached.installation):
+        return cached.installation
 
-    patience, workers.timeout_seconds = workers.timeout_seconds, max(workers.timeout_seconds, 300)
-    found = workers.call(InstallationJob(), Installation, Imported.TORCH)
-    workers.timeout_seconds = patience
-    if isinstance(found, Failure):
+    usual_timeout, workers.timeout_seconds = workers.timeout_seconds, max(workers.timeout_seconds, 300)
+    installation = workers.call(InstallationJob(), Installation, Imported.TORCH)
+    workers.timeout_seconds = usual_timeout
+    if isinstance(installation, Failure):
         raise UsageError(
             f"torch cannot be imported by {workers.python}: "
-            f"{found.reason}\nRun `pip install torch torchvision timm` there."
+            f"{installation.reason}\nRun `pip install torch torchvision timm` there."
         )
-    if Version(found.torch).release < OLDEST_TORCH:
+    if Version(installation.torch).release < OLDEST_TORCH:
         raise UsageError(
-            f"vitbench needs torch 2.9 or later, and {workers.python} has {found.torch}. Run `pip install -U torch`."
+            f"vitbench needs torch 2.9 or later, and {workers.python} has {installation.torch}. "
+            "Run `pip install -U torch`."
         )
-    if found.devices or not gpus:  # A GPU that failed to start may start the next time.
+    if installation.devices or not gpus:  # A GPU that failed to start may start the next time.
         with contextlib.suppress(OSError):  # A read-only cache only costs this import again.
-            files.write_record(file, _Remembered(found, _site_times(found)))
-    return found
+            files.write_record(file, _CachedInstallation(installation, _site_times(installation)))
+    return installation
 
 
 def _site_times(installation: Installation) -> list[int]:
+    """Returns the modification times of the site folders and of torch, which change when a package is installed."""
     watched = [*installation.site_folders, os.path.join(installation.torch_folder, "version.py")]
     return [os.stat(path).st_mtime_ns if os.path.exists(path) else 0 for path in watched]
 
 
 def interpreter(path: str) -> str:
-    """Links are not followed: a virtual environment's Python is a link out of it."""
-    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
-    if found is None:
+    """Returns the absolute path of a Python or a venv's Python. Links are not followed, as they lead out of a venv."""
+    executable = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if executable is None:
         raise UsageError(f"There is no Python interpreter at {path}. Give the path of one that has torch.")
-    return os.path.abspath(found)
+    return os.path.abspath(executable)

@@ -41,21 +41,21 @@ _ENVIRONMENT = {
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
     **{format.input_check.variable: "0" for format in FORMATS.values() if format.input_check},
 }
-# Which small pages a launch's weights fall on moves its speed by several percent, for all its life. Huge pages do
-# not. The thresholds are the highest that glibc reaches by itself, so that no launch's history sets its own.
+# With small pages, where the weights land in memory changes a launch's speed by several percent. Huge pages avoid that.
+# The thresholds are fixed at the highest that glibc reaches by itself, so they do not depend on earlier allocations.
 ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=67108864"
 }
-_OF_THE_FORMATS = {name: value for format in FORMATS.values() for name, value in format.environment.items()}
+_FORMAT_VARIABLES = {name: value for format in FORMATS.values() for name, value in format.environment.items()}
 
 
 def job_variables() -> dict[str, str]:
-    """The environment of every job. A user's own GLIBC_TUNABLES takes the place of ours."""
-    return {**ALLOCATOR, **_OF_THE_FORMATS, **os.environ, **_ENVIRONMENT}
+    """Returns every job's environment variables. A user's own GLIBC_TUNABLES replaces ours."""
+    return {**ALLOCATOR, **_FORMAT_VARIABLES, **os.environ, **_ENVIRONMENT}
 
 
 class Imported(Word):
-    """What a job finds already imported."""
+    """Says which modules are already imported when a job starts."""
 
     NOTHING = "nothing"
     TORCH = "torch"
@@ -74,13 +74,13 @@ class Workers:
         self._lock, self._stopped = threading.Lock(), False
 
     def expect(self, sources: Iterable[Source], *, exports: bool = True, loads_in_python: bool = False) -> None:
-        """Says what the jobs will import, which is then imported once. What is left out only costs time."""
+        """Registers the libraries that jobs will import, so they are imported once. An omission only costs time."""
         self._libraries |= {_LIBRARIES[source] for source in sources if source in _LIBRARIES}
         self._libraries |= _EXPORTER if exports or loads_in_python else set()
         self._expected |= {Imported.TORCH} if loads_in_python else set()
 
     def prepare(self) -> None:
-        """Lets the expected imports go on while the host does something else."""
+        """Starts the expected servers, so that they import their modules while the host does something else."""
         for imported in self._expected:
             self._server(imported)
 
@@ -88,13 +88,13 @@ class Workers:
         server = self._server(imported)
         folder = Path(tempfile.mkdtemp(dir=server.scratch))
         (folder / "job").write_bytes(pickle.dumps(job, protocol=4))
-        own = {"VITBENCH_JOB": str(folder / "job"), "TORCHINDUCTOR_CACHE_DIR": str(folder / "tmp" / "inductor")}
-        return server.start(folder, self.workdir, {**own, **(environment or {})})
+        defaults = {"VITBENCH_JOB": str(folder / "job"), "TORCHINDUCTOR_CACHE_DIR": str(folder / "tmp" / "inductor")}
+        return server.start(folder, self.workdir, {**defaults, **(environment or {})})
 
     def start_program(
         self, program: Sequence[str], job_file: bytes | None = None, environment: Mapping[str, str] | None = None
     ) -> Process:
-        """A job file's path is added to the program's arguments."""
+        """Starts a program as a job. `job_file` is written to disk, and its path is added to the arguments."""
         server = self._server(Imported.NOTHING)
         folder = Path(tempfile.mkdtemp(dir=server.scratch))
         if job_file is not None:
@@ -111,6 +111,7 @@ class Workers:
         environment: Mapping[str, str] | None = None,
         advance: Callable[[int, int], None] = lambda done, steps: None,
     ) -> T | Failure:
+        """Runs a job to its end. Returns its answer, or a `Failure` if it raised, crashed or timed out."""
         with (
             self.using(job.runs_on, job.gpu_use),
             contextlib.closing(self.start(job, imported, environment)) as process,
@@ -130,14 +131,14 @@ class Workers:
         return self.gpu_locks[index] if device != "cpu" and index < len(self.gpu_locks) else None
 
     def using(self, device: str, use: GpuUse = GpuUse.RUNNING) -> AbstractContextManager[None]:
-        """Held for as long as a job is alive."""
+        """Returns the device's GPU lock, to be held for as long as a job is alive. On the CPU it does nothing."""
         lock = self.gpu_lock(device)
         return contextlib.nullcontext() if lock is None else lock.held_for(use)
 
     def _last_line(self, process: Process, device: str, advance: Callable[[int, int], None]) -> dict[str, Any] | None:
-        """Gives a compile the GPU to itself whenever it asks. The wait for that is not on its deadline.
+        """Returns the job's final line. Until then, passes on its progress, and gives a compile the GPU when it asks.
 
-        A job that reports progress gets a new deadline each time.
+        Each progress report restarts the deadline. The wait for sole use of the GPU does not count towards it.
         """
         deadline, lock = self.deadline(process), self.gpu_lock(device)
         while (line := process.next_line(deadline)) and line["event"] in (TUNING, PROGRESS):
@@ -145,19 +146,19 @@ class Workers:
                 advance(line["done"], line["steps"])
                 deadline = self.deadline(process)
                 continue
-            asked = time.monotonic()
+            wait_start = time.monotonic()
             with contextlib.nullcontext() if lock is None else lock.tuning():
-                deadline += time.monotonic() - asked
+                deadline += time.monotonic() - wait_start
                 process.tell("go")
                 process.next_line(deadline)
         return line
 
     def scratch(self) -> Path:
-        """A new folder, which goes with the workers."""
+        """Creates a temporary folder that is removed when the workers close."""
         return Path(tempfile.mkdtemp(dir=self._scratch.folder))
 
     def named_scratch(self, name: str) -> Path:
-        """The same folder for the same name."""
+        """Returns a temporary folder, which is the same one for the same name."""
         (folder := self._scratch.folder / name).mkdir(exist_ok=True)
         return folder
 
@@ -166,7 +167,7 @@ class Workers:
         return time.monotonic() + self.timeout_seconds
 
     def renew(self) -> None:
-        """Forks share their parent's memory layout, and whatever luck comes with it. This draws another."""
+        """Stops the servers, so that new ones start. Forks share a server's memory layout, which affects speed."""
         with self._lock:
             servers, self._servers = self._servers, {}
         for server in servers.values():

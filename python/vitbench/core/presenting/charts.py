@@ -1,4 +1,4 @@
-"""Where the marks of the HTML report's charts go. Every position is a percentage of its chart."""
+"""Computes the positions in the HTML report's charts. Every position is a percentage of its chart."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,22 +7,23 @@ from dataclasses import dataclass
 from vitbench.records.result import CaseResult, Change, Release, Shift, Track
 
 _BINS = 48
-_VAST = 1e30  # What lies beyond is drawn at the edge, for a scale that held it would overflow.
+_MAX_MAGNITUDE = 1e30  # Larger values are drawn at the edge, because a scale that held them would overflow.
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Logarithmic, because everything that is drawn is a ratio."""
+    """Maps a value to a position from 0 to 100. It is logarithmic, because everything that is drawn is a ratio."""
 
     low: float
     high: float
 
     @classmethod
-    def over(cls, values: Iterable[float | None], least_ratio: float = 1.1) -> "Scale":
-        known = [value for value in values if value and 1 / _VAST < value < _VAST] or [1.0]
-        low, high = min(known), max(known)
-        room = max(least_ratio / (high / low), (high / low) ** 0.16) ** 0.5
-        return cls(low / room, high * room)
+    def over(cls, values: Iterable[float | None], min_ratio: float = 1.1) -> "Scale":
+        """Returns a padded scale that covers the values, and whose `high / low` is at least `min_ratio`."""
+        drawable = [value for value in values if value and 1 / _MAX_MAGNITUDE < value < _MAX_MAGNITUDE] or [1.0]
+        low, high = min(drawable), max(drawable)
+        padding = max(min_ratio / (high / low), (high / low) ** 0.16) ** 0.5
+        return cls(low / padding, high * padding)
 
     def __call__(self, value: float) -> float:
         share = math.log(min(max(value, self.low), self.high) / self.low) / math.log(self.high / self.low)
@@ -34,14 +35,16 @@ def samples_of(case: CaseResult) -> list[float]:
 
 
 def latency_scale(cases: Sequence[CaseResult]) -> Scale:
-    """The slowest 2% of each case are left off, or one stall would flatten the rest."""
+    """Returns the scale for latencies. It omits each case's slowest 2%, or one stall would flatten the rest."""
     ends = [(samples[0], samples[len(samples) * 98 // 100]) for samples in map(samples_of, cases) if samples]
     return Scale.over(end for pair in ends for end in pair)
 
 
 def speedup_scale(cases: Sequence[CaseResult]) -> Scale:
-    timed = [case.latency for case in cases if case.latency]
-    ends = [end for each in timed for end in (each.speedup, each.least_speedup, *(each.speedup_interval or ()))]
+    latencies = [case.latency for case in cases if case.latency]
+    ends = [
+        end for timing in latencies for end in (timing.speedup, timing.least_speedup, *(timing.speedup_interval or ()))
+    ]
     return Scale.over([1.0, *ends], 1.2)
 
 
@@ -57,7 +60,7 @@ def error_scale(cases: Sequence[CaseResult]) -> Scale:
 
 
 def density(case: CaseResult, scale: Scale) -> str:
-    """The outline of a smoothed histogram of all samples."""
+    """Returns the SVG points that outline a smoothed histogram of the case's latency samples."""
     counts = [0] * (_BINS + 3)
     for sample in samples_of(case):
         if sample <= scale.high:
@@ -82,6 +85,7 @@ class Line:
 
 
 def line(track: Track, values: Sequence[float | None], changes: Iterable[Change]) -> Line | None:
+    """Lays out one case's values over the nights as an SVG line, and marks where it sped up, slowed or broke."""
     known = [(index, value) for index, value in enumerate(values) if value]
     if not known:
         return None

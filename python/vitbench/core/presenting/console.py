@@ -1,4 +1,4 @@
-"""Writing to a terminal. Users' text stays text: it is never markup, and never an escape sequence."""
+"""Writes to a terminal. Users' text is never interpreted as markup or as an escape sequence."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _IDS_SHOWN = 6
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """rich would exit with 1, which loses the result and reads as a broken artifact."""
+        """Discards further output. rich would exit with 1, which loses the result and reads as a broken artifact."""
         self.quiet = True
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), self.file.fileno())
@@ -43,7 +43,7 @@ def plain(text: str, style: str = "") -> Text:
 def print_table(
     console: Console, header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()
 ) -> None:
-    """Leaves out a column that no row fills. Nothing is cropped or wrapped, for logs are read with grep."""
+    """Prints a table without its empty columns. Nothing is cropped or wrapped, because logs are read with grep."""
     kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
     widths = {index: max(len(row[index]) for row in [header, *rows]) for index in kept}
     for row in [header, *rows]:

@@ -1,4 +1,4 @@
-"""The second table of a timed reference: tails, start-up and costs."""
+"""The table that follows a timed reference's main table: tail latencies, start-up times and resource costs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from vitbench.core.presenting import wording
 from vitbench.records.result import CaseResult, Latency
 
-_OF_THE_LATENCY: dict[str, tuple[str, Callable[[Any], str]]] = {
+_LATENCY_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "p90": ("p90_us", wording.duration),
     "p99": ("p99_us", wording.duration),
     "device": ("device_us", wording.duration),
@@ -15,7 +15,7 @@ _OF_THE_LATENCY: dict[str, tuple[str, Callable[[Any], str]]] = {
     "TFLOP/s": ("tflops_per_second", "{:.3g}".format),
     "J/image": ("joules_per_image", "{:.3g}".format),
 }
-_OF_THE_CASE: dict[str, tuple[str, Callable[[Any], str]]] = {
+_CASE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "load": ("load_us", wording.duration),
     "first call": ("first_call_us", wording.duration),
     "steady after": ("calls_until_steady", str),
@@ -28,13 +28,13 @@ _OF_THE_CASE: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def table(cases: Sequence[CaseResult]) -> list[list[str]]:
-    """The header and a row a case, without the columns that none fills. Empty where nothing was timed."""
+    """Returns the header and a row for each timed case, without empty columns. It is empty if nothing was timed."""
     rows = [_row(case, case.latency) for case in cases if case.latency]
-    columns = [column for column in zip(["", *_OF_THE_LATENCY, *_OF_THE_CASE], *rows, strict=True) if any(column[1:])]
+    columns = [column for column in zip(["", *_LATENCY_COLUMNS, *_CASE_COLUMNS], *rows, strict=True) if any(column[1:])]
     return [list(row) for row in zip(*columns, strict=True)] if len(columns) > 1 else []
 
 
 def _row(case: CaseResult, latency: Latency) -> list[str]:
-    figures = [(getattr(latency, key), spell) for key, spell in _OF_THE_LATENCY.values()]
-    figures += [(getattr(case, key), spell) for key, spell in _OF_THE_CASE.values()]
-    return [wording.target(case), *("" if value is None else spell(value) for value, spell in figures)]
+    figures = [(getattr(latency, key), formatter) for key, formatter in _LATENCY_COLUMNS.values()]
+    figures += [(getattr(case, key), formatter) for key, formatter in _CASE_COLUMNS.values()]
+    return [wording.target(case), *("" if value is None else formatter(value) for value, formatter in figures)]

@@ -1,44 +1,49 @@
-"""The part of a user's file that one of its functions needs."""
+"""Extracts the part of a user's file that one of its functions needs."""
 
 import ast
 from collections.abc import Iterator
 
-_SET_UP_THE_PROCESS = {"os", "sys", "ctypes"}
+_PROCESS_SETUP_MODULES = {"os", "sys", "ctypes"}
 
 
 def excerpt(source: str, function: str) -> str:
-    """An exporter beside it is left out, with the model's library that it imports."""
-    statements = [each for each in ast.parse(source).body if not _runs_only_as_a_script(each)]
+    """Returns the top-level statements that `function` needs, without, say, an exporter and its imports."""
+    statements = [node for node in ast.parse(source).body if not _runs_only_as_a_script(node)]
     needed, kept = {function, "*"}, list[ast.stmt]()
-    while more := [each for each in statements if each not in kept and _is_needed(each, needed)]:
-        kept += more
-        needed |= {name for each in more for name in _used(each)}
+    while added := [node for node in statements if node not in kept and _is_needed(node, needed)]:
+        kept += added
+        needed |= {name for node in added for name in _used_names(node)}
     lines = source.split("\n")
 
-    def text(statement: ast.stmt) -> str:
-        first = min(each.lineno for each in [statement, *getattr(statement, "decorator_list", ())])
+    def source_of(statement: ast.stmt) -> str:
+        first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())])
         is_alone = (
-            sum(each.lineno <= (statement.end_lineno or 0) and (each.end_lineno or 0) >= first for each in statements)
+            sum(
+                other.lineno <= (statement.end_lineno or 0) and (other.end_lineno or 0) >= first for other in statements
+            )
             == 1
         )
         return "\n".join(lines[first - 1 : statement.end_lineno]) if is_alone else ast.unparse(statement)
 
-    return "".join(f"{text(each)}\n" for each in statements if each in kept)
+    return "".join(f"{source_of(node)}\n" for node in statements if node in kept)
 
 
 def _runs_only_as_a_script(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and "__name__" in _used(statement.test)
+    return isinstance(statement, ast.If) and "__name__" in _used_names(statement.test)
 
 
 def _is_needed(statement: ast.stmt, needed: set[str]) -> bool:
-    """One that binds no name may still change a needed thing, as a call that registers a plugin does."""
+    """Returns whether it binds a needed name. If it binds none, it counts if it uses one, or os, sys or ctypes.
+
+    Such a statement may still change a needed object, as a call that registers a plugin does.
+    """
     if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
         return True
-    bound = set(_bound(statement))
-    return not (bound or _used(statement)).isdisjoint(needed | (set() if bound else _SET_UP_THE_PROCESS))
+    bound = set(_bound_names(statement))
+    return not (bound or _used_names(statement)).isdisjoint(needed | (set() if bound else _PROCESS_SETUP_MODULES))
 
 
-def _bound(node: ast.AST) -> Iterator[str]:
+def _bound_names(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield node.name
     elif isinstance(node, ast.alias):
@@ -46,8 +51,8 @@ def _bound(node: ast.AST) -> Iterator[str]:
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         yield node.id
     else:
-        yield from (name for child in ast.iter_child_nodes(node) for name in _bound(child))
+        yield from (name for child in ast.iter_child_nodes(node) for name in _bound_names(child))
 
 
-def _used(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}
+def _used_names(node: ast.AST) -> set[str]:
+    return {child.id for child in ast.walk(node) if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Load)}

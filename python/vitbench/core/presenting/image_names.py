@@ -1,4 +1,4 @@
-"""Takes the names of the user's images out of what is made to be handed on."""
+"""Removes the names of the user's images from results that will be shared."""
 
 import re
 from dataclasses import replace

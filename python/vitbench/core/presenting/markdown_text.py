@@ -1,4 +1,4 @@
-"""Writes text and tables as Markdown, in which users' text stays text."""
+"""Writes text and tables as Markdown, with users' text escaped."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ def as_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def as_text(text: str) -> str:
-    """Users' text stays text. An underscore inside a word means nothing to Markdown, and is left readable."""
+    """Escapes text as one line of Markdown. An underscore inside a word is not markup, so it is left readable."""
     line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
     return re.sub(

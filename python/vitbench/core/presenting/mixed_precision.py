@@ -1,4 +1,4 @@
-"""What a route chose on the user's images: how many it took, and which layers it left in float."""
+"""Reports on routes that calibrate on the user's images: how many they used, and which layers stay in float."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,11 @@ from vitbench.core.presenting.plots import LEAST_DISTANCE, Plot, PlotAxis, Point
 from vitbench.records.result import CaseResult
 from vitbench.records.words import listed
 
-_MOST_NAMED = 24
+_MAX_LAYERS_LISTED = 24
 
 
 def table(cases: Sequence[CaseResult]) -> list[list[str]]:
-    """The header and a row for each such case, or nothing."""
+    """Returns the header and a row for each case that was calibrated on images, or nothing if there is none."""
     rows = [
         [
             wording.name(case),
@@ -32,16 +32,16 @@ def table(cases: Sequence[CaseResult]) -> list[list[str]]:
 
 def notes(cases: Sequence[CaseResult]) -> list[str]:
     return [
-        f"{wording.name(case)} leaves in float: {listed(case.mix.spared, _MOST_NAMED)}."
+        f"{wording.name(case)} leaves in float: {listed(case.mix.spared, _MAX_LAYERS_LISTED)}."
         for case in cases
         if case.mix and case.mix.spared
     ]
 
 
 def plot(case: CaseResult) -> Plot | None:
-    """The path from all-int8 to the choice."""
+    """Plots the search's steps, from all layers in int8 to the chosen mix of int8 and float."""
     assert case.mix is not None
-    chosen, least = len(case.mix.spared), case.parity.loss.min_cosine if case.parity and case.parity.loss else None
+    chosen, min_cosine = len(case.mix.spared), case.parity.loss.min_cosine if case.parity and case.parity.loss else None
     points = [
         Point(
             f"{step.spared} in float" if step.spared else "all int8",
@@ -52,6 +52,6 @@ def plot(case: CaseResult) -> Plot | None:
         for step in case.mix.path
         if step.spared <= chosen
     ]
-    across = share_axis("cosine with eager, on the worst image that it was made with", least)
-    up = PlotAxis("share of the multiplications in int8", "{:.0%}".format, 1.3)
-    return laid_out("from all-int8 to the choice", points, across, up, f"budget {least}", is_a_path=True)
+    x_axis = share_axis("cosine with eager, on the worst image that it was made with", min_cosine)
+    y_axis = PlotAxis("share of the multiplications in int8", "{:.0%}".format, 1.3)
+    return laid_out("from all-int8 to the choice", points, x_axis, y_axis, f"budget {min_cosine}", is_a_path=True)

@@ -1,4 +1,4 @@
-"""The progress display: live on a terminal, and a line a step in a log."""
+"""The progress display, which is live on a terminal and prints one line for each step in a log."""
 
 import contextlib
 import threading
@@ -17,7 +17,7 @@ _MOST_SILENT_SECONDS = 10.0
 
 
 class ProgressDisplay:
-    """It draws when a step begins or ends, and after a silence. A spinner's thread would run beside the timed turns."""
+    """Redraws when a step begins or ends, and after a silence. A spinner's thread would disturb the timing."""
 
     def __init__(self, console: Console, most_silent_seconds: float = _MOST_SILENT_SECONDS) -> None:
         self._console, self._lock = console, threading.Lock()
@@ -25,11 +25,11 @@ class ProgressDisplay:
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
         self._title, self._steps, self._done, self._failed = "Starting, and importing torch", 0, 0, 0
-        self._start = self._last_said = time.monotonic()
+        self._start = self._last_shown = time.monotonic()
         self._running: list[str] = []
         self._names: dict[str, str] = {}
         self._closed = threading.Event()
-        threading.Thread(target=self._break_silences, args=(most_silent_seconds,), daemon=True).start()
+        threading.Thread(target=self._heartbeat, args=(most_silent_seconds,), daemon=True).start()
 
     def phase(self, title: str, steps: int, among: Collection[str] = ()) -> None:
         with self._lock:
@@ -53,9 +53,9 @@ class ProgressDisplay:
     def advance(self, done: int, steps: int) -> None:
         with self._lock:
             self._done, self._steps = done, steps
-            is_due = done == steps or time.monotonic() - self._last_said > _MOST_SILENT_SECONDS / 2
+            should_log = done == steps or time.monotonic() - self._last_shown > _MOST_SILENT_SECONDS / 2
             seconds = time.monotonic() - self._start
-            self._show(f"  [{done:,}/{steps:,}] ({seconds:.0f} s{self._time_left()})" if is_due else None)
+            self._show(f"  [{done:,}/{steps:,}] ({seconds:.0f} s{self._time_left()})" if should_log else None)
 
     def tell(self, news: str) -> None:
         with self._lock:
@@ -67,26 +67,28 @@ class ProgressDisplay:
             if self._live.is_started:
                 self._live.stop()
 
-    def _break_silences(self, most_seconds: float) -> None:
-        while not self._closed.wait(self._last_said + most_seconds - time.monotonic()):
+    def _heartbeat(self, max_seconds: float) -> None:
+        """Shows a "still working" line whenever nothing has been shown for `max_seconds`, until closed."""
+        while not self._closed.wait(self._last_shown + max_seconds - time.monotonic()):
             with self._lock:
-                if time.monotonic() - self._last_said >= most_seconds:
-                    self._show(f"  {self._at_work()} ({time.monotonic() - self._start:.0f} s)")
+                if time.monotonic() - self._last_shown >= max_seconds:
+                    self._show(f"  {self._heartbeat_text()} ({time.monotonic() - self._start:.0f} s)")
 
-    def _at_work(self) -> str:
+    def _heartbeat_text(self) -> str:
         if not self._running:
             return "still working" if self._steps else f"{self._title}: still working"
         return f"still working on {listed(self._running, _LABELS_SHOWN)}"
 
-    def _show(self, line_for_a_log: str | None) -> None:
+    def _show(self, log_line: str | None) -> None:
+        """Redraws the bar on a terminal. Anywhere else, it prints `log_line` if there is one."""
         is_live = self._console.is_terminal and not self._console.is_dumb_terminal
-        if self._closed.is_set() or not (is_live or line_for_a_log):
+        if self._closed.is_set() or not (is_live or log_line):
             return
-        self._last_said = time.monotonic()
+        self._last_shown = time.monotonic()
         if is_live:
             self._draw()
         else:
-            self._console.print(plain(str(line_for_a_log)))
+            self._console.print(plain(str(log_line)))
 
     def _time_left(self) -> str:
         if not 0 < self._done < self._steps:

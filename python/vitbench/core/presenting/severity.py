@@ -1,4 +1,4 @@
-"""In which order every report lists findings: the worst first."""
+"""The order in which every report lists findings, with the worst first."""
 
 from collections.abc import Iterable
 
@@ -26,7 +26,7 @@ _WORST_FIRST: tuple[str, ...] = (
 
 
 def rank(finding: Finding) -> int:
-    """Notes, such as a fallback, come last and keep their order."""
+    """Returns a sort key that puts the worst findings first. Notes, such as a fallback, tie for last."""
     return _WORST_FIRST.index(finding.kind) if finding.kind in _WORST_FIRST else len(_WORST_FIRST)
 
 

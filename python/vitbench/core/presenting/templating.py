@@ -22,6 +22,6 @@ def template(package: str, name: str) -> jinja2.Template:
 
 
 def _cpp_literal(text: str) -> str:
-    """Every byte that could mean something there is written in octal."""
+    """Quotes text as a C++ string literal, with every byte that could be special escaped in octal."""
     escaped = re.sub(rb"[^\w ./:+-]", lambda byte: b"\\%03o" % byte[0][0], os.fsencode(text))
     return f'"{escaped.decode()}"'

@@ -1,4 +1,4 @@
-"""How every report spells a figure, a heading and a verdict."""
+"""Formats the figures, headings and verdicts that all reports share."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict, Weights, cosine_text
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
-_ASIDES = (
+_NON_FAILING_KINDS = (
     *(kind for kind in BESIDE_A_PASS if kind not in (Kind.REMOVED_API, Kind.RECOMPILES)),
     Kind.UNCHECKED,
     Kind.INPUTS_LEFT_OUT,
@@ -45,10 +45,12 @@ def duration(microseconds: float) -> str:
 
 
 def error(value: float | None) -> str:
+    """Formats a numerical error compactly, such as 1.2e-6."""
     return "" if value is None else "0" if value == 0 else f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e")
 
 
 def verdict(case: CaseResult) -> str:
+    """Formats the case's verdict. "ok?" means that it is right, but that its speed is inconclusive."""
     if case.verdict is None:
         return "not judged"
     unsettled = case.verdict is Verdict.OK and any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
@@ -65,7 +67,7 @@ def by_reference(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
 
 
 def sections(result: Result) -> list[list[CaseResult]]:
-    """The references that get a table of their own."""
+    """Groups the cases by reference, with one group for each table. `history` and `sweep` have no such tables."""
     return [] if result.command in (Command.HISTORY, Command.SWEEP) else by_reference(every_case(result))
 
 
@@ -78,15 +80,15 @@ def heading(case: CaseResult, environment: Environment) -> str:
 
 
 def fastest(case: CaseResult, cases: Sequence[CaseResult]) -> str:
-    """Its mark, if none of those that are right is measurably faster."""
+    """Returns "fastest" or "tie for fastest" if no correct case is measurably faster than this one, else ""."""
     ranks = ranking.ranks(cases)
-    if sum(map(len, ranks)) < 2 or not any(case is each for each in ranks[0]):
+    if sum(map(len, ranks)) < 2 or not any(case is leader for leader in ranks[0]):
         return ""
     return "fastest" if len(ranks[0]) == 1 else "tie for fastest"
 
 
 def cells(case: CaseResult) -> list[str]:
-    """One for each of `COLUMNS`."""
+    """Returns the case's table row, with one cell for each of `COLUMNS`."""
     latency = case.latency
     timing = ["", "", ""]
     if latency is not None:
@@ -106,7 +108,10 @@ def cells(case: CaseResult) -> list[str]:
 
 
 def _errors(case: CaseResult) -> str:
-    """Each value has its own limit, so a few small ones can be wrong in an output whose error as a whole is not."""
+    """Formats "error / allowed", or says in words where the limits on single values give another outcome.
+
+    Each value has its own limit, so a few small ones can be wrong in an output whose overall error is allowed.
+    """
     if (parity := case.parity) is None or case.format == EAGER:
         return error(parity.error if parity else None)
     if parity.share_of_limit is not None and (parity.share_of_limit > 1) != (
@@ -117,17 +122,18 @@ def _errors(case: CaseResult) -> str:
 
 
 def covered(cases: Sequence[CaseResult]) -> list[str]:
-    """What the files that are right were tried on. Those that share it are named together."""
-    by_words: dict[tuple[str, ...], list[str]] = {}
-    for case in (each for each in cases if each.covers and each.format != EAGER):
-        by_words.setdefault(case.covers, []).append(" ".join(filter(None, cells(case)[:2])))
+    """Returns lines that say what the correct files were tested on. Files with equal coverage share a line."""
+    by_coverage: dict[tuple[str, ...], list[str]] = {}
+    for case in (case for case in cases if case.covers and case.format != EAGER):
+        by_coverage.setdefault(case.covers, []).append(" ".join(filter(None, cells(case)[:2])))
     return [
-        f"{'ok' if len(by_words) == 1 else 'For ' + ', '.join(names) + ', ok'} covers: {', '.join(words)}."
-        for words, names in by_words.items()
+        f"{'ok' if len(by_coverage) == 1 else 'For ' + ', '.join(names) + ', ok'} covers: {', '.join(coverage)}."
+        for coverage, names in by_coverage.items()
     ] + _not_applicable(cases)
 
 
 def _not_applicable(cases: Sequence[CaseResult]) -> list[str]:
+    """Returns a line for each reason why checks did not apply, which names those checks."""
     subjects: dict[str, dict[str, None]] = {}
     for item in (item for case in cases if case.format != EAGER for item in case.checks if item.reason):
         subjects.setdefault(item.reason, {})[item.subject or item.topic] = None
@@ -135,7 +141,7 @@ def _not_applicable(cases: Sequence[CaseResult]) -> list[str]:
 
 
 def advice_to_explain(result: Result) -> list[str]:
-    """It needs the model's code."""
+    """Suggests `vitbench explain` for a broken or slow case, but only if the model's code, which it needs, is known."""
     has_a_model = any(case.format == EAGER and case.artifact is None for case in result.cases)
     verdicts = {case.verdict for case in result.cases if case.verdict is not case.expected}
     if result.command not in (Command.RUN, Command.CHECK) or not has_a_model:
@@ -146,7 +152,7 @@ def advice_to_explain(result: Result) -> list[str]:
 
 
 def loss(case: CaseResult) -> str:
-    """For a case that is not held to the parity rule: its figures, each over what its budget asks."""
+    """Formats a lossy case's cosine and top-1 agreement, each as "measured / required by the budget"."""
     if (parity := case.parity) is None or parity.loss is None:
         return ""
     least_cosine, least_top1 = parity.loss.min_cosine, parity.loss.min_top1
@@ -159,61 +165,66 @@ def loss(case: CaseResult) -> str:
 
 
 def findings_of(result: Result) -> dict[Finding, list[CaseResult]]:
-    """Each finding once, with the cases that have it, and the worst first. A comparison leaves out asides."""
-    found: dict[Finding, dict[str, CaseResult]] = {}
-    labelled = [replace(case, id=f"{case.id} on {each.label}") for each in result.releases for case in each.cases]
-    with_asides = result.command.is_a_night or result.command is Command.TUNE
+    """Maps each finding to its cases, worst first. A comparison omits most findings of cases that are ok."""
+    grouped: dict[Finding, dict[str, CaseResult]] = {}
+    labelled = [
+        replace(case, id=f"{case.id} on {release.label}") for release in result.releases for case in release.cases
+    ]
+    keep_all = result.command.is_a_night or result.command is Command.TUNE
     for case in labelled or result.cases:
         for finding in case.findings:
-            if with_asides or finding.waived or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
-                found.setdefault(finding, {})[case.id] = case
+            if keep_all or finding.waived or case.verdict is not Verdict.OK or finding.kind in ABOUT_THE_MEASUREMENT:
+                grouped.setdefault(finding, {})[case.id] = case
     ordered = sorted(
-        found, key=lambda finding: (not is_fault(finding, found[finding].values()), severity.rank(finding))
+        grouped, key=lambda finding: (not is_fault(finding, grouped[finding].values()), severity.rank(finding))
     )
-    return {finding: list(found[finding].values()) for finding in ordered}
+    return {finding: list(grouped[finding].values()) for finding in ordered}
 
 
 def brief_findings(result: Result) -> tuple[dict[Finding, list[CaseResult]], list[str]]:
-    """For a log or a job summary, with the notes. The asides of many cases would fill either, and are only counted."""
-    found = findings_of(result)
+    """Returns the findings and notes for a log or job summary. `sweep` and `tune` only count their many minor ones."""
+    findings = findings_of(result)
     if result.command not in (Command.SWEEP, Command.TUNE):
-        return _with_one_hazard(found), list(result.notes)
+        return _merge_hazards(findings), list(result.notes)
     quiet = (Verdict.OK, Verdict.SLOW) if result.command is Command.TUNE else (Verdict.OK,)
     shown = {
-        each: cases
-        for each, cases in found.items()
-        if each.kind in GAPS
-        or each.waived
+        finding: cases
+        for finding, cases in findings.items()
+        if finding.kind in GAPS
+        or finding.waived
         or any(case.verdict not in quiet or case.id == result.best for case in cases)
     }
-    asides = Counter(each.kind for each, cases in found.items() if each not in shown for _ in cases)
-    counts = ", ".join(f"{kind} {count}" for kind, count in asides.most_common())
+    omitted = Counter(finding.kind for finding, cases in findings.items() if finding not in shown for _ in cases)
+    counts = ", ".join(f"{kind} {count}" for kind, count in omitted.most_common())
     return shown, [
-        *([f"The result file and --html hold the other findings: {counts}."] if asides else []),
+        *([f"The result file and --html hold the other findings: {counts}."] if omitted else []),
         *result.notes,
     ]
 
 
-def _with_one_hazard(found: dict[Finding, list[CaseResult]]) -> dict[Finding, list[CaseResult]]:
-    """Most files of one format have the same hazards, in words that differ by a size. One stands for all."""
-    hazards = [each for each in found if each.kind is Kind.HAZARD]
+def _merge_hazards(findings: dict[Finding, list[CaseResult]]) -> dict[Finding, list[CaseResult]]:
+    """Merges all hazard findings into one, as most files of a format have the same hazards apart from a size."""
+    hazards = [finding for finding in findings if finding.kind is Kind.HAZARD]
     if len(hazards) < 2:
-        return found
-    first, cases = hazards[0], [case for each in hazards for case in found[each]]
+        return findings
+    first, cases = hazards[0], [case for hazard in hazards for case in findings[hazard]]
     message = (
         "Each goes wrong on some inputs that it was not exported for. The result file and --html say which.\n"
-        f"For example, {found[first][0].id}: {first.message}"
+        f"For example, {findings[first][0].id}: {first.message}"
     )
-    return {**{each: own for each, own in found.items() if each not in hazards}, replace(first, message=message): cases}
+    return {
+        **{other: affected for other, affected in findings.items() if other not in hazards},
+        replace(first, message=message): cases,
+    }
 
 
 def is_fault(finding: Finding, cases: Iterable[CaseResult]) -> bool:
-    """Whether it is why one of its cases does not pass, and not an aside."""
+    """Returns whether the finding is a reason why one of its cases does not pass, rather than a remark."""
     if finding.waiver:
         return not finding.waived
     if finding.kind in GAPS:
         return True
-    return finding.kind not in _ASIDES and any(
+    return finding.kind not in _NON_FAILING_KINDS and any(
         case.verdict not in (Verdict.OK, case.expected or Verdict.OK) for case in cases
     )
 
@@ -224,6 +235,7 @@ def tally(cases: Iterable[CaseResult]) -> str:
 
 
 def setting(environment: Environment) -> str:
+    """Describes the environment in one line: versions, device and threads."""
     threads = environment.threads and f"{environment.threads} thread{'s' if environment.threads > 1 else ''}"
     parts = [
         environment.torch and f"torch {environment.torch}",
@@ -237,51 +249,57 @@ def setting(environment: Environment) -> str:
 
 
 def settings(result: Result) -> list[str]:
+    """Returns a line that describes the environment for each release, or one line for a diff or a single run."""
     if result.command is Command.DIFF:
         old, new = result.releases
         return [f"{old.label} ({str(old.environment.commit)[:10]}) against {new.label} · {setting(new.environment)}"]
-    return [setting(each.environment) for each in result.releases] or [setting(result.environment)]
+    return [setting(release.environment) for release in result.releases] or [setting(result.environment)]
 
 
 RELEASE_MEASURES = ("verdict", "route", "error", "latency", "vs first", "export")
 
 
 def release_cells(release: Release, id: str) -> list[str]:
-    """One for each of `RELEASE_MEASURES`."""
+    """Returns the cells of case `id` under one release, with one for each of `RELEASE_MEASURES`."""
     case = next((case for case in release.cases if case.id == id), None)
     if case is None:
         return ["absent", *[""] * (len(RELEASE_MEASURES) - 1)]
     ratio, latency = release.ratios.get(id), case.latency
-    made = [f"{case.export_seconds:.1f} s"] if case.export_seconds is not None else []
-    made += [megabytes(case.artifact_bytes)] if case.artifact_bytes is not None else []
+    export_costs = [f"{case.export_seconds:.1f} s"] if case.export_seconds is not None else []
+    export_costs += [megabytes(case.artifact_bytes)] if case.artifact_bytes is not None else []
     return [
         verdict(case),
         case.route or "",
         error(case.parity.error if case.parity else None),
         duration(latency.median_us) if latency and latency.median_us else "",
         f"{ratio.value:.3f}×{ratio.interval_text}" if ratio else "",
-        ", ".join(made),
+        ", ".join(export_costs),
     ]
 
 
 def release_rows(releases: Sequence[Release], cases: Sequence[CaseResult]) -> list[list[str]]:
-    """A row for each case and measure that any release fills: the format, the measure, and a cell a release."""
+    """Returns a row for each case and non-empty measure: the format, the measure, and a cell for each release."""
     rows = []
     for case in cases:
         columns = [release_cells(release, case.id) for release in releases]
-        filled = [[measure, *own] for measure, *own in zip(RELEASE_MEASURES, *columns, strict=True) if any(own)]
+        filled = [
+            [measure, *values] for measure, *values in zip(RELEASE_MEASURES, *columns, strict=True) if any(values)
+        ]
         rows += [[target(case) if index == 0 else "", *row] for index, row in enumerate(filled)]
     return rows
 
 
 def every_case(result: Result) -> list[CaseResult]:
-    """Each id once, as the newest release that has it saw it."""
+    """Returns one case for each id, from the newest release that has it."""
     return list(
-        {case.id: case for case in [*(case for each in result.releases for case in each.cases), *result.cases]}.values()
+        {
+            case.id: case for case in [*(case for release in result.releases for case in release.cases), *result.cases]
+        }.values()
     )
 
 
 def target(case: CaseResult) -> str:
+    """Names the case by its format, with any pinned route, non-eager precision and thread count."""
     name = f"{case.format}:{case.route}" if case.pinned else str(case.format)
     return (f"{name} in {case.precision}" if case.eager_precision else name) + _threads(case)
 
@@ -291,7 +309,7 @@ def _threads(case: CaseResult) -> str:
 
 
 def name(case: CaseResult) -> str:
-    """What tells it from the other cases of its table. The files of `check` may share a format."""
+    """Names the case within its table. The files of `check` may share a format, so they go by their file names."""
     return case.artifact if case.route is None and case.artifact else target(case)
 
 
@@ -300,35 +318,35 @@ def megabytes(count: int) -> str:
 
 
 def shared_changes(result: Result, gate: Gate) -> dict[tuple[Exit, str, str], list[str]]:
-    """The ids by (exit code, title, message), with what fails first."""
-    several = len({change.machine for change in result.changes or ()}) > 1
-    found: dict[tuple[Exit, str, str], list[str]] = {}
+    """Groups the ids of the changed cases by (exit code, title, message), with the failing changes first."""
+    many_machines = len({change.machine for change in result.changes or ()}) > 1
+    grouped: dict[tuple[Exit, str, str], list[str]] = {}
     for change in sorted(result.changes or (), key=lambda change: gate.of_change(change) or len(Exit)):
         since = f" since {re.sub(r'T.*', '', change.since)}" if change.since else ""
         since += f" at the latest (not in {change.after})" if change.after else ""
-        where = f" on {change.machine}" if several else ""
+        where = f" on {change.machine}" if many_machines else ""
         title = f"{change.change}{since}{where}{'' if change.current else ' (fails nothing)'}"
-        found.setdefault((gate.of_change(change), title, change.message), []).append(change.id)
-    return found
+        grouped.setdefault((gate.of_change(change), title, change.message), []).append(change.id)
+    return grouped
 
 
 def headline(result: Result, gate: Gate) -> str:
-    """The answer, with what was waived and the flag that would waive what was not checked."""
+    """Returns the report's summary, with what was waived and the --allow flag that would waive what was not checked."""
     findings = [finding for case in every_case(result) for finding in case.findings if finding.waiver]
     waived = dict.fromkeys(finding.waiver for finding in findings if finding.waived)
     failing = (case for case in every_case(result) if case.verdict is None and gate.of_row(case, result) is Exit.USAGE)
     unchecked = (finding for case in failing for finding in case.findings if finding.kind in WAIVABLE)
     flag = ",".join(dict.fromkeys(finding.waiver for finding in unchecked if finding.waiver and not finding.waived))
     return (
-        _answer(result, gate)
+        _summary(result, gate)
         + (f" Waived: {', '.join(waived)}." if waived else "")
         + (f" To go without what was not checked, give --allow {flag}" if flag else "")
     )
 
 
-def _answer(result: Result, gate: Gate) -> str:
-    """The answer in one sentence, and in another what was left out."""
-    gaps = [each.message for case in result.cases for each in case.findings if each.kind in GAPS and not each.waived]
+def _summary(result: Result, gate: Gate) -> str:
+    """Says in one sentence whether the result passes, and in another what was left unchecked."""
+    gaps = [gap.message for case in result.cases for gap in case.findings if gap.kind in GAPS and not gap.waived]
     more = " The findings name what else was left out." if len(set(gaps)) > 1 else ""
     code = gate.of_result(result)
     if result.command is Command.TUNE:
@@ -341,32 +359,34 @@ def _answer(result: Result, gate: Gate) -> str:
     if gaps:
         return f"{passes}, but is incomplete: {tally(result.cases)}. {gaps[0]}{more}"
     if gate.lenient or result.command.is_a_night or result.accepted:
-        excused = _changes_in_words(each for each in result.changes or () if _is_worth_saying(each))
+        excused = _changes_in_words(change for change in result.changes or () if _is_notable(change))
         return f"{passes}: {tally(result.cases)}.{f' Changes that fail nothing: {excused}.' if excused else ''}"
     failing = [case for case in result.cases if Gate().of_case(case) is not Exit.OK]
     untimed = "" if any(case.latency for case in result.cases) else " Nothing was timed."
-    if doubts := _doubts(result):
-        return f"{passes}, but {doubts}.{f' A run fails on {tally(failing)}.' if failing else ''}{untimed}"
+    if caveats := _caveats(result):
+        return f"{passes}, but {caveats}.{f' A run fails on {tally(failing)}.' if failing else ''}{untimed}"
     return f"{passes}: nothing got worse{f', but a run fails on {tally(failing)}' if failing else ''}.{untimed}"
 
 
-def _doubts(result: Result) -> str:
-    """Why a comparison that passes may not say that nothing got worse."""
-    unsettled = {case.id for case in every_case(result) for each in case.findings if each.kind == Kind.INCONCLUSIVE}
-    said = [f"the speed of {len(unsettled)} case{'s' * (len(unsettled) > 1)} is not settled"] if unsettled else []
+def _caveats(result: Result) -> str:
+    """Lists the reasons why a passing comparison cannot claim that nothing got worse."""
+    unsettled = {
+        case.id for case in every_case(result) for finding in case.findings if finding.kind == Kind.INCONCLUSIVE
+    }
+    caveats = [f"the speed of {len(unsettled)} case{'s' * (len(unsettled) > 1)} is not settled"] if unsettled else []
     worse = Counter(
         change.change
         for change in result.changes or ()
         if change.current and change.change in _WORSE and (change.ratio or 1) >= 1
     )
-    said += [f"{count} gained {word}" for word, count in worse.items()]
-    if excused := _changes_in_words(each for each in result.changes or () if _is_worth_saying(each)):
-        said.append(f"it lists changes that fail nothing: {excused}")
-    return "; ".join(said)
+    caveats += [f"{count} gained {word}" for word, count in worse.items()]
+    if excused := _changes_in_words(change for change in result.changes or () if _is_notable(change)):
+        caveats.append(f"it lists changes that fail nothing: {excused}")
+    return "; ".join(caveats)
 
 
-def _is_worth_saying(change: Change) -> bool:
-    """It would fail but for its age or a flag, or it keeps the answers from being compared."""
+def _is_notable(change: Change) -> bool:
+    """Returns whether the change would fail if it were current and no flag excused it, or is one of new weights."""
     return change.change == Shift.NEW_WEIGHTS or Gate().of_change(replace(change, current=True)) is not Exit.OK
 
 
@@ -376,24 +396,27 @@ def _changes_in_words(changes: Iterable[Change]) -> str:
 
 
 def _failures(result: Result, gate: Gate) -> str:
+    """Summarises the changes and cases that fail the gate, as counts."""
     worse = _changes_in_words(change for change in result.changes or () if gate.of_change(change) is not Exit.OK)
     rows = [case for case in result.cases if gate.of_row(case, result) is not Exit.OK]
     parts = [worse] if worse else []
-    parts += _why_they_fail(rows, result, gate)
+    parts += _failure_counts(rows, result, gate)
     return "; ".join(parts) or "a case could not be judged"
 
 
-def _why_they_fail(rows: Sequence[CaseResult], result: Result, gate: Gate) -> list[str]:
-    """A case that fails only because of a finding, and not of its verdict, is counted by that finding."""
-    unasked = replace(gate, fail_on=frozenset())
+def _failure_counts(rows: Sequence[CaseResult], result: Result, gate: Gate) -> list[str]:
+    """Counts the failing cases by verdict, or by kind of finding where only a finding fails them."""
+    default_gate = replace(gate, fail_on=frozenset())
 
-    def is_by_a_finding(case: CaseResult) -> bool:
+    def fails_by_finding(case: CaseResult) -> bool:
         verdict_counts = case.verdict is None or result.command.is_a_night or result.accepted
-        return case.verdict not in gate.fail_on and not (verdict_counts and unasked.of_verdict(case))
+        return case.verdict not in gate.fail_on and not (verdict_counts and default_gate.of_verdict(case))
 
-    named, failing = list(filter(is_by_a_finding, rows)), {*gate.fail_on, *GAPS}
-    kinds = Counter(kind for case in named for kind in sorted({each.kind for each in case.findings} & failing))
-    others = [case for case in rows if not is_by_a_finding(case)]
+    by_finding, failing_kinds = list(filter(fails_by_finding, rows)), {*gate.fail_on, *GAPS}
+    kinds = Counter(
+        kind for case in by_finding for kind in sorted({finding.kind for finding in case.findings} & failing_kinds)
+    )
+    others = [case for case in rows if not fails_by_finding(case)]
     return [
         *([tally(others)] if others else []),
         *(
@@ -406,32 +429,34 @@ def _why_they_fail(rows: Sequence[CaseResult], result: Result, gate: Gate) -> li
 
 
 def _winner(result: Result, gate: Gate) -> str:
+    """Returns the headline of `tune`, which names the fastest correct case or says why there is none."""
     if unjudged := next((case for case in result.cases if case.id == result.best and case.verdict is None), None):
         return f"Incomplete: the fastest case, {target(unjudged)}, was not fully checked."
     ranks = ranking.ranks(filter(gate.lets_win, result.cases))
     if not ranks or ranks[0][0].id != result.best:
-        barred = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""
-        barred += f" and has a p99 within {duration(result.max_p99_us)}" if result.max_p99_us else ""
+        conditions = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""
+        conditions += f" and has a p99 within {duration(result.max_p99_us)}" if result.max_p99_us else ""
         tried = tally(case for case in result.cases if case.format != EAGER) or "none was tried"
-        return f"The winner fails --fail-on: {tried}." if result.best else f"No file is right{barred}: {tried}."
+        return f"The winner fails --fail-on: {tried}." if result.best else f"No file is right{conditions}: {tried}."
     best, *tied = ranks[0]
     speedup = ranking.speedup_of(best)
     has_batches = len({case.batch for case in result.cases}) > 1
 
-    def named(case: CaseResult) -> str:
+    def label(case: CaseResult) -> str:
         return f"{target(case)} at batch {case.batch}" if has_batches else target(case)
 
     assert best.latency is not None
     figures = [f"{best.latency.images_per_second:,.1f} images/s"] if has_batches else []
     figures += [f"a p99 of {duration(best.latency.p99_us)}"] if result.max_p99_us and best.latency.p99_us else []
-    tie = f", in a tie with {', '.join(map(named, tied))}" if tied else ""
+    tie = f", in a tie with {', '.join(map(label, tied))}" if tied else ""
     more = f", with {' and '.join(figures)}" if figures else ""
-    doubt = " Its p99 is not settled." if any(each.kind == Kind.TOO_FEW_CALLS for each in best.findings) else ""
+    caveat = " Its p99 is not settled." if any(finding.kind == Kind.TOO_FEW_CALLS for finding in best.findings) else ""
     slower = " No file beat eager." if speedup < 1 else ""
-    return f"Fastest: {named(best)}, at {speedup:.2f}× eager{more}{tie}.{slower}{doubt}"
+    return f"Fastest: {label(best)}, at {speedup:.2f}× eager{more}{tie}.{slower}{caveat}"
 
 
 def particulars(environment: Environment) -> dict[str, object]:
-    known = {name.replace("_", " "): value for name, value in vars(environment).items() if not isinstance(value, dict)}
-    known |= environment.allocator or {}
-    return {name: value for name, value in {**known, **environment.libraries}.items() if value}
+    """Flattens the environment into labels and values for display, without the empty ones."""
+    fields = {name.replace("_", " "): value for name, value in vars(environment).items() if not isinstance(value, dict)}
+    fields |= environment.allocator or {}
+    return {name: value for name, value in {**fields, **environment.libraries}.items() if value}
