@@ -1,4 +1,4 @@
-"""Builds a model from its spec. One module a source."""
+"""Builds a model from its spec. Each source of models has its own module."""
 
 import contextlib
 import dataclasses
@@ -35,7 +35,7 @@ def module_of(source: Source) -> ModuleType:
 
 
 def construct(reference: Reference, *, with_weights: bool = True, loaded: Tensors | None = None) -> Built:
-    """The model on the CPU. It has not been called, for some models cache their weights at the first call.
+    """Builds the model on the CPU. It does not call it, because some models cache their weights at the first call.
 
     `loaded` is an earlier build's `Built.loaded`, and stands in for the file of `--weights`.
     """
@@ -58,7 +58,7 @@ def construct(reference: Reference, *, with_weights: bool = True, loaded: Tensor
 
 
 def _narrowed(built: Built, reference: Reference) -> Built:
-    """To the part and the outputs that were asked for."""
+    """Restricts the model to the submodule and the outputs that were asked for."""
     model = reference.model
     own_size = built.own_size or declared(built.module, *_SIZE_ATTRIBUTES)
     if model.submodule is not None:
@@ -74,6 +74,7 @@ def dtype_of(precision: Precision) -> torch.dtype:
 
 
 def place(module: torch.nn.Module, reference: Reference) -> torch.nn.Module:
+    """Casts the module to the reference's precision and moves it to its device."""
     compat.set_tf32(reference.precision is Precision.TF32)
     if (device := torch.device(reference.device)).type == "cuda":
         torch.cuda.set_device(device.index or 0)
@@ -84,7 +85,7 @@ def place(module: torch.nn.Module, reference: Reference) -> torch.nn.Module:
 
 
 def widened(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
-    """The same model with the same values, in a wider type."""
+    """Casts the model in place to a wider dtype, keeping the same values."""
     tables = stored.tables_of(module)
     _refill_tables(compat.cast_floating(module, dtype))
     stored.restore_tables(module, tables)
@@ -92,7 +93,7 @@ def widened(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
 
 
 def _refill_tables(module: torch.nn.Module) -> None:
-    """A plain attribute is neither cast nor moved with the weights, so eval() must make its tables again."""
+    """Reruns eval() to rebuild tensors held as plain attributes, which are not cast or moved with the weights."""
     if stored.tables_of(module) and compat.reacts_to_its_weights(module):
         weights = [(parameter, parameter.detach().clone()) for parameter in module.parameters()]
         module.eval()
@@ -101,7 +102,7 @@ def _refill_tables(module: torch.nn.Module) -> None:
 
 
 def rebuild(reference: Reference, folder: str) -> Built:
-    """The reference's model, in its precision and on its device.
+    """Rebuilds the reference's model, in its precision and on its device.
 
     Its weights come from the folder, so they outlast the checkpoint, the hub and any change to torch's generators.
     """
@@ -117,7 +118,7 @@ def rebuild(reference: Reference, folder: str) -> Built:
 
 
 def in_its_precision(model: StoredModel) -> Built:
-    """A lower precision has the reference's very weights, cast down."""
+    """Rebuilds a stored model. For a lower precision, the reference's own weights are cast down."""
     built = rebuild(model.reference, model.folder)
     if model.lowered_to is not None:
         place(built.module, dataclasses.replace(model.reference, precision=model.lowered_to))

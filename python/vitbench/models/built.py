@@ -1,4 +1,4 @@
-"""What every source of models returns."""
+"""Defines `Built`, which every source of models returns, and the helpers that the sources share."""
 
 import ast
 import contextlib
@@ -37,7 +37,7 @@ class BuildRequest:
 class Built:
     module: torch.nn.Module
     weights: Weights
-    """`SEEDED` asks for them to be drawn."""
+    """Where the weights came from. `SEEDED` means that they are still to be drawn."""
     own_size: Size | None = None
     inputs: Callable[[int, Size], Any] | None = None
     preprocessor: Callable[[Size], Preprocessor] | None = None
@@ -49,9 +49,9 @@ class Built:
     ema_first: bool = False
     """Whether its library takes a trainer's averaged weights, where a checkpoint has them."""
     rename: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]] | None = None
-    """From the weights as its library saves them to the weights as the module names them."""
+    """Converts a state dict from the names that its library saves to the module's names."""
     loaded: dict[str, torch.Tensor] | None = None
-    """What `--weights` gave it, where its own code may have made more of that."""
+    """The tensors loaded from `--weights`, kept only if the model's code may derive other state from them."""
 
 
 def seed_everything(seed: int) -> None:
@@ -68,7 +68,7 @@ def library(name: str, requirement: str) -> ModuleType:
 
 
 def as_size(value: Any) -> Size | None:
-    """From one side, or from a shape that ends in height and width."""
+    """Converts one side, or a shape that ends in height and width, to a size. Returns None for anything else."""
     if isinstance(value, int):
         return value, value
     if isinstance(value, list | tuple) and len(value) >= 2 and all(isinstance(side, int) for side in value):
@@ -77,7 +77,7 @@ def as_size(value: Any) -> Size | None:
 
 
 def declared(module: torch.nn.Module, *paths: str) -> Size | None:
-    """The first of these dotted attributes that holds a size."""
+    """Returns the size in the first of these dotted attributes that holds one."""
     for path in paths:
         value: Any = module
         for name in path.split("."):
@@ -89,7 +89,7 @@ def declared(module: torch.nn.Module, *paths: str) -> Size | None:
 
 @contextlib.contextmanager
 def library_fault(request: BuildRequest) -> Iterator[None]:
-    """A library builds its own models, so a failure to build one lies in what was asked of it."""
+    """Turns a library's failure to build its own model into a UsageError that names the flags to check."""
     try:
         yield
     except (UsageError, MemoryError):
@@ -109,6 +109,6 @@ def some_of(names: list[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """An error as a short sentence."""
+    """Formats an error's type and first line as a short sentence."""
     line = next(iter(str(error).strip().splitlines()), "")[:300]
     return f"{type(error).__name__}: {line}".rstrip(".: ") + "."

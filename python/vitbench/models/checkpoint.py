@@ -26,7 +26,7 @@ _QUANTISED = "Give the floating weights that it was made from."
 
 
 def load(built: Built, model: Model) -> Built:
-    """With `--submodule`, the file may hold the whole model or that part."""
+    """Loads `--weights` into the model. With `--submodule`, the file may hold the whole model or that part."""
     file, whole = str(model.weights), built.module.state_dict().keys()
     if Path(file).stem == "adapter_model" and Path(file).with_name(ADAPTER_CONFIG).is_file():
         raise UsageError(
@@ -37,7 +37,7 @@ def load(built: Built, model: Model) -> Built:
     )
     tensors, findings = sets.take(model.weights_key, ema_first=built.ema_first)
     _refuse_quantised(tensors, built.module, file)
-    tensors = _named_for(built, tensors, model.submodule)
+    tensors = _match_model_names(built, tensors, model.submodule)
     loaded = copy.deepcopy(tensors) if compat.reacts_to_its_weights(built.module) else None
     try:
         dropped = assign(built.module, tensors, model)
@@ -62,18 +62,18 @@ class MisfitError(UsageError):
 
 
 def assign(module: torch.nn.Module, tensors: Tensors, model: Model) -> list[str]:
-    """Loads weights under the module's own names, and names the layers of its head that it had to take out."""
+    """Loads weights that have the module's names. Returns the head layers that were removed for lack of weights."""
     module.train()  # A factory may have called eval(), which would then fold nothing of what is loaded now.
     part, prefix, dropped = _part(module, model), f"{model.submodule}." if model.submodule else "", []
     if "num_classes" not in dict(model.kwargs):
-        own = {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-        heads.fit_classes(part, own)
-        dropped = heads.drop_absent(part, own)
+        part_weights = {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+        heads.fit_classes(part, part_weights)
+        dropped = heads.drop_absent(part, part_weights)
     wanted = module.state_dict(keep_vars=True)
     missing, extra = [name for name in wanted if name not in tensors], [name for name in tensors if name not in wanted]
     refused = []
     try:
-        # Its hooks may rename, fold or resize what they are given, so its word on the names is the last.
+        # Its hooks may rename, fold or resize the weights, so its report of the names overrides ours.
         missing, extra = module.load_state_dict(dict(tensors), strict=False) or (missing, extra)
     except RuntimeError as error:
         refused = [
@@ -82,8 +82,8 @@ def assign(module: torch.nn.Module, tensors: Tensors, model: Model) -> list[str]
             if name in wanted and torch.is_tensor(value) and value.shape != wanted[name].shape
         ] or [" ".join(str(error).split())[:300]]
     # safetensors keeps one name of a tied weight, and a batch count means nothing in eval mode.
-    given = {id(wanted[name]) for name in tensors if name in wanted}
-    missing = [name for name in missing if id(wanted.get(name)) not in given and "num_batches_tracked" not in name]
+    supplied = {id(wanted[name]) for name in tensors if name in wanted}
+    missing = [name for name in missing if id(wanted.get(name)) not in supplied and "num_batches_tracked" not in name]
     problems = {
         "missing from the file": [name for name in missing if name.startswith(prefix)],
         "not in the model": [name for name in extra if name.startswith(prefix)],
@@ -99,8 +99,8 @@ def _part(module: torch.nn.Module, model: Model) -> torch.nn.Module:
     return module if model.submodule is None else parts.find_submodule(module, model.submodule)
 
 
-def _named_for(built: Built, tensors: Tensors, submodule: str | None) -> Tensors:
-    """The reading of the file's names under which most are the model's."""
+def _match_model_names(built: Built, tensors: Tensors, submodule: str | None) -> Tensors:
+    """Renames the checkpoint's tensors in whichever way matches the most of the model's names."""
     prefix = f"{submodule}." if submodule else ""
     wanted = {name for name in built.module.state_dict() if name.startswith(prefix)}
     readings = [tensors]
@@ -115,7 +115,7 @@ def _named_for(built: Built, tensors: Tensors, submodule: str | None) -> Tensors
 
 
 def _refuse_quantised(tensors: Tensors, module: torch.nn.Module, file: str) -> None:
-    """torch would copy whole numbers into floating weights, without their scales."""
+    """Raises on quantised weights, which torch would copy into floating ones without their scales."""
     wanted = module.state_dict()
     takes_floats = all(parameter.is_floating_point() for parameter in module.parameters())
     for name, value in tensors.items():

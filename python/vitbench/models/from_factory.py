@@ -1,4 +1,4 @@
-"""`path/file.py:factory` and `package.module:factory`."""
+"""Builds a model from a user's factory: `path/file.py:factory` or `package.module:factory`."""
 
 import importlib
 import importlib.util
@@ -34,7 +34,7 @@ def build(request: BuildRequest) -> Built:
         except TypeError as error:
             raise UsageError(f"{model.name}() cannot be called: {error}. Check --model-kwargs.") from error
         seed_everything(0)  # Its module may have drawn numbers, and is imported only once.
-        made = factory(**request.kwargs)
+        result = factory(**request.kwargs)
     except ModuleNotFoundError as error:
         hint = (
             suggestion(error.name or "", [str(source) for source in Source][:4]) if error.name == model.location else ""
@@ -42,20 +42,20 @@ def build(request: BuildRequest) -> Built:
         raise UsageError(f"{error}.{hint or ' Install it, or run from the folder that holds it.'}") from error
     except SyntaxError as error:
         raise UsageError(f"{error.filename}, line {error.lineno}: {error.msg}. Mend the file.") from error
-    return as_built(made, model.name)
+    return as_built(result, model.name)
 
 
-def as_built(made: Any, factory: str) -> Built:
-    """A factory returns the module, the pair (module, inputs), or a dict that may hold more."""
-    if isinstance(made, dict):
-        parts = made
+def as_built(result: Any, factory: str) -> Built:
+    """Validates and wraps a factory's result: a module, the pair (module, inputs), or a dict that may hold more."""
+    if isinstance(result, dict):
+        parts = result
     else:
-        parts = dict(zip(_KEYS, made if isinstance(made, tuple) and len(made) == 2 else (made,), strict=False))
+        parts = dict(zip(_KEYS, result if isinstance(result, tuple) and len(result) == 2 else (result,), strict=False))
     module, inputs, preprocess, labels = map(parts.get, _KEYS)
-    functions = [each for each in (inputs, preprocess) if each is not None]
+    functions = [function for function in (inputs, preprocess) if function is not None]
     if not isinstance(module, torch.nn.Module) or not all(map(callable, functions)) or parts.keys() - set(_KEYS):
         raise UsageError(
-            f"{factory}() returned a {type(made).__name__}. Return a torch.nn.Module, or (module, inputs) "
+            f"{factory}() returned a {type(result).__name__}. Return a torch.nn.Module, or (module, inputs) "
             "where inputs(batch, (height, width)) is a function that gives the arguments, "
             "or a dict with the key model and any of inputs, preprocess and labels."
         )
@@ -78,7 +78,7 @@ def as_built(made: Any, factory: str) -> Built:
 
 
 def make_importable(model: Model) -> None:
-    """As `python file.py` and `python -m module` would. A pickled GraphModule may need it too."""
+    """Sets up `sys.path` as `python file.py` and `python -m module` would. A pickled GraphModule may need it too."""
     if _from_source not in sys.path_hooks:
         sys.path_hooks.insert(0, _from_source)
         sys.path_importer_cache.clear()
@@ -89,6 +89,7 @@ def make_importable(model: Model) -> None:
 
 
 def _from_source(folder: str) -> machinery.FileFinder:
+    """An import path hook that loads the user's modules from source. It declines the folders of libraries."""
     if not os.path.isdir(folder) or os.path.join(folder, "").startswith(library_folders()):
         raise ImportError(folder)
     extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
@@ -121,16 +122,16 @@ def import_file(location: str) -> ModuleType:
 
 def user_function(function: UserFunction) -> Callable[..., Any]:
     sys.path.insert(0, str(Path(function.file).absolute().parent))
-    found: Callable[..., Any] | None = getattr(import_file(function.file), function.name, None)
-    if not callable(found):
+    attribute: Callable[..., Any] | None = getattr(import_file(function.file), function.name, None)
+    if not callable(attribute):
         raise UsageError(f"{function.file} has no function {function.name!r}.")
-    return found
+    return attribute
 
 
 def _find(module: ModuleType, model: Model) -> Any:
     factory = getattr(module, model.name, None)
     if not callable(factory) or isinstance(factory, torch.nn.Module):
-        own = [name for name, value in vars(module).items() if callable(value) and not name.startswith("_")]
-        hint = suggestion(model.name, set(own) - {model.name}) or " Name a function that returns the model."
+        callables = [name for name, value in vars(module).items() if callable(value) and not name.startswith("_")]
+        hint = suggestion(model.name, set(callables) - {model.name}) or " Name a function that returns the model."
         raise UsageError(f"{model.location} has no function {model.name!r}.{hint}")
     return factory

@@ -1,4 +1,4 @@
-"""`hf:REPO_OR_DIR`: a classifier, a backbone, or the vision tower of a model such as CLIP."""
+"""Builds `hf:REPO_OR_DIR`: a classifier, a backbone, or the vision tower of a model such as CLIP."""
 
 import contextlib
 import functools
@@ -32,7 +32,7 @@ class HfModel:
     processor: str
     """The repository or the folder that holds its image processor."""
     revision: str | None
-    """Of that repository, where an adapter names one."""
+    """The revision of that repository, where an adapter names one."""
     other_outputs: tuple[str, ...]
     rename: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]]
 
@@ -40,7 +40,7 @@ class HfModel:
 def build(request: BuildRequest) -> Built:
     transformers, model = library("transformers", "'transformers>=4.56'"), request.model
     with library_fault(request):
-        own = hf_model(
+        hf = hf_model(
             model.name,
             request.kwargs,
             submodule=model.submodule,
@@ -51,20 +51,20 @@ def build(request: BuildRequest) -> Built:
         )
 
     def preprocessor(size: Size) -> Preprocessor:
-        """A repository's processor says nothing of how the user's own weights were trained."""
-        processor = hf_images.preprocessor(hf_images.processor_of(transformers, own.processor, own.revision), size)
-        is_borrowed = own.processor != model.name or (model.weights is not None and not os.path.isdir(model.name))
+        """Returns the image processor. It is only a guess for weights that were not saved along with it."""
+        processor = hf_images.preprocessor(hf_images.processor_of(transformers, hf.processor, hf.revision), size)
+        is_borrowed = hf.processor != model.name or (model.weights is not None and not os.path.isdir(model.name))
         return replace(processor, is_a_guess=is_borrowed)
 
     return Built(
-        own.module,
+        hf.module,
         Weights.OWN,
-        own.own_size,
-        inputs=own.inputs,
+        hf.own_size,
+        inputs=hf.inputs,
         preprocessor=preprocessor,
-        labels=lambda: _labels(own.config),
-        other_outputs=own.other_outputs,
-        rename=own.rename,
+        labels=lambda: _labels(hf.config),
+        other_outputs=hf.other_outputs,
+        rename=hf.rename,
     )
 
 
@@ -87,13 +87,13 @@ def hf_model(
     two_towers = None if submodule else _two_towers(transformers, config)
     embeds = two_towers is not None and _EMBEDDING in outputs and not arguments
     if submodule or embeds or takes_text(arguments):
-        model_class = two_towers or _named(transformers, config) or transformers.MODEL_MAPPING[type(config)]
+        model_class = two_towers or _class_in_config(transformers, config) or transformers.MODEL_MAPPING[type(config)]
         settings = [vision, config]
     else:
         model_class, config = _vision_part(transformers, config)
         settings = [config]
     for key in list(kwargs):
-        if owner := next((each for each in settings if hasattr(each, key)), None):
+        if owner := next((section for section in settings if hasattr(section, key)), None):
             setattr(owner, key, kwargs.pop(key))
     load = functools.partial(model_class.from_pretrained, config=config, dtype=torch.float32, **kwargs)
     revision = {"revision": adapter.revision} if adapter and adapter.revision else {}
@@ -101,7 +101,7 @@ def hf_model(
         loaded, report = load(base, output_loading_info=True, ignore_mismatched_sizes=adapter is not None, **revision)
     has_a_processor = adapter is None or adapter.holds("preprocessor_config.json")
     loaded = merged(loaded, adapter) if adapter else loaded
-    missing = {*report["missing_keys"], *_resized(report)} - set(adapter.tensors if adapter else ())
+    missing = {*report["missing_keys"], *_mismatched_names(report)} - set(adapter.tensors if adapter else ())
 
     used = (submodule,) if submodule else ("vision_model", "visual_projection") if embeds else ()
     _refuse_missing(loaded, missing, used)
@@ -113,7 +113,7 @@ def hf_model(
         called.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
 
     def rename(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        renamed = _as_transformers_reads(load, tensors, unused=report["unexpected_keys"])
+        renamed = _rename_via_transformers(load, tensors, unused=report["unexpected_keys"])
         if not embeds:
             return renamed
         return {name.removeprefix("vision_model."): value for name, value in renamed.items() if name.startswith(used)}
@@ -141,7 +141,7 @@ def _config(transformers: Any, name: str, revision: str | None = None) -> Any:
 
 
 def _adapted_config(transformers: Any, adapter: Adapter) -> Any:
-    """A head that the adapter brings has classes of its own, whose names only a config.json beside it can give."""
+    """Returns the config for an adapter, with the classes of its head. Only a config.json beside it can name them."""
     name, revision = (adapter.place, None) if adapter.holds("config.json") else (adapter.base, adapter.revision)
     config = _config(transformers, name, revision)
     if adapter.classes is not None:
@@ -154,13 +154,13 @@ def _adapted_config(transformers: Any, adapter: Adapter) -> Any:
 
 
 def _labels(config: Any) -> list[str] | None:
-    """transformers makes up names where a checkpoint has none."""
+    """Returns the class names, or None if they are the placeholders that transformers makes up."""
     names = [name for _, name in sorted((getattr(config, "id2label", None) or {}).items())]
     return None if all(name == f"LABEL_{index}" for index, name in enumerate(names)) else names
 
 
-def _named(transformers: Any, config: Any) -> Any:
-    """The class that the checkpoint names. `AutoModel` would drop a classifier and draw a pooler at random."""
+def _class_in_config(transformers: Any, config: Any) -> Any:
+    """Returns the class that the config names. `AutoModel` would drop a classifier and add a random pooler."""
     return getattr(transformers, (config.architectures or [""])[0], None)
 
 
@@ -169,15 +169,16 @@ def _is_classifier(model_class: Any) -> bool:
 
 
 def _two_towers(transformers: Any, config: Any) -> Any:
-    """The class that embeds both images and text, where the checkpoint is one of those."""
-    if _is_classifier(_named(transformers, config)) or not hasattr(config, "vision_config"):
+    """Returns the model class if it embeds both images and text, as CLIP does, and otherwise None."""
+    if _is_classifier(_class_in_config(transformers, config)) or not hasattr(config, "vision_config"):
         return None
     model_class = transformers.MODEL_MAPPING.get(type(config), None)
     return model_class if all(hasattr(model_class, f"get_{tower}_features") for tower in ("image", "text")) else None
 
 
 def _vision_part(transformers: Any, config: Any) -> tuple[Any, Any]:
-    named = _named(transformers, config)
+    """Returns the class and the config of the part that takes only images, or raises if there is none."""
+    named = _class_in_config(transformers, config)
     if _is_classifier(named):
         return named, config
     if (tower := getattr(config, "vision_config", None)) is not None:
@@ -193,7 +194,7 @@ def _vision_part(transformers: Any, config: Any) -> tuple[Any, Any]:
 
 
 def _refuse_missing(module: torch.nn.Module, names: Collection[str], used: tuple[str, ...]) -> None:
-    """`used` names the parts that will run, where not all do. An optional pooler with no weights is taken out."""
+    """Raises if the parts in `used` (all, if empty) lack weights. An optional pooler with none is removed instead."""
     missing = sorted(name for name in names if not used or name.startswith(tuple(f"{part}." for part in used)))
     for path, layer in list(module.named_modules()):
         pooler = f"{path}.pooler.".lstrip(".")
@@ -209,7 +210,7 @@ def _refuse_missing(module: torch.nn.Module, names: Collection[str], used: tuple
 
 
 def _embedding_tower(two_towers: Any) -> torch.nn.Module:
-    """The vision tower, which also returns what `get_image_features` does: projected, and not normalised."""
+    """Returns the vision tower, made to also return `get_image_features`'s embedding (projected, not normalised)."""
     tower = two_towers.vision_model
     tower.visual_projection = getattr(two_towers, "visual_projection", torch.nn.Identity())  # SigLIP has none.
     tower.register_forward_hook(_add_embedding)
@@ -220,15 +221,15 @@ def _add_embedding(tower: Any, _: Any, result: Any) -> dict[str, Any]:
     return {**result, _EMBEDDING: tower.visual_projection(result["pooler_output"])}
 
 
-def _as_transformers_reads(
+def _rename_via_transformers(
     load: Any, tensors: dict[str, torch.Tensor], unused: Collection[str]
 ) -> dict[str, torch.Tensor]:
-    """transformers renames weights as it loads them. What does not fit is passed on, to be refused by name.
+    """Renames a state dict by loading it through transformers. What does not fit is kept, to be refused by name later.
 
     `unused` is what the model's own checkpoint holds besides, such as CLIP's text tower.
     """
     module, report = load(None, state_dict=dict(tensors), output_loading_info=True, ignore_mismatched_sizes=True)
-    resized = _resized(report)
+    resized = _mismatched_names(report)
     drawn = {*report["missing_keys"], *resized}
     return {
         **{name: value for name, value in module.state_dict().items() if name not in drawn},
@@ -237,9 +238,9 @@ def _as_transformers_reads(
     }
 
 
-def _resized(report: dict[str, Any]) -> set[str]:
-    """transformers 5 gives the shapes too."""
-    return {each if isinstance(each, str) else each[0] for each in report["mismatched_keys"]}
+def _mismatched_names(report: dict[str, Any]) -> set[str]:
+    """Returns the names of the weights whose shapes did not match. transformers 5 lists them with their shapes."""
+    return {key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]}
 
 
 def _interpolate_positions(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

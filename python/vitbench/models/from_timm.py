@@ -1,4 +1,4 @@
-"""`timm:NAME`."""
+"""Builds `timm:NAME`."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def names() -> list[str]:
 
 
 def require_known(name: str) -> None:
-    """A name with `local-dir:` or `hf-hub:` is no name in timm's list."""
+    """Raises if timm has no such model. Names with `local-dir:` or `hf-hub:` are not in its list, and pass."""
     if ":" not in name and not (timm := library("timm", "timm")).is_model(name):
         hint = suggestion(name, names()) or " `timm.list_models()` gives the names."
         raise UsageError(f"timm {timm.__version__} has no model {name!r}.{hint}")
@@ -40,7 +40,7 @@ def build(request: BuildRequest) -> Built:
         )
 
     def labels() -> list[str] | None:
-        """Only the published weights are known to have the published classes."""
+        """Returns the class names, but only for pretrained weights: others may have different classes."""
         if not request.model.pretrained:
             return None
         if names := module.pretrained_cfg.get("label_names"):
@@ -61,7 +61,7 @@ def build(request: BuildRequest) -> Built:
 
 
 def timm_model(name: str, pretrained: bool, size: Size | None, kwargs: dict[str, Any], any_size: bool = False) -> Any:
-    """With `any_size`, a ViT that would refuse other sizes is built to interpolate its positions."""
+    """Creates a timm model. With `any_size`, a ViT that would refuse other sizes interpolates its positions."""
     import timm
 
     sized = {} if size is None else {"img_size": size[0] if size[0] == size[1] else size}

@@ -1,4 +1,4 @@
-"""`torchvision:NAME`."""
+"""Builds `torchvision:NAME`."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from vitbench.records.words import Weights
 
 
 def names() -> list[str]:
-    """The image classifiers. The others, such as `swin3d_t`, take other inputs."""
+    """Lists the image classifiers. Other models, such as `swin3d_t`, take other inputs."""
     models = library("torchvision", "torchvision").models
     return list(models.list_models(module=models))
 
@@ -29,11 +29,11 @@ def build(request: BuildRequest) -> Built:
         module = torchvision_model(name, request.pretrained, request.model.pretrained, request.size, request.kwargs)
 
     def preprocessor(size: Size) -> Preprocessor:
-        own = published.transforms()
-        resized = round(max(size) * own.resize_size[0] / own.crop_size[0])
-        own.resize_size, own.crop_size = [resized], list(size)
-        steps = steps_of(resized, own.interpolation, size, own.mean, own.std)
-        return Preprocessor(own, "torchvision's own preprocessing", steps, is_a_guess=not request.model.pretrained)
+        preset = published.transforms()
+        resized = round(max(size) * preset.resize_size[0] / preset.crop_size[0])
+        preset.resize_size, preset.crop_size = [resized], list(size)
+        steps = steps_of(resized, preset.interpolation, size, preset.mean, preset.std)
+        return Preprocessor(preset, "torchvision's own preprocessing", steps, is_a_guess=not request.model.pretrained)
 
     return Built(
         module,

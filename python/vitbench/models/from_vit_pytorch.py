@@ -1,4 +1,4 @@
-"""`vit-pytorch:NAME`. The library has no named sizes, so each model gets those of its README."""
+"""Builds `vit-pytorch:NAME`. The library has no named sizes, so each model gets those of its README."""
 
 import functools
 from typing import Any
@@ -43,21 +43,23 @@ def build(request: BuildRequest) -> Built:
     return Built(module, Weights.SEEDED, size, inputs)
 
 
-def vit_pytorch_model(name: str, size: Size | None, given: dict[str, Any]) -> tuple[Any, Size | None, Any]:
-    """With its size, and what draws its arguments where they are not a batch of images."""
+def vit_pytorch_model(name: str, size: Size | None, overrides: dict[str, Any]) -> tuple[Any, Size | None, Any]:
+    """Returns the model, its image size, and a function that draws its arguments (None for a batch of images)."""
     module_name, class_name, extra = _CLASSES[name]
     model_class = getattr(library(f"vit_pytorch.{module_name}", "vit-pytorch"), class_name)
     kwargs: dict[str, Any] = {**_DEFAULTS, **extra}
     if size is not None and name != "navit":
         kwargs["image_size"] = size[0] if size[0] == size[1] else size
-    kwargs.update(given)
-    own = as_size(kwargs["image_size"])
-    inputs = functools.partial(navit_inputs, own, kwargs["patch_size"]) if name == "navit" else None
-    return model_class(**kwargs), own, inputs
+    kwargs.update(overrides)
+    full_size = as_size(kwargs["image_size"])
+    inputs = functools.partial(navit_inputs, full_size, kwargs["patch_size"]) if name == "navit" else None
+    return model_class(**kwargs), full_size, inputs
 
 
-def navit_inputs(own: Any, patch: int, _batch: int, _size: Size) -> tuple[list[list[torch.Tensor]]]:
+def navit_inputs(full_size: Any, patch: int, _batch: int, _size: Size) -> tuple[list[list[torch.Tensor]]]:
     def side(whole: int, divisor: int) -> int:
         return max(1, whole // divisor // patch) * patch
 
-    return ([[torch.randn(3, side(own[0], h), side(own[1], w)) for h, w in group] for group in _NAVIT_GROUPS],)
+    return (
+        [[torch.randn(3, side(full_size[0], h), side(full_size[1], w)) for h, w in group] for group in _NAVIT_GROUPS],
+    )

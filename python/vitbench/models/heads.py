@@ -24,15 +24,15 @@ def fit_classes(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) ->
 
 
 def drop_absent(module: torch.nn.Module, names: Collection[str]) -> list[str]:
-    """Takes out the head's layers that have no weights among the names, as timm's `num_classes=0` does. Names them."""
-    given = {id(value) for name, value in module.state_dict(keep_vars=True).items() if name in names}
-    # A head under other names is a misfit, and not an absent one.
+    """Removes the head layers that have no weights in `names`, like timm's `num_classes=0`, and returns their names."""
+    supplied = {id(value) for name, value in module.state_dict(keep_vars=True).items() if name in names}
+    # A head under other names is a mismatch, and not a missing head.
     has_other_head = any(_IN_A_HEAD.search(name) for name in set(names) - set(module.state_dict()))
     absent = [
         name
         for name, layer in module.named_modules()
         if _IN_A_HEAD.search(name) and not list(layer.children())
-        if (own := set(map(id, layer.parameters()))) and not own & given
+        if (weights := set(map(id, layer.parameters()))) and not weights & supplied
     ]
     linear = [name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear)]
     if has_other_head or not linear or linear[-1] not in absent:

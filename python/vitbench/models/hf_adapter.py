@@ -1,4 +1,4 @@
-"""`hf:./adapter`: a peft adapter, merged into the model that it names."""
+"""Loads `hf:./adapter`: a peft adapter, merged into the model that it names."""
 
 import contextlib
 import json
@@ -29,15 +29,15 @@ class Adapter:
     place: str
     base: str
     model_class: str | None
-    """That of the model which it was trained on, where it says."""
+    """The class of the model that it was trained on, if its config says."""
     tensors: dict[str, torch.Tensor]
-    """By the model's own names."""
+    """Its weights, under the base model's names."""
     revision: str | None = None
-    """That of the base which it was trained on, where it says."""
+    """The revision of the base that it was trained on, if its config says."""
 
     @property
     def classes(self) -> int | None:
-        """Of a head that it brings along."""
+        """The number of classes of the adapter's classifier, or None if it has none."""
         return next((len(value) for name, value in self.tensors.items() if name == "classifier.weight"), None)
 
     def holds(self, file: str) -> bool:
@@ -48,7 +48,7 @@ class Adapter:
 
     @contextlib.contextmanager
     def base_to_load(self) -> Iterator[str]:
-        """A base that shares the adapter's folder is shown without it, or transformers would apply it as well."""
+        """Yields the base's location, hiding an adapter in the same folder, which transformers would apply too."""
         if self.base != self.place:
             yield self.base
             return
@@ -86,7 +86,7 @@ def adapter_at(transformers: Any, place: str) -> Adapter | None:
 
 
 def merged(model: torch.nn.Module, adapter: Adapter) -> torch.nn.Module:
-    """peft only warns of weights that it finds no place for, and leaves that part of the model as it was."""
+    """Merges the adapter into the model. Raises on weights that do not fit, which peft would skip with a warning."""
     peft = library("peft", "peft")
     wrapped = peft.PeftModel(model, peft.PeftConfig.from_pretrained(adapter.place))
     with warnings.catch_warnings():

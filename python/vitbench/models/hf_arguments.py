@@ -1,4 +1,4 @@
-"""The tensors that a model of transformers takes besides still images: masks, text and a video's frames."""
+"""Draws the tensors that a transformers model takes besides still images: masks, text and a video's frames."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _TOKENS = 16
 
 
 def takes_text(arguments: Sequence[Argument]) -> bool:
-    return any(each.name == TEXT for each in arguments)
+    return any(argument.name == TEXT for argument in arguments)
 
 
 def frames_of(config: Any) -> int | None:
@@ -32,7 +32,7 @@ def taking(module: torch.nn.Module, config: Any, arguments: Sequence[Argument]) 
     if not arguments and frames is None:
         return None
     arguments = arguments or [Argument(0, None, ())]
-    names = [parameters[each.name] if isinstance(each.name, int) else each.name for each in arguments]
+    names = [parameters[arg.name] if isinstance(arg.name, int) else arg.name for arg in arguments]
     if unknown := [name for name in names if name not in parameters or name not in (*IMAGES, *_DRAWN)]:
         raise UsageError(
             f"The file takes {', '.join(unknown)}, which vitbench cannot draw for a {type(module).__name__}. "
@@ -45,38 +45,39 @@ def taking(module: torch.nn.Module, config: Any, arguments: Sequence[Argument]) 
             return torch.randn(batch, *([frames] if frames else []), getattr(vision, "num_channels", 3), *size)
         usual = (batch, *size) if name == "pixel_mask" else (batch, min(_TOKENS, text.max_position_embeddings))
         fixed = argument.lengths if len(argument.lengths) == len(usual) else (0,) * len(usual)
-        shape = [own or other for own, other in zip(fixed, usual, strict=True)]
+        shape = [length or default for length, default in zip(fixed, usual, strict=True)]
         return _DRAWN[name](shape, text).to(getattr(torch, argument.dtype or "int64"))
 
-    return lambda batch, size: tuple(
-        drawn(name, each, batch, size) for name, each in zip(names, arguments, strict=True)
-    )
+    return lambda batch, size: tuple(drawn(name, arg, batch, size) for name, arg in zip(names, arguments, strict=True))
 
 
 def _tokens(shape: Sequence[int], text: Any) -> torch.Tensor:
-    """CLIP reads a text's meaning at its end token. Older checkpoints name a wrong one, and go by the highest id."""
+    """Draws token ids whose last is the end token, at which CLIP reads a text's meaning.
+
+    Older checkpoints name a wrong end token, and use the highest id in its place.
+    """
     last, end = text.vocab_size - 1, getattr(text, "eos_token_id", None)
     tokens = torch.randint(3, last - 1, tuple(shape))
     tokens[:, -1] = end if isinstance(end, int) and 2 < end <= last else last
     return tokens
 
 
-def _all_kept(shape: Sequence[int], text: Any) -> torch.Tensor:
+def _mask_of_ones(shape: Sequence[int], text: Any) -> torch.Tensor:
     return torch.ones(tuple(shape))
 
 
-_DRAWN = {TEXT: _tokens, "attention_mask": _all_kept, "pixel_mask": _all_kept}
+_DRAWN = {TEXT: _tokens, "attention_mask": _mask_of_ones, "pixel_mask": _mask_of_ones}
 
 
 def _take_by_position(module: torch.nn.Module, names: Sequence[str]) -> None:
-    """By a subclass. A wrapper would change the name of every module and weight."""
-    own = type(module)
+    """Makes `forward` take these arguments by position. It subclasses, since a wrapper would rename every weight."""
+    base = type(module)
     if list(names) == [*inspect.signature(module.forward).parameters][: len(names)]:
         return
 
     def forward(self: Any, *tensors: torch.Tensor, **options: Any) -> Any:
-        return own.forward(self, **dict(zip(names, tensors, strict=True)), **options)
+        return base.forward(self, **dict(zip(names, tensors, strict=True)), **options)
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     vars(forward)["__signature__"] = inspect.Signature([inspect.Parameter(name, kind) for name in ("self", *names)])
-    module.__class__ = type(own.__name__, (own,), {"forward": forward, "__module__": own.__module__})
+    module.__class__ = type(base.__name__, (base,), {"forward": forward, "__module__": base.__module__})

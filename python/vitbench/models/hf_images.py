@@ -1,4 +1,4 @@
-"""A Hugging Face model's own preprocessing, made to end at a given size."""
+"""Adapts a Hugging Face model's own preprocessing to produce a given size."""
 
 from typing import Any
 
@@ -47,7 +47,7 @@ def _steps(processor: Any, resize: dict[str, int], size: Size) -> dict[str, Any]
 
 
 def _sizes(processor: Any, size: Size) -> dict[str, Any]:
-    """The processor's own resize and crop, scaled to cover the size."""
+    """Returns the processor's resize and crop arguments, scaled to cover the size."""
     exact = {"height": size[0], "width": size[1]}
     resize = {key: side for key, side in dict(getattr(processor, "size", None) or {}).items() if side}
     if getattr(processor, "do_center_crop", False):

@@ -1,4 +1,4 @@
-"""`--submodule` and `--output`: a part of a model, and some of its outputs."""
+"""Implements `--submodule` and `--output`, which select a part of a model and some of its outputs."""
 
 import contextlib
 import copy
@@ -22,18 +22,20 @@ def find_submodule(whole: torch.nn.Module, path: str) -> torch.nn.Module:
         children = dict(part.named_children())
         if not isinstance(child := getattr(part, name, None), torch.nn.Module):
             owner = ".".join(walked) or type(whole).__name__
-            there = ", ".join(".".join([*walked, each]) for each in children) or "none"
+            available = ", ".join(".".join([*walked, key]) for key in children) or "none"
             hint = suggestion(path, dict(whole.named_modules()))
-            raise UsageError(f"--submodule {path} is not in the model.{hint} The parts of {owner} are: {there}.")
+            raise UsageError(f"--submodule {path} is not in the model.{hint} The parts of {owner} are: {available}.")
         part, walked = child, [*walked, name]
     if type(part).forward is torch.nn.Module.forward and "forward" not in vars(part):
-        there = ", ".join(f"{path}.{name}" for name, _ in part.named_children()) or "none"
-        raise UsageError(f"--submodule {path} is a {type(part).__name__}, which has no forward. Its parts: {there}.")
+        available = ", ".join(f"{path}.{name}" for name, _ in part.named_children()) or "none"
+        raise UsageError(
+            f"--submodule {path} is a {type(part).__name__}, which has no forward. Its parts: {available}."
+        )
     return part
 
 
 def with_submodule(built: Built, path: str, size: Size) -> Built:
-    """The part takes what the whole model hands it. One that the whole never reaches takes the whole's arguments."""
+    """Narrows the model to a submodule, with the inputs that the model passes it, or else the model's own inputs."""
     whole, part = built.module, find_submodule(built.module, path)
 
     def draw(batch: int, size: Size) -> Inputs:
@@ -51,10 +53,12 @@ def with_submodule(built: Built, path: str, size: Size) -> Built:
 
 
 class _ReachedError(Exception):
-    """Ends the whole model's call at the part. Its arguments are the part's."""
+    """Stops the whole model's forward pass at the submodule. Its `args` are the submodule's arguments."""
 
 
 def handed_to(part: torch.nn.Module, whole: torch.nn.Module, inputs: Inputs) -> Inputs:
+    """Runs `whole` until it calls `part`, and returns the arguments of that call without trailing options."""
+
     def stop(_: Any, args: Inputs, kwargs: dict[str, Any]) -> None:
         signature = inspect.signature(part.forward)
         call = signature.bind(*args, **kwargs)
@@ -76,7 +80,7 @@ def handed_to(part: torch.nn.Module, whole: torch.nn.Module, inputs: Inputs) -> 
 
 
 def keep_outputs(module: torch.nn.Module, names: Sequence[str], others: Sequence[str] = ()) -> None:
-    """By a hook. A wrapper would change the name of every module and weight."""
+    """Makes the module return only the named outputs. It uses a hook, since a wrapper would rename every weight."""
 
     def keep(_module: Any, _arguments: Any, result: Any) -> Kept:
         items = named_items(result)
@@ -96,27 +100,27 @@ def keep_outputs(module: torch.nn.Module, names: Sequence[str], others: Sequence
 
 
 def with_all_outputs(module: torch.nn.Module) -> torch.nn.Module:
-    """A module as it was before `keep_outputs`."""
+    """Returns the module as it was before `keep_outputs`."""
     return vars(module)["__prepare_scriptable__"]()
 
 
 def _no_such_output(name: str, result: Any, others: Sequence[str]) -> str:
-    there = [*(each for each, _ in flatten(result) if each), *others]
-    if not there:
+    available = [*(path for path, _ in flatten(result) if path), *others]
+    if not available:
         return f"--output {name} is not an output: the model returns one tensor, with no name. Leave out --output."
-    listed = ", ".join(dict.fromkeys(there))
-    return f"--output {name} is not an output of the model.{suggestion(name, there)} Its outputs are: {listed}."
+    listed = ", ".join(dict.fromkeys(available))
+    return f"--output {name} is not an output of the model.{suggestion(name, available)} Its outputs are: {listed}."
 
 
 def places_of_outputs(eager: Any, names: Sequence[str], inputs: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The names of all that a model returns, and where among them the kept outputs lie. `eager` is an `EagerCall`.
+    """Returns the names of all of a model's outputs, and the indexes of the kept ones. `eager` is an `EagerCall`.
 
     Both are empty where one that is kept is no tensor of the model's, such as a number.
     """
     whole = dataclasses.replace(eager, module=with_all_outputs(eager.module)).raw(inputs)
-    every, items = flatten(whole), named_items(whole)
-    places = {id(tensor): index for index, (_, tensor) in enumerate(every)}
+    outputs, items = flatten(whole), named_items(whole)
+    places = {id(tensor): index for index, (_, tensor) in enumerate(outputs)}
     kept = [places.get(id(tensor)) for name in names for _, tensor in flatten(items[name][1])]
-    if None in kept or len(kept) == len(every):
+    if None in kept or len(kept) == len(outputs):
         return (), ()
-    return tuple(name for name, _ in every), tuple(index for index in kept if index is not None)
+    return tuple(name for name, _ in outputs), tuple(index for index in kept if index is not None)

@@ -1,4 +1,4 @@
-"""How a model wants its images: the function, and the same steps as data."""
+"""Describes a model's image preprocessing, both as a function and as data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,15 +19,15 @@ HOW_TO_STATE_IT = (
 @dataclass(frozen=True)
 class Preprocessor:
     apply: Callable[[Any], torch.Tensor]
-    """From an RGB image of Pillow's to a tensor, as [C, H, W]."""
+    """Converts a Pillow RGB image to a [C, H, W] tensor."""
     source: str
-    """Whose it is, as in "timm's own preprocessing"."""
+    """Where it comes from, as in "timm's own preprocessing"."""
     steps: dict[str, Any] | None = None
-    """What it does, as data that a server can read. None where that cannot be told."""
+    """Its steps, as data that a server can read. None if they are unknown."""
     is_a_guess: bool = False
-    """Nothing says that the model was trained with it."""
+    """True if nothing confirms that the model was trained with it."""
     is_made_up: bool = False
-    """It is vitbench's own, and neither the user's nor a library's."""
+    """True if it is vitbench's fallback, and neither the user's nor a library's."""
 
     @property
     def in_words(self) -> str:
@@ -37,15 +37,17 @@ class Preprocessor:
     def _steps_in_words(self) -> str:
         if self.steps is None:
             return self.source
-        mean, std = (", ".join(f"{each:.3g}" for each in self.steps[key]) for key in ("mean", "std"))
+        mean, std = (", ".join(f"{value:.3g}" for value in self.steps[key]) for key in ("mean", "std"))
         return f"{self.source} (mean {mean}; std {std})"
 
 
 def steps_of(
     resize: int | Size, interpolation: Any, crop: Size, mean: Any, std: Any, scale: float = 1 / 255
 ) -> dict[str, Any]:
-    """Resize, crop the centre, multiply by `scale`, subtract `mean` and divide by `std`. One number resizes the
-    shorter side."""
+    """Describes the steps as data: resize, crop the centre, multiply by `scale`, subtract `mean` and divide by `std`.
+
+    A single number for `resize` applies to the shorter side.
+    """
     kind = getattr(interpolation, "value", interpolation)
     return {
         "color": "RGB",
@@ -53,18 +55,18 @@ def steps_of(
         "interpolation": _INTERPOLATIONS.get(kind, str(kind)),
         "center_crop": {"height": crop[0], "width": crop[1]},
         "scale": scale,
-        "mean": _three(mean),
-        "std": _three(std),
+        "mean": _per_rgb_channel(mean),
+        "std": _per_rgb_channel(std),
     }
 
 
-def _three(values: Any) -> list[float]:
-    return [round(each, 7) for each in torch.as_tensor(values, dtype=torch.float64).expand(3).tolist()]
+def _per_rgb_channel(values: Any) -> list[float]:
+    return [round(value, 7) for value in torch.as_tensor(values, dtype=torch.float64).expand(3).tolist()]
 
 
 def steps_of_a_transform(transform: Any, size: Size) -> dict[str, Any] | None:
-    """Of one that is composed of torchvision's."""
-    parts = {type(each).__name__: each for each in getattr(transform, "transforms", ())}
+    """Returns the steps of a torchvision Compose, or None unless it has a Resize and a usable Normalize."""
+    parts = {type(step).__name__: step for step in getattr(transform, "transforms", ())}
     if "Resize" not in parts or "Normalize" not in parts or len(parts["Normalize"].mean) not in (1, 3):
         return None
     resize, normalize = parts["Resize"], parts["Normalize"]

@@ -1,4 +1,4 @@
-"""Weights under which every layer matters.
+"""Draws reproducible weights under which every layer affects the output.
 
 Default weights hide faults: torchvision's ViT returns zeros, and LayerScale mutes whole blocks. These are drawn
 with numpy and keyed by name, so they are the same in every torch release.
@@ -41,6 +41,7 @@ def _uniform(name: str, like: torch.Tensor, low: float, high: float) -> torch.Te
 
 
 def _draw(name: str, default: torch.Tensor, layer: torch.nn.Module) -> torch.Tensor:
+    """Draws a parameter at a scale that suits its role: temperature, embedding, bias, gain or weight matrix."""
     leaf = name.rpartition(".")[2]
     if default.numel() == 1 or _TEMPERATURE.search(leaf):
         return default + 0.1 * _normal(name, default)
@@ -70,11 +71,11 @@ def _calibrate_batch_norms(module: torch.nn.Module, inputs: tuple[Any, ...]) -> 
     waiting = {layer: name for name, layer in module.named_modules() if getattr(layer, "running_var", None) is not None}
     if waiting:
         hooks = [layer.register_forward_pre_hook(calibrate) for layer in waiting]
-        module(*map(_at_the_extremes, inputs))
+        module(*map(_extreme_variants, inputs))
         for hook in hooks:
             hook.remove()
 
 
-def _at_the_extremes(images: torch.Tensor) -> torch.Tensor:
-    """As far as probes are scaled and shifted. Past its calibration, LeViT saturates and turns chaotic."""
+def _extreme_variants(images: torch.Tensor) -> torch.Tensor:
+    """Returns the images at the probes' extreme scales and shifts. Past its calibration, LeViT turns chaotic."""
     return torch.cat([images * 2.5 + 1, images * 2.5 - 1, images * 0.4 + 1, images * 0.4 - 1])

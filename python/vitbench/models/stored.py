@@ -1,4 +1,4 @@
-"""What a reference's folder keeps of its model, so that another process can build the very same one."""
+"""Stores a model's tensors in a reference's folder, so that another process can rebuild it exactly."""
 
 from dataclasses import dataclass, field
 from itertools import chain
@@ -15,15 +15,15 @@ from vitbench.records.manifest import STATE_FILE, WEIGHTS_FILE
 
 @dataclass(frozen=True)
 class State:
-    """What parameters and buffers do not tell. Most models have none."""
+    """A model's state besides its parameters and buffers. Most models have none."""
 
     loaded: Tensors | None = None
-    """What `--weights` gave the model, where its own code may have made more of that."""
+    """The tensors loaded from `--weights`, kept only if the model's code may derive other state from them."""
     tables: Tensors = field(default_factory=dict)
 
 
 def tables_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """The tensors that it holds as plain attributes."""
+    """Returns the tensors that the layers hold as plain attributes, by dotted name."""
     return {
         f"{path}.{name}": value
         for path, layer in module.named_modules()

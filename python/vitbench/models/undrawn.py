@@ -15,7 +15,10 @@ _DRAWS = {
 
 @contextlib.contextmanager
 def weights_undrawn(kind: type = torch.Tensor) -> Iterator[None]:
-    """Tensors of that kind get zeros. A user's own code may keep a random one where nothing can replace it."""
+    """Makes random initialisers write zeros into tensors of type `kind`.
+
+    It is for libraries only: a user's code may keep a random tensor where no stored weight can replace it.
+    """
     places = [(sys.modules.get(module), name) for module, names in _DRAWS.items() for name in names]
     draws = {place: getattr(*place) for place in places if hasattr(*place)}
 

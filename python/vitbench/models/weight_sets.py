@@ -33,22 +33,25 @@ class WeightSets:
             )
 
     def take(self, key: str | None, *, ema_first: bool) -> tuple[Tensors, tuple[Finding, ...]]:
-        usual = self._usual((*_EMA, *_WRAPPERS) if ema_first else _WRAPPERS)
+        """Returns the weights under `key`. With no key, returns the usual set, and a finding if others fit too."""
+        usual = self._default_path((*_EMA, *_WRAPPERS) if ema_first else _WRAPPERS)
         if key is not None:
-            return self._without_prefix(self._under(key, usual)), ()
+            return self._without_prefix(self._weights_under(key, usual)), ()
         # A tensor beside the sets, such as a loss, does not make the top level a set of weights.
-        if usual is None or (usual == "" and len(self._sets) > 1 and not self._fitting(usual) and self.keys_that_fit()):
+        if usual is None or (
+            usual == "" and len(self._sets) > 1 and not self._matching_keys(usual) and self.keys_that_fit()
+        ):
             raise UsageError(f"{self._file} does not say which weights are the model's. {self._choices()}")
         tensors = self._without_prefix(self._sets[usual])
-        others = [key for path in self._sets if path != usual for key in self._fitting(path, also=tensors)]
+        others = [key for path in self._sets if path != usual for key in self._matching_keys(path, also=tensors)]
         if not others:
             return tensors, ()
-        taken = (usual.removesuffix(".") or "its top level") + (", as timm does" if usual[:-1] in _EMA else "")
-        message = f"Took the weights in {self._file} from {taken}. It also holds {', '.join(others)}."
+        origin = (usual.removesuffix(".") or "its top level") + (", as timm does" if usual[:-1] in _EMA else "")
+        message = f"Took the weights in {self._file} from {origin}. It also holds {', '.join(others)}."
         return tensors, (Finding(Kind.WEIGHTS_CHOSEN, message, f"--weights-key {others[0]} takes those."),)
 
     def keys_that_fit(self) -> list[str]:
-        return [key for path in self._sets for key in self._fitting(path) if key]
+        return [key for path in self._sets for key in self._matching_keys(path) if key]
 
     def _choices(self) -> str:
         keys = self.keys_that_fit() or [path.removesuffix(".") for path in self._sets if path]
@@ -57,36 +60,37 @@ class WeightSets:
             return f"It holds one set, whose names start with {some_of(list(starts))}. Leave out --weights-key."
         return f"Give --weights-key with one of: {', '.join(keys)}."
 
-    def _usual(self, wrappers: tuple[str, ...]) -> str | None:
+    def _default_path(self, wrappers: tuple[str, ...]) -> str | None:
+        """Follows wrapper keys such as `state_dict` down to a set of weights, and returns its path if there is one."""
         stored, path = self._stored, ""
         while key := next((key for key in wrappers if isinstance(stored.get(key), Mapping) and stored[key]), None):
             stored, path = stored[key], f"{path}{key}."
         return path if path in self._sets else None
 
-    def _under(self, key: str, usual: str | None) -> Tensors:
-        """The key runs on from the file's dicts into the weights' names. DataParallel's `module` may be left out."""
+    def _weights_under(self, key: str, usual: str | None) -> Tensors:
+        """Returns the weights under a dotted key, which spans dicts and name prefixes. It may omit `module.`."""
         parts = (part for part in key.strip(".").split(".") if part != "_orig_mod")
         start = re.compile("".join(rf"{_PARALLEL}{re.escape(part)}\." for part in parts))
 
         def below(path: str, tensors: Tensors) -> Tensors:
-            ends = {name: found.end() for name in tensors if (found := start.match(path + name))}
+            ends = {name: match.end() for name in tensors if (match := start.match(path + name))}
             return {name[max(0, end - len(path)) :]: tensors[name] for name, end in ends.items()}
 
-        found = {path: inside for path, tensors in self._sets.items() if (inside := below(path, tensors))}
-        if len(found) > 1:  # The key names a dict of sets, of which one may be the usual one.
+        matching = {path: inside for path, tensors in self._sets.items() if (inside := below(path, tensors))}
+        if len(matching) > 1:  # The key names a dict of sets, of which one may be the usual one.
             ends = ("", *(f"{wrapper}." for wrapper in _WRAPPERS))
-            rests = {start.sub("", path, count=1): tensors for path, tensors in found.items()}
+            rests = {start.sub("", path, count=1): tensors for path, tensors in matching.items()}
             if (
                 end := max((end for end in ends if end in rests), key=lambda end: len(rests[end]), default=None)
             ) is None:
                 raise UsageError(f"--weights-key {key} holds several sets in {self._file}. {self._choices()}")
             return rests[end]
-        if tensors := next(iter(found.values()), {} if usual is None else below("", self._sets[usual])):
+        if tensors := next(iter(matching.values()), {} if usual is None else below("", self._sets[usual])):
             return tensors
         raise UsageError(f"{self._file} has no weights under {key}. {self._choices()}")
 
-    def _fitting(self, path: str, also: Collection[str] = ()) -> list[str]:
-        """The keys under which this set has most of the model's names, or of the other names given."""
+    def _matching_keys(self, path: str, also: Collection[str] = ()) -> list[str]:
+        """Returns the keys under which the set at `path` has most of the model's names, or most of those in `also`."""
         keys = []
         for names in filter(None, (self._wanted, also)):
             prefixes = Counter(
@@ -95,11 +99,11 @@ class WeightSets:
                 for start in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
                 if name[start:] in names
             )
-            keys += [path + re.sub(f"^{_PARALLEL}", "", each) for each, n in prefixes.items() if 2 * n > len(names)]
+            keys += [path + re.sub(f"^{_PARALLEL}", "", prefix) for prefix, n in prefixes.items() if 2 * n > len(names)]
         return [key.removesuffix(".") for key in dict.fromkeys(keys)]
 
     def _without_prefix(self, tensors: Tensors) -> Tensors:
-        """DataParallel and trainers mark the start of a name. torch's AveragedModel adds its count of steps."""
+        """Strips the prefix that DataParallel or a trainer put on the names, and AveragedModel's count of steps."""
 
         def fit(prefix: str) -> tuple[int, bool]:
             # Where the library has yet to rename them, no name fits under any prefix.
@@ -112,7 +116,7 @@ class WeightSets:
 
 
 def _sets_in(stored: Any, path: str) -> Iterator[tuple[str, Tensors]]:
-    """Each dict of tensors, by its path with a closing dot. torch.compile marks any level of a name."""
+    """Yields each dict of tensors with its dot-terminated path. torch.compile's `_orig_mod.` is removed from names."""
     if not isinstance(stored, Mapping) or "param_groups" in stored:  # An optimiser's state is no set of weights.
         return
     tensors = {

@@ -9,9 +9,9 @@ from vitbench.worker.structure import Inputs, placed
 
 
 def count(eager: EagerCall, inputs: Inputs) -> int | None:
-    """Those of matrix products and convolutions. None where torch's counter cannot follow the model."""
+    """Counts the FLOPs of matrix products and convolutions. Returns None if torch's counter cannot follow the model."""
     fast_path = torch.backends.mha.get_fastpath_enabled()
-    # The counter takes torch's fused attention for no work at all.
+    # The counter counts torch's fused attention as zero FLOPs.
     torch.backends.mha.set_fastpath_enabled(False)
     try:
         with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:

@@ -1,4 +1,4 @@
-"""Digests of what a source returned, so that a model which has changed is known, however the change reached it."""
+"""Hashes a built model's weights, layers, code and inputs, so that a change is noticed whatever caused it."""
 
 import contextlib
 import functools
@@ -20,18 +20,18 @@ from vitbench.records.manifest import Identity
 from vitbench.worker.dependencies import library_folders
 
 _PLAIN = (bool, int, float, complex, str, bytes, range, slice, Enum, PurePath, torch.dtype, torch.device, type(None))
-_DEEPEST = 6
+_MAX_DIGEST_DEPTH = 6
 
 
 def of(module: torch.nn.Module, inputs: Any, own_package: str | None) -> Identity:
     weights = [(name, _digest(value)) for name, value in (*module.named_parameters(), *module.named_buffers())]
     layers = [(name, _layer(layer)) for name, layer in module.named_modules()]
-    return Identity(digest(weights), digest(layers, list(_own_code(own_package))), of_values(inputs))
+    return Identity(digest(weights), digest(layers, list(_user_code_digests(own_package))), of_values(inputs))
 
 
 def of_values(values: Any) -> str:
     """A digest of nested tensors and plain values."""
-    return _digest(values, depth=-_DEEPEST)
+    return _digest(values, depth=-_MAX_DIGEST_DEPTH)
 
 
 def of_file(file: str) -> str:
@@ -43,7 +43,7 @@ def of_file(file: str) -> str:
 
 
 def _layer(layer: torch.nn.Module) -> str:
-    """Its class, its settings and its hooks, and the code of one that was scripted or traced."""
+    """Hashes a layer's class, settings and hooks, and its code if it was scripted or traced."""
     settings = {
         # Hooks are keyed by a counter that runs through the whole process.
         name: list(value.values()) if "_hooks" in name and isinstance(value, Mapping) else value
@@ -56,8 +56,8 @@ def _layer(layer: torch.nn.Module) -> str:
     return _digest([type(layer), settings, code])
 
 
-def _own_code(own_package: str | None) -> Iterator[tuple[str, str]]:
-    """The user's modules, with their globals and the environment variables that they name.
+def _user_code_digests(own_package: str | None) -> Iterator[tuple[str, str]]:
+    """Yields the name and digest of each user module: its source, globals and the environment variables that it names.
 
     A variable may be read only while the model is exported, and so show nowhere in the model.
     """
@@ -73,34 +73,35 @@ def _own_code(own_package: str | None) -> Iterator[tuple[str, str]]:
             yield name, _digest([source, values, {key: os.environ[key] for key in sorted(named & {*os.environ})}])
 
 
-def _digest(value: Any, depth: int = 0, around: tuple[int, ...] = ()) -> str:
-    """The same for equal values in every process. `around` are the values that this one lies in."""
+def _digest(value: Any, depth: int = 0, parents: tuple[int, ...] = ()) -> str:
+    """Hashes a value the same way in every process. `parents` holds the ids of its containers, to stop at cycles."""
     try:
-        return _digest_by_kind(value, depth, around)
+        return _digest_by_kind(value, depth, parents)
     except MemoryError:
         raise
     except Exception:  # A global may be a proxy that raises at any question. The source that makes it still counts.
         return digest(type(value).__qualname__)
 
 
-def _digest_by_kind(value: Any, depth: int, around: tuple[int, ...]) -> str:
+def _digest_by_kind(value: Any, depth: int, parents: tuple[int, ...]) -> str:
     if isinstance(value, torch.Tensor):
         return _tensor_digest(value)
     if isinstance(value, np.ma.MaskedArray):
-        return _digest([np.asarray(value), np.asarray(np.ma.getmaskarray(value))], depth, around)
+        return _digest([np.asarray(value), np.asarray(np.ma.getmaskarray(value))], depth, parents)
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return digest(value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest())
     if isinstance(value, _PLAIN):
         return digest(value)
-    if depth == _DEEPEST or id(value) in around:
+    if depth == _MAX_DIGEST_DEPTH or id(value) in parents:
         return ""
-    inside = functools.partial(_digest, depth=depth + 1, around=(*around, id(value)))
+    inside = functools.partial(_digest, depth=depth + 1, around=(*parents, id(value)))
     if isinstance(value, set | frozenset):
         return digest(sorted(map(inside, value)))
     return digest(type(value).__qualname__, [inside(part) for part in _parts(value)])
 
 
 def _parts(value: Any) -> list[Any]:
+    """Returns the components by which a container, function, class or settings object is hashed."""
     if isinstance(value, dict):
         return list(dict.items(value))
     if isinstance(value, list | tuple):
@@ -122,7 +123,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _tensor_digest(tensor: torch.Tensor) -> str:
-    """Empty for a tensor with no plain values, such as one that is quantised or not yet made."""
+    """Hashes a tensor. Returns "" for one with no plain values, such as a quantised or uninitialised one."""
     with contextlib.suppress(RuntimeError, TypeError, ValueError):
         values = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
         return digest(tensor.dtype, tuple(tensor.shape), hashlib.sha256(values).hexdigest())

@@ -59,7 +59,7 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
     torch.set_num_threads(job.threads)
     dependencies, package = Dependencies(job.folder), job.reference.model.package
     maker = ReferenceMaker(job.reference, job.folder, stored=job.stored, file=job.file, progress=renew_deadline)
-    weight_files = tuple(filter(_holds_no_code_or_text, dependencies.files(package)))
+    weight_files = tuple(filter(_is_binary_data_file, dependencies.files(package)))
     is_fixed = job.stored is not None or (job.reference.is_fixed_by_its_name and job.cache is None)
     made_from = None if is_fixed else maker.identity()
 
@@ -78,7 +78,7 @@ def run(job: ReferenceJob) -> ReferenceAnswer:
     return ReferenceAnswer(facts, read_files, dependencies.libraries(), made_from, weight_files)
 
 
-def _holds_no_code_or_text(file: str) -> bool:
+def _is_binary_data_file(file: str) -> bool:
     with open(file, "rb") as stream:
         head = stream.read(4096)
     return b"\0" in head and not head.startswith(b"\x7fELF")
@@ -126,12 +126,15 @@ class ReferenceMaker:
         )
 
     def identity(self) -> Identity:
-        """Must be asked before any call, which may fill a cache inside the model."""
+        """Hashes the model and its inputs. Use it before any forward pass, which may fill a cache inside the model."""
         inputs = [self.drawer.example(*self.timed), self.given.probes]
         return identity.of(self.built.module, inputs, self.reference.model.package)
 
     def make(self, cache_entry: Callable[[], Path | None] = lambda: None) -> ModelFacts:
-        """`cache_entry` is asked after the model's first calls, so that it knows the files which those read."""
+        """Stores the weights, chooses the probes, records their expected outputs, and returns the model's facts.
+
+        `cache_entry` is called after the first forward passes, so that it knows the files which those read.
+        """
         timed = self._timed_probes(self.reference.batch)
         with blaming_the_size(self.reference, self.size):
             eager = self.ready(self.built)
@@ -143,26 +146,26 @@ class ReferenceMaker:
             raise TypeError(f"The model returns a {type(result).__name__}, in which there is no tensor")
         as_tuples, timed = as_tuples_expression(result), self._limit_probe_count(timed, first)
         del result
-        copy_error, stateful, counted = self._try_a_copy(timed[:1], first)
+        copy_error, stateful, flop_count = self._try_a_copy(timed[:1], first)
         signature = promise.signature_of(self.built.module if self.has_a_truth else None, timed[0].inputs)
 
         book, values = AnswerBook(self.folder, names), sum(output.numel() for output in first)
         recorder = self.recorder(book, eager, timed, None if stateful else cache_entry())
         if not stateful:
-            declared = self._declared_shapes(signature, timed, counted, values)
+            declared = self._declared_shapes(signature, timed, flop_count, values)
             chosen = ProbeChooser(self, recorder, eager).choose(timed, first, declared)
             # State that shows only after many calls has had them by now.
             if probes.difference(eager(timed[0].inputs), first) > self.reference.precision.floor:
                 copy_error, stateful, _ = self._try_a_copy(timed, first)
         if stateful:
-            chosen = self._with_state(book, timed, self._declared_shapes(signature, timed, counted, values))
+            chosen = self._choose_stateful(book, timed, self._declared_shapes(signature, timed, flop_count, values))
         sketch = Sketcher(self, weights).of_a_reference(recorder, eager, chosen, stateful) if self.has_a_truth else None
         answers = book.close(chosen.promised, chosen.hazards)
         if not stateful and any(not output.floating for output in answers.outputs):
             answers = label_sensitivity.added_to(answers, eager, [probe for probe in timed if probe.user_images])
         if self.reference.model.outputs and self.has_a_truth:
-            every, kept = parts.places_of_outputs(self.fresh_copy(), self.reference.model.outputs, timed[0].inputs)
-            answers = dataclasses.replace(answers, all_outputs=every, kept_outputs=kept)
+            all_names, kept = parts.places_of_outputs(self.fresh_copy(), self.reference.model.outputs, timed[0].inputs)
+            answers = dataclasses.replace(answers, all_outputs=all_names, kept_outputs=kept)
         compared = promise.wholly_compared([entry.probe for entry in chosen.promised], answers.probes)
         covers = promise.covered(compared, self.tensor_names(timed[0].inputs), chosen.size_step)
         on_the_cpu = [_TRUTH_ON_THE_CPU] if self.truth.device != self.reference.device else []
@@ -179,7 +182,7 @@ class ReferenceMaker:
             model_files=_model_files(self.built.module),
             model_class=(type(self.built.module).__module__, type(self.built.module).__name__),
             arguments=len(timed[0].inputs),
-            flops=counted,
+            flops=flop_count,
             findings=(*self.built.findings, *self.given.findings, *chosen.findings, *on_the_cpu),
             other_outputs=self.built.other_outputs,
             sketch=sketch,
@@ -189,6 +192,7 @@ class ReferenceMaker:
         )
 
     def ready(self, built: Built) -> EagerCall:
+        """Wraps a built model for eager calls. Unless it is stored, it is first seeded (if need be), cast and moved."""
         if self.stored is None:
             if built.weights is Weights.SEEDED:
                 seed_weights(built.module, self.drawer.example(1, self.reference.built_at or self.size))
@@ -214,16 +218,16 @@ class ReferenceMaker:
         return Truth(lambda: models.rebuild(self.reference, self.folder).module, self.reference.device)
 
     def _try_a_copy(self, timed: Sequence[Probe], first: Answer) -> tuple[float, bool, int | None]:
-        """How far a fresh copy lies from eager, whether the model has state, and its FLOPs."""
+        """Returns how far a fresh copy's answer lies from `first`, whether the model has state, and its FLOPs."""
         copy, floor = self.fresh_copy(), self.reference.precision.floor
-        copy_error, drift = _changes(copy, timed, first)
-        counted = flops.count(copy, timed[0].inputs)
+        copy_error, drift = _error_and_drift(copy, timed, first)
+        flop_count = flops.count(copy, timed[0].inputs)
         if max(copy_error, drift) > floor and self.has_a_truth:
             # A kernel that sums in no fixed order can come that far by rounding alone. In float64 it cannot.
             wide = Truth(lambda: self.fresh_copy().module, self.reference.device)
-            wide_error, drift = _changes(wide, timed, self.new_truth()(timed[0].inputs))
+            wide_error, drift = _error_and_drift(wide, timed, self.new_truth()(timed[0].inputs))
             copy_error = copy_error if wide_error > floor else 0.0
-        return copy_error if copy_error > floor else 0.0, drift > floor, counted
+        return copy_error if copy_error > floor else 0.0, drift > floor, flop_count
 
     def recorder(self, book: AnswerBook, eager: EagerCall, timed: Sequence[Probe], cached: Path | None) -> Recorder:
         cache = AnswerCache(cached, draws_real_data=self.draws_real_data) if cached else None
@@ -232,28 +236,28 @@ class ReferenceMaker:
 
     @property
     def draws_real_data(self) -> bool:
-        """A factory's `inputs()` may hand out real images."""
+        """Whether the inputs come from a factory's `inputs()`, which may return real images."""
         return self.reference.model.is_a_factory and self.built.inputs is not None
 
     def _declared(self, signature: Signature, arguments: int) -> list[Declared]:
-        """What the file promises. It is empty where its inputs cannot be paired with the model's."""
+        """Returns the shapes that the file declares, or nothing if its inputs cannot be paired with the model's."""
         if self.file is None:
             return []
-        by = pairing.signature_for(self.file, arguments, signature, has_a_model=self.has_a_truth)
-        sources = None if by is None else pairing.sources_of(self.file, by)
-        return [] if by and sources is None else [Declared(self.file.shapes, sources, self.file.has_guards)]
+        paired_by = pairing.signature_for(self.file, arguments, signature, has_a_model=self.has_a_truth)
+        sources = None if paired_by is None else pairing.sources_of(self.file, paired_by)
+        return [] if paired_by and sources is None else [Declared(self.file.shapes, sources, self.file.has_guards)]
 
     def _declared_shapes(
-        self, signature: Signature, timed: Sequence[Probe], counted: int | None, output_values: int
+        self, signature: Signature, timed: Sequence[Probe], flop_count: int | None, output_values: int
     ) -> DeclaredShapes | None:
         if not (declared := self._declared(signature, len(timed[0].inputs))):
             return None
-        flops_of_a_call = counted if self.has_a_truth else None
+        flops_of_a_call = flop_count if self.has_a_truth else None
         names = self.tensor_names(timed[0].inputs)
         return DeclaredShapes(declared, timed, names, self.patch, flops_of_a_call, output_values)
 
-    def _with_state(self, book: AnswerBook, timed: Sequence[Probe], declared: DeclaredShapes | None) -> Chosen:
-        """The probes are chosen as for any model, on a copy that forgets each call, and are then answered in order."""
+    def _choose_stateful(self, book: AnswerBook, timed: Sequence[Probe], declared: DeclaredShapes | None) -> Chosen:
+        """Chooses a stateful model's probes on a copy that forgets each call, then records their answers in order."""
         rewound = EagerCall(Rewound(self.fresh_copy().module), self.reference.device, self.dtype, self.tf32)
         with tempfile.TemporaryDirectory() as folder:
             estimate = answering.estimated(rewound, None, timed[:2], probes.rounding_of(self.reference.precision))
@@ -301,24 +305,24 @@ class ReferenceMaker:
         return users + [self.probe(self.timed, index, Varies.DRAWN) for index in range(drawn)]
 
     def _limit_probe_count(self, timed: list[Probe], first: Answer) -> list[Probe]:
-        """A dense output needs fewer drawn probes. So do inputs that ignore the batch, whose images are its rows."""
+        """Keeps fewer drawn probes for a large output, or for inputs that ignore the batch (output rows are images)."""
         images = self.reference.batch
         if not self.drawer.differ(self.timed, (images + 1, self.size)):
             images = next((len(output) for output in first if output.dim() > 1 and len(output)), 1)
-        dense = max(_LEAST_DENSE_PROBES, _MOST_DRAWN_VALUES // max(1, sum(each.numel() for each in first)))
+        dense = max(_LEAST_DENSE_PROBES, _MOST_DRAWN_VALUES // max(1, sum(output.numel() for output in first)))
         drawn = min(dense, max(2, math.ceil(MIN_PROBE_IMAGES / images)))
         return [dataclasses.replace(probe, images=images) for probe in timed[: len(self.given.probes) + drawn]]
 
     def promised_probes(self, timed: Sequence[Probe]) -> list[Probe]:
-        """Those at the shapes of `--dynamic`."""
+        """Returns probes at the shapes that `--dynamic` promises, with drawn images and with the user's."""
         promised = shapes.promised(self.reference, self.size, self.size_range, self.patch, self.built.own_size)
         drawn = [self.probe(shape, 100 + index, Varies.SHAPE) for index, shape in enumerate(promised)]
         users = [probe for probe in timed if probe.user_images]
-        return [each for probe in drawn for each in (probe, *with_users_images(probe, users))]
+        return [variant for probe in drawn for variant in (probe, *with_users_images(probe, users))]
 
 
-def _changes(call: Callable[[Inputs], Answer], timed: Sequence[Probe], wanted: Answer) -> tuple[float, float]:
-    """How far a fresh model's first answer lies from the wanted one, and how far it has moved after some calls."""
+def _error_and_drift(call: Callable[[Inputs], Answer], timed: Sequence[Probe], wanted: Answer) -> tuple[float, float]:
+    """Returns how far a fresh model's first answer lies from `wanted`, and how far it drifts after more calls."""
     first = call(timed[0].inputs)
     for probe in timed[1:MIN_PROBE_IMAGES]:
         call(probe.inputs)
@@ -327,7 +331,7 @@ def _changes(call: Callable[[Inputs], Answer], timed: Sequence[Probe], wanted: A
 
 
 def _model_files(module: torch.nn.Module) -> tuple[str, ...]:
-    """Where its layers are written, torch's and einops's aside."""
+    """Returns the source files of the model's layers, except those of torch and einops."""
     files = set()
     for layer_type in {base for layer in module.modules() for base in type(layer).__mro__}:
         if layer_type.__module__.partition(".")[0] not in ("torch", "einops", "builtins") and "forward" in vars(

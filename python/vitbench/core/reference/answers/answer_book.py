@@ -1,4 +1,4 @@
-"""Writes what is expected on each probe to a file of its own, and keeps only figures. So one probe is in memory."""
+"""Writes each probe's expected outputs to a file and keeps only statistics, so that one probe is in memory at once."""
 
 import dataclasses
 import math
@@ -26,17 +26,17 @@ _MOST_VALUES_KEPT, _MOST_VALUES_OF_A_HAZARD = 1 << 17, 1 << 20
 
 @dataclass(frozen=True)
 class _Figures:
-    """Of one output on one probe."""
+    """Summary statistics of one output on one probe."""
 
     sample: Expected
-    """Some of the values of each image."""
+    """A subsample of each image's values."""
     values: int
-    """How many an image has."""
+    """The number of values per image."""
     squares: float
     noise: float
     eager_error: float
     is_finite: bool
-    """All of the truth is."""
+    """Whether every value of the truth is finite."""
     eager_is_finite: bool
     top_classes: list[int] | None
 
@@ -49,23 +49,25 @@ class Entry:
     """False where the file holds a lower bound on the noise, and the figures an estimate of it."""
 
     def is_unsound_beside(self, usual: "Entry") -> bool:
-        """Whether eager's answer is not finite, unless the model masks some values of every answer."""
-        pairs = ((own, other) for own, other in zip(self.outputs, usual.outputs, strict=True) if own and other)
-        return any(not own.eager_is_finite or (other.is_finite and not own.is_finite) for own, other in pairs)
+        """Whether eager's answer is not finite, or the truth is not while `usual`'s is (so masks do not count)."""
+        pairs = ((output, base) for output, base in zip(self.outputs, usual.outputs, strict=True) if output and base)
+        return any(not output.eager_is_finite or (base.is_finite and not output.is_finite) for output, base in pairs)
 
 
-def thinned(due: Expected, most: int) -> Expected:
-    """With about that many values of each image. The stride shares no factor with the shape, so all channels count."""
-    width, values = due.truth.shape[2], math.prod(due.truth.shape[1:])
-    if values <= most or width == 1:
-        return due
-    stride = next(each for each in count(-(-values // most)) if math.gcd(each, width) == 1)
-    truth, noise = (each[..., ::stride].clone(memory_format=torch.contiguous_format) for each in (due.truth, due.noise))
-    return due._replace(truth=truth, noise=noise, stride=due.stride * stride)
+def thinned(expected: Expected, max_values: int) -> Expected:
+    """Subsamples each image to about `max_values`. The stride is coprime with the width, so all channels count."""
+    width, values = expected.truth.shape[2], math.prod(expected.truth.shape[1:])
+    if values <= max_values or width == 1:
+        return expected
+    stride = next(step for step in count(-(-values // max_values)) if math.gcd(step, width) == 1)
+    truth, noise = (
+        part[..., ::stride].clone(memory_format=torch.contiguous_format) for part in (expected.truth, expected.noise)
+    )
+    return expected._replace(truth=truth, noise=noise, stride=expected.stride * stride)
 
 
 def thinned_for_a_hazard(expected: Sequence[Expected | None]) -> list[Expected | None]:
-    return [due and thinned(due, _MOST_VALUES_OF_A_HAZARD) for due in expected]
+    return [output and thinned(output, _MOST_VALUES_OF_A_HAZARD) for output in expected]
 
 
 class AnswerBook:
@@ -74,6 +76,7 @@ class AnswerBook:
         self._written: list[str] = []
 
     def add(self, probe: Probe, expected: Sequence[Expected | None], eager: Answer | None = None) -> Entry:
+        """Writes a probe's expected outputs to a file, subsampled if the probe is a hazard, and returns its entry."""
         kept = thinned_for_a_hazard(expected) if probe.varies is Varies.OUTSIDE else expected
         return self.add_answers(probe, ProbeAnswers(kept), kept, eager)
 
@@ -86,7 +89,7 @@ class AnswerBook:
         self._written.append(name := f"{self._prefix}-{len(self._written)}.pt")
         answer_files.write(self._folder / name, answers)
         ordered = in_the_truths_order(eager, estimate) if eager else [None] * len(estimate)
-        figures = (due and _figures(due, own, probe) for due, own in zip(estimate, ordered, strict=True))
+        figures = (output and _figures(output, actual, probe) for output, actual in zip(estimate, ordered, strict=True))
         return Entry(dataclasses.replace(probe, answers=name), tuple(figures), answers.so_far is None)
 
     def read(self, entry: Entry) -> ProbeAnswers:
@@ -96,13 +99,13 @@ class AnswerBook:
         """Replaces an entry's answers by the same ones with their full noise."""
         answer_files.write(self._folder / str(entry.probe.answers), answers)
         outputs = []
-        for old, due in zip(entry.outputs, answers.expected, strict=True):
-            new = due and _figures(due, None, entry.probe)
+        for old, expected in zip(entry.outputs, answers.expected, strict=True):
+            new = expected and _figures(expected, None, entry.probe)
             outputs.append(dataclasses.replace(old, sample=new.sample, noise=new.noise) if old and new else None)
         return Entry(entry.probe, tuple(outputs))
 
     def close(self, checked: Sequence[Entry], hazards: Sequence[Entry]) -> Answers:
-        """Entries that are in neither list are dropped."""
+        """Saves the index files of the probes and hazards, deletes the answers of all others, and returns a summary."""
         for name in set(self._written) - {entry.probe.answers for entry in [*checked, *hazards]}:
             (self._folder / name).unlink()
         usual = [entry for entry in checked if entry.probe.varies in (Varies.DRAWN, Varies.USERS)] or checked
@@ -118,10 +121,13 @@ class AnswerBook:
 
 
 def described(entry: Entry, scales: Sequence[float]) -> ProbeInfo:
+    """Summarises an entry's probe, with the RMS error that each output may have relative to its scale."""
     probe = entry.probe
-    due = (
-        Due(own.sample.dtype, own.sample.shape, own.values, rms_limit(own.values) * own.noise / scale) if own else None
-        for own, scale in zip(entry.outputs, scales, strict=False)
+    outputs = (
+        Due(stats.sample.dtype, stats.sample.shape, stats.values, rms_limit(stats.values) * stats.noise / scale)
+        if stats
+        else None
+        for stats, scale in zip(entry.outputs, scales, strict=False)
     )
     is_contiguous = all(tensor.is_contiguous() for tensor in tensors_of(probe.inputs))
     return ProbeInfo(
@@ -130,68 +136,73 @@ def described(entry: Entry, scales: Sequence[float]) -> ProbeInfo:
         probe.timed_shape,
         probe.shape,
         probe.images,
-        tuple(due),
+        tuple(outputs),
         probe.user_images,
         is_contiguous,
     )
 
 
-def _figures(due: Expected, eager: torch.Tensor | None, probe: Probe) -> _Figures:
-    values, sample = math.prod(due.truth.shape[1:]), thinned(due, _MOST_VALUES_KEPT // max(1, len(due.truth)))
-    if not due.truth.is_floating_point() or not values:
+def _figures(expected: Expected, eager: torch.Tensor | None, probe: Probe) -> _Figures:
+    values, sample = (
+        math.prod(expected.truth.shape[1:]),
+        thinned(expected, _MOST_VALUES_KEPT // max(1, len(expected.truth))),
+    )
+    if not expected.truth.is_floating_point() or not values:
         return _Figures(sample, values, 0.0, 0.0, 0.0, True, True, None)
 
-    def of_the_worst_image(errors: torch.Tensor) -> float:
+    def worst_rms(errors: torch.Tensor) -> float:
         return max(map(norm_of, errors)) / math.sqrt(values)
 
-    finite = due.truth.isfinite()
-    has_classes = len(due.shape) == 2 and due.shape[0] == probe.images and values > 1
+    finite = expected.truth.isfinite()
+    has_classes = len(expected.shape) == 2 and expected.shape[0] == probe.images and values > 1
     return _Figures(
         sample,
         values,
-        squares=norm_of(due.truth) ** 2 / due.truth.numel(),
-        noise=of_the_worst_image(due.noise),
-        eager_error=0.0 if eager is None else of_the_worst_image(gaps(eager, due.truth)),
+        squares=norm_of(expected.truth) ** 2 / expected.truth.numel(),
+        noise=worst_rms(expected.noise),
+        eager_error=0.0 if eager is None else worst_rms(gaps(eager, expected.truth)),
         is_finite=bool(finite.all()),
         eager_is_finite=eager is None or bool((eager.isfinite() | ~finite).all()),
-        top_classes=due.truth.flatten(1).argmax(1).tolist() if has_classes else None,
+        top_classes=expected.truth.flatten(1).argmax(1).tolist() if has_classes else None,
     )
 
 
 def _scale(figures: Sequence[_Figures | None]) -> float:
-    mean_square = statistics.fmean([own.squares for own in figures if own] or [0])
+    """Returns the RMS value of an output over several probes, or 1 where that is zero or not finite."""
+    mean_square = statistics.fmean([stats.squares for stats in figures if stats] or [0])
     return math.sqrt(mean_square) if 0 < mean_square < math.inf else 1.0
 
 
 def _output(name: str, index: int, scale: float, usual: Sequence[Entry], checked: Sequence[Entry]) -> OutputInfo:
-    known = [(entry.probe, own) for entry in usual if (own := entry.outputs[index])]
-    if 2 * len(known) < len(usual):
-        floating = any(own.sample.truth.is_floating_point() for entry in checked if (own := entry.outputs[index]))
+    """Summarises one output: its response to the input, eager's error, and how well a constant answer would score."""
+    usual_stats = [(entry.probe, stats) for entry in usual if (stats := entry.outputs[index])]
+    if 2 * len(usual_stats) < len(usual):
+        floating = any(stats.sample.truth.is_floating_point() for entry in checked if (stats := entry.outputs[index]))
         return OutputInfo(name, floating, is_compared=False)
-    samples = [own.sample for _, own in known]
+    samples = [stats.sample for _, stats in usual_stats]
     if not samples[0].truth.is_floating_point():
-        tied = sum(int(due.noise.sum()) for due in samples) / max(1, sum(due.noise.numel() for due in samples))
+        tied = sum(int(out.noise.sum()) for out in samples) / max(1, sum(out.noise.numel() for out in samples))
         return OutputInfo(name, floating=False, tied_share=tied)
-    users = [(probe, own) for probe, own in known if probe.user_images] or []
+    users = [(probe, stats) for probe, stats in usual_stats if probe.user_images] or []
     classes = Counter(
         top
-        for probe, own in users or known
-        for top, named in zip(own.top_classes or (), probe.user_images or "?" * probe.images, strict=False)
+        for probe, stats in users or usual_stats
+        for top, named in zip(stats.top_classes or (), probe.user_images or "?" * probe.images, strict=False)
         if named
     )
     return OutputInfo(
         name,
         floating=True,
-        response=statistics.median([*_responses(_with_cautious_noise(usual, index))] or [0.0]),
-        eager_error=max(own.eager_error for _, own in known) / scale,
-        constant_cosine=best_cosine([image.flatten() for _, own in users for image in own.sample.truth]),
+        response=statistics.median([*_responses(_samples_with_raised_noise(usual, index))] or [0.0]),
+        eager_error=max(stats.eager_error for _, stats in usual_stats) / scale,
+        constant_cosine=best_cosine([image.flatten() for _, stats in users for image in stats.sample.truth]),
         constant_top1=max(classes.values()) / classes.total() if classes else None,
-        is_finite=all(own.eager_is_finite for entry in checked if (own := entry.outputs[index])),
+        is_finite=all(stats.eager_is_finite for entry in checked if (stats := entry.outputs[index])),
     )
 
 
-def _with_cautious_noise(entries: Sequence[Entry], index: int) -> list[Expected]:
-    """An estimate from few runs is far too low in places, so it is raised to the full noise of the first probe."""
+def _samples_with_raised_noise(entries: Sequence[Entry], index: int) -> list[Expected]:
+    """Returns an output's samples. Noise from few runs can be far too low, so it is raised to the first probe's."""
     known = [(entry.has_full_noise, output.sample) for entry in entries if (output := entry.outputs[index])]
     first = known[0][1].noise
     return [
@@ -203,12 +214,15 @@ def _with_cautious_noise(entries: Sequence[Entry], index: int) -> list[Expected]
 
 
 def _responses(samples: Sequence[Expected]) -> Iterator[float]:
-    """The first image of each probe against that of the next, whatever their batches. A lone probe has its images."""
-    images = [(due.truth[0], due.noise[0]) for due in samples if due.truth.numel()]
+    """Yields how far the first images of consecutive probes differ in their outputs, as a share of the error limit.
+
+    The probes' batch sizes may differ. Where there is only one probe, its images are compared with one another.
+    """
+    images = [(sample.truth[0], sample.noise[0]) for sample in samples if sample.truth.numel()]
     if len(images) == 1:
         images = list(zip(samples[0].truth, samples[0].noise, strict=True))
     for (truth, noise), (other, _) in pairwise(images):
         values = min(truth.numel(), other.numel())
-        truth, noise, other = (each.flatten()[None, None, :values] for each in (truth, noise, other))
-        found = deviation(other, samples[0]._replace(truth=truth, noise=noise))
-        yield min(share_of(found._replace(mismatches=0)), 1e30)
+        truth, noise, other = (part.flatten()[None, None, :values] for part in (truth, noise, other))
+        distance = deviation(other, samples[0]._replace(truth=truth, noise=noise))
+        yield min(share_of(distance._replace(mismatches=0)), 1e30)

@@ -27,7 +27,7 @@ class AnswerCache:
             folder.touch()
 
     def file_for(self, probe: Probe, eager: Answer) -> str | None:
-        """None where the answer must not be kept, because it could show one of the user's images."""
+        """Returns the probe's cache path, or None if its answer could reveal a user's image and must not be kept."""
         if self._draws_real_data or probe.user_images:
             input_values = sum(tensor.numel() for tensor in tensors_of(probe.inputs))
             if sum(output.numel() for output in eager) > _LARGEST_PRIVATE_ANSWER * input_values:
@@ -38,7 +38,7 @@ class AnswerCache:
 
 
 def fetch(file: str) -> ProbeAnswers | None:
-    """None where it is missing or damaged."""
+    """Reads cached answers, or returns None if the file is missing or damaged."""
     try:
         with zipfile.ZipFile(file) as archive:
             return answer_files.read(Path(file)) if archive.testzip() is None else None

@@ -23,7 +23,7 @@ from vitbench.worker.structure import Inputs
 
 class Answerer(Protocol):
     def __call__(self, probe: Probe, eager: Answer) -> list[Expected | None]:
-        """`eager` is the plain answer to it."""
+        """Returns the expected outputs for a probe, given the eager model's unperturbed answer to it."""
 
 
 class Truth:
@@ -59,6 +59,7 @@ def noise_meter(eager: EagerCall, truth: Truth, precision: Precision) -> NoiseMe
 
 
 def measured(eager: EagerCall, truth: Truth, precision: Precision) -> Answerer:
+    """Returns an answerer that measures each probe's noise by running the model again."""
     meter = noise_meter(eager, truth, precision)
     return lambda probe, answer: meter.expected(probe.inputs, answer, probe.images)
 
@@ -70,7 +71,10 @@ def estimated(
     rounding: Rounding,
     share: float = 1.0,
 ) -> Answerer:
-    """The answer that it is then given is the truth's. `other` answers as a right file might."""
+    """Returns an answerer that estimates the noise from the gap between `truth` and `other` on the usual probes.
+
+    `other` answers as a correct file might. The answer that is passed to the answerer must be the truth's.
+    """
 
     def sample(inputs: Inputs, answer: Answer | None = None) -> tuple[Answer, Answer | None]:
         return answer or truth(inputs), other and other(inputs)
@@ -92,12 +96,15 @@ def in_order(
     rounding: Rounding,
     share: float = 1.0,
 ) -> list[tuple[Answer, list[Expected | None]]]:
-    """For a model with state, none of whose calls can be made twice. Gives each of `other`'s answers, and what is
-    expected. With no truth, those answers stand for it.
+    """Runs a stateful model once per probe, in order, and returns each of `other`'s answers with what is expected.
+    No call can be repeated on such a model. Where `truth` is None, `other`'s answers stand in for it.
     """
     answers = [other(probe.inputs) for probe in chosen]
-    samples = [(truth(probe.inputs) if truth else own, own) for probe, own in zip(chosen, answers, strict=True)]
+    samples = [
+        (truth(probe.inputs) if truth else answer, answer) for probe, answer in zip(chosen, answers, strict=True)
+    ]
     estimate = NoiseEstimate(lambda: samples, rounding, share)
     return [
-        (each[1], estimate.expected(each, each[1], probe.images)) for probe, each in zip(chosen, samples, strict=True)
+        (sample[1], estimate.expected(sample, sample[1], probe.images))
+        for probe, sample in zip(chosen, samples, strict=True)
     ]

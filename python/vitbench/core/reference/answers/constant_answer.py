@@ -1,4 +1,4 @@
-"""How well a file can do that ignores its input. A budget that it would meet tells nothing."""
+"""Measures how well a file that ignores its input can score. A budget that such a file meets proves nothing."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ _VALUES_AT_ONCE, _MOST_STEPS, _CLOSE_ENOUGH = 1 << 22, 20_000, 1e-9
 
 
 def best_cosine(answers: Sequence[torch.Tensor]) -> float | None:
-    """The highest cosine that one vector can have with the furthest of these. None where there is nothing to meet.
+    """Returns the best worst-case cosine that one constant vector can have with the answers. None if none is nonzero.
 
-    It is the distance from the origin to the convex hull of the answers at length 1.
+    That is the distance from the origin to the convex hull of the normalised answers.
     """
     if not answers:
         return None
@@ -28,16 +28,19 @@ def best_cosine(answers: Sequence[torch.Tensor]) -> float | None:
 
 
 def _distance_to_hull(cosines: torch.Tensor) -> float:
-    """By Mitchell, Demyanov and Malozemov's steps, which come from above: to stop early overrates the constant."""
+    """Returns the distance from the origin to the convex hull of unit vectors, given their pairwise cosines.
+
+    The Mitchell-Demyanov-Malozemov algorithm converges from above, so stopping early overrates the constant answer.
+    """
     table = cosines.numpy()
     weights = np.full(len(table), 1 / len(table))
-    pulls = table @ weights
+    dots = table @ weights
     for _ in range(_MOST_STEPS):
-        furthest, nearest = pulls.argmin(), np.where(weights > 0, pulls, -np.inf).argmax()
-        if (gap := pulls[nearest] - pulls[furthest]) < _CLOSE_ENOUGH:
+        furthest, nearest = dots.argmin(), np.where(weights > 0, dots, -np.inf).argmax()
+        if (gap := dots[nearest] - dots[furthest]) < _CLOSE_ENOUGH:
             break
         moved = min(weights[nearest], gap / max(2 - 2 * table[nearest, furthest], _CLOSE_ENOUGH))
         weights[furthest] += moved
         weights[nearest] -= moved
-        pulls += moved * (table[furthest] - table[nearest])
-    return math.sqrt(min(1.0, max(0.0, float(weights @ pulls))))
+        dots += moved * (table[furthest] - table[nearest])
+    return math.sqrt(min(1.0, max(0.0, float(weights @ dots))))

@@ -16,7 +16,7 @@ _MOST_VALUES_IN_MEMORY = 1 << 24
 
 
 def begun(meter: NoiseMeter, measurement: Measurement) -> ProbeAnswers:
-    """The answers of a measurement that can pause, with a lower bound on the noise unless it has all its runs."""
+    """Returns the answers of a measurement so far. Until it has all its runs, their noise is a lower bound."""
     expected = noise_of(measurement.sums, measurement.steps, meter.rounding)
     if measurement.runs == NOISE_RUNS:
         return ProbeAnswers(expected)
@@ -25,7 +25,10 @@ def begun(meter: NoiseMeter, measurement: Measurement) -> ProbeAnswers:
 
 
 def resumed(meter: NoiseMeter, probe: Probe, answers: ProbeAnswers, *, may_have_changed: bool) -> Measurement:
-    """`may_have_changed` says that the sums were begun in an earlier command, by what may be another model."""
+    """Rebuilds a paused noise measurement from its stored sums.
+
+    `may_have_changed` says that the sums were begun in an earlier command, by what may be another model.
+    """
     assert answers.so_far is not None
     choices, sums = Choices(set()), answers.sums
     choices.has_a_sigmoid = answers.so_far.has_a_sigmoid
@@ -45,14 +48,14 @@ def updated(answers: ProbeAnswers, meter: NoiseMeter, measurement: Measurement) 
 
 
 def estimate(answers: ProbeAnswers, rounding: Rounding) -> Sequence[Expected | None]:
-    """With the likely noise in place of its lower bound. It is for figures, and never for a verdict on a file."""
+    """Returns the expected outputs with the likely noise, not its lower bound. Use it for figures, never verdicts."""
     if answers.so_far is None:
         return answers.expected
     return noise_of(answers.sums, [rounding.step] * len(answers.expected), rounding, answers.so_far.runs + 1)
 
 
 def in_batches(items: Sequence[T], values: Sequence[int]) -> Iterator[list[T]]:
-    """Groups of probes whose answers fit in memory together. `values` says how many each has."""
+    """Yields groups of probes whose answers fit in memory together. `values` holds each probe's number of values."""
     batch: list[T] = []
     total = 0
     for item, count in zip(items, values, strict=True):

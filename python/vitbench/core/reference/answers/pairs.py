@@ -1,4 +1,4 @@
-"""The file of `--pairs`: `{"inputs": [tuple, …], "outputs": [tensor or nested, …]}`."""
+"""Reads the file of `--pairs`: `{"inputs": [tuple, …], "outputs": [tensor or nested, …]}`."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ class Pairs:
     names: list[str]
     answers: list[Answer]
     notes: Mapping[str, Any] | None
-    """What `ship` left. None too where the pairs have been changed since."""
+    """The notes that `ship` saved. None if there are none, or if the pairs have changed since."""
 
 
 def read(file: str) -> Pairs:
@@ -33,14 +33,14 @@ def read(file: str) -> Pairs:
         cause = str(error).partition(". ")[0]
         raise UsageError(f"{cause}. --pairs takes tensors in plain tuples, lists and dicts. {_FORM}") from None
     lists = [content.get(key) for key in ("inputs", "outputs")] if isinstance(content, Mapping) else [None]
-    if not all(isinstance(each, list | tuple) for each in lists):
+    if not all(isinstance(value, list | tuple) for value in lists):
         raise UsageError(f'{file} holds no lists named "inputs" and "outputs". {_FORM}')
-    given, results = content["inputs"], content["outputs"]
-    if len(given) != len(results) or not given:
-        raise UsageError(f"{file} holds {len(given)} inputs and {len(results)} outputs. {_FORM}")
-    if len(given) > MOST_PAIRS:
-        raise UsageError(f"{file} holds {len(given):,} pairs, and the limit is {MOST_PAIRS:,}. A few dozen are plenty.")
-    inputs = [_arguments(each) for each in given]
+    calls, results = content["inputs"], content["outputs"]
+    if len(calls) != len(results) or not calls:
+        raise UsageError(f"{file} holds {len(calls)} inputs and {len(results)} outputs. {_FORM}")
+    if len(calls) > MOST_PAIRS:
+        raise UsageError(f"{file} holds {len(calls):,} pairs, and the limit is {MOST_PAIRS:,}. A few dozen are plenty.")
+    inputs = [_arguments(call) for call in calls]
     names = [name for name, _ in flatten(results[0])]
     for number, (arguments, result) in enumerate(zip(inputs, results, strict=True), 1):
         if not tensors_of(arguments) or not flatten(result):
@@ -54,10 +54,10 @@ def read(file: str) -> Pairs:
     return Pairs(inputs, names, answers, notes if is_intact else None)
 
 
-def _arguments(given: Any) -> Inputs:
-    """One tensor alone is one argument. A view is copied, and a layout such as channels_last is kept."""
+def _arguments(call: Any) -> Inputs:
+    """Copies a saved input into a tuple of arguments. Views become dense, and a layout like channels_last is kept."""
     arguments: Inputs = map_tensors(
-        lambda tensor: tensor.detach().clone(), tuple(given) if isinstance(given, list | tuple) else (given,)
+        lambda tensor: tensor.detach().clone(), tuple(call) if isinstance(call, list | tuple) else (call,)
     )
     return arguments
 

@@ -17,7 +17,7 @@ from vitbench.worker.probes import Answer, Probe
 
 
 class Recorder:
-    """For a stand-in, whose noise is estimated in one step."""
+    """Records the expected outputs of a stand-in for the model, whose noise is estimated in one step."""
 
     def __init__(self, book: AnswerBook, answerer: Answerer, progress: Callable[[], None]) -> None:
         self.book, self._answerer, self._progress = book, answerer, progress
@@ -27,20 +27,20 @@ class Recorder:
         return self.book.add(probe, self._answerer(probe, eager), eager)
 
     def completed(self, entries: Sequence[Entry]) -> list[Entry]:
-        """The same entries, each with its full noise."""
+        """Returns the entries with their noise fully measured."""
         return list(entries)
 
     def estimate(self, entry: Entry) -> Sequence[Expected | None]:
-        """What is expected, with the likely noise where that is not complete."""
+        """Returns the entry's expected outputs, with the likely noise where its measurement is incomplete."""
         return self.book.read(entry).expected
 
     def reused(self, entries: Sequence[Entry]) -> int:
-        """How many of them came from the cache."""
+        """Counts the entries that came from the cache."""
         return 0
 
 
 class MeasuringRecorder(Recorder):
-    """For a model. A probe gets its truth and one sample of its noise, and the other samples only when asked."""
+    """Records a model's truth and one noise sample for each probe. The other samples are taken only on request."""
 
     def __init__(
         self, book: AnswerBook, meter: NoiseMeter, truth: Truth, cache: AnswerCache | None, progress: Callable[[], None]

@@ -23,26 +23,26 @@ _UNREADABLE_SUFFIXES = (
 )
 _KNOWN_BY_CONTENT = ("JPEG", "JPEG2000", "PNG", "GIF", "TIFF", "WEBP", "BMP", "PPM", "QOI", "PCX", "SGI")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-# Floating values that all lie below this, and not all below 1, are no pixels of 0 to 255.
+# Floats whose maximum lies between 1 and this are too dark to be pixels of 0 to 255.
 _LEAST_BRIGHT = 16
 MOST_IMAGES_LOOKED_AT = 256
 
 
 def find(path: Path) -> tuple[list[Path], list[str]]:
-    """The files to read, and the names of what is skipped: all that is hidden, and what is no image."""
+    """Returns the files to read under a path, and the names of those skipped as hidden or as not being images."""
     if not path.is_dir():
         return [path], []
-    suffixes, files, skipped, seen = IMAGE_SUFFIXES + TENSOR_SUFFIXES, [], [], set()
+    suffixes, files, skipped, visited = IMAGE_SUFFIXES + TENSOR_SUFFIXES, [], [], set()
     unreadable: list[str] = []
 
     def refuse(error: OSError) -> None:
         raise UsageError(f"{error.filename} cannot be read: {error.strerror}. Check --inputs.")
 
     for folder, folders, names in os.walk(path, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:  # A link may lead back, or to a folder that was read.
+        if (real := os.path.realpath(folder)) in visited:  # A link may lead back, or to a folder that was read.
             folders.clear()
             continue
-        seen.add(real)
+        visited.add(real)
         skipped += [f"{Path(folder, name).relative_to(path)}/" for name in folders if name.startswith(".")]
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for file in (Path(folder, name) for name in names):
@@ -65,7 +65,7 @@ def find(path: Path) -> tuple[list[Path], list[str]]:
 
 
 def is_unreadable(file: Path) -> bool:
-    """An image of a kind that Pillow does not read, or of which it reads only a preview, or a link to nothing."""
+    """Whether it is a broken link, or an image format of which Pillow reads nothing or only a preview."""
     if not file.is_file():
         return file.suffix.lower() in IMAGE_SUFFIXES + TENSOR_SUFFIXES + _UNREADABLE_SUFFIXES
     if file.suffix.lower() in IMAGE_SUFFIXES + TENSOR_SUFFIXES:
@@ -74,7 +74,7 @@ def is_unreadable(file: Path) -> bool:
 
 
 def looks_like_an_image(file: Path) -> bool:
-    """Of a file whose suffix does not say so."""
+    """Whether the file's content is an image, whatever its suffix."""
     if not file.is_file():
         return False
     if _brand(file) in (*_HEIF_BRANDS, b"avif"):
@@ -99,12 +99,13 @@ def _head(file: Path) -> bytes:
 
 
 def _brand(file: Path) -> bytes | None:
+    """Returns the major brand of an ISO media file such as HEIF or AVIF, or None for any other file."""
     head = _head(file)
     return head[8:12] if head[4:8] == b"ftyp" else None
 
 
 def require_full_range(files: Sequence[Path]) -> None:
-    """Cameras store 10, 12 or 14 bits in a 16-bit file, which then looks dark. Only the whole set can tell."""
+    """Raises if all 16-bit images are dark, as when a camera stores only 10 to 14 bits. One image alone cannot tell."""
     peaks = {}
     for file in files:
         if (peak := _peak_of_sixteen_bits(file)) is not None:
@@ -120,7 +121,7 @@ def require_full_range(files: Sequence[Path]) -> None:
 
 
 def _peak_of_sixteen_bits(file: Path) -> int | None:
-    """None for a file of another kind, and for one that cannot be read, which is reported where it is used."""
+    """Returns a 16-bit image's largest value. None for other files and unreadable ones, which are reported on use."""
     pillow = library("PIL.Image", "pillow")
     try:
         with pillow.open(file) as image:
@@ -135,7 +136,7 @@ def _peak_of_sixteen_bits(file: Path) -> int | None:
 
 
 def open_image(file: Path) -> Any:
-    """Upright, in RGBA where it has an alpha channel and else in RGB."""
+    """Opens an image and turns it upright, as RGBA if it has an alpha channel and otherwise as RGB."""
     pillow = library("PIL.Image", "pillow")
     if _brand(file) in _HEIF_BRANDS:  # Phones save it under other suffixes too.
         library("pillow_heif", "pillow-heif").register_heif_opener()
@@ -149,7 +150,7 @@ def open_image(file: Path) -> Any:
 
 
 def _as_eight_bits(values: np.ndarray, file: Path) -> Any:
-    """Floats and 32-bit integers have no white of their own, so their range must tell it."""
+    """Scales floats or 32-bit integers to 0 to 255. They have no fixed white level, so their range decides it."""
     low, high = float(values.min()), float(values.max())
     floating = values.dtype.kind == "f"
     if floating and 0 <= low <= high <= 1:

@@ -1,4 +1,4 @@
-"""Where the user's images go among a model's arguments."""
+"""Finds which of a model's arguments takes the user's images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ class ImageSlot:
     """The argument that takes the user's images. The other arguments stay as drawn."""
 
     index: int
-    """Among the tensors of a call."""
+    """Its position among the tensors of a call."""
     example: torch.Tensor
-    """As [N, C, H, W], whatever the model's order."""
+    """Its example value as [N, C, H, W], whatever the model's axis order."""
     channels_last: bool
 
     @staticmethod
     def of(example: Inputs, size: Size) -> "ImageSlot":
-        """The first that has three channels at the size, for a mask may come before the images."""
+        """Finds the image argument. It prefers three channels and the given size, because a mask may come first."""
         slots = [
             ImageSlot(index, tensor.movedim(axis, -3).reshape(-1, tensor.shape[axis], *sides), axis == -1)
             for index, tensor in enumerate(tensors_of(example))
@@ -52,11 +52,11 @@ class ImageSlot:
 
     @property
     def takes_raw_pixels(self) -> bool:
-        """Values of 0 to 255, which no normalised image reaches."""
+        """Whether the example holds values of 0 to 255, which no normalised image reaches."""
         return self.example.dtype == torch.uint8 or bool(self.example.min() >= 0 and self.example.max() > 127)
 
     def filled(self, drawn: Inputs, images: torch.Tensor, *, keeps_strides: bool = False) -> Inputs:
-        """With `keeps_strides`, the images stay as they lie in memory, and are not laid out as the example is."""
+        """Puts the images into the drawn inputs, in the example's memory layout unless `keeps_strides` is set."""
         ordered, indexes = images.movedim(1, -1) if self.channels_last else images, count()
 
         def fill(old: torch.Tensor) -> torch.Tensor:
@@ -67,12 +67,12 @@ class ImageSlot:
 
 
 def stacked(images: Sequence[torch.Tensor]) -> torch.Tensor:
-    """A batch whose images keep the order in memory that the first has."""
+    """Stacks images into a batch, keeping the memory layout of the first."""
     order = sorted(range(images[0].dim()), key=lambda axis: -images[0].stride(axis))
     batch = torch.stack([image.permute(order) for image in images]).contiguous()
     return batch.permute(0, *(order.index(axis) + 1 for axis in range(len(order))))
 
 
-def like(mould: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """In the example's layout and dtype, for that is what the artifacts are exported for."""
-    return torch.empty_like(mould).copy_(tensor.reshape(mould.shape))
+def like(template: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """Copies a tensor into the template's shape, layout and dtype, which the artifacts were exported for."""
+    return torch.empty_like(template).copy_(tensor.reshape(template.shape))

@@ -30,10 +30,10 @@ MOST_IMAGES = 256
 @dataclass(frozen=True)
 class Given:
     probes: list[tuple[str, Inputs]]
-    """Each with its label."""
+    """The label and the inputs of each probe."""
     findings: tuple[Finding, ...] = ()
     names: tuple[tuple[str | None, ...], ...] = ()
-    """For each probe, its images. None for one that only fills the batch."""
+    """The names of each probe's images. A name is None where the image only pads the batch."""
 
 
 def read(
@@ -45,12 +45,18 @@ def read(
     are_sampled: bool = False,
     stated: Preprocessing | None = None,
 ) -> Given:
-    """The last batch is filled up from the first images. Paths that are sampled are validation sets."""
+    """Reads the user's files into probes, padding the last batch with the first images.
+
+    With `are_sampled`, the paths are validation sets, of which only a sample is read.
+    """
     if not paths:
         return Given([])
-    find = _some_of_a_set if are_sampled else image_files.find
-    found = [find(Path(path)) for path in paths]
-    files, skipped = [file for each, _ in found for file in each], [name for _, each in found for name in each]
+    find = _sample_validation_set if are_sampled else image_files.find
+    listings = [find(Path(path)) for path in paths]
+    files, skipped = (
+        [file for group, _ in listings for file in group],
+        [name for _, group in listings for name in group],
+    )
     _refuse_too_many(len(files))
     example = drawer.example(batch, size)
     preprocessor = functools.cache(lambda: preprocessor_for(drawer.built, ImageSlot.of(example, size), stated))
@@ -63,11 +69,11 @@ def read(
         content = _content(file)
         if isinstance(content, list | tuple):
             probes.append((file.name, _arguments(file, content, example)))
-            names_by_probe.append(tuple(_numbered(file, batch)))
+            names_by_probe.append(tuple(_name_images(file, batch)))
         else:
-            own = list(_images(file, content, preprocessor, ImageSlot.of(example, size)))
-            images += [(file.name, image) for image in own]
-            image_names += _numbered(file, len(own))
+            file_images = list(_images(file, content, preprocessor, ImageSlot.of(example, size)))
+            images += [(file.name, image) for image in file_images]
+            image_names += _name_images(file, len(file_images))
             _refuse_too_many(len(images))
     if images:
         slot, is_preprocessed = ImageSlot.of(example, size), bool(preprocessor.cache_info().currsize)
@@ -80,23 +86,23 @@ def read(
                 (label, slot.filled(drawer.probe(batch, size, start), stacked(group), keeps_strides=keeps_strides))
             )
             names_by_probe.append((*image_names[start:], *[None] * slot.rows)[: slot.rows])
-    found_out = _what_was_read(len(files), skipped, are_sampled)
+    finding = _files_read_finding(len(files), skipped, are_sampled)
     if preprocessor.cache_info().currsize:
-        found_out = replace(found_out, message=f"{found_out.message} Preprocessed with {preprocessor().in_words}.")
-    return Given(probes, (found_out,), tuple(names_by_probe))
+        finding = replace(finding, message=f"{finding.message} Preprocessed with {preprocessor().in_words}.")
+    return Given(probes, (finding,), tuple(names_by_probe))
 
 
-def _some_of_a_set(path: Path) -> tuple[list[Path], list[str]]:
-    """Drawn, for a set is often sorted by class, or goes round its classes."""
+def _sample_validation_set(path: Path) -> tuple[list[Path], list[str]]:
+    """Samples files of a validation set at random, because a set is often sorted by class or cycles through them."""
     files = validation_set.read(str(path)).files
     return [*map(Path, sorted(random.Random(0).sample(files, min(len(files), STAND_IN_IMAGES))))], []
 
 
-def _numbered(file: Path, images: int) -> list[str]:
+def _name_images(file: Path, images: int) -> list[str]:
     return [str(file)] if images == 1 else [f"{file}[{index}]" for index in range(images)]
 
 
-def _what_was_read(files: int, skipped: list[str], are_sampled: bool) -> Finding:
+def _files_read_finding(files: int, skipped: list[str], are_sampled: bool) -> Finding:
     if are_sampled:
         return Finding(Kind.INPUTS_READ, f"{files} images of --validation stand in for --inputs.")
     read = f"Read {files} file{'s' * (files != 1)} of --inputs, and skipped"
@@ -125,21 +131,22 @@ def _content(file: Path) -> Any:
 
 
 def _arguments(file: Path, content: Any, example: Inputs) -> Inputs:
+    """Checks saved arguments against the example's shapes, and casts them to its dtypes."""
     inputs: Inputs = map_tensors(torch.Tensor.detach, tuple(content))
     if shapes_of(inputs) != shapes_of(example):
         raise UsageError(
             f"{file} holds arguments of the shapes {shapes_of(inputs)}, and the model takes {shapes_of(example)}. "
             "Give the --batch and --size that they were made for."
         )
-    moulds = iter(tensors_of(example))
-    moulded: Inputs = map_tensors(lambda tensor: tensor.to(next(moulds).dtype, copy=True), inputs)
-    return moulded
+    templates = iter(tensors_of(example))
+    cast: Inputs = map_tensors(lambda tensor: tensor.to(next(templates).dtype, copy=True), inputs)
+    return cast
 
 
 def _images(
     file: Path, content: Any, preprocessor: Callable[[], Preprocessor], slot: ImageSlot
 ) -> Iterator[torch.Tensor]:
-    """Each as [C, H, W]."""
+    """Yields each image in a file's content as a preprocessed [C, H, W] tensor."""
     if not isinstance(content, torch.Tensor) and file.suffix.lower() not in image_files.TENSOR_SUFFIXES:
         yield preprocessed(file, content, preprocessor())
         return
@@ -151,12 +158,12 @@ def _images(
         raise UsageError(f"{file} holds no images: its shape is {list(rows.shape)}.")
     _refuse_too_many(len(rows))
     axis = channel_axis(rows)
-    taken = slot.example.shape[1:]
+    image_shape = slot.example.shape[1:]
     for row in rows.movedim(axis or -3, -3):
         if row.dtype == torch.uint8 and axis is not None:
             pixels = row.permute(1, 2, 0).squeeze(2).numpy()
             yield preprocessed(file, library("PIL.Image", "pillow").fromarray(pixels), preprocessor())
-        elif row.is_floating_point() and slot.example.is_floating_point() and row.shape == taken:
+        elif row.is_floating_point() and slot.example.is_floating_point() and row.shape == image_shape:
             is_in_the_models_order = (axis == -1) == slot.channels_last
             yield row.float() if is_in_the_models_order else like(slot.example[0], row).float()
         else:

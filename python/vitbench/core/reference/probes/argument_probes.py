@@ -1,4 +1,4 @@
-"""Probes that give other values to the arguments which hold no images: one at a time, and together."""
+"""Builds probes that vary the non-image arguments, one at a time and together."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from vitbench.worker.structure import shapes_of, tensors_of
 
 class ArgumentProbes:
     def __init__(self, unusual: UnusualProbes, names: Sequence[str], *, takes_integers: bool) -> None:
-        """`names` are those of the tensors of a call. `takes_integers` says that eager can be given other integers."""
+        """`names` names the tensors of a call. `takes_integers` says that eager can be given other integers."""
         self._unusual, self._names, self._takes_integers = unusual, names, takes_integers
         self._comparisons, self._recorded = Comparisons(), set[str]()
         usual = unusual.usual.probe
@@ -31,7 +31,7 @@ class ArgumentProbes:
 
     @property
     def gaps(self) -> list[Finding]:
-        """One for each argument that no probe has shown to matter."""
+        """Returns a finding for each argument that no probe has shown to affect the output."""
         findings = []
         for name in (self._names[place] for place in sorted(self._without_effect)):
             message = f"The values of {name} were not checked: no others were found that change eager's answer."
@@ -39,7 +39,7 @@ class ArgumentProbes:
         return findings
 
     def around(self, base: Probe, *, one_at_a_time: bool = True) -> list[Entry]:
-        """Probes that are like `base` but for their arguments. At most shapes, one that varies them all will do."""
+        """Records copies of `base` with other argument values. At most shapes, one that varies them all is enough."""
         if not self._places or len(tensors_of(base.inputs)) != len(self._names):
             return []
         usual_answer, entries = self._unusual.eager(base.inputs), []
@@ -50,16 +50,16 @@ class ArgumentProbes:
             self._always_refused.discard(other.place)
             accepted.setdefault(other.place, []).append((other, answer))
             if one_at_a_time:
-                entries += self._if_it_differs(base, [other], answer, usual_answer)
+                entries += self._record_if_changed(base, [other], answer, usual_answer)
         together = [values[0][0] for values in accepted.values()]
         if len(together) > (1 if one_at_a_time else 0) and (answer := self._sound_answer(base, together, usual_answer)):
-            entries += self._if_it_differs(base, together, answer, usual_answer, shows_an_effect=False)
+            entries += self._record_if_changed(base, together, answer, usual_answer, shows_an_effect=False)
         for place in sorted(self._without_effect & accepted.keys()) if one_at_a_time else ():
-            entries += self._beside_others(base, place, accepted, usual_answer)
+            entries += self._vary_with_others(base, place, accepted, usual_answer)
         return entries
 
     def from_the_factory(self, base: Probe, draw: Callable[[shapes.Shape], Probe]) -> list[Entry]:
-        """An argument may be tied to the image's shape, as a grid is, so that only the factory can draw other values.
+        """Records probes for arguments that depend on the image's shape, like a grid, which only the factory can vary.
 
         At another shape with as many pixels, the tensors of such a model keep their shapes.
         """
@@ -83,7 +83,7 @@ class ArgumentProbes:
         return entries
 
     def note_variety(self, entries: Sequence[Entry]) -> None:
-        """One that takes none of our values is still checked if the user's or the factory's inputs vary it."""
+        """Counts an argument that rejected all our values as checked, if the user's or the factory's inputs vary it."""
         calls = [tensors_of(entry.probe.inputs) for entry in entries if entry.probe.timed_shape]
         for place in self._without_effect & self._always_refused:
             first, *others = (call[place] for call in calls if len(call) == len(self._names))
@@ -94,18 +94,18 @@ class ArgumentProbes:
         for others in other_values(base.inputs, base.images, self._comparisons).values():
             yield from (other for other in others if self._takes_integers or other.value.is_floating_point())
 
-    def _beside_others(
+    def _vary_with_others(
         self, base: Probe, place: int, accepted: dict[int, list[tuple[OtherValue, Answer]]], usual_answer: Answer
     ) -> list[Entry]:
-        """An argument may count only where another is set. So it is varied beside each other value, and beside all."""
-        others = {own: values for own, values in accepted.items() if own != place}
+        """Varies one argument along with each other one, then with all, since it may matter only if another is set."""
+        others = {index: values for index, values in accepted.items() if index != place}
         settings = [[other] for values in others.values() for other, _ in values]
         settings += [[values[0][0] for values in others.values()]] if len(others) > 1 else []
         for setting in settings:
             entries, before = [], self._sound_answer(base, setting, usual_answer)
             for other, _ in accepted[place] if before else ():
                 if before and (answer := self._sound_answer(base, [*setting, other], usual_answer)):
-                    entries += self._if_it_differs(base, [*setting, other], answer, before)
+                    entries += self._record_if_changed(base, [*setting, other], answer, before)
             if place not in self._without_effect:
                 return entries
         return []
@@ -121,7 +121,7 @@ class ArgumentProbes:
         )
 
     def _sound_answer(self, base: Probe, others: Sequence[OtherValue], usual: Answer) -> Answer | None:
-        """None where eager refuses those values, or is finite only without them."""
+        """Returns eager's answer with these values, or None if it rejects them or they make it non-finite."""
         answer = self._unusual.try_eager(self._probe(base, others))
         if isinstance(answer, str):
             return None
@@ -130,10 +130,10 @@ class ArgumentProbes:
         )
         return None if is_spoilt else answer
 
-    def _if_it_differs(
+    def _record_if_changed(
         self, base: Probe, others: Sequence[OtherValue], answer: Answer, before: Answer, *, shows_an_effect: bool = True
     ) -> list[Entry]:
-        """The last of the values is the one that sets `answer` apart from `before`."""
+        """Records the probe if it is new and `answer` differs from `before`. The last of `others` made the change."""
         if all(map(torch.equal, answer, before)):
             return []
         probe, entries = self._probe(base, others), []

@@ -25,7 +25,7 @@ from vitbench.worker.structure import shapes_of
 if TYPE_CHECKING:
     from vitbench.core.reference.making import ReferenceMaker
 
-# So many drawn probes stay at the timed shape, however many images the probes at other batches hold.
+# At least this many drawn probes stay at the timed shape, however many images the probes at other batches hold.
 _LEAST_TIMED_PROBES = 4
 _MOST_DRAWS, _USERS_IMAGES_WITH_OTHER_ARGUMENTS = 5, 6
 
@@ -33,16 +33,16 @@ _MOST_DRAWS, _USERS_IMAGES_WITH_OTHER_ARGUMENTS = 5, 6
 @dataclass(frozen=True)
 class Chosen:
     promised: Sequence[Entry]
-    """Those of the timed shape come first."""
+    """The probes within the promise, with those of the timed shape first."""
     hazards: Sequence[Entry]
     size_step: int
     findings: Sequence[Finding] = ()
-    """What could not be checked."""
+    """Findings about what could not be checked."""
     not_applicable: Sequence[CheckItem] = ()
 
 
 class ProbeChooser:
-    """Its eager must give the same answer to a probe whenever it is asked."""
+    """Chooses and records a reference's probes. `eager` must give the same answer to a probe every time."""
 
     def __init__(self, maker: "ReferenceMaker", recorder: Recorder, eager: EagerCall) -> None:
         self._maker, self._recorder, self._eager = maker, recorder, eager
@@ -50,9 +50,9 @@ class ProbeChooser:
         self._not_applicable: list[CheckItem] = []
 
     def choose(self, timed: Sequence[Probe], first: Answer, declared: DeclaredShapes | None) -> Chosen:
-        """`timed` are all the candidates at the timed shape, and `first` is eager's answer to the first of them."""
+        """Records all the probes. `timed` holds the candidates at the timed shape, and `first` answers `timed[0]`."""
         maker, users = self._maker, [probe for probe in timed if probe.user_images]
-        at_other_shapes = [self._untied(self._required(probe), None) for probe in maker.promised_probes(timed)]
+        at_other_shapes = [self._redraw_if_tied(self._required(probe), None) for probe in maker.promised_probes(timed)]
         certain = len(users) + _LEAST_TIMED_PROBES
         usual = [self._recorder.record(timed[0], first), *map(self._required, timed[1:certain])]
         if declared is not None:
@@ -65,17 +65,15 @@ class ProbeChooser:
         ]
         missing_images = MIN_PROBE_IMAGES - sum(probe.images for probe in batches)
         usual += map(self._required, timed[certain : len(users) + math.ceil(missing_images / timed[0].images)])
-        sound_ones, left_out = without_nonfinite(usual)
-        if sum(not entry.probe.user_images for entry in usual) > sum(
-            not entry.probe.user_images for entry in sound_ones
-        ):
+        finite, left_out = without_nonfinite(usual)
+        if sum(not entry.probe.user_images for entry in usual) > sum(not entry.probe.user_images for entry in finite):
             reason = "eager's own answer is not finite"
             self._not_applicable.append(
                 CheckItem(Topic.IMAGES, "some drawn images", CheckOutcome.DOES_NOT_APPLY, reason)
             )
-        usual = sound_ones
+        usual = finite
 
-        # Every timed call is held against the first probe, and it is the first to show a file that is plainly wrong.
+        # Every timed call is compared with the first probe, which is also the first to expose a plainly wrong file.
         usual[:1] = self._recorder.completed(usual[:1])
         unusual = UnusualProbes(self._recorder, self._eager, usual[0], maker.dtype, self._not_applicable)
         smallest = min([usual[0].probe, *batches], key=lambda probe: probe.images)
@@ -92,11 +90,11 @@ class ProbeChooser:
     def _with_other_arguments(
         self, unusual: UnusualProbes, usual: Sequence[Entry], at_other_shapes: Sequence[Entry]
     ) -> list[Entry]:
-        """At the timed shape, in a batch whose images get values of their own, and at one other size."""
+        """Records probes with other argument values: at the timed shape, in a batch of several, and at another size."""
         maker, first = self._maker, usual[0].probe
         arguments = ArgumentProbes(unusual, maker.tensor_names(first.inputs), takes_integers=maker.takes_other_integers)
         entries = arguments.around(first)
-        # A budget is held on the user's images alone, and one image may hide what a lost argument does to the others.
+        # A budget is checked on the user's images alone, and one image may hide what a lost argument does to others.
         users = [entry.probe for entry in usual[1:] if entry.probe.user_images]
         for probe in users[:: max(1, math.ceil(len(users) * first.images / _USERS_IMAGES_WITH_OTHER_ARGUMENTS))]:
             entries += arguments.around(probe)
@@ -117,8 +115,8 @@ class ProbeChooser:
             answer = self._eager(probe.inputs) if probe.timed_shape else self._eager.with_checked_indexes(probe.inputs)
         return self._recorder.record(probe, answer)
 
-    def _untied(self, entry: Entry, unusual: UnusualProbes | None) -> Entry:
-        """Draws a shape's probe again where a tie leaves an output out, for that shape may have no other."""
+    def _redraw_if_tied(self, entry: Entry, unusual: UnusualProbes | None) -> Entry:
+        """Redraws a probe on which a tie leaves an output uncompared, because its shape may have no other probe."""
         for index in range(400, 400 + _MOST_DRAWS - 1):
             if all(entry.outputs) or entry.probe.user_images:
                 break
@@ -130,6 +128,8 @@ class ProbeChooser:
     def _at_declared_shapes(
         self, declared: DeclaredShapes, unusual: UnusualProbes, users: Sequence[Probe]
     ) -> list[Entry]:
+        """Records probes at the shapes that the file declares, and notes each free axis that could not be varied."""
+
         def accepted(probe: Probe) -> list[Entry]:
             tried.append(probe)
             if not (entries := unusual.where_it_applies(Topic.SHAPE, probe)):
@@ -140,7 +140,7 @@ class ProbeChooser:
         tried: list[Probe] = []
         maker = self._maker
         drawn = declared.drawn(lambda shape, index: maker.probe(shape, 300 + index, Varies.SHAPE), self._unpromised())
-        entries = [self._untied(entry, unusual) for probe in drawn for entry in accepted(probe)]
+        entries = [self._redraw_if_tied(entry, unusual) for probe in drawn for entry in accepted(probe)]
         if maker.takes_other_integers:
             resized = declared.resized([entry.probe for entry in entries])
             entries += [entry for probe in resized for entry in accepted(probe)]
@@ -157,7 +157,7 @@ class ProbeChooser:
         return list(shapes.unpromised(maker.reference, maker.size, maker.size_range, maker.patch))
 
     def _hazards(self, unusual: UnusualProbes, at_other_shapes: Sequence[Entry]) -> Iterator[Entry]:
-        """Inputs outside the promise."""
+        """Yields probes outside the promise: other shapes, other layouts and dtypes, and raw pixels."""
         maker, promised = self._maker, [shapes_of(entry.probe.inputs) for entry in at_other_shapes]
         for index, shape in enumerate(self._unpromised()):
             with contextlib.suppress(Exception):  # The model's own inputs may refuse it, or it may not fit in memory.
@@ -171,5 +171,5 @@ class ProbeChooser:
 
 
 def _is_drawn_batch(entry: Entry) -> bool:
-    """Whether it holds drawn images at another batch. One whose other axes were resized repeats the timed probes'."""
+    """Whether it holds drawn images at another batch size. A resized probe does not: it reuses the timed images."""
     return entry.probe.label == f"batch {entry.probe.images}" and not entry.probe.user_images and all(entry.outputs)

@@ -1,4 +1,4 @@
-"""Other values for the arguments that hold no images, such as masks, sizes and ids."""
+"""Generates other values for the arguments that hold no images, such as masks, sizes and ids."""
 
 from collections.abc import Iterable, Iterator
 from itertools import combinations, count
@@ -11,12 +11,12 @@ from vitbench.worker.drawing import images_in
 from vitbench.worker.structure import Inputs, map_tensors, tensors_of
 
 _MASKED, _MOST_SOUGHT, _MOST_VALUES_SHOWN, _MOST_OPTIONS = -1e4, 4, 6, 8
-# Shares of a row, for the first item of a batch and the last. A model that shrinks its mask may see only the larger.
+# The padded share of a row, for a batch's first and last item. A model that shrinks its mask may see only the larger.
 _SOME_PADDING, _MOST_PADDING = (0.25, 0.5), (0.8, 0.6)
 
 
 class Comparisons(TorchDispatchMode):
-    """Notes the whole numbers that a model looks for in its tensors, such as the id of padding."""
+    """Records the integers that a model compares its tensors with, such as the id of padding."""
 
     supports_higher_order_operators = True
 
@@ -31,21 +31,21 @@ class Comparisons(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
     def sought_in(self, values: torch.Tensor) -> list[int]:
-        """In a tensor that held all of these values, and that are not among them."""
-        seen = {number for tensor, number in self._seen if torch.isin(values, tensor).all()}
-        return sorted(number for number in seen if not (values == number).any())[:_MOST_SOUGHT]
+        """Returns integers, absent from `values`, that the model compared with a tensor holding all of `values`."""
+        compared = {number for tensor, number in self._seen if torch.isin(values, tensor).all()}
+        return sorted(number for number in compared if not (values == number).any())[:_MOST_SOUGHT]
 
 
 class OtherValue(NamedTuple):
     words: str
-    """Such as "padding in mask" or "has_hint = 1", with {} for the tensor's name."""
+    """A label such as "padding in mask" or "has_hint = 1", with {} for the tensor's name."""
     place: int
-    """Among the tensors of a call."""
+    """The tensor's position among the tensors of a call."""
     value: torch.Tensor
 
 
 def other_values(inputs: Inputs, images: int, comparisons: Comparisons | None = None) -> dict[int, list[OtherValue]]:
-    """By the place of each tensor that holds no images. `images` is the batch."""
+    """Returns other values to try for each non-image tensor, keyed by its position. `images` is the batch size."""
     pictures, others = images_in(inputs), {}
     for place, tensor in enumerate(tensors_of(inputs)):
         if tensor.numel() and not tensor.is_complex() and not any(tensor is picture for picture in pictures):
@@ -57,7 +57,7 @@ def other_values(inputs: Inputs, images: int, comparisons: Comparisons | None = 
 
 
 def in_words(value: torch.Tensor, otherwise: str) -> str:
-    """A few values are shown as they are."""
+    """Returns a label with {} for the tensor's name. It lists the values if they are few, and else says `otherwise`."""
     if value.numel() > _MOST_VALUES_SHOWN:
         return f"{otherwise} in {{}}"
     shown = [f"{number:.4g}" if isinstance(number, float) else str(number) for number in value.flatten().tolist()]
@@ -75,16 +75,16 @@ def with_values(inputs: Inputs, others: Iterable[OtherValue]) -> Inputs:
 
 
 def with_each_and_all_other_values(inputs: Inputs, images: int) -> Iterator[Inputs]:
-    """For a script that stands alone: each other value, and each pair of them."""
-    every = [other for others in other_values(inputs, images).values() for other in others]
-    yield from (with_values(inputs, [other]) for other in every)
-    yield from (with_values(inputs, pair) for pair in combinations(every, 2) if pair[0].place != pair[1].place)
+    """Yields the inputs with each other value, then with each pair of them. Standalone scripts use it."""
+    candidates = [other for others in other_values(inputs, images).values() for other in others]
+    yield from (with_values(inputs, [other]) for other in candidates)
+    yield from (with_values(inputs, pair) for pair in combinations(candidates, 2) if pair[0].place != pair[1].place)
 
 
 def _other_values(
     tensor: torch.Tensor, images: int, comparisons: Comparisons | None
 ) -> Iterator[tuple[str, torch.Tensor]]:
-    """Each image of a batch gets values of its own. What is 0 or 1 for each image is a flag, and stays 0 or 1."""
+    """Yields labelled variants of a tensor, which differ from image to image. A per-image flag stays 0 or 1."""
     values, generator = tensor.double(), torch.Generator().manual_seed(0)
     is_binary = bool(((values == 0) | (values == 1)).all())
     is_a_flag = is_binary and tensor.numel() in (1, images)
@@ -123,7 +123,7 @@ def _other_values(
 
 
 def _padding(shape: torch.Size, shares: tuple[float, float] = _SOME_PADDING) -> torch.Tensor:
-    """The end of each row, and of a map's rows too."""
+    """Returns a mask that is true at the end of each row, and for a 2D map in its last rows too."""
     if len(shape) == 0:
         return torch.ones((), dtype=torch.bool)
     share = torch.linspace(*shares, shape[0]).view(-1, *[1] * (len(shape) - 1)) if len(shape) > 1 else shares[0]

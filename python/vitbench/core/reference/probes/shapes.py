@@ -1,4 +1,4 @@
-"""Which batches and sizes a reference is probed at."""
+"""Chooses the batches and sizes at which a reference is probed."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _PATCH_ATTRIBUTES = ("patch_embed.patch_size", "patch_size", "config.patch_size"
 
 
 def settle_size(reference: Reference, drawer: Drawer) -> Size:
-    """Refuses a batch or a size that the inputs would ignore."""
+    """Returns the image size to use. Raises if a batch or a size was asked for that the inputs would ignore."""
     batch, size = reference.batch, reference.size or drawer.built.own_size or DEFAULT_SIZE
     if not drawer.differ((batch, size), (batch + 1, size)) and (batch != 1 or reference.dynamic.batch):
         raise UsageError("Its inputs ignore the batch. Leave out --batch and --dynamic batch.")
@@ -31,13 +31,13 @@ def settle_size(reference: Reference, drawer: Drawer) -> Size:
 
 
 def image_size(tensor: torch.Tensor) -> Size | None:
-    """None where it holds no images."""
+    """Returns the tensor's image height and width, or None if it holds no images."""
     axis = channel_axis(tensor)
     return None if axis is None else as_size(tensor.shape[:-1] if axis == -1 else tensor.shape)
 
 
 def patch_side(module: torch.nn.Module, size: Size) -> int:
-    """The model's word for it, else its first convolution's, else the largest usual one that fits."""
+    """Returns the declared patch size, else the first convolution's stride, else the largest common one that fits."""
     first = next((layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d)), None)
     patch = declared(module, *_PATCH_ATTRIBUTES)
     if patch is None and first is not None and first.stride == first.kernel_size and min(first.stride) > 1:
@@ -50,7 +50,7 @@ def patch_side(module: torch.nn.Module, size: Size) -> int:
 
 
 def size_range(reference: Reference, size: Size, patch: int) -> Range | None:
-    """What `--dynamic size` promises, in whole patches."""
+    """Returns the range of sides that `--dynamic size` promises, in whole patches."""
     if not reference.dynamic.size:
         return None
     low, high = reference.dynamic.size_range or (min(size) // 2, 2 * max(size))
@@ -62,7 +62,7 @@ def size_range(reference: Reference, size: Size, patch: int) -> Range | None:
 
 
 def promised(reference: Reference, size: Size, sizes: Range | None, patch: int, native: Size | None) -> list[Shape]:
-    """The ends, the inside and the native size of every range, without the timed shape."""
+    """Returns shapes at the ends, the inside and the native size of every dynamic range, without the timed shape."""
     shapes: list[Shape] = []
     if (batches := reference.dynamic.batch) is not None:
         shapes += [(batch, size) for batch in (*batches, sum(batches) // 2 | 1) if batches[0] <= batch <= batches[1]]
@@ -77,7 +77,7 @@ def promised(reference: Reference, size: Size, sizes: Range | None, patch: int, 
 
 
 def unpromised(reference: Reference, size: Size, sizes: Range | None, patch: int) -> Iterator[Shape]:
-    """Shapes that a deployment may pass by mistake."""
+    """Yields shapes outside the promise that a deployment may pass by mistake."""
     batch = reference.batch
     least, most = reference.dynamic.batch or (batch, batch)
     yield (1 if least > 1 else most + 1), size
@@ -88,6 +88,6 @@ def unpromised(reference: Reference, size: Size, sizes: Range | None, patch: int
 
 
 def label(shape: Shape, timed: Shape) -> str:
-    """What sets a shape apart from the timed one."""
+    """Names a shape by how it differs from the timed one."""
     parts = [f"batch {shape[0]}"] if shape[0] != timed[0] else []
     return " at ".join([*parts, size_text(shape[1])] if shape[1] != timed[1] or not parts else parts)

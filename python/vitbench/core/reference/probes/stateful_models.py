@@ -15,7 +15,7 @@ from vitbench.worker.structure import flatten
 
 
 class Rewound(torch.nn.Module):
-    """Answers every call from the state that the model has now, so that probes can be tried in any order."""
+    """Runs every call on a copy of the model's current state, so that probes can be tried in any order."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
@@ -44,6 +44,7 @@ def accepted_in_order(
 
 
 def _first_refused(eager: EagerCall, probes: Sequence[Probe], is_required: Callable[[Probe], bool]) -> int | None:
+    """Returns the index of the first optional probe that raises or gives NaN. None if a required one raises first."""
     timed = EagerCall(Rewound(eager.module), eager.device, eager.dtype, eager.tf32)
     for index, probe in enumerate(probes):
         try:

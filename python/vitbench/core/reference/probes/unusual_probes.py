@@ -1,4 +1,4 @@
-"""Probes beside the usual ones, each kept only where eager has a sound answer to it."""
+"""Records probes beyond the usual ones, keeping each only where eager has a sound answer to it."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ class UnusualProbes:
         return answer if isinstance(answer, str) else self.recorded(probe, answer)
 
     def try_eager(self, probe: Probe) -> Answer | str:
-        """A failure of the machine is raised, for it does not show that eager refuses the probe."""
+        """Returns eager's answer, or why there is none. Memory and CUDA errors are no rejection, and are re-raised."""
         try:
             answer = self.eager.with_checked_indexes(probe.inputs)
         except Exception as error:
@@ -53,13 +53,14 @@ class UnusualProbes:
         return _NOT_FINITE if entry.is_unsound_beside(self.usual) else entry
 
     def where_it_applies(self, topic: Topic, probe: Probe) -> list[Entry]:
+        """Returns the probe's entry in a list. If eager has no sound answer, notes the check as not applicable."""
         if isinstance(entry := self.answered(probe), Entry):
             return [entry]
         self.not_applicable.append(CheckItem(topic, probe.label, CheckOutcome.DOES_NOT_APPLY, entry))
         return []
 
     def plain(self, drawn: Mapping[str, Inputs], like: Probe) -> list[Entry]:
-        """The plain images were drawn at the shape of the probe `like`."""
+        """Records a probe for each of the plain images in `drawn`, which have the shape of the probe `like`."""
         if not drawn:
             reason = "no input looks like an image"
             self.not_applicable.append(CheckItem(Topic.IMAGES, "plain images", CheckOutcome.DOES_NOT_APPLY, reason))
@@ -70,7 +71,7 @@ class UnusualProbes:
         return entries
 
     def outside_the_promise(self, probe: Probe) -> Iterator[Entry]:
-        """One that eager refuses is kept, with no answers."""
+        """Yields a hazard's entry. A probe that eager rejects is kept, with no answers."""
         entry = self.answered(probe)
         if isinstance(entry, Entry):
             yield entry
@@ -79,24 +80,24 @@ class UnusualProbes:
 
 
 def in_other_layouts(usual: Entry, dtype: torch.dtype) -> Iterator[Entry]:
-    """Hazards that have the answers of a usual probe."""
+    """Yields a usual probe in channels_last and in another float dtype, as hazards that share its answers."""
 
     def like_it(label: str, inputs: Inputs) -> Entry:
         return Entry(dataclasses.replace(usual.probe, label=label, varies=Varies.OUTSIDE, inputs=inputs), usual.outputs)
 
-    given = usual.probe.inputs
-    if any(tensor.dim() == 4 for tensor in tensors_of(given)):
-        inputs = map_tensors(lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t, given)
+    original = usual.probe.inputs
+    if any(tensor.dim() == 4 for tensor in tensors_of(original)):
+        inputs = map_tensors(lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t, original)
         yield like_it("channels_last", inputs)
-    if any(tensor.is_floating_point() for tensor in tensors_of(given)):
+    if any(tensor.is_floating_point() for tensor in tensors_of(original)):
         wider = torch.float64 if dtype == torch.float32 else torch.float32
-        yield like_it(f"{str(wider).removeprefix('torch.')} input", placed(given, "cpu", wider))
+        yield like_it(f"{str(wider).removeprefix('torch.')} input", placed(original, "cpu", wider))
 
 
 def without_nonfinite(usual: list[Entry]) -> tuple[list[Entry], list[Finding]]:
-    """Leaves out the odd probe on which eager is not finite. Where there are many, the model itself fails."""
+    """Drops the probes on which eager is not finite. If they are over a third, the model is at fault and all stay."""
     best = min(
-        usual, key=lambda entry: sum(not (own.is_finite and own.eager_is_finite) for own in entry.outputs if own)
+        usual, key=lambda entry: sum(not (out.is_finite and out.eager_is_finite) for out in entry.outputs if out)
     )
     odd = [entry.is_unsound_beside(best) for entry in usual]
     if not 0 < sum(odd) <= len(usual) / 3:

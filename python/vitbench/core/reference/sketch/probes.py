@@ -26,21 +26,21 @@ class Questions:
 
     @classmethod
     def of(cls, checked: Sequence[Probe], *, may_be_real: bool, with_any_arguments: bool = True) -> "Questions":
-        """`may_be_real` says that a factory drew the inputs, which are then replaced by noise.
+        """Picks from the checked probes. `may_be_real` says that a factory drew them, so noise replaces the inputs.
 
         With `with_any_arguments`, other values are asked even where they change nothing, for they may on another side.
         """
-        own = [probe for probe in checked if not probe.user_images]
-        drawn = [probe for probe in own if probe.varies is Varies.DRAWN][: 1 if may_be_real else _DRAWN_PROBES]
-        others = list({probe.label: probe for probe in reversed(own) if probe.varies is not Varies.DRAWN}.values())
+        public = [probe for probe in checked if not probe.user_images]
+        drawn = [probe for probe in public if probe.varies is Varies.DRAWN][: 1 if may_be_real else _DRAWN_PROBES]
+        others = list({probe.label: probe for probe in reversed(public) if probe.varies is not Varies.DRAWN}.values())
         if may_be_real:
             drawn, others = list(map(_with_noise, drawn)), list(map(_with_noise, others))
         others.reverse()
         batches = [probe for probe in others if probe.varies is Varies.SHAPE and probe.images > 1]
         bases = [*drawn[:1], *sorted(batches, key=lambda probe: probe.images)[:1]] if with_any_arguments else []
-        every = [*others, *(probe for base in bases for probe in _with_other_arguments(base))]
-        first_of_each = {identity.of_values(probe.inputs): probe for probe in reversed(every)}
-        return cls(drawn, list(reversed(first_of_each.values())))
+        candidates = [*others, *(probe for base in bases for probe in _with_other_arguments(base))]
+        unique = {identity.of_values(probe.inputs): probe for probe in reversed(candidates)}
+        return cls(drawn, list(reversed(unique.values())))
 
     @property
     def every(self) -> list[Probe]:
@@ -49,7 +49,7 @@ class Questions:
     def sketch(
         self, weights: Sums, names: Sequence[str], answers: Iterator[Sequence[Expected | None] | None]
     ) -> Sketch | None:
-        """`answers` has one for each of `every`, which is None where eager has no sound answer."""
+        """Builds the sketch. `answers` has one item for each of `every`, None where eager has no sound answer."""
         drawn, promise = [], []
         for probe, answer in zip(self.every, answers, strict=True):
             outputs = None if answer is None else tuple(map(checksums.sketch_of, names, answer))
@@ -80,6 +80,6 @@ def _with_other_arguments(base: Probe) -> Iterator[Probe]:
 
 
 def _sums(probe: Probe) -> Sums:
-    """Each tensor has a factor of its own, so that two flags cannot stand in for each other."""
+    """Checksums a probe's inputs. Each tensor has a different factor, so that swapping two flags shows."""
     tensors = (tensor for tensor in tensors_of(probe.inputs) if not tensor.is_complex())
     return checksums.sums_of(tensor.float() * (1 + place / 7) for place, tensor in enumerate(tensors))

@@ -1,4 +1,4 @@
-"""Sketches a model's true answers and its preprocessing, so that a later result can be held against them."""
+"""Checksums a model's true answers and its preprocessing, so that a later result can be compared with them."""
 
 import contextlib
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def questions_of(maker: "ReferenceMaker", checked: Sequence[Probe], *, stateful:
 class Sketcher:
     maker: "ReferenceMaker"
     weights: Sums
-    """They are summed before the first call, which may change a buffer."""
+    """The checksums of the weights, taken before the first call, which may change a buffer."""
 
     def of_a_reference(self, recorder: Recorder, eager: EagerCall, chosen: Chosen, stateful: bool) -> Sketch | None:
         questions = questions_of(self.maker, [entry.probe for entry in chosen.promised], stateful=stateful)
@@ -48,11 +48,11 @@ class Sketcher:
         if sketch is None:
             return None
         earlier = self.maker.stored and self.maker.stored.facts.sketch
-        sketch = _with_the_sources_of(earlier, sketch) if earlier else self._with_the_preprocessing(sketch)
+        sketch = _update_sketch(earlier, sketch) if earlier else self._with_the_preprocessing(sketch)
         return replace(sketch, refused=tuple(item.subject for item in chosen.not_applicable))
 
     def again(self, facts: ModelFacts) -> Sketch | None:
-        """Answers the questions of a stored model's sketch again, with the weights that its folder has now."""
+        """Recomputes a stored model's sketch on the same probes, with the weights that its folder has now."""
         maker, names = self.maker, [output.name for output in facts.answers.outputs]
         eager, questions = (
             maker.ready(maker.built),
@@ -64,12 +64,12 @@ class Sketcher:
             recorder = maker.recorder(AnswerBook(maker.folder, names), eager, questions.drawn, None)
             first = recorder.record(questions.drawn[0], eager(questions.drawn[0].inputs))
             sketch = self._answered(recorder, eager, [first], questions)
-        return sketch and facts.sketch and _with_the_sources_of(facts.sketch, sketch)
+        return sketch and facts.sketch and _update_sketch(facts.sketch, sketch)
 
     def _answered(
         self, recorder: Recorder, eager: EagerCall, known: Sequence[Entry], questions: Questions
     ) -> Sketch | None:
-        """`known` are entries that need not be answered again."""
+        """Sketches a stateless model's answers, reusing the entries in `known`."""
         entries = {identity.of_values(entry.probe.inputs): entry for entry in known}
         unusual = UnusualProbes(recorder, eager, known[0], self.maker.dtype)
 
@@ -80,7 +80,7 @@ class Sketcher:
         return questions.sketch(self.weights, recorder.book.names, map(answer, questions.every))
 
     def _in_order(self, names: Sequence[str], questions: Questions) -> Sketch | None:
-        """A model with state starts afresh, so that it remembers none of the user's images."""
+        """Sketches a stateful model from a fresh copy, so that it remembers none of the user's images."""
         maker, rounding = self.maker, probes.rounding_of(self.maker.reference.precision)
         try:
             answered = answering.in_order(maker.new_truth(), maker.fresh_copy(), questions.every, rounding)
@@ -91,7 +91,7 @@ class Sketcher:
         return questions.sketch(self.weights, names, (expected for _, expected in answered))
 
     def _with_the_preprocessing(self, sketch: Sketch) -> Sketch:
-        """It gets an oblong picture, which shows the resizing and the crop, or else one of the model's own size."""
+        """Adds a checksum of a preprocessed test image: an oblong one, which shows resize and crop, else of `size`."""
         built, size = self.maker.built, self.maker.size
         try:
             preprocessor = built.preprocessor(size) if built.preprocessor else None
@@ -110,5 +110,6 @@ class Sketcher:
         return replace(sketch, preprocessing_failed=True)
 
 
-def _with_the_sources_of(earlier: Sketch, sketch: Sketch) -> Sketch:
+def _update_sketch(earlier: Sketch, sketch: Sketch) -> Sketch:
+    """Returns `earlier` with the new sketch's weights, inputs and answers. Its preprocessing is kept."""
     return replace(earlier, weights=sketch.weights, inputs=sketch.inputs, probes=sketch.probes, promise=sketch.promise)
