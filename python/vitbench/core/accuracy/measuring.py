@@ -18,28 +18,30 @@ def scores_of(
     validation: Validation,
     advance: Callable[[int, int], None],
 ) -> list[Scores | Failure]:
-    """Eager's, and then each case's. They share one process. Where that fails, each gets its own, to see whose fault
-    it was."""
+    """Returns eager's scores and then each case's.
 
-    def ask(own: Sequence[Evidence]) -> Validated | Failure:
+    They share one process. If that fails, each gets its own, to see whose fault it was.
+    """
+
+    def score(subset: Sequence[Evidence]) -> Validated | Failure:
         job = ValidationJob(
             _loadable(eager),
-            tuple(map(_loadable, own)),
-            tuple(each.made_with for each in own),
+            tuple(map(_loadable, subset)),
+            tuple(case.made_with for case in subset),
             validation,
             digest(eager.reference.fingerprint, eager.case.reference) if eager.reference.fingerprint else None,
             str(files.cache_folder() / "scores"),
             machine.threads_for_jobs(),
         )
-        compiled = next((each for each in job.files if launcher.settings(each)), job.eager)
+        compiled = next((file for file in job.files if launcher.settings(file)), job.eager)
         return launcher.ask(compiled, job, Validated, advance=advance)
 
-    if not isinstance(together := ask(cases), Failure):
+    if not isinstance(together := score(cases), Failure):
         return [together.eager, *together.files]
-    if isinstance(alone := ask(()) if cases else together, Failure):
+    if isinstance(alone := score(()) if cases else together, Failure):
         return [alone] * (1 + len(cases))
-    each_alone = (ask([each]) if len(cases) > 1 else together for each in cases)
-    return [alone.eager, *(each if isinstance(each, Failure) else each.files[0] for each in each_alone)]
+    separate = (score([case]) if len(cases) > 1 else together for case in cases)
+    return [alone.eager, *(answer if isinstance(answer, Failure) else answer.files[0] for answer in separate)]
 
 
 def _loadable(evidence: Evidence) -> Loadable:

@@ -1,4 +1,4 @@
-"""The step of `--validation`."""
+"""The pipeline step that scores cases on the `--validation` set."""
 
 from dataclasses import replace
 
@@ -13,23 +13,23 @@ _NO_EAGER = Failure(Cause.MACHINE, "Eager did not run, so there is no accuracy t
 
 
 def validated(launcher: Launcher, progress: Progress, group: Group) -> Group:
-    """A case that gives wrong answers has no accuracy worth waiting for. One that is beyond its budget has."""
-    alive = group.loadables()
+    """Adds validation scores to the group. It skips cases with wrong answers, but not those beyond their budget."""
+    loadables = group.loadables()
 
-    def is_wanted(each: Evidence) -> bool:
-        if each.case.validation is None or each.scores is not None or each.key not in alive:
+    def is_wanted(evidence: Evidence) -> bool:
+        if evidence.case.validation is None or evidence.scores is not None or evidence.key not in loadables:
             return False
-        return not so_far(group, each).answers_wrongly
+        return not so_far(group, evidence).answers_wrongly
 
-    wanted = [each for each in group.cases.values() if is_wanted(each)]
-    for release, validation in dict.fromkeys((each.release, each.case.validation) for each in wanted):
-        own = [each for each in wanted if (each.release, each.case.validation) == (release, validation)]
-        eager, files = group.eager_of(own[0]), [each for each in own if not each.case.is_eager]
-        if eager is None or eager.key not in alive or validation is None:
-            group = group.updated(*(replace(each, scores=_NO_EAGER) for each in own))
+    wanted = [row for row in group.cases.values() if is_wanted(row)]
+    for release, validation in dict.fromkeys((row.release, row.case.validation) for row in wanted):
+        rows = [row for row in wanted if (row.release, row.case.validation) == (release, validation)]
+        eager, files = group.eager_of(rows[0]), [row for row in rows if not row.case.is_eager]
+        if eager is None or eager.key not in loadables or validation is None:
+            group = group.updated(*(replace(row, scores=_NO_EAGER) for row in rows))
             continue
         progress.phase(f"Scoring the images of {validation.path}", 0)
-        of_eager, *scores = scores_of(launcher, eager, files, validation, progress.advance)
-        group = group.updated(*(replace(each, scores=found) for each, found in zip(files, scores, strict=True)))
-        group = group.updated(replace(eager, scores=of_eager)) if eager.scores is None else group
+        eager_scores, *scores = scores_of(launcher, eager, files, validation, progress.advance)
+        group = group.updated(*(replace(file, scores=score) for file, score in zip(files, scores, strict=True)))
+        group = group.updated(replace(eager, scores=eager_scores)) if eager.scores is None else group
     return group

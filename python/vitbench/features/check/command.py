@@ -15,6 +15,7 @@ _WITHOUT_MODEL_CODE = {Source.PAIRS: against_pairs, Source.OLD_FILE: against_old
 def check(
     pipeline: Pipeline, files: Sequence[UserFile], request: Request, baseline: BaselineStep | None = None
 ) -> Result:
+    """Judges the user's files against the model, or against saved pairs or an older file in its place."""
     if (prepare := _WITHOUT_MODEL_CODE.get(request.models[0].source)) is None:
         ready = pipeline.prepare_files(files, request)
     else:

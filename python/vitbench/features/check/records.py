@@ -1,4 +1,4 @@
-"""What files are held against where there is no model code: an older file, or saved pairs of inputs and outputs."""
+"""Jobs that make a reference without model code: from an older file, or from saved pairs of inputs and outputs."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class OldFileJob(Job):
     calling: Calling
     threads: int
     new_file: FileFacts | None = None
-    """What the file that is checked declares, where it is held to those shapes."""
+    """What the file under test declares, if it is to be checked on those shapes."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class PairsJob(Job):
     file: str
     folder: str
     precision: Precision | None
-    """As the flags say."""
+    """The precision that the flags ask for, if any."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class StandInAnswer:
     precision: Precision
     batch: int
     budget: Budget | None = None
-    """That of the case that was shipped, where its images came along."""
+    """The budget of the shipped case, if its images were shipped with it."""
     lowered_to: Precision | None = None
-    """The precision that `tune` put that case in."""
+    """The precision to which `tune` lowered the shipped case."""
     keeps_inputs_precision: bool = False
     """The pairs are known to have the dtype that the file takes, whatever its weights suggest."""

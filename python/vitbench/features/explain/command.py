@@ -1,4 +1,4 @@
-"""`vitbench explain`: of a case in an artifacts folder, or of a file."""
+"""`vitbench explain`: explains a case in an artifacts folder, or a user's file."""
 
 import contextlib
 import sys
@@ -34,11 +34,11 @@ class ExplainOptions:
 
 
 Explained = tuple[Explanation, str | None]
-"""With what to tell of the script, where one was asked for."""
+"""An explanation, and the message about the `--repro` script if one was asked for."""
 
 
 def explain_case(store: ArtifactStore, text: str, options: ExplainOptions, progress: Progress) -> Explained:
-    """Checks the cases that the text picks. It looks into the one that is broken, or else times them all."""
+    """Checks the cases that match `text`, and explains the worst. If all of them are right, it times them first."""
     with contextlib.ExitStack() as stack:
         try:
             plan = stack.enter_context(store.reading())
@@ -55,20 +55,20 @@ def explain_case(store: ArtifactStore, text: str, options: ExplainOptions, progr
         if explanation.case.verdict is Verdict.OK and not options.measure.parity_only:
             explanation, evidence = _worst(pipeline.judge(ready, Command.RUN), text)
         in_store = store.case_folder(evidence.case).relative_to(store.folder)
-        beside_it = store.shown / in_store / "trace.json" if evidence.artifact else None
-        return _explained(pipeline.observer, explanation, evidence, options.trace or beside_it, options.repro)
+        default_trace = store.shown / in_store / "trace.json" if evidence.artifact else None
+        return _investigate(pipeline.observer, explanation, evidence, options.trace or default_trace, options.repro)
 
 
 def explain_file(file: UserFile, request: Request, options: ExplainOptions, progress: Progress) -> Explained:
     with open_toolchain(sys.executable, options.timeout_seconds) as toolchain:
         pipeline = Pipeline(toolchain, options.measure, progress)
         explanation, evidence = _worst(pipeline.judge(pipeline.prepare_files([file], request), Command.RUN), None)
-        return _explained(pipeline.observer, explanation, evidence, options.trace, options.repro)
+        return _investigate(pipeline.observer, explanation, evidence, options.trace, options.repro)
 
 
-def _worst(found: Judged, text: str | None) -> tuple[Explanation, Evidence]:
-    """Among the cases that match the text, or with none, among the files."""
-    result, groups = found.result, found.groups
+def _worst(judged: Judged, text: str | None) -> tuple[Explanation, Evidence]:
+    """Picks the worst of the cases that match `text`, or of all the files if `text` is None."""
+    result, groups = judged.result, judged.groups
     if text is None:
         rows = [row for row in result.cases if row.artifact is not None]
     else:
@@ -76,19 +76,21 @@ def _worst(found: Judged, text: str | None) -> tuple[Explanation, Evidence]:
         rows = [row for row in rows if row.id == text.strip()] or rows
         if len(broken := [row for row in rows if row.verdict is Verdict.BROKEN]) > 1:
             raise UsageError("Several broken cases match. Name one:" + "".join(f"\n  {row.id}" for row in broken))
-    row = min(rows, key=_merit)
+    row = min(rows, key=_worst_first_key)
     explanation = Explanation(result.schema, row.id, None, location.of_verdict(row), (), row, result.environment)
     return explanation, next(group.cases[row.id] for group in groups if row.id in group.cases)
 
 
-def _merit(row: CaseResult) -> tuple[object, ...]:
+def _worst_first_key(row: CaseResult) -> tuple[object, ...]:
+    """Sorts broken cases first, then unjudged, slow and right ones. Ties go to a file, then to the slowest."""
     right, speedup = row.verdict in (Verdict.OK, Verdict.SLOW), (row.latency and row.latency.speedup) or 0
     return row.verdict is not Verdict.BROKEN, right, row.verdict is Verdict.OK, right and not row.artifact, speedup
 
 
-def _explained(
+def _investigate(
     observer: Observer, explanation: Explanation, evidence: Evidence, trace: Path | None, script: Path | None
 ) -> Explained:
+    """Locates a broken file's fault or profiles a timed one, ranks lossy layers, and writes the script if asked."""
     launcher, progress, loadable = observer.launcher, observer.progress, evidence.loadable
     if loadable is not None and loadable.file is not None:
         if explanation.case.verdict is Verdict.BROKEN:

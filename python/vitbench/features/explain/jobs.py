@@ -1,4 +1,4 @@
-"""The jobs that look inside a saved file, and what they see there."""
+"""The jobs that look inside a saved file, and their results."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from vitbench.records.manifest import ModelFacts
 
 @dataclass(frozen=True)
 class HooksJob(Job):
-    """Asks whether a file is wrong for want of the hooks on its model's root."""
+    """Asks whether a file is wrong because it does not run the hooks on its model's root."""
 
     module = "vitbench.features.explain.worker.root_hooks"
 
@@ -28,36 +28,36 @@ class Hooks:
 
 @dataclass(frozen=True)
 class InsideJob(Job):
-    """Holds a file's intermediate values and its weights against the model's, on a probe that it gets wrong."""
+    """Compares a file's intermediate values and weights with the model's, on a probe that it gets wrong."""
 
     module = "vitbench.features.explain.worker.compare_nodes"
 
     loadable: Loadable
     probe: int
     gaps: tuple[float | None, ...]
-    """For each output that a launch found wrong, its largest difference from the truth, or 0 if that says nothing."""
+    """The largest absolute error of each output that a launch found wrong, or 0 if it is not known."""
 
 
 @dataclass(frozen=True)
 class Sought:
-    """One of the model's taps, and the file's value that comes nearest to it."""
+    """One of the model's taps (a module's input or output), and the file's value that comes nearest to it."""
 
     tap: Tap
     sources: tuple[int, ...]
     """The taps that it is computed from, with no other tap between."""
     error: float | None
-    """Of that value, over the tap's RMS value. None where the file has no value of that size."""
+    """The RMS error of that value, relative to the tap's RMS. It is None if the file has no value of that size."""
     deviation: tuple[float, float, int, int]
     """How far it lies from the truth, as the fields of a `Deviation`."""
     eager_error: float
     allowed: float
-    """Both in the unit of `error`."""
+    """This and `eager_error` are in the unit of `error`."""
     value: int | None
     """Which of the file's values it is. Taps may share one."""
     labelled: bool
     """The file itself says that the value enters or leaves this module."""
     nodes: tuple[str, ...] = ()
-    """In a graph: the node that makes the value, and then those that lead to it from values that are right."""
+    """If the file is a graph, the node that computes the value, and then the nodes between it and right values."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,9 @@ class Inside:
     weights: WeightsSeen
     taps: tuple[Sought, ...] = ()
     last_taps: tuple[int, ...] = ()
-    """Those that the wrong outputs are computed from."""
+    """The taps that the wrong outputs are computed from."""
     hidden: str | None = None
-    """Why its intermediate values cannot be seen."""
+    """The reason why the file's intermediate values cannot be seen, if they cannot."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class RankingJob(Job):
 @dataclass(frozen=True)
 class Ranking:
     layers: tuple[AddedError, ...]
-    """The worst first."""
+    """The error that each layer adds, the largest first."""
 
 
 @dataclass(frozen=True)

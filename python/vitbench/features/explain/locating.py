@@ -36,12 +36,15 @@ _NOT_EXPOSED = "The model cannot be exported so that it returns every layer's va
 
 
 def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, progress: Progress) -> Explanation:
-    """Hooks come first, for any way of looking inside may run those that a launch skips."""
+    """Adds to the explanation where a broken file first differs from its model.
+
+    Hooks are checked before layers, because looking inside a file may run hooks that a launch skips.
+    """
     kinds, loadable = {finding.kind for finding in explanation.case.findings}, evidence.loadable
-    if Kind.OVERFLOW in kinds and isinstance(seen := evidence.elsewhere, OtherPrecision) and seen.overflow:
-        summary = f"The fault is that {overflow_in_words(seen.overflow)}"
+    if Kind.OVERFLOW in kinds and isinstance(other := evidence.elsewhere, OtherPrecision) and other.overflow:
+        summary = f"The fault is that {overflow_in_words(other.overflow)}"
         return replace(
-            explanation, first_difference=seen.overflow.module, first_node=seen.overflow.node, summary=summary
+            explanation, first_difference=other.overflow.module, first_node=other.overflow.node, summary=summary
         )
     if loadable is None or not kinds & {Kind.WRONG_OUTPUT, Kind.CALL_FAILED}:
         return explanation
@@ -55,13 +58,13 @@ def located(launcher: Launcher, explanation: Explanation, evidence: Evidence, pr
         wrong = next(iter(verdicts.wrong_checks(evidence)), None)
         if wrong is not None and (wrong.calls > 1 or wrong.stage in (Stage.TIMING, Stage.REPLAY)):
             return replace(explanation, **vars(location.of_a_later_call(wrong.stage is Stage.REPLAY)))
-        is_made_again = evidence.file_facts is None and not FORMATS[loadable.format].shows_its_graph
-        locate = _export_exposed if is_made_again else _look_inside
+        exports_again = evidence.file_facts is None and not FORMATS[loadable.format].shows_its_graph
+        locate = _export_exposed if exports_again else _look_inside
         return replace(explanation, **vars(locate(launcher, evidence, loadable, wrong)))
 
 
 def ranked(launcher: Launcher, explanation: Explanation, evidence: Evidence, progress: Progress) -> Explanation:
-    """Every layer of a lossy file differs. What tells is the error that each adds itself, on the worst probe."""
+    """Ranks a lossy file's layers by the error that each adds on the worst probe, since all of them differ."""
     loadable, standard = evidence.loadable, standard_of(evidence)
     answered = [check for check in evidence.checks if check.failure is None]
     if loadable is None or not answered or not isinstance(standard, WithinBudget):
@@ -69,13 +72,13 @@ def ranked(launcher: Launcher, explanation: Explanation, evidence: Evidence, pro
     if not FORMATS[loadable.format].shows_its_graph or not faults_in(Exact(standard.answers), answered):
         return explanation
 
-    def gravity(check: Check) -> tuple[bool, float]:
-        error = max((each.distance.error for each in check.outputs if each.distance), default=0)
+    def priority(check: Check) -> tuple[bool, float]:
+        error = max((output.distance.error for output in check.outputs if output.distance), default=0)
         return standard.probe_of(check).varies is Varies.USERS, error
 
     progress.phase("Measuring the error that each layer adds", 1)
     with progress.step(explanation.id):
-        answer = launcher.ask(loadable, RankingJob(loadable, max(answered, key=gravity).probe), Ranking)
+        answer = launcher.ask(loadable, RankingJob(loadable, max(answered, key=priority).probe), Ranking)
     if isinstance(answer, Failure) or not answer.layers:
         why = answer if isinstance(answer, Failure) else "none of the model's was found in it."
         return replace(explanation, summary=f"{explanation.summary} Its layers cannot be ranked: {why}")
@@ -85,14 +88,14 @@ def ranked(launcher: Launcher, explanation: Explanation, evidence: Evidence, pro
 
 
 def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, wrong: Check | None) -> Location:
-    """Exports the model again by the same route, now returning what goes into and out of every module."""
+    """Locates the fault by exporting again by the same route, with every module's input and output returned."""
     assert evidence.export is not None
     (route,) = FORMATS[loadable.format].routes_for(evidence.export.route)
     folder, facts, probe = launcher.scratch(), loadable.model.facts, wrong.probe if wrong else 0
     others = range(probe if facts.stateful else min(_OTHER_PROBES, len(facts.answers.probes)))
     job = ExposureJob(loadable.model, tuple(sorted({*others, probe})), route.enters_torch_layers, str(folder))
     if isinstance(exposure := launcher.ask(loadable, job, ExposureAnswer), Failure):
-        return _failed(exposure, _NOT_EXPOSED)
+        return _failure_location(exposure, _NOT_EXPOSED)
     if not exposure.taps:
         return Location("", "The model calls no modules, so the fault lies in its own forward.")
     model = StoredModel(loadable.reference, exposure.facts, str(folder), exposure.taps)
@@ -101,15 +104,15 @@ def _export_exposed(launcher: Launcher, evidence: Evidence, loadable: Loadable, 
         launcher.toolchains[0], exposed, route.name, machine.threads_for_jobs(), evidence.case.file_from
     )
     if isinstance(saved, Failure):
-        return _failed(saved, _NOT_EXPOSED)
+        return _failure_location(saved, _NOT_EXPOSED)
     launch = launcher.run(exposed, Mode.CHECK)
     if launch.failure is not None and not launch.checks:
-        return _failed(launch.failure, _NOT_EXPOSED)
+        return _failure_location(launch.failure, _NOT_EXPOSED)
     return location.locate(Exact(exposure.facts.answers), launch.checks, model.taps)
 
 
 def _look_inside(launcher: Launcher, evidence: Evidence, loadable: Loadable, wrong: Check | None) -> Location:
-    """For a file that vitbench did not make, and so cannot export again."""
+    """Locates the fault from the values inside the saved file, without exporting it again."""
     checks = evidence.checks
     if wrong is None or any(check.probe == wrong.probe for check in checks[: checks.index(wrong)]):
         return location.of_a_later_call()
@@ -119,11 +122,11 @@ def _look_inside(launcher: Launcher, evidence: Evidence, loadable: Loadable, wro
         loadable, InsideJob(loadable, wrong.probe, first_difference.gaps_of(standard_of(evidence), wrong)), Inside
     )
     if isinstance(answer, Failure):
-        return _failed(answer, "No module or weight can be named, for vitbench cannot look inside it")
+        return _failure_location(answer, "No module or weight can be named, for vitbench cannot look inside it")
     return first_difference.locate(answer)
 
 
-def _failed(failure: Failure, what: str) -> Location:
+def _failure_location(failure: Failure, what: str) -> Location:
     if failure.cause.blameless:
         raise UsageError(f"{failure.reason} {failure.remedy or ''}")
     return Location(None, f"{what}: {failure}")

@@ -23,7 +23,7 @@ _SIDE_EFFECTS: dict[str, str] = {
 
 
 def of_verdict(row: CaseResult) -> str:
-    """What can be said without looking inside."""
+    """Returns the summary that follows from the case's verdict alone, without looking inside the file."""
     if row.verdict in (Verdict.OK, Verdict.SLOW):
         speedup = row.latency and row.latency.speedup
         is_lossy = any(finding.kind == Kind.LOSSY for finding in row.findings)
@@ -46,6 +46,7 @@ def of_verdict(row: CaseResult) -> str:
 
 
 def of_a_later_call(in_a_replay: bool = False) -> Location:
+    """Describes a fault that shows only in a repeated call, or in the replay of a CUDA graph."""
     if in_a_replay:
         return Location(None, "No module can be named: its calls are right, and only a CUDA graph of them is wrong.")
     return Location(
@@ -56,23 +57,25 @@ def of_a_later_call(in_a_replay: bool = False) -> Location:
 
 
 def locate(standard: Standard, checks: Sequence[Check], taps: Sequence[Tap]) -> Location:
-    """`standard` covers the model's own outputs, and then the taps."""
-    every = len(standard.answers.outputs)
-    own = every - len(taps)
+    """Finds the first module that differs in a wrong check. `standard` covers the model's outputs, then the taps."""
+    total = len(standard.answers.outputs)
+    first_tap = total - len(taps)
 
     def is_wrong(check: Check) -> bool:
-        return len(check.outputs) != every or any(standard.assess_output(check, index).is_wrong for index in range(own))
+        return len(check.outputs) != total or any(
+            standard.assess_output(check, index).is_wrong for index in range(first_tap)
+        )
 
     wrong = next((check for check in checks if check.failure is None and is_wrong(check)), None)
     if wrong is None:
         raised = next((check.failure for check in checks if check.failure), None)
         return Location(None, VANISHED if raised is None else f"It raises, so no layer can be compared: {raised}")
-    if len(wrong.outputs) != every:
+    if len(wrong.outputs) != total:
         return Location(
             "", "The export returns another number of outputs than eager, so look at the model's own forward."
         )
 
-    layers = tuple(_layer(tap, standard, wrong, index) for index, tap in enumerate(taps, own))
+    layers = tuple(_layer(tap, standard, wrong, index) for index, tap in enumerate(taps, first_tap))
     first = next((index for index, layer in enumerate(layers) if layer.differs), None)
     if first is None:
         return Location(
@@ -96,13 +99,13 @@ def locate(standard: Standard, checks: Sequence[Check], taps: Sequence[Tap]) -> 
 
 
 def _layer(tap: Tap, standard: Standard, check: Check, index: int) -> Layer:
-    """A tap that the export never reached is empty."""
-    output, due = check.outputs[index], standard.probe_of(check).due[index]
+    """Compares one tap with eager's. A tap that the export never reached is empty, and does not count as differing."""
+    output, expected = check.outputs[index], standard.probe_of(check).due[index]
     is_compared = output.shape != (0,)
     return Layer(
         tap.module,
         "input" if tap.is_input else "output",
         output.distance.error if output.distance else None,
-        due.allowed if due else 0.0,
+        expected.allowed if expected else 0.0,
         differs=is_compared and standard.assess_output(check, index).is_wrong,
     )

@@ -1,4 +1,4 @@
-"""Where the time of a call goes, beside eager's."""
+"""Profiles a file's calls beside eager's."""
 
 import json
 from dataclasses import replace
@@ -19,16 +19,17 @@ from vitbench.system.progress import Progress
 def profiled(
     launcher: Launcher, explanation: Explanation, loadable: Loadable, trace: Path | None, progress: Progress
 ) -> Explanation:
+    """Adds operator times from torch's profiler to the explanation, and writes the trace to `trace` if given."""
     if FORMATS[loadable.format].has_own_runtime:
-        unseen = "torch's profiler cannot see its operators, for another runtime runs them."
-        return replace(explanation, summary=f"{explanation.summary} {unseen}")
-    made = launcher.scratch() / "trace.json"
+        note = "torch's profiler cannot see its operators, for another runtime runs them."
+        return replace(explanation, summary=f"{explanation.summary} {note}")
+    scratch_trace = launcher.scratch() / "trace.json"
     progress.phase("Profiling its calls", 1)
     with progress.step(explanation.id):
-        answer = launcher.ask(loadable, ProfileJob(loadable, str(made), launcher.threads), Done)
+        answer = launcher.ask(loadable, ProfileJob(loadable, str(scratch_trace), launcher.threads), Done)
     if isinstance(answer, Failure):
         return replace(explanation, summary=f"{explanation.summary} It cannot be profiled: {answer}")
-    content = made.read_bytes()
+    content = scratch_trace.read_bytes()
     if trace is not None:
         files.write_whole(trace, content)
     operators = operator_times.operators(json.loads(content)["traceEvents"], loadable.format)

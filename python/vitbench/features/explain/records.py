@@ -14,9 +14,9 @@ from vitbench.records.user_file import Calling
 class Layer:
     module: str
     at: str
-    """`input` or `output`."""
+    """This is `input` or `output`."""
     error: float | None
-    """None where the export never reached it, or gave another shape."""
+    """This is None if the export never reached the layer, or gave another shape."""
     allowed: float
     differs: bool
 
@@ -68,18 +68,18 @@ class Repro:
     format: str
     route: str | None
     file: str | None
-    """The user's own, which the script loads in place of an export."""
+    """A file that the script loads instead of exporting, such as the user's own."""
     calling: Calling
     workdir: str
     folder: str
-    """Holds the reference's weights, where a script cannot draw them."""
+    """The folder with the reference's weights, for a script that cannot generate them."""
     probe: int
     stored_probes: tuple[int, ...]
-    """Those that the script reads from the artifacts folder, for inputs of its own drawing may not show the fault."""
+    """The probes that the script reads from the artifacts folder, since its own inputs may not show the fault."""
     calls: int
-    """How many to make, for a fault that shows late."""
+    """The number of calls to make, which is large for a fault that shows late."""
     exported_from: Reference
-    """Another than `reference` where one file serves a range."""
+    """This differs from `reference` where one file serves a range of shapes."""
     is_lossy: bool = False
     misses_the_fault: bool = False
     """The script was run, and passed where the case is broken."""

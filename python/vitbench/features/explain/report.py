@@ -20,7 +20,7 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         print_finding(console, finding, [], fails=wording.is_fault(finding, [case]))
     if layers:
         first = next((index for index, layer in enumerate(layers) if layer.differs), len(layers))
-        # All that is near the first difference, and elsewhere the outputs of the outer modules.
+        # Show every layer near the first difference, and elsewhere only the outputs of the outer modules.
         shown = [
             [
                 layer.module,
@@ -40,15 +40,13 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         console.print()
         print_table(console, ["weight that differs", "error" if any(row[1] for row in rows) else ""], rows + more)
     if added := explanation.added_errors:
-        rows = [[each.module, wording.error(each.error)] for each in added[:_MOST_OPERATORS]]
+        rows = [[layer.module, wording.error(layer.error)] for layer in added[:_MOST_OPERATORS]]
         console.print()
         print_table(console, [f"the worst of {len(added)} layers", "error that it adds"], rows)
     if explanation.operators:
         header = [str(case.format), "calls", "eager", "calls", "where the time of a call goes"]
         console.print()
-        print_table(
-            console, header, [_operator_row(each) for each in explanation.operators[:_MOST_OPERATORS]], header[:-1]
-        )
+        print_table(console, header, [_operator_row(op) for op in explanation.operators[:_MOST_OPERATORS]], header[:-1])
     console.print()
     console.print(plain(explanation.summary, "bold"))
     if explanation.trace is not None:

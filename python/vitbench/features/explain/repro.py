@@ -29,7 +29,7 @@ _MAY_COME_LATE = (Kind.WRONG_OUTPUT, Kind.CALL_FAILED, Kind.CRASHED)
 def write_repro(
     toolchain: Toolchain, evidence: Evidence, explanation: Explanation, script: Path, progress: Progress
 ) -> str:
-    """Returns what to tell the user. A script that passes a broken case is written again, to say so itself."""
+    """Writes the script, and returns a message for the user. A script that misses the fault is rewritten to say so."""
     verdict = explanation.case.verdict
     if verdict not in (Verdict.BROKEN, Verdict.SLOW, Verdict.OK) or not (evidence.export or evidence.artifact):
         return "No script was written, for there is no export to repeat."
@@ -42,19 +42,21 @@ def write_repro(
         return repeats
     progress.phase("Running the script, to see that it shows the fault", 1)
     with progress.step(str(script)):
-        code, said = _try(toolchain, render(repro), repro.reference.model.kwargs)
+        code, last_line = _run_script(toolchain, render(repro), repro.reference.model.kwargs)
     if code == 1:
-        return f"{repeats}\nIt was run, and fails: {said}"
+        return f"{repeats}\nIt was run, and fails: {last_line}"
     files.write_whole(script, render(dataclasses.replace(repro, misses_the_fault=True)).encode())
-    return f"{repeats}\nIt was run, and cannot show this fault{f': {said}' if code != 0 else '.'} It never says ok."
+    return (
+        f"{repeats}\nIt was run, and cannot show this fault{f': {last_line}' if code != 0 else '.'} It never says ok."
+    )
 
 
-def _try(toolchain: Toolchain, text: str, kwargs: secrets.Kwargs) -> tuple[int | None, str]:
-    """Its exit code, and the last line that it printed."""
+def _run_script(toolchain: Toolchain, text: str, kwargs: secrets.Kwargs) -> tuple[int | None, str]:
+    """Runs the script, and returns its exit code (None after a timeout) and the last line that it printed."""
     workers = toolchain.workers
     (script := workers.scratch() / "repro.py").write_text(text, "utf-8")
-    given = secrets.environment_for({key: ast.literal_eval(value) for key, value in kwargs})
-    settings = {"CXX": toolchain.native.compiler.path, **given}
+    secret_variables = secrets.environment_for({key: ast.literal_eval(value) for key, value in kwargs})
+    settings = {"CXX": toolchain.native.compiler.path, **secret_variables}
     with contextlib.closing(workers.start_program([workers.python, str(script)], environment=settings)) as process:
         try:
             code = process.wait(workers.deadline(process))
@@ -64,11 +66,12 @@ def _try(toolchain: Toolchain, text: str, kwargs: secrets.Kwargs) -> tuple[int |
 
 
 def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, script: Path) -> Repro:
+    """Collects what the script needs, and copies temporary weight files into a folder beside it."""
     calling = evidence.loadable.calling if evidence.loadable else PLAINLY
     facts, export, reference = evidence.facts, evidence.export, evidence.case.reference
     assert facts is not None
     wrong, folder = _first_wrong_check(evidence), Path(evidence.reference_folder)
-    if export is None:  # The reference goes when the command ends.
+    if export is None:  # The reference folder is deleted when the command ends.
         source, folder = folder, script.absolute().with_name(f"{script.stem}_data")
         builds_its_weights = facts.weights in (Weights.OWN, Weights.PRETRAINED)
         for name in () if builds_its_weights else (WEIGHTS_FILE, STATE_FILE):
@@ -76,12 +79,12 @@ def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, 
             (folder / name).unlink(missing_ok=True)
             if (source / name).exists():
                 shutil.copyfile(source / name, folder / name)
-    if calling.weights is not None:  # So do these.
-        given = script.absolute().with_name(f"{script.stem}_data") / "given.pt"
-        given.parent.mkdir(parents=True, exist_ok=True)
-        calling = dataclasses.replace(calling, weights=str(shutil.copyfile(calling.weights, given)))
+    if calling.weights is not None:  # These weights are temporary too.
+        weights_copy = script.absolute().with_name(f"{script.stem}_data") / "given.pt"
+        weights_copy.parent.mkdir(parents=True, exist_ok=True)
+        calling = dataclasses.replace(calling, weights=str(shutil.copyfile(calling.weights, weights_copy)))
     file = str(Path(str(evidence.artifact)).absolute()) if export is None else None
-    if evidence.made_with and evidence.loadable:  # No script holds the images that it was made with.
+    if evidence.made_with and evidence.loadable:  # The script lacks the images needed to export it again.
         file = evidence.loadable.file
     return Repro(
         explanation,
@@ -95,7 +98,7 @@ def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, 
         folder=str(folder),
         probe=wrong.probe if wrong else 0,
         stored_probes=_stored_probes(evidence),
-        calls=1 if facts.stateful else _calls(evidence, explanation),
+        calls=1 if facts.stateful else _call_count(evidence, explanation),
         exported_from=evidence.case.exported_from,
         is_lossy=isinstance(standard_of(evidence), WithinBudget),
         exporter=evidence.case.target.exporter,
@@ -107,14 +110,18 @@ def _first_wrong_check(evidence: Evidence) -> Check | None:
 
 
 def _stored_probes(evidence: Evidence) -> tuple[int, ...]:
-    """None is ever copied, for a probe may hold the user's images. A fault that every drawn probe shows needs none."""
+    """Returns the wrong probes that the script must read from the store, or none if every drawn probe is wrong.
+
+    Probes are never copied, because one may hold the user's images.
+    """
     stored = evidence.reference.facts.answers.probes if evidence.export and evidence.reference.facts else ()
     wrong = {check.probe for check in verdicts.wrong_checks(evidence) if check.probe < len(stored)}
     drawn = {index for index, probe in enumerate(stored) if probe.varies is Varies.DRAWN}
     return () if drawn <= wrong else tuple(sorted(wrong))
 
 
-def _calls(evidence: Evidence, explanation: Explanation) -> int:
+def _call_count(evidence: Evidence, explanation: Explanation) -> int:
+    """Returns how many calls the script makes: a few, or thousands if the fault showed late."""
     if explanation.case.verdict is not Verdict.BROKEN or not evidence.launches:
         return _FIRST_CALLS
     launch, wrong = evidence.launches[0], _first_wrong_check(evidence)
@@ -123,5 +130,5 @@ def _calls(evidence: Evidence, explanation: Explanation) -> int:
         is_late = any(finding.kind in _MAY_COME_LATE for finding in explanation.case.findings) and not fails_at_once
     else:
         is_late = wrong.stage not in (Stage.FIRST_CALLS, Stage.OTHER_SHAPES)
-    made = ((each.warm_up_calls or 0) + sum(check.calls for check in each.checks) for each in evidence.launches)
-    return max(_CALLS_FOR_A_LATE_FAULT, *made) if is_late else _FIRST_CALLS
+    call_counts = ((run.warm_up_calls or 0) + sum(check.calls for check in run.checks) for run in evidence.launches)
+    return max(_CALLS_FOR_A_LATE_FAULT, *call_counts) if is_late else _FIRST_CALLS

@@ -23,6 +23,7 @@ class RunRequest:
 
 
 def run(request: RunRequest, options: MeasureOptions, progress: Progress) -> Result:
+    """Checks and times the stored cases that the request selects."""
     store = request.store
     with (
         store.reading() as plan,

@@ -63,80 +63,84 @@ class ShipRequest:
 class Shipped:
     result: Result
     gate: Gate
-    """It passes the result, or calls it slow, only if the folder was written."""
+    """The gate for the exit code. It passes the result, or calls it slow, only if the folder was written."""
     told: list[str]
-    """Of the folder."""
+    """The messages for the user about the folder."""
 
 
 def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> Shipped:
+    """Checks one artifact again and, if it passes, writes it to the folder with its pairs, loader and evidence."""
     store = request.store
     with store.reading() as plan:
-        selected = _of_one_artifact(store, plan, request.text)
-        destination.require_free(request.folder, names := _names(selected[0][1]))
+        selected = _select_artifact(store, plan, request.text)
+        destination.require_free(request.folder, names := _planned_names(selected[0][1]))
         destination.require_apart(request.folder, [*names, GIVEN_WEIGHTS], request.reports)
         with open_toolchain(sys.executable, request.timeout_seconds, store.workdir(plan)) as toolchain:
             pipeline = Pipeline(toolchain, replace(options, sets_the_runtime=True), progress)
-            found = pipeline.judge(pipeline.prepare_stored(store, selected), Command.RUN, partial=True)
-            result = found.result
-            if not _is_right(result, request.gate):
+            judged = pipeline.judge(pipeline.prepare_stored(store, selected), Command.RUN, partial=True)
+            result = judged.result
+            if not _may_ship(result, request.gate):
                 return _refused(result, request)
 
             progress.phase("Writing the pairs, and trying load.py on them", 1)
             with progress.step(str(request.folder)), secrets.concealing(selected[0][0].case.reference.model.kwargs):
                 staged = toolchain.workers.scratch()
-                shipment = _tried(toolchain, _packed(toolchain, request, found.groups[0], result, staged), staged)
+                shipment = _write_and_try_code(
+                    toolchain, _pack(toolchain, request, judged.groups[0], result, staged), staged
+                )
                 (staged / EVIDENCE).write_text(evidence_page.render(shipment), "utf-8", "replace")
                 written = destination.put(request.folder, staged)
     needs = [evidence_page.needs_in_words(shipment)] if shipment.needs else []
-    guess = [] if PREPROCESSING in written else [f"There is no {PREPROCESSING}. {shipment.packed.why_no_preprocessing}"]
-    return Shipped(result, request.gate, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs, *guess])
+    notes = [] if PREPROCESSING in written else [f"There is no {PREPROCESSING}. {shipment.packed.why_no_preprocessing}"]
+    return Shipped(result, request.gate, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs, *notes])
 
 
 def _refused(result: Result, request: ShipRequest) -> Shipped:
-    """Neither a suite's `expect` nor `--fail-on none` excuses a file that was to be shipped."""
+    """Returns the outcome when nothing is shipped. Neither a suite's `expect` nor `--fail-on none` excuses the file."""
     cases = tuple(replace(case, expected=None, asked_by_name=True) for case in result.cases)
-    told = [f"Nothing was written to {request.folder}."]
-    return Shipped(replace(result, cases=cases), replace(request.gate, lenient=False), told)
+    messages = [f"Nothing was written to {request.folder}."]
+    return Shipped(replace(result, cases=cases), replace(request.gate, lenient=False), messages)
 
 
-def _of_one_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[Evidence]]:
-    """Eager and the case, for every row of the file that the text picks. The rows that it names come first."""
+def _select_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[Evidence]]:
+    """Returns [eager, case] for every row of the one file that `text` picks. The row that it names comes first."""
     wanted = text.strip()
-    matching = [each for cases in stored_cases.select(store, plan, text=text) for each in cases]
-    named = [each for each in matching if each.id == wanted] or [
-        each for each in matching if wanted.lower() in each.id.lower()
+    matching = [case for cases in stored_cases.select(store, plan, text=text) for case in cases]
+    named = [case for case in matching if case.id == wanted] or [
+        case for case in matching if wanted.lower() in case.id.lower()
     ]
-    if not (with_files := [each for each in named if FORMATS[each.case.target.format].has_file]):
+    if not (with_files := [row for row in named if FORMATS[row.case.target.format].has_file]):
         raise UsageError(f"{named[0].id} has no file to ship. Name a case in a format that is saved.")
-    if len(folders := {store.case_folder(each.case) for each in with_files}) > 1:
-        raise UsageError("Several files match. Name one:" + "".join(f"\n  {each.id}" for each in with_files))
-    rows = [[cases[0], each] for cases in stored_cases.select(store, plan) for each in cases[1:]]
-    own = [row for row in rows if store.case_folder(row[1].case) in folders]
-    return sorted(own, key=lambda row: row[1].id != with_files[0].id)
+    if len(folders := {store.case_folder(row.case) for row in with_files}) > 1:
+        raise UsageError("Several files match. Name one:" + "".join(f"\n  {row.id}" for row in with_files))
+    rows = [[cases[0], case] for cases in stored_cases.select(store, plan) for case in cases[1:]]
+    file_rows = [row for row in rows if store.case_folder(row[1].case) in folders]
+    return sorted(file_rows, key=lambda row: row[1].id != with_files[0].id)
 
 
 def _shipped_names(evidence: Evidence) -> dict[str, str]:
-    """By their names in the store, where an exporter's files have a folder of their own."""
+    """Maps each file's name in the store to its shipped name, which drops the folder of an exporter's files."""
     stored = evidence.export.stamps if evidence.export else {}
     return {name: name.removeprefix(f"{exporters.FOLDER}/") for name in stored}
 
 
-def _names(evidence: Evidence) -> list[str]:
-    """Of the files that will be written, as far as they are known before the check."""
-    own = list(_shipped_names(evidence).values())
+def _planned_names(evidence: Evidence) -> list[str]:
+    """Returns the names of the files that will be written, as far as they are known before the check."""
+    artifact_files = list(_shipped_names(evidence).values())
     added = [PAIRS, EVIDENCE, *shipped_code.names_for(evidence.file_format)]
-    if clash := next((name for name in own if name in (*added, GIVEN_WEIGHTS)), None):
+    if clash := next((name for name in artifact_files if name in (*added, GIVEN_WEIGHTS)), None):
         raise UsageError(f"The artifact has a file {clash}, and ship writes one too. Have its exporter rename that.")
-    return [*own, *added]
+    return [*artifact_files, *added]
 
 
-def _is_right(result: Result, gate: Gate) -> bool:
-    """A slow file is right. One that --fail-on fails is not wanted."""
+def _may_ship(result: Result, gate: Gate) -> bool:
+    """Returns whether every case is right, even if slow, and none is failed by --fail-on."""
     passes = gate.of_result(result) in (Exit.OK, Exit.SLOW)
     return passes and all(case.verdict in (Verdict.OK, Verdict.SLOW) for case in result.cases)
 
 
-def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Result, staged: Path) -> Shipment:
+def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Result, staged: Path) -> Shipment:
+    """Copies the artifact to `staged`, and writes its pairs, preprocessing and labels beside it."""
     eager, evidence = group.cases.values()
     export, loadable, store = evidence.export, evidence.loadable, request.store
     assert export is not None and export.file is not None and loadable is not None
@@ -144,20 +148,20 @@ def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Re
     if loadable.calling.weights is not None:
         shutil.copyfile(loadable.calling.weights, staged / GIVEN_WEIGHTS)
     stamps = files.stamps_below(staged)
-    if other := next((new for old, new in names.items() if stamps[new].sha256 != export.stamps[old].sha256), None):
-        raise UsageError(f"{other} changed while it was being checked. Run `vitbench export` again.")
+    if changed := next((new for old, new in names.items() if stamps[new].sha256 != export.stamps[old].sha256), None):
+        raise UsageError(f"{changed} changed while it was being checked. Run `vitbench export` again.")
     model, budget = (
         loadable.model,
         standard.budget if isinstance(standard := standard_of(evidence), WithinBudget) else None,
     )
     if not request.with_inputs:
-        every = (without_image_names(row, model.reference, model.facts.answers) for row in result.cases)
-        result = replace(result, cases=tuple(every))
+        redacted = (without_image_names(row, model.reference, model.facts.answers) for row in result.cases)
+        result = replace(result, cases=tuple(redacted))
     cases = tuple(row for row in result.cases if row.artifact is not None)
     notes = {
         "precision": str(loadable.reference.precision),
         "lowered_to": evidence.case.lowered_to and str(evidence.case.lowered_to),
-        "budget": _on_images_alone(budget) if budget and request.with_inputs else None,
+        "budget": _budget_for_pairs(budget) if budget and request.with_inputs else None,
         "stateful": model.facts.stateful,
         "float64_problem": model.facts.float64_problem,
         "side_effects": effects_of(eager.checks),
@@ -166,9 +170,9 @@ def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Re
     launcher = Launcher([toolchain])
     if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=False):
         raise UsageError(f"{PAIRS} could not be written. {failure}\nNothing was written. {failure.remedy}")
-    own = tuple(str(staged / name) for name in stamps)
-    job = PackJob(loadable, str(staged / PAIRS), own, request.with_inputs, is_lossy, notes)
-    packed = _done(launcher.ask(loadable, job, Packed), f"{PAIRS} could not be written")
+    paths = tuple(str(staged / name) for name in stamps)
+    job = PackJob(loadable, str(staged / PAIRS), paths, request.with_inputs, is_lossy, notes)
+    packed = _require_success(launcher.ask(loadable, job, Packed), f"{PAIRS} could not be written")
     for name, data in {PREPROCESSING: packed.preprocessing, LABELS: packed.labels_of_classes}.items():
         if data is not None and name not in stamps:  # An exporter may have saved its own.
             files.write_record(staged / name, data)
@@ -187,8 +191,8 @@ def _packed(toolchain: Toolchain, request: ShipRequest, group: Group, result: Re
     )
 
 
-def _on_images_alone(budget: Budget) -> dict[str, float | None] | None:
-    """The part of it that pairs can show. The validation set stays behind."""
+def _budget_for_pairs(budget: Budget) -> dict[str, float | None] | None:
+    """Returns the part of the budget that pairs can check, since the validation set is not shipped."""
     part = {"min_cosine": budget.min_cosine, "min_top1": budget.min_top1}
     return part if any(part.values()) else None
 
@@ -199,18 +203,19 @@ def _copy(source: Path, names: Mapping[str, str], staged: Path) -> None:
         shutil.copyfile(source / old, staged / new)
 
 
-def _tried(toolchain: Toolchain, shipment: Shipment, staged: Path) -> Shipment:
-    """Writes the code, and runs `load.py` once before anyone else does."""
+def _write_and_try_code(toolchain: Toolchain, shipment: Shipment, staged: Path) -> Shipment:
+    """Writes the shipped code, runs `load.py` once, and records the modules that it needed."""
     for name, text in shipped_code.render(shipment).items():
         (staged / name).write_text(text, "utf-8")
     job = LoadScriptJob(shipment.loadable.model, str(staged))
     answer = toolchain.workers.call(job, LoadScriptAnswer, Imported.TORCH, environment=toolchain.loader_settings)
     return replace(
-        shipment, needs=_done(answer, f"The file is right, but fails when {LOAD_SCRIPT} loads or calls it").needs
+        shipment,
+        needs=_require_success(answer, f"The file is right, but fails when {LOAD_SCRIPT} loads or calls it").needs,
     )
 
 
-def _done(answer: T | Failure, what: str) -> T:
+def _require_success(answer: T | Failure, what: str) -> T:
     if isinstance(answer, Failure):
         raise UsageError(f"{what}: {answer}\nNothing was written. {answer.remedy or 'Ship another format or route.'}")
     return answer

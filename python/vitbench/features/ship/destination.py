@@ -12,65 +12,67 @@ from vitbench.system.scratch import Scratch
 
 _RECORD = ".shipped.json"
 _Checksums = dict[str, list[str]]
-"""By name. While a file is being replaced, it has two."""
+"""The checksums of each file, by name. A file has two while it is being replaced."""
 
 
 def require_free(folder: Path, names: Iterable[str]) -> None:
-    above = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
-    if not above.is_dir() or not os.access(above, os.W_OK):
-        raise UsageError(f"{above} is not a folder that you can write to. Give --to another folder.")
-    written = _written(folder)
+    """Raises unless the folder is writable, and each name is either absent or an unchanged shipped file."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"{nearest} is not a folder that you can write to. Give --to another folder.")
+    written = _read_checksums(folder)
     for name in names:
-        blocking = (folder / each for each in Path(name).parents[:-1] if _is_no_plain_folder(folder / each))
-        if (taken := next(blocking, None)) is None and not _is_free(folder / name, written.get(name, [])):
-            taken = folder / name
-        if taken is not None:
+        blocking = (folder / parent for parent in Path(name).parents[:-1] if _is_no_plain_folder(folder / parent))
+        if (obstacle := next(blocking, None)) is None and not _is_replaceable(folder / name, written.get(name, [])):
+            obstacle = folder / name
+        if obstacle is not None:
             why = "has been changed since it was shipped" if name in written else "is there, and ship did not write it"
-            raise UsageError(f"{taken} {why}. Move it away, or give --to another folder.")
+            raise UsageError(f"{obstacle} {why}. Move it away, or give --to another folder.")
 
 
 def shipped_files(folder: Path) -> list[Path]:
-    """Those of an earlier shipment, which the next one replaces."""
-    return [folder / name for name in _written(folder)]
+    """Returns the files of an earlier shipment, which the next one replaces."""
+    return [folder / name for name in _read_checksums(folder)]
 
 
 def require_apart(folder: Path, names: Iterable[str], reports: Iterable[Path]) -> None:
-    """A report may go into the folder, under a name of its own."""
-    taken = {(folder / name).resolve() for name in [".", _RECORD, *names]}
-    if clash := next((report for report in reports if report.resolve() in taken), None):
+    """Raises if a report would overwrite part of the shipment. It may go into the folder under another name."""
+    reserved = {(folder / name).resolve() for name in [".", _RECORD, *names]}
+    if clash := next((report for report in reports if report.resolve() in reserved), None):
         raise UsageError(f"{clash} is part of the shipment, and would be overwritten. Name another file.")
 
 
 def put(folder: Path, staged: Path) -> list[str]:
-    """Copies a folder's files in, and takes out what is left of an earlier shipment. Returns their names."""
+    """Copies the staged files into `folder`, removes the rest of an earlier shipment, and returns the new names."""
     new = {name: [stamp.sha256] for name, stamp in files.stamps_below(staged).items()}
     require_free(folder, new)
     folder.mkdir(parents=True, exist_ok=True)
-    old = _written(folder)
-    with contextlib.closing(Scratch(folder)) as beside:  # A full disk then costs nothing that was there.
-        shutil.copytree(staged, beside.folder / "new")
+    old = _read_checksums(folder)
+    with contextlib.closing(Scratch(folder)) as scratch:  # Copy first, so a full disk destroys no old file.
+        shutil.copytree(staged, scratch.folder / "new")
         files.write_record(folder / _RECORD, {name: old.get(name, []) + new.get(name, []) for name in {**old, **new}})
         for name in new:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (beside.folder / "new" / name).replace(folder / name)
+            (scratch.folder / "new" / name).replace(folder / name)
     for name in old.keys() - new.keys():
-        if (folder / name).resolve().is_relative_to(folder.resolve()) and _is_free(folder / name, old[name]):
+        if (folder / name).resolve().is_relative_to(folder.resolve()) and _is_replaceable(folder / name, old[name]):
             (folder / name).unlink(missing_ok=True)
     files.write_record(folder / _RECORD, new)
     return list(new)
 
 
-def _written(folder: Path) -> _Checksums:
+def _read_checksums(folder: Path) -> _Checksums:
+    """Returns the checksums that an earlier `ship` recorded in the folder, if any."""
     record = folder / _RECORD
-    found = files.read_record(record, _Checksums) if record.is_file() and not record.is_symlink() else None
-    if found is None and os.path.lexists(record):
+    checksums = files.read_record(record, _Checksums) if record.is_file() and not record.is_symlink() else None
+    if checksums is None and os.path.lexists(record):
         raise UsageError(f"{record} is not as ship wrote it. Give --to another folder.")
-    return found or {}
+    return checksums or {}
 
 
 def _is_no_plain_folder(path: Path) -> bool:
     return path.is_symlink() or (path.exists() and not path.is_dir())
 
 
-def _is_free(file: Path, checksums: list[str]) -> bool:
+def _is_replaceable(file: Path, checksums: list[str]) -> bool:
     return not os.path.lexists(file) or (file.is_file() and not file.is_symlink() and files.sha256(file) in checksums)

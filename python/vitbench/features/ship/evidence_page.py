@@ -18,14 +18,14 @@ from vitbench.records.words import Precision, Weights
 def render(shipment: Shipment) -> str:
     parts = (
         _identity,
-        _ties,
+        _requirements,
         _checked_on,
         _waivers,
         _error_and_speed,
         _hazards,
         _under_load,
         _other_findings,
-        _repeating,
+        _repeat_commands,
     )
     return "\n\n".join(block for part in parts for block in part(shipment)) + "\n"
 
@@ -48,7 +48,7 @@ def _identity(shipment: Shipment) -> Iterator[str]:
     yield as_table(["file", "bytes", "SHA-256"], rows)
 
 
-def _ties(shipment: Shipment) -> Iterator[str]:
+def _requirements(shipment: Shipment) -> Iterator[str]:
     environment, hardware, case = shipment.result.environment, shipment.hardware, shipment.cases[0]
     lines = [f"It was exported with torch {shipment.exported_with}, and checked with torch {environment.torch}."]
     format = FORMATS[shipment.loadable.format]
@@ -72,16 +72,17 @@ def _ties(shipment: Shipment) -> Iterator[str]:
         needs_in_words(shipment) if shipment.needs else f"{LOAD_SCRIPT} ran without vitbench and the model's library."
     )
     yield "## What it is tied to"
-    yield _list(lines)
+    yield _bullet_list(lines)
 
 
 def _checked_on(shipment: Shipment) -> Iterator[str]:
+    """Yields the Markdown section on the inputs that the file was checked on, and the arguments that it accepts."""
     facts = shipment.loadable.model.facts
     packed, answers = shipment.packed, facts.answers
-    own = len([name for probe in answers.probes if probe.varies is Varies.USERS for name in probe.user_images if name])
-    own -= shipment.cases[0].images_chosen_on or 0  # Those did not judge it.
+    real = len([name for probe in answers.probes if probe.varies is Varies.USERS for name in probe.user_images if name])
+    real -= shipment.cases[0].images_chosen_on or 0  # The images that it was tuned on did not judge it.
     lines = [
-        f"It was right on {len(answers.probes)} calls{f', with {own} images of your own among them' if own else ''}.",
+        f"It was right on {len(answers.probes)} calls{f', with {real} images of your own among them' if real else ''}.",
         f"That covers: {', '.join(answers.covers)}.",
         f"{PAIRS} holds {len(packed.labels)} calls with their answers: {', '.join(dict.fromkeys(packed.labels))}.",
         "Your own inputs are among those."
@@ -93,9 +94,9 @@ def _checked_on(shipment: Shipment) -> Iterator[str]:
     names = [output.name for output in answers.outputs]
     returns = f"It returns a dict of {', '.join(names)}." if len(names) > 1 else "It returns one tensor."
     yield "## What it was checked on"
-    yield _list(lines)
+    yield _bullet_list(lines)
     yield as_text(f"load() raises ValueError for any arguments but these. {returns}")
-    yield _list(packed.guards.in_words)
+    yield _bullet_list(packed.guards.in_words)
     if packed.preprocessing:
         yield as_text(f"{PREPROCESSING} says how an image becomes such a tensor: resize, crop, scale, mean and std.")
     else:
@@ -107,7 +108,7 @@ def _checked_on(shipment: Shipment) -> Iterator[str]:
 def _waivers(shipment: Shipment) -> Iterator[str]:
     if waived := [finding for finding in _findings(shipment, Kind) if finding.waived]:
         yield "## What was waived, and so not checked"
-        yield from map(_told, waived)
+        yield from map(_format_finding, waived)
 
 
 def _error_and_speed(shipment: Shipment) -> Iterator[str]:
@@ -126,15 +127,15 @@ def _error_and_speed(shipment: Shipment) -> Iterator[str]:
             yield as_table(more[0], more[1:])
     timed = all(case.latency for case in shipment.cases)
     yield as_text(f"{wording.setting(shipment.result.environment)}.{'' if timed else ' It was not timed.'}")
-    yield from map(_told, _findings(shipment, [Kind.LOSSY]))
+    yield from map(_format_finding, _findings(shipment, [Kind.LOSSY]))
 
 
 def _hazards(shipment: Shipment) -> Iterator[str]:
     tried = ", ".join(hazard.label for hazard in shipment.loadable.model.facts.answers.hazards)
     yield "## Hazards"
-    if found := _findings(shipment, [Kind.HAZARD]):
+    if findings := _findings(shipment, [Kind.HAZARD]):
         yield "These are of the bare file. load() mends a layout, and refuses another shape or dtype."
-        yield from map(_told, found)
+        yield from map(_format_finding, findings)
     elif tried:
         yield as_text(f"None was found. The bare file was tried on: {tried}.")
     else:
@@ -143,37 +144,41 @@ def _hazards(shipment: Shipment) -> Iterator[str]:
 
 def _under_load(shipment: Shipment) -> Iterator[str]:
     yield "## Under load"
-    lines = [line for case in shipment.cases if (line := _served(case))]
-    yield _list(lines) if lines else "It was not tried under load. To try it, ship with `--callers N --soak SECONDS`."
+    lines = [line for case in shipment.cases if (line := _describe_serving(case))]
+    yield (
+        _bullet_list(lines)
+        if lines
+        else "It was not tried under load. To try it, ship with `--callers N --soak SECONDS`."
+    )
 
 
-def _served(case: CaseResult) -> str | None:
-    if (seen := case.serving) is None:
+def _describe_serving(case: CaseResult) -> str | None:
+    if (serving := case.serving) is None:
         return None
     figures = [
-        "their answers were not checked" if seen.wrong_calls is None else f"{seen.wrong_calls:,} were wrong",
-        seen.images_per_second and f"{seen.images_per_second:,.1f} images/s",
-        seen.p99_us and f"p99 {wording.duration(seen.p99_us)}",
+        "their answers were not checked" if serving.wrong_calls is None else f"{serving.wrong_calls:,} were wrong",
+        serving.images_per_second and f"{serving.images_per_second:,.1f} images/s",
+        serving.p99_us and f"p99 {wording.duration(serving.p99_us)}",
         "the growth of memory was not measured"
-        if seen.growth_bytes_per_call is None
-        else f"memory grew by {seen.growth_bytes_per_call:,.0f} bytes a call",
+        if serving.growth_bytes_per_call is None
+        else f"memory grew by {serving.growth_bytes_per_call:,.0f} bytes a call",
     ]
-    calls = f"At batch {case.batch}, {seen.callers} caller(s) made {seen.calls:,} calls"
-    return f"{calls}: {'; '.join(str(each) for each in figures if each)}."
+    calls = f"At batch {case.batch}, {serving.callers} caller(s) made {serving.calls:,} calls"
+    return f"{calls}: {'; '.join(str(figure) for figure in figures if figure)}."
 
 
 def _other_findings(shipment: Shipment) -> Iterator[str]:
-    if found := [each for each in _findings(shipment, set(Kind) - {Kind.HAZARD, Kind.LOSSY}) if not each.waived]:
+    if findings := [item for item in _findings(shipment, set(Kind) - {Kind.HAZARD, Kind.LOSSY}) if not item.waived]:
         yield "## Other findings"
-        yield from map(_told, found)
+        yield from map(_format_finding, findings)
 
 
-def _repeating(shipment: Shipment) -> Iterator[str]:
+def _repeat_commands(shipment: Shipment) -> Iterator[str]:
     case = shipment.cases[0]
     file = f"./{shipment.file}" if shipment.file.startswith("-") else shipment.file
     loader = f" --runtime {LOAD_SCRIPT}:runtime" if shipment.loadable.calling.runtime else ""
-    needed = (each for each in _findings(shipment, Kind) if each.waived or each.kind == Kind.LOSSY_BY_DEFAULT)
-    waivers = ",".join(dict.fromkeys(each.waiver or str(each.kind) for each in needed))
+    needed = (item for item in _findings(shipment, Kind) if item.waived or item.kind == Kind.LOSSY_BY_DEFAULT)
+    waivers = ",".join(dict.fromkeys(item.waiver or str(item.kind) for item in needed))
     allow = f" --allow {shlex.quote(waivers)}" if waivers else ""
     lines = [
         f"python {LOAD_SCRIPT}  # The checksums, and each answer's error. It does not need vitbench.",
@@ -182,19 +187,19 @@ def _repeating(shipment: Shipment) -> Iterator[str]:
     if cpp_model_of(shipment.loadable.format):
         lines.append(f"cmake -B build && cmake --build build && build/example  # {CPP_EXAMPLE}, by {CMAKE_LISTS}.")
     yield "## Repeat the check on the target machine"
-    # Indented, for no text can end such a block.
+    # The block is indented and not fenced, so that no text in it can end it.
     yield "\n".join(f"    {line}" for command in lines for line in command.splitlines())
 
 
 def _findings(shipment: Shipment, kinds: Iterable[str]) -> list[Finding]:
     wanted = set(map(str, kinds))
-    return list({each: None for case in shipment.cases for each in case.findings if str(each.kind) in wanted})
+    return list({finding: None for case in shipment.cases for finding in case.findings if str(finding.kind) in wanted})
 
 
-def _told(finding: Finding) -> str:
+def _format_finding(finding: Finding) -> str:
     lines = [*finding.message.splitlines(), *([f"→ {finding.remedy}"] if finding.remedy else [])]
     return "  \n".join([f"**{as_text(str(finding.kind))}**", *map(as_text, lines)])
 
 
-def _list(lines: Iterable[str]) -> str:
+def _bullet_list(lines: Iterable[str]) -> str:
     return "\n".join(f"- {as_text(line)}" for line in lines)

@@ -22,7 +22,7 @@ class PackJob(Job):
     loadable: Loadable
     file: str
     files: tuple[str, ...]
-    """The artifact's own, which must not hold the user's inputs either."""
+    """The artifact's files, which must not hold the user's inputs either."""
     with_inputs: bool
     is_lossy: bool
     notes: dict[str, Any]
@@ -32,7 +32,7 @@ class PackJob(Job):
 class Packed:
     guards: Guards
     labels: tuple[str, ...]
-    """Of the pairs."""
+    """The label of each pair."""
     holds_users_inputs: bool
     is_sampled: bool
     """An output is so large that the pairs hold only some of its values."""
@@ -43,7 +43,7 @@ class Packed:
 
 @dataclass(frozen=True)
 class LoadScriptJob(Job):
-    """Runs a `load.py` on its pairs, with neither vitbench nor the model's library to be had."""
+    """Runs a `load.py` on its pairs, with imports of vitbench and of the model's library blocked."""
 
     module = "vitbench.features.ship.worker.load_script"
 
@@ -54,25 +54,25 @@ class LoadScriptJob(Job):
 @dataclass(frozen=True)
 class LoadScriptAnswer:
     needs: tuple[str, ...]
-    """The modules that it had to be given after all."""
+    """The modules that the script turned out to need."""
 
 
 @dataclass(frozen=True)
 class Shipment:
     result: Result
     cases: tuple[CaseResult, ...]
-    """Several where one file serves a range."""
+    """There are several cases where one file serves a range of shapes."""
     loadable: Loadable
     file: str
     """The artifact's path in the folder."""
     stamps: dict[str, Stamp]
-    """Of that file, and of those that belong to it."""
+    """The size and checksum of that file, and of the files that belong to it."""
     exported_with: str
     """The version of torch."""
     hardware: Hardware | None
-    """Where it is compiled code."""
+    """The hardware that the file needs, if it is tied to any."""
     packed: Packed
     pairs_sha256: str
     measuring_source: str
-    """That of cpp/core/parity.h and parity.cpp, for the C++ example."""
+    """The source of cpp/core/parity.h and parity.cpp, for the C++ example."""
     needs: tuple[str, ...] = ()

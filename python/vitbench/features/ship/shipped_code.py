@@ -19,14 +19,18 @@ def names_for(format: str) -> list[str]:
 
 
 def render(shipment: Shipment) -> Mapping[str, str]:
-    """By the names of their files."""
+    """Returns the text of load.py, and of the C++ example where the format has one, by file name."""
     loadable = shipment.loadable
     needed = [f"vitbench.formats.{loadable.format}.worker.load"]
     needed += [f"{_GUARDS}.{name}" for name in ("Takes", "guarded", "faults_of")]
     needed += [f"{_GUARDS}.require_hardware"] if shipment.hardware else []
     needed += ["vitbench.worker.compat.set_tf32"] if loadable.reference.device != "cpu" else []
     borrowed = source_of(*needed)
-    own_imports = ["import types", "from pathlib import Path", *["import importlib"] * bool(loadable.calling.imports)]
+    script_imports = [
+        "import types",
+        "from pathlib import Path",
+        *["import importlib"] * bool(loadable.calling.imports),
+    ]
     environment = FORMATS[loadable.format].environment
     values = {
         "environment": environment,
@@ -35,9 +39,11 @@ def render(shipment: Shipment) -> Mapping[str, str]:
         "tf32": shipment.cases[0].precision is Precision.TF32,
         "outputs": [output.name for output in loadable.model.facts.answers.outputs],
         "calling": vars(loadable.calling),
-        "runtime_lines": excerpt(own[2], own[1]).splitlines(keepends=True) if (own := loadable.calling.runtime) else [],
+        "runtime_lines": excerpt(runtime[2], runtime[1]).splitlines(keepends=True)
+        if (runtime := loadable.calling.runtime)
+        else [],
         "given_weights": GIVEN_WEIGHTS,
-        "imports": sorted({*borrowed.imports, *own_imports}, key=lambda line: (line.startswith("from"), line)),
+        "imports": sorted({*borrowed.imports, *script_imports}, key=lambda line: (line.startswith("from"), line)),
         "definitions": re.sub(r"^def load\(", "def load_unguarded(", borrowed.definitions, flags=re.MULTILINE),
         "model": cpp_model_of(loadable.format),
     }

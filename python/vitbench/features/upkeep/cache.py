@@ -18,19 +18,20 @@ _IMPORT_SECONDS = 300
 def list_cache(*, prune: bool) -> list[CacheEntry]:
     entries = cache.entries()
     is_built = any(entry.content in (Content.RUNNER, Content.COMPILER_SETUP) for entry in entries)
-    own = _own_folders() if is_built else []
-    return [replace(entry, status=_status(entry, own, prune)) for entry in entries]
+    needed = _needed_folders() if is_built else []
+    return [replace(entry, status=_status(entry, needed, prune)) for entry in entries]
 
 
-def _own_folders() -> list[Path]:
-    """Those that the next command would have to build again."""
+def _needed_folders() -> list[Path]:
+    """Returns the cache folders that the next command would have to build again."""
     with contextlib.suppress(UsageError, OSError), open_toolchain(sys.executable, _IMPORT_SECONDS) as toolchain:
         return [toolchain.native.folder, toolchain.compiler_cache]
     return []
 
 
-def _status(entry: CacheEntry, own: Collection[Path], prune: bool) -> Status:
-    if entry.folder in own:
+def _status(entry: CacheEntry, needed: Collection[Path], prune: bool) -> Status:
+    """Returns the entry's status. With `prune`, it also removes an entry that is not needed."""
+    if entry.folder in needed:
         return Status.OWN
     if entry.content is Content.SWEEP and entry.unused_days < _RESUMABLE_DAYS:
         return Status.RESUMABLE

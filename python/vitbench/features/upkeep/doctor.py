@@ -20,7 +20,7 @@ from vitbench.system.workers import Imported, Workers
 
 _LIBRARIES = {"timm": "timm:", "torchvision": "torchvision:", "transformers": "hf:", "vit-pytorch": "vit-pytorch:"}
 _BUILD_TOOLS = ("cmake", "ninja", "pybind11", "nlohmann_json")
-_LEAST_FREE_BYTES = 2 << 30
+_MIN_FREE_BYTES = 2 << 30
 
 
 def examine(timeout_seconds: float) -> Iterator[Diagnosis]:
@@ -68,12 +68,12 @@ def _torch(installation: Installation) -> Iterator[Diagnosis]:
 
 
 def _needing(distribution: str) -> Iterator[str]:
-    """Each format that needs it, or just the routes where the format's usual ones do not."""
-    for each in FORMATS.values():
-        if distribution in each.needs_for(None):
-            yield each.name
+    """Yields each format that needs the distribution, or only the routes that do if its usual routes do not."""
+    for format in FORMATS.values():
+        if distribution in format.needs_for(None):
+            yield format.name
         else:
-            yield from (f"{each.name}:{route.name}" for route in each.routes if distribution in route.needs)
+            yield from (f"{format.name}:{route.name}" for route in format.routes if distribution in route.needs)
 
 
 def _devices(toolchain: Toolchain) -> Iterator[Diagnosis]:
@@ -101,7 +101,7 @@ def _compile_for_gpu(toolchain: Toolchain, format: str) -> Diagnosis:
         return Diagnosis(format, Health.FINE, f"compiles for the GPU, with the CUDA toolkit in {answer.folder}")
     message = "compiles for the GPU, with the headers of pip's wheels"
     if named := os.environ.get("CUDA_HOME"):
-        message += f". CUDA_HOME={named} is passed over: it is no whole toolkit for CUDA {toolchain.installation.cuda}."
+        message += f". CUDA_HOME={named} is ignored: it is not a full toolkit for CUDA {toolchain.installation.cuda}."
     return Diagnosis(format, Health.FINE, message)
 
 
@@ -124,9 +124,9 @@ def _runner(native: NativeBuild) -> Diagnosis:
 def _cache() -> Diagnosis:
     folder = files.cache_folder()
     nearest = next(place for place in [folder, *folder.parents] if place.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK) or shutil.disk_usage(nearest).free < _LEAST_FREE_BYTES:
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK) or shutil.disk_usage(nearest).free < _MIN_FREE_BYTES:
         return Diagnosis(
             "cache", Health.MISSING, f"{folder} must be writable, with 2 GB free. VITBENCH_CACHE_DIR names another."
         )
-    held = sum(entry.bytes for entry in cache.entries())
-    return Diagnosis("cache", Health.FINE, f"{held / 1e6:,.0f} MB in {folder}. `vitbench cache` lists and prunes it.")
+    size = sum(entry.bytes for entry in cache.entries())
+    return Diagnosis("cache", Health.FINE, f"{size / 1e6:,.0f} MB in {folder}. `vitbench cache` lists and prunes it.")

@@ -8,7 +8,7 @@ from vitbench.records.words import Word
 class Health(Word):
     FINE = "fine"
     OPTIONAL = "optional"
-    """Missing, and the main job runs without it."""
+    """It is missing, but the main job runs without it."""
     MISSING = "missing"
 
 

@@ -1,4 +1,4 @@
-"""What `vitbench cache` prints."""
+"""What `vitbench cache` and `vitbench doctor` print."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,23 +16,25 @@ def print_cache(console: Console, entries: Sequence[CacheEntry], folder: Path) -
         console.print(plain(f"The cache in {folder} holds nothing to remove.", "bold"))
         return
     rows = [
-        [str(each.content), each.folder.name, _size([each]), str(each.unused_days), str(each.status)]
-        for each in entries
+        [str(entry.content), entry.folder.name, _size([entry]), str(entry.unused_days), str(entry.status)]
+        for entry in entries
     ]
     print_table(console, ["what", "name", "size", "days unused", "status"], rows, right=("size", "days unused"))
-    removed, unused = ([each for each in entries if each.status is own] for own in (Status.REMOVED, Status.UNUSED))
-    summary = f"{_size(each for each in entries if each.status is not Status.REMOVED)} in {folder}."
+    removed, unused = (
+        [entry for entry in entries if entry.status is status] for status in (Status.REMOVED, Status.UNUSED)
+    )
+    summary = f"{_size(entry for entry in entries if entry.status is not Status.REMOVED)} in {folder}."
     summary += f" Removed {_size(removed)}." if removed else ""
     summary += f" `vitbench cache --prune` removes the {_size(unused)} that no command is using now." if unused else ""
     console.print()
     console.print(plain(summary, "bold"))
-    if linked := sum(each.linked_bytes for each in [*removed, *unused]):
+    if linked := sum(entry.linked_bytes for entry in [*removed, *unused]):
         shared = f"uv's own cache shares {wording.megabytes(linked)} of that"
         console.print(plain(f"{shared}, which is free only after `python -m uv cache clean` too."))
 
 
 def _size(entries: Iterable[CacheEntry]) -> str:
-    return wording.megabytes(sum(each.bytes for each in entries))
+    return wording.megabytes(sum(entry.bytes for entry in entries))
 
 
 _MARKS = {Health.FINE: ("✓", "green"), Health.OPTIONAL: ("-", "yellow"), Health.MISSING: ("✗", "bold red")}

@@ -1,4 +1,4 @@
-"""Keeps eager's scores on a validation set, so that a later file costs only its own calls."""
+"""Caches eager's scores on a validation set, so that a later file costs only its own calls."""
 
 import contextlib
 import hashlib
@@ -17,14 +17,15 @@ _FILE = "scores.npz"
 
 
 def folder_for(cache: str, images: ValidationSet, *settings: object) -> Path:
+    """Returns the cache folder for eager's scores on these images and labels, under these settings."""
     labels = hashlib.sha256("\0".join(images.labels).encode(errors="replace")).hexdigest()
-    return Path(cache, digest(_state_of(images.files), labels, *settings)[:24])
+    return Path(cache, digest(_stat_digest(images.files), labels, *settings)[:24])
 
 
 def read(folder: Path) -> np.ndarray | None:
     try:
-        with np.load(folder / _FILE) as kept:
-            return np.asarray(kept["records"])
+        with np.load(folder / _FILE) as archive:
+            return np.asarray(archive["records"])
     except (OSError, ValueError, KeyError, zipfile.BadZipFile):
         return None
 
@@ -37,7 +38,7 @@ def write(folder: Path, records: np.ndarray) -> None:
         os.replace(stream.name, folder / _FILE)
 
 
-def _state_of(files: Iterable[str]) -> str:
+def _stat_digest(files: Iterable[str]) -> str:
     state = hashlib.sha256()
     for file in files:
         status = os.stat(file)

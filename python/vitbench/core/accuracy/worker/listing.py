@@ -1,4 +1,4 @@
-"""Sees whether a validation set and its metric can be read."""
+"""Checks that a validation set and its metric can be read, and counts the images."""
 
 from vitbench.core.accuracy.worker import validation_set
 from vitbench.core.accuracy.worker.scoring import metric_of

@@ -1,4 +1,4 @@
-"""Lists the images of `--validation` with their labels: a folder with a subfolder a class, or a CSV."""
+"""Lists the images of `--validation` with their labels, from a folder with a subfolder per class or from a CSV."""
 
 import csv
 import os
@@ -22,8 +22,8 @@ from vitbench.records.words import listed
 MOST_IMAGES = 1_000_000
 _PATH_COLUMN = re.compile(r"(image|img|file)?[ _-]?(path|name|file|id)?s?")
 _LABEL_COLUMN = re.compile(r"(label|class|target|category|y)[ _-]?(id|idx|index|name)?s?")
-_FORM = "Each line is an image's path, from the CSV's folder, and its label: cats/1.jpg,cat"
-_MOST_LINES_ABOVE = 50
+_CSV_HINT = "Each line is an image's path, from the CSV's folder, and its label: cats/1.jpg,cat"
+_MAX_PREAMBLE_LINES = 50
 _NO_ROW = re.compile(r'("?sep=."?)?\s*', re.IGNORECASE)  # Blank, or a hint for Excel.
 
 
@@ -32,23 +32,23 @@ class ValidationSet:
     path: str
     files: Sequence[str]
     labels: Sequence[str]
-    """One for each file, and empty for one that has none."""
+    """The label of each file, which is empty if it has none."""
     folders: Sequence[str] = ()
-    """The classes of a folder in torchvision's order, with the empty ones."""
+    """The class subfolders in torchvision's order, including the empty ones."""
 
 
 def read(path: str) -> ValidationSet:
     if not os.path.exists(path):
         raise UsageError(f"There is no {path}. Run where the validation set is, or export again with its new place.")
-    folders = sorted(each.name for each in os.scandir(path) if _is_a_class(each)) if os.path.isdir(path) else []
-    rows = list(islice(_of_a_folder(path, folders) if os.path.isdir(path) else _of_a_csv(path), MOST_IMAGES + 1))
+    folders = sorted(entry.name for entry in os.scandir(path) if _is_a_class(entry)) if os.path.isdir(path) else []
+    rows = list(islice(_folder_rows(path, folders) if os.path.isdir(path) else _csv_rows(path), MOST_IMAGES + 1))
     if len(rows) > MOST_IMAGES:
         raise UsageError(f"{path} has more than {MOST_IMAGES:,} images, which is the limit. Give a part of it.")
     if not rows:
         raise UsageError(f"{path} has no images. Give a folder with a subfolder a class, or a CSV of path and label.")
     files, labels = zip(*rows, strict=True)
     if not os.path.isdir(path):
-        _require_each_once(path, files)
+        _require_present_and_unique(path, files)
     require_full_range([*map(Path, files[:: -(-len(files) // MOST_IMAGES_LOOKED_AT)])])
     return ValidationSet(path, files, labels, folders)
 
@@ -61,16 +61,18 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _of_a_folder(top: str, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _folder_rows(top: str, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yields (path, label) for each image. Images directly in `top` get an empty label."""
+
     def refuse(error: OSError) -> None:
         raise UsageError(f"{error.filename} cannot be read: {error.strerror}.")
 
     for label in ["", *classes]:
-        seen = set()
-        for folder, inner, names in os.walk(os.path.join(top, label), onerror=refuse, followlinks=True):
-            is_new = (real := os.path.realpath(folder)) not in seen  # A link may lead back.
-            seen.add(real)
-            inner[:] = sorted(name for name in inner if label and is_new and not _is_hidden(name))
+        visited = set()
+        for folder, subfolders, names in os.walk(os.path.join(top, label), onerror=refuse, followlinks=True):
+            is_new = (real := os.path.realpath(folder)) not in visited  # Symlinks may form a cycle.
+            visited.add(real)
+            subfolders[:] = sorted(name for name in subfolders if label and is_new and not _is_hidden(name))
             files = (os.path.normpath(os.path.join(folder, name)) for name in sorted(names) if not _is_hidden(name))
             yield from ((file, label) for file in files if is_new and _is_an_image(file))
 
@@ -83,11 +85,12 @@ def _is_an_image(file: str) -> bool:
     return looks_like_an_image(Path(file))
 
 
-def _of_a_csv(path: str) -> Iterator[tuple[str, str]]:
+def _csv_rows(path: str) -> Iterator[tuple[str, str]]:
+    """Yields (path, label) for each row of a CSV, and detects its delimiter, header and columns."""
     folder = os.path.dirname(path)
     try:
         with open(path, encoding="utf-8-sig", newline="") as stream:
-            top = list(islice(stream, _MOST_LINES_ABOVE))
+            top = list(islice(stream, _MAX_PREAMBLE_LINES))
             above = _lines_above_the_table(folder, top)
             delimiter = max(",;\t", key="".join(top[above : above + 1]).count)
             reader = csv.reader(chain(top[above:], stream), delimiter=delimiter, skipinitialspace=True)
@@ -95,23 +98,28 @@ def _of_a_csv(path: str) -> Iterator[tuple[str, str]]:
             head = next(rows, [""])
             is_a_header = not any(_names_an_image(folder, cell) or "/" in cell for cell in head)
             first = list(islice(rows, 1)) if is_a_header else [head]
-            of_path, of_label = _by_name(path, head, *first) if is_a_header else _by_content(path, head)
+            path_column, label_column = (
+                _columns_by_name(path, head, *first) if is_a_header else _columns_by_content(path, head)
+            )
             for row in chain(first, rows):
-                if any(row[len(head) :]) or of_path >= len(row) or not row[of_path]:
+                if any(row[len(head) :]) or path_column >= len(row) or not row[path_column]:
                     line = above + reader.line_num
-                    raise UsageError(f"{path}, line {line}, has other columns than the first. {_FORM}")
+                    raise UsageError(f"{path}, line {line}, has other columns than the first. {_CSV_HINT}")
                 yield (
-                    _placed(folder, row[of_path]),
-                    row[of_label] if of_label is not None and of_label < len(row) else "",
+                    _resolve_path(folder, row[path_column]),
+                    row[label_column] if label_column is not None and label_column < len(row) else "",
                 )
     except UnicodeDecodeError:
         raise UsageError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except csv.Error as error:
-        raise UsageError(f"{path} is no CSV: {error}. {_FORM}") from None
+        raise UsageError(f"{path} is no CSV: {error}. {_CSV_HINT}") from None
 
 
 def _lines_above_the_table(folder: str, lines: Sequence[str]) -> int:
-    """Blank lines, hints for Excel and titles. A title has fewer cells than an image's row, or a header below."""
+    """Counts the blank lines, Excel hints and titles at the top of a CSV.
+
+    A line is a title if it has fewer cells than an image's row, or if a header comes below it.
+    """
     filled = {number: line for number, line in enumerate(lines) if not _NO_ROW.fullmatch(line)}
     cells = {
         number: [
@@ -128,15 +136,16 @@ def _lines_above_the_table(folder: str, lines: Sequence[str]) -> int:
     return next(iter([*reversed(headers), *wide]), first)
 
 
-def _placed(folder: str, name: str) -> str:
+def _resolve_path(folder: str, name: str) -> str:
     return os.path.normpath(os.path.join(folder, os.path.expanduser(name.replace("\\", "/"))))
 
 
 def _names_an_image(folder: str, cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES) or ("\0" not in cell and os.path.isfile(_placed(folder, cell)))
+    return cell.lower().endswith(IMAGE_SUFFIXES) or ("\0" not in cell and os.path.isfile(_resolve_path(folder, cell)))
 
 
-def _by_name(path: str, header: Sequence[str], first_row: Sequence[str] = ()) -> tuple[int, int | None]:
+def _columns_by_name(path: str, header: Sequence[str], first_row: Sequence[str] = ()) -> tuple[int, int | None]:
+    """Returns the indexes of the path column and the label column, if any, from a CSV's header."""
     named = [index for index, name in enumerate(header) if name]  # pandas writes its index under no name.
     labels = [index for index in named if _LABEL_COLUMN.fullmatch(header[index].lower())]
     paths = [index for index in named if _PATH_COLUMN.fullmatch(header[index].lower())]
@@ -155,20 +164,21 @@ def _by_name(path: str, header: Sequence[str], first_row: Sequence[str] = ()) ->
         labels = labels or others
     if len(paths) != 1 or len(labels) > 1 or (len(named) > 1 and not labels):
         if not named:
-            raise UsageError(f"{path} is empty. {_FORM}")
+            raise UsageError(f"{path} is empty. {_CSV_HINT}")
         raise UsageError(f"{path} has the columns {listed(header, 8)}. Name one `path` and one `label`.")
     return paths[0], labels[0] if labels else None
 
 
-def _by_content(path: str, row: Sequence[str]) -> tuple[int, int | None]:
+def _columns_by_content(path: str, row: Sequence[str]) -> tuple[int, int | None]:
+    """Returns the indexes of the path column and the label column, if any, for a CSV with no header."""
     if any(row[2:]):
         raise UsageError(f"{path} has {len(row)} columns and no header. Add one, with `path` and `label` in it.")
-    of_path = int(not _names_an_image(os.path.dirname(path), row[0]))
-    return of_path, 1 - of_path if len(row) > 1 else None
+    path_column = int(not _names_an_image(os.path.dirname(path), row[0]))
+    return path_column, 1 - path_column if len(row) > 1 else None
 
 
-def _require_each_once(path: str, files: Sequence[str]) -> None:
+def _require_present_and_unique(path: str, files: Sequence[str]) -> None:
     if missing := [file for file in files if not os.path.isfile(file)]:
-        raise UsageError(f"{path} names {len(missing):,} files that are not there: {listed(missing, 3)}. {_FORM}")
+        raise UsageError(f"{path} names {len(missing):,} files that are not there: {listed(missing, 3)}. {_CSV_HINT}")
     if twice := [file for file, times in Counter(files).items() if times > 1]:
         raise UsageError(f"{path} names {listed(twice, 3)} more than once, which would narrow the interval. Keep one.")

@@ -44,26 +44,26 @@ def _maker_for(job: OldFileJob) -> ReferenceMaker:
     for name in job.calling.imports:
         importlib.import_module(name)
     old = _Function(worker_of(job.file.format).load(job.file.path, reference.device, job.calling))
-    return _Maker(job, _built(job, old))
+    return _Maker(job, _build_stand_in(job, old))
 
 
 def run(job: OldFileJob) -> StandInAnswer:
     torch.set_num_threads(job.threads)
     reference, maker = job.reference, _maker_for(job)
     facts = dataclasses.replace(maker.make(), model_files=(), flops=None)
-    said = (
+    message = (
         f"There is no model, and so no float64 truth: {reference.model.spec} stands in for both. The noise is "
         "estimated from how far its answers move when its input moves by one rounding error. "
         "A fault that it has too cannot show."
     )
-    note = Finding(Kind.NO_TRUTH, said, "Check against the model's code as well, where you can.")
+    note = Finding(Kind.NO_TRUTH, message, "Check against the model's code as well, where you can.")
     answers = dataclasses.replace(facts.answers, origin=Origin.OLDER_FILE)
     facts = dataclasses.replace(facts, findings=(note, *facts.findings), answers=answers)
     return StandInAnswer(facts, reference.precision, reference.batch)
 
 
 class _Function(torch.nn.Module):
-    """A loaded file as a module that has no weights, and so is neither cast nor moved."""
+    """Wraps a loaded file as a module that has no weights, and so is neither cast nor moved."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -73,10 +73,10 @@ class _Function(torch.nn.Module):
         return self.call(*inputs)
 
 
-def _built(job: OldFileJob, old: torch.nn.Module) -> Built:
-    """With the first of the usual sizes that the file takes, where nothing says which."""
+def _build_stand_in(job: OldFileJob, old: torch.nn.Module) -> Built:
+    """Wraps the old file as a model. If no size is given, it uses the first usual size that the file accepts."""
     reference, facts = job.reference, job.file.facts
-    built = Built(old, Weights.OWN, inputs=_like_the_users_arguments(reference.inputs))
+    built = Built(old, Weights.OWN, inputs=_input_factory(reference.inputs))
     if built.inputs is None and (count := facts.tensors or (facts.arguments or (1,))[0]) > 1:
         raise UsageError(f"It takes {count} arguments, and does not say what they hold. So {_GIVE_ARGUMENTS}")
     call = EagerCall(old, reference.device, models.dtype_of(reference.precision), reference.precision is Precision.TF32)
@@ -87,7 +87,7 @@ def _built(job: OldFileJob, old: torch.nn.Module) -> Built:
             for _ in range(_CALLS_TO_OPTIMISE):
                 call.raw(inputs)
         except Exception as error:
-            # The host reads what a file's own check of its inputs says.
+            # The host process reads the error from the file's own input check.
             if lacks_memory(error) or FORMATS[job.file.format].input_check is not None:
                 raise
             last_line = str(error).strip().rpartition("\n")[2]
@@ -100,13 +100,15 @@ def _built(job: OldFileJob, old: torch.nn.Module) -> Built:
     )
 
 
-def _like_the_users_arguments(paths: tuple[str, ...]) -> Callable[[int, Size], Inputs] | None:
-    """Draws other images into the first tuple of `--inputs`."""
+def _input_factory(paths: tuple[str, ...]) -> Callable[[int, Size], Inputs] | None:
+    """Returns a function that draws inputs by shuffling the pixels of the first tuple in `--inputs`, if any."""
     contents = (read_tensor_file(path) for path in paths if Path(path).suffix.lower() in (".pt", ".pth"))
-    given = next((tuple(each) for each in contents if isinstance(each, list | tuple) and tensors_of(each)), None)
-    if given is None:
+    arguments = next(
+        (tuple(value) for value in contents if isinstance(value, list | tuple) and tensors_of(value)), None
+    )
+    if arguments is None:
         return None
-    rows = tensors_of(given)[0].shape[:1]
+    rows = tensors_of(arguments)[0].shape[:1]
 
     def shuffled(images: torch.Tensor) -> torch.Tensor:
         return images.flatten()[torch.randperm(images.numel())].view(images.shape)
@@ -115,13 +117,13 @@ def _like_the_users_arguments(paths: tuple[str, ...]) -> Callable[[int, Size], I
         def in_batch(tensor: torch.Tensor) -> torch.Tensor:
             return tensor[torch.arange(batch) % len(tensor)] if rows and tensor.shape[:1] == rows else tensor
 
-        return with_images(map_tensors(in_batch, given), shuffled)
+        return with_images(map_tensors(in_batch, arguments), shuffled)
 
     return inputs
 
 
 def _nudged(inputs: Inputs, dtype: torch.dtype) -> Inputs:
-    """Each floating value of the images is moved up or down by one rounding error, or left alone."""
+    """Moves each floating value of the images up or down by one rounding error, or leaves it alone, at random."""
     generator, step = torch.Generator().manual_seed(0), torch.finfo(dtype).eps
 
     def nudge(tensor: torch.Tensor) -> None:
@@ -138,8 +140,8 @@ class _Maker(ReferenceMaker):
 
     def __init__(self, job: OldFileJob, built: Built) -> None:
         super().__init__(job.reference, job.folder, built, file=job.new_file, progress=renew_deadline)
-        self._own_promise = Declared(job.file.facts.shapes, job.calling.inputs, job.file.facts.has_guards)
-        self._takes_inputs_on_trust = FORMATS[job.file.format].input_check is not None
+        self._old_promise = Declared(job.file.facts.shapes, job.calling.inputs, job.file.facts.has_guards)
+        self._skips_input_checks = FORMATS[job.file.format].input_check is not None
 
     def ready(self, built: Built) -> EagerCall:
         return EagerCall(built.module, self.reference.device, self.dtype, self.tf32)
@@ -157,15 +159,15 @@ class _Maker(ReferenceMaker):
         return Recorder(book, answerer, self.progress)
 
     def _declared(self, signature: Signature, arguments: int) -> list[Declared]:
-        """An older file is a fair judge only of the shapes that it declares too."""
+        """Adds the older file's declared shapes, because it can judge only the shapes that it declares too."""
         declared = super()._declared(signature, arguments)
-        return [*declared, self._own_promise] if declared and self._own_promise.is_free else []
+        return [*declared, self._old_promise] if declared and self._old_promise.is_free else []
 
     @property
     def takes_other_integers(self) -> bool:
-        """Compiled code does not check an index, and a GPU does not outlive a wrong one."""
-        return self.reference.device == "cpu" and not self._takes_inputs_on_trust
+        """Other integers are unsafe in compiled code, which checks no index, and on a GPU, where a bad one is fatal."""
+        return self.reference.device == "cpu" and not self._skips_input_checks
 
     @property
     def takes_other_shapes(self) -> bool:
-        return not self._takes_inputs_on_trust
+        return not self._skips_input_checks

@@ -27,7 +27,7 @@ from vitbench.worker.expected import Expected
 from vitbench.worker.probes import Probe, from_stored, rounding_of
 from vitbench.worker.structure import Inputs, shapes_of, tensors_of
 
-_OF_A_LOSSY_FILE = Finding(
+_LOSSY_FINDING = Finding(
     Kind.LOSSY,
     "These pairs were shipped with a lossy file. A file may be only a little further off than that one was.",
     "EVIDENCE.md gives the budget that it met.",
@@ -35,21 +35,22 @@ _OF_A_LOSSY_FILE = Finding(
 
 
 def run(job: PairsJob) -> StandInAnswer:
-    read = pairs.read(job.file)
-    precision, book, notes = _precision(read, job), AnswerBook(job.folder, read.names), read.notes or {}
-    checked = _as_shipped(book, read, notes) if notes else _as_saved(book, read, precision)
+    """Reads the pairs, writes them to the job's folder as a reference, and returns the facts about it."""
+    saved = pairs.read(job.file)
+    precision, book, notes = _precision(saved, job), AnswerBook(job.folder, saved.names), saved.notes or {}
+    checked = _add_shipped_pairs(book, saved, notes) if notes else _add_plain_pairs(book, saved, precision)
     first, stateful = checked[0].probe, bool(notes.get("stateful"))
     answers = book.close(
         checked, [] if stateful else list(in_other_layouts(checked[0], getattr(torch, precision.dtype)))
     )
-    if notes and (given := Path(job.file).absolute().with_name(GIVEN_WEIGHTS)).is_file():
-        Path(job.folder, WEIGHTS_FILE).symlink_to(given)
+    if notes and (weights := Path(job.file).absolute().with_name(GIVEN_WEIGHTS)).is_file():
+        Path(job.folder, WEIGHTS_FILE).symlink_to(weights)
     else:
         torch.save({}, Path(job.folder, WEIGHTS_FILE))
     answers = dataclasses.replace(
         answers,
         origin=Origin.PAIRS,
-        outputs=tuple(OutputInfo(**each) for each in notes.get("outputs", ())) or answers.outputs,
+        outputs=tuple(OutputInfo(**output) for output in notes.get("outputs", ())) or answers.outputs,
         side_effects=notes.get("side_effects", {}),
         allow_for_a_loss=notes.get("is_lossy", False),
         covers=notes.get("covers", (f"its {len(checked)} pair{'s' * (len(checked) > 1)} alone",)),
@@ -68,7 +69,7 @@ def run(job: PairsJob) -> StandInAnswer:
         model_class=("", ""),
         arguments=len(first.inputs),
         signature=promise.signature_of(None, first.inputs),
-        findings=(_OF_A_LOSSY_FILE,) * answers.allow_for_a_loss if notes else (_with_no_truth(job.file, precision),),
+        findings=(_LOSSY_FINDING,) * answers.allow_for_a_loss if notes else (_no_truth_finding(job.file, precision),),
         answers=answers,
     )
     budget, lowered_to = notes.get("budget"), notes.get("lowered_to")
@@ -82,49 +83,57 @@ def run(job: PairsJob) -> StandInAnswer:
     )
 
 
-def _precision(read: Pairs, job: PairsJob) -> Precision:
-    given = tensors_of(read.inputs[0])
-    if any(each.dtype == torch.float64 for each in images_in(read.inputs[0])):
+def _precision(saved: Pairs, job: PairsJob) -> Precision:
+    """Returns the precision of the pairs, and raises if --precision names another dtype."""
+    inputs = tensors_of(saved.inputs[0])
+    if any(images.dtype == torch.float64 for images in images_in(saved.inputs[0])):
         raise UsageError(f"The images in {job.file} are float64. Save them in the dtype that the file takes.")
-    own = tensor_facts.main_precision(given) or tensor_facts.main_precision(read.answers[0]) or Precision.FLOAT32
-    own = own if read.notes is None else Precision(read.notes["lowered_to"] or read.notes["precision"])
-    if job.precision is not None and job.precision.dtype != own.dtype:
-        raise UsageError(f"The pairs in {job.file} are {own.dtype}. Leave out --precision.")
-    return job.precision or own
+    precision = (
+        tensor_facts.main_precision(inputs) or tensor_facts.main_precision(saved.answers[0]) or Precision.FLOAT32
+    )
+    precision = precision if saved.notes is None else Precision(saved.notes["lowered_to"] or saved.notes["precision"])
+    if job.precision is not None and job.precision.dtype != precision.dtype:
+        raise UsageError(f"The pairs in {job.file} are {precision.dtype}. Leave out --precision.")
+    return job.precision or precision
 
 
-def _as_saved(book: AnswerBook, read: Pairs, precision: Precision) -> list[Entry]:
-    """The first pair's shape is the one that is timed. Answers in float64 are due in the file's own precision."""
+def _add_plain_pairs(book: AnswerBook, saved: Pairs, precision: Precision) -> list[Entry]:
+    """Adds a user's pairs to the book. The first one's shape is timed, and float64 answers are cast to `precision`."""
     # Autocast gives answers in a lower precision than its inputs have.
-    of_answers = filter(None, (tensor_facts.main_precision([each]) for each in read.answers[0]))
-    rounding = with_nothing_known(rounding_of(max([precision, *of_answers], key=lambda each: each.floor)))
-    estimate = NoiseEstimate(lambda: ((answer, None) for answer in read.answers), rounding)
-    dtype, found = getattr(torch, precision.dtype), []
-    for number, (inputs, answer) in enumerate(zip(read.inputs, read.answers, strict=True), 1):
-        shape, is_timed = _shape_of(inputs), shapes_of(inputs) == shapes_of(read.inputs[0])
-        due = [each.to(dtype) if each.dtype == torch.float64 and each.dim() else each for each in answer]
-        label = f"pair {number}" + ("" if is_timed else f" ({shapes.label(shape, _shape_of(read.inputs[0]))})")
+    answer_precisions = filter(None, (tensor_facts.main_precision([output]) for output in saved.answers[0]))
+    rounding = with_nothing_known(rounding_of(max([precision, *answer_precisions], key=lambda p: p.floor)))
+    estimate = NoiseEstimate(lambda: ((answer, None) for answer in saved.answers), rounding)
+    dtype, entries = getattr(torch, precision.dtype), []
+    for number, (inputs, answer) in enumerate(zip(saved.inputs, saved.answers, strict=True), 1):
+        shape, is_timed = _shape_of(inputs), shapes_of(inputs) == shapes_of(saved.inputs[0])
+        outputs = [out.to(dtype) if out.dtype == torch.float64 and out.dim() else out for out in answer]
+        label = f"pair {number}" + ("" if is_timed else f" ({shapes.label(shape, _shape_of(saved.inputs[0]))})")
         images = tuple(f"{label}[{row}]" if shape[0] > 1 else label for row in range(shape[0]))
         probe = Probe(label, inputs, shape[0], shape, is_timed, Varies.USERS, images)
-        found.append(book.add(probe, estimate.expected((answer, None), due, shape[0])))
-    return sorted(found, key=lambda entry: not entry.probe.timed_shape)
+        entries.append(book.add(probe, estimate.expected((answer, None), outputs, shape[0])))
+    return sorted(entries, key=lambda entry: not entry.probe.timed_shape)
 
 
-def _as_shipped(book: AnswerBook, read: Pairs, notes: Mapping[str, Any]) -> list[Entry]:
-    stored = [{**rest, "inputs": inputs} for rest, inputs in zip(notes["probes"], read.inputs, strict=True)]
+def _add_shipped_pairs(book: AnswerBook, saved: Pairs, notes: Mapping[str, Any]) -> list[Entry]:
+    """Adds pairs that `ship` wrote to the book, with the probes and expected outputs stored in their notes."""
+    stored = [{**rest, "inputs": inputs} for rest, inputs in zip(notes["probes"], saved.inputs, strict=True)]
     if notes.get("schema", 1) == 1:
-        stored = [{**rest, "eager": answer} for rest, answer in zip(stored, read.answers, strict=True)]
+        stored = [{**rest, "eager": answer} for rest, answer in zip(stored, saved.answers, strict=True)]
         return from_schema_1(book, stored, [], Precision(notes["precision"]))[0]
-    return [book.add(from_stored(each), [due and Expected(**due) for due in each["expected"]]) for each in stored]
+    return [
+        book.add(from_stored(probe), [fields and Expected(**fields) for fields in probe["expected"]])
+        for probe in stored
+    ]
 
 
 def _shape_of(inputs: Inputs) -> shapes.Shape:
+    """Returns the batch and the image size of a call's inputs."""
     main = (images_in(inputs) or tensors_of(inputs))[0]
     is_one_image = main.dim() == 3 and shapes.image_size(main) is not None
     return 1 if is_one_image or not main.dim() else max(1, len(main)), shapes.image_size(main) or DEFAULT_SIZE
 
 
-def _with_no_truth(file: str, precision: Precision) -> Finding:
+def _no_truth_finding(file: str, precision: Precision) -> Finding:
     allowed = with_nothing_known(rounding_of(precision)).floor
     message = (
         f"There is no model, and so no float64 truth: the answers of {file} stand in for it. Nothing shows how far "

@@ -25,6 +25,7 @@ _COMPILED = "Its code is compiled, or another runtime runs it, so its modules an
 
 
 def run(job: InsideJob) -> Inside:
+    """Compares the file's weights with the model's, and matches each module's input and output with a file value."""
     model, facts = models.load(job.loadable.model), job.loadable.model.facts
     questions = [Question(job.loadable.model, probe) for probe in probes.load(job.loadable.model.folder)]
     question, earlier = questions[job.probe], questions[: job.probe] if facts.stateful else []
@@ -44,81 +45,86 @@ def run(job: InsideJob) -> Inside:
             answer = (nodes := GraphValues(opened.graph(), values, question.inputs)).answer
         elif opened.labelling is not None:
             call = opened.labelling(values.label)
-            for each in earlier:
-                each.ask(call)
+            for previous in earlier:
+                previous.ask(call)
             answer = values.record(call, question.inputs)
     except Exception as error:
         return Inside(True, compared, hidden=f"Its operators cannot be watched: {first_line(error)}")
 
-    sought = _sought(tapped, flow, values, *_expected_of_taps(job.loadable.model, tapped, earlier, question))
+    sought = _match_taps(tapped, flow, values, *_expected_of_taps(job.loadable.model, tapped, earlier, question))
     if nodes is not None:
-        right = {each.value for each in sought if each.error is not None and share_of_limit(*each.deviation) <= 1}
-        sought = tuple(dataclasses.replace(each, nodes=nodes.nodes_behind(each.value, right)) for each in sought)
+        right = {match.value for match in sought if match.error is not None and share_of_limit(*match.deviation) <= 1}
+        sought = tuple(dataclasses.replace(match, nodes=nodes.nodes_behind(match.value, right)) for match in sought)
     followed = [sources for sources, gap in zip(flow.of_outputs, job.gaps, strict=True) if gap is not None]
-    return Inside(_repeats(answer, question, job.gaps), compared, sought, tuple(sorted(set[int]().union(*followed))))
+    return Inside(
+        _fault_repeats(answer, question, job.gaps), compared, sought, tuple(sorted(set[int]().union(*followed)))
+    )
 
 
-def _repeats(answer: Answer, question: Question, gaps: Sequence[float | None]) -> bool:
-    """Whether an answer is about as wrong as the launch's was."""
+def _fault_repeats(answer: Answer, question: Question, gaps: Sequence[float | None]) -> bool:
+    """Returns whether an answer is about as wrong as the launch's was. `gaps` are that launch's largest errors."""
     if len(answer) != len(question.expected):
         return True
     outputs = zip(in_the_truths_order(answer, question.expected), question.expected, gaps, strict=True)
-    found = [(own, due, gap) for own, due, gap in outputs if gap is not None and due is not None]
-    return not found or any(
-        own is None
-        or deviation(own, due).mismatches
-        or float((own - due.truth).nan_to_num(0, 0, 0).abs().max()) >= gap / 4
-        for own, due, gap in found
-        if own is None or own.is_floating_point() or deviation(own, due).mismatches
+    wrong = [(output, expected, gap) for output, expected, gap in outputs if gap is not None and expected is not None]
+    return not wrong or any(
+        output is None
+        or deviation(output, expected).mismatches
+        or float((output - expected.truth).nan_to_num(0, 0, 0).abs().max()) >= gap / 4
+        for output, expected, gap in wrong
+        if output is None or output.is_floating_point() or deviation(output, expected).mismatches
     )
 
 
 def _expected_of_taps(
     model: StoredModel, tapped: Sequence[Tap], earlier: Sequence[Question], question: Question
 ) -> tuple[Answer, list[Expected | None]]:
-    """Eager's taps, and what is expected of them. The earlier questions bring a model with state to where it was."""
-    probes = [dataclasses.replace(each.probe, images=1) for each in (*earlier, question)]
+    """Returns eager's taps and their expected values. The earlier questions restore a stateful model's state."""
+    probes = [dataclasses.replace(asked.probe, images=1) for asked in (*earlier, question)]
     *_, (eager, expected) = module_values.answered(model, tapped, probes)
-    own = len(model.facts.answers.outputs)
-    return eager[own:], expected[own:]
+    first_tap = len(model.facts.answers.outputs)
+    return eager[first_tap:], expected[first_tap:]
 
 
-def _sought(
+def _match_taps(
     tapped: Sequence[Tap], flow: Flow, values: Values, eager: Answer, expected: Sequence[Expected | None]
 ) -> tuple[Sought, ...]:
+    """Finds the file's value nearest to each tap, preferring those labelled with its module, and measures its error."""
     renamed = names.in_the_model({name for name, _ in values.labelled}, {tap.module for tap in tapped})
     labelled = {(renamed[name], side): kept for (name, side), kept in values.labelled.items() if name in renamed}
     sought = []
-    for index, (tap, eagers, due) in enumerate(zip(tapped, eager, expected, strict=True)):
-        due = due or held_against(eagers, eagers, 1)
-        true = due.truth.flatten()
-        alike = [value for value in values.by_size[flow.sizes[index]] if values.samples[value].shape == true.shape]
-        own = sorted({*alike} & {*labelled.get((tap.module, tap.is_input), ())})
-        nearest = _nearest(own or alike, values, true)
-        found = None if nearest is None else values.samples[nearest]
-        size = norm_of(true) or 1.0
-        is_compared = found is not None and eagers.isfinite().equal(true.isfinite()) and bool(due.noise.all())
+    for index, (tap, eager_value, wanted) in enumerate(zip(tapped, eager, expected, strict=True)):
+        wanted = wanted or held_against(eager_value, eager_value, 1)
+        truth = wanted.truth.flatten()
+        same_shape = [
+            value for value in values.by_size[flow.sizes[index]] if values.samples[value].shape == truth.shape
+        ]
+        marked = sorted({*same_shape} & {*labelled.get((tap.module, tap.is_input), ())})
+        nearest = _nearest(marked or same_shape, values, truth)
+        sample = None if nearest is None else values.samples[nearest]
+        size = norm_of(truth) or 1.0
+        is_compared = sample is not None and eager_value.isfinite().equal(truth.isfinite()) and bool(wanted.noise.all())
         sought.append(
             Sought(
                 tap,
                 flow.sources[index],
-                error=None if found is None else norm_of(found - true) / size,
-                deviation=deviation(found.view_as(due.truth), due)
-                if found is not None and is_compared
+                error=None if sample is None else norm_of(sample - truth) / size,
+                deviation=deviation(sample.view_as(wanted.truth), wanted)
+                if sample is not None and is_compared
                 else (0.0, 0.0, 0, 1),
-                eager_error=norm_of(eagers - true) / size,
-                allowed=rms_limit(len(true)) * norm_of(due.noise) / size,
+                eager_error=norm_of(eager_value - truth) / size,
+                allowed=rms_limit(len(truth)) * norm_of(wanted.noise) / size,
                 value=nearest,
-                labelled=bool(own),
+                labelled=bool(marked),
             )
         )
     return tuple(sought)
 
 
-def _nearest(candidates: Sequence[int], values: Values, true: torch.Tensor) -> int | None:
+def _nearest(candidates: Sequence[int], values: Values, truth: torch.Tensor) -> int | None:
     if not candidates:
         return None
     rows = torch.stack([values.samples[value].double() for value in candidates])
-    same = (rows == true) | (rows.isnan() & true.isnan())
-    gaps = (rows - true).masked_fill(same, 0).square().sum(1).nan_to_num(torch.inf)
+    same = (rows == truth) | (rows.isnan() & truth.isnan())
+    gaps = (rows - truth).masked_fill(same, 0).square().sum(1).nan_to_num(torch.inf)
     return candidates[int(gaps.argmin())]

@@ -18,14 +18,15 @@ from vitbench.worker.structure import placed
 
 
 def run(job: ExposureJob) -> ExposureAnswer:
+    """Writes a reference whose outputs are the model's, followed by each module's input and output."""
     reference, facts, stored = job.model.reference, job.model.facts, probes.load(job.model.folder)
     chosen = [stored[index] for index in job.probes]
     inputs = placed(chosen[0].inputs, reference.device, models.dtype_of(reference.precision))
-    found = taps.find_taps(models.load(job.model), inputs, inside_torch_layers=job.inside_torch_layers)
-    book = AnswerBook(job.folder, [f"#{index}" for index in range(len(facts.answers.outputs) + len(found))])
+    tapped = taps.find_taps(models.load(job.model), inputs, inside_torch_layers=job.inside_torch_layers)
+    book = AnswerBook(job.folder, [f"#{index}" for index in range(len(facts.answers.outputs) + len(tapped))])
     entries = [
         book.add(probe, expected, eager)
-        for probe, (eager, expected) in zip(chosen, answered(job.model, found, chosen), strict=True)
+        for probe, (eager, expected) in zip(chosen, answered(job.model, tapped, chosen), strict=True)
     ]
     Path(job.folder, WEIGHTS_FILE).symlink_to(Path(job.model.folder, WEIGHTS_FILE))
     exposed = book.close(entries, [])
@@ -35,13 +36,13 @@ def run(job: ExposureJob) -> ExposureAnswer:
         for new, old in zip(exposed.outputs, facts.answers.outputs, strict=False)
     ]
     answers = dataclasses.replace(exposed, outputs=(*named, *exposed.outputs[len(named) :]))
-    return ExposureAnswer(dataclasses.replace(facts, answers=answers), found)
+    return ExposureAnswer(dataclasses.replace(facts, answers=answers), tapped)
 
 
 def answered(
     model: StoredModel, tapped: Sequence[Tap], chosen: Sequence[Probe]
 ) -> Iterator[tuple[Answer, list[Expected | None]]]:
-    """For each probe, eager's outputs and taps, and what is expected of them."""
+    """Yields eager's outputs and taps for each probe, with their expected values."""
     reference = model.reference
     dtype, tf32 = models.dtype_of(reference.precision), reference.precision is Precision.TF32
 

@@ -1,4 +1,4 @@
-"""Eager and one artifact under torch's profiler. They take turns in one process, so they meet the same machine."""
+"""Profiles eager and one artifact with torch's profiler. They take turns in one process, so conditions are equal."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Finds out whether a file is wrong for want of the hooks on its model's root."""
+"""Finds out whether a file is wrong because it does not run the hooks on its model's root."""
 
 import torch
 
@@ -10,6 +10,7 @@ from vitbench.worker.inside.single_probe import Question
 
 
 def run(job: HooksJob) -> Hooks:
+    """Returns the root's hooks if skipping them explains the file's wrong answers, and else an empty `Hooks`."""
     model = models.load(job.loadable.model)
     if not any(_hooks_of(module) for module in model.modules()):
         return Hooks()
@@ -28,7 +29,7 @@ def run(job: HooksJob) -> Hooks:
 
 
 def _hooks_of(module: torch.nn.Module) -> tuple[str, ...]:
-    """Without those that vitbench put there."""
+    """Returns the names of a module's forward hooks and pre-hooks, except those that vitbench added."""
     hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-    own = [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith("vitbench.")]
-    return tuple(getattr(hook, "__name__", type(hook).__name__) for hook in own)
+    user_hooks = [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith("vitbench.")]
+    return tuple(getattr(hook, "__name__", type(hook).__name__) for hook in user_hooks)

@@ -10,6 +10,7 @@ from vitbench.models import from_factory
 
 
 def run(job: LoadScriptJob) -> LoadScriptAnswer:
+    """Runs `load.py` with vitbench and model libraries blocked, and unblocks each library that it turns out to need."""
     modules: dict[str, Any] = sys.modules  # None in it makes an import fail.
     hidden = {job.model.facts.model_class[0].partition(".")[0], "timm", "torchvision", "transformers"} - set(modules)
     modules.update(dict.fromkeys([*hidden, *(name for name in modules if name.partition(".")[0] == "vitbench")]))
@@ -18,8 +19,10 @@ def run(job: LoadScriptJob) -> LoadScriptAnswer:
         try:
             faults = runpy.run_path(str(Path(job.folder, LOAD_SCRIPT)))["faults"]()
         except Exception as error:
-            lack = next((each for each in (error, error.__cause__) if isinstance(each, ModuleNotFoundError)), None)
-            name = (lack.name or "").partition(".")[0] if lack else ""
+            missing = next(
+                (cause for cause in (error, error.__cause__) if isinstance(cause, ModuleNotFoundError)), None
+            )
+            name = (missing.name or "").partition(".")[0] if missing else ""
             if name in (*needs, "vitbench", ""):
                 raise
             needs.append(name)

@@ -12,40 +12,42 @@ from vitbench.records.case import Preprocessing, Size
 from vitbench.records.manifest import ModelFacts
 from vitbench.worker.structure import Inputs
 
-_MOST_MEAN_LEVELS = 1.5
-"""Two libraries resize alike within so many of a pixel's 255 levels."""
+_MAX_MEAN_LEVELS = 1.5
+"""Two libraries' resizes agree, on average, within this many of a pixel's 255 levels."""
 
 
 def labels_of(built: Built, facts: ModelFacts) -> tuple[str, ...] | None:
-    """Where an output has that many classes. A detector has one more, for no object."""
-    names, widths = built.labels() or (), [due.shape[1:] for due in facts.answers.probes[0].due if due]
-    fits = any(len(names) in own or (len(own) == 2 and own[-1] == len(names) + 1) for own in widths)
+    """Returns the class names if an output has that many classes. A detector's output has one more, for no object."""
+    names, shapes = built.labels() or (), [output.shape[1:] for output in facts.answers.probes[0].due if output]
+    fits = any(len(names) in shape or (len(shape) == 2 and shape[-1] == len(names) + 1) for shape in shapes)
     return tuple(names) if names and fits else None
 
 
-def preprocessing_of(built: Built, example: Inputs, size: Size, said: Preprocessing | None) -> dict[str, Any] | str:
-    """The steps as data, or else the reason why there are none to ship.
+def preprocessing_of(built: Built, example: Inputs, size: Size, flags: Preprocessing | None) -> dict[str, Any] | str:
+    """Returns the preprocessing steps as data, or else the reason why there are none to ship.
 
-    Following them must give what the preprocessing itself does, on a wide image and a tall one.
+    Following the steps must give what the preprocessing itself does, on a wide image and a tall one.
     """
     try:
-        own = preprocessor_for(built, ImageSlot.of(example, size), said)
-        if own.is_a_guess:
-            return f"It would be a guess: {own.source}. {HOW_TO_STATE_IT}"
-        if own.steps is None or not all(_is_followed(own, own.steps, shape, size) for shape in [(3, 4), (4, 3)]):
-            return f"A resize, a crop, a mean and a std do not describe {own.source}."
+        prep = preprocessor_for(built, ImageSlot.of(example, size), flags)
+        if prep.is_a_guess:
+            return f"It would be a guess: {prep.source}. {HOW_TO_STATE_IT}"
+        if prep.steps is None or not all(_steps_match(prep, prep.steps, shape, size) for shape in [(3, 4), (4, 3)]):
+            return f"A resize, a crop, a mean and a std do not describe {prep.source}."
     except Exception as error:  # The model may have none that can be loaded, or none for this size.
         return f"The model's preprocessing could not be tried: {first_line(error)}"
-    return {**own.steps, "layout": "NCHW"}
+    return {**prep.steps, "layout": "NCHW"}
 
 
-def _is_followed(preprocessor: Preprocessor, steps: dict[str, Any], times: tuple[int, int], size: Size) -> bool:
-    image = _test_image((times[0] * size[0], times[1] * size[1]))
+def _steps_match(preprocessor: Preprocessor, steps: dict[str, Any], factors: tuple[int, int], size: Size) -> bool:
+    """Returns whether `steps` reproduce the preprocessor on a test image of `factors` times `size`."""
+    image = _test_image((factors[0] * size[0], factors[1] * size[1]))
     gap = np.abs(followed(steps, image) - np.asarray(preprocessor.apply(image))).mean((1, 2))
-    return bool((gap * steps["std"] / steps["scale"]).max() <= _MOST_MEAN_LEVELS)
+    return bool((gap * steps["std"] / steps["scale"]).max() <= _MAX_MEAN_LEVELS)
 
 
 def followed(steps: dict[str, Any], image: Any) -> np.ndarray:
+    """Applies the resize, centre crop and normalisation in `steps` to a PIL image, and returns a CHW array."""
     resize, crop, pillow = steps["resize"], steps["center_crop"], library("PIL.Image", "pillow")
     if "shortest_edge" in resize:
         sides = tuple(int(side * resize["shortest_edge"] / min(image.size)) for side in image.size)
@@ -58,7 +60,7 @@ def followed(steps: dict[str, Any], image: Any) -> np.ndarray:
 
 
 def _test_image(size: Size) -> Any:
-    """Each colour runs smoothly its own way, so a crop that is a pixel off passes and a swap does not."""
+    """Returns an image with another gradient in each channel: a crop one pixel off passes, and a swap does not."""
     down, across = np.meshgrid(np.linspace(0, 60, size[0]), np.linspace(0, 60, size[1]), indexing="ij")
     pixels = np.stack([20 + down, 100 + across, 250 - down - across], -1)
     return library("PIL.Image", "pillow").fromarray(pixels.astype(np.uint8))
