@@ -1,4 +1,4 @@
-"""What the assessments of a case's calls show: its figures, and where and when it is wrong."""
+"""Summarises the assessments of a case's calls: its parity figures, and where and when it is wrong."""
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,19 +15,19 @@ _MOST_NAMED = 4
 
 
 def faults_in(standard: Standard, checks: Iterable[Check]) -> list[Fault]:
-    """The calls that are certainly wrong."""
-    return [(check, found) for check in checks if (found := standard.assess(check)).is_wrong]
+    """Returns the calls that are certainly wrong, each with its assessment."""
+    return [(check, assessment) for check in checks if (assessment := standard.assess(check)).is_wrong]
 
 
 def undecided_in(standard: Standard, checks: Iterable[Check]) -> list[Check]:
-    """The calls that are beyond the limit under a lower bound on the noise, and may yet be within the full one."""
+    """Returns the calls that fail under a lower bound on the noise, but may pass once it is fully measured."""
     return [check for check in checks if standard.assess(check).needs_more_noise]
 
 
 def needing_noise(standard: Standard, checks: Sequence[Check]) -> list[Check]:
-    """The calls whose noise must be measured further before the case can be decided.
+    """Returns the calls whose noise must be measured further before the case can be decided.
 
-    One call that is certainly not exact ends that, except for the outputs that a budget holds to the exact standard.
+    Once one call is certainly not exact, more noise is needed only for outputs that a budget requires to be exact.
     """
     exact, answered = Exact(standard.answers), [check for check in checks if check.failure is None]
     if not faults_in(exact, answered):
@@ -36,39 +36,39 @@ def needing_noise(standard: Standard, checks: Sequence[Check]) -> list[Check]:
 
 
 def distances(answers: Answers, checks: Iterable[Check], index: int) -> Iterator[tuple[Check, Distance]]:
-    """Of one output, wherever it could be measured."""
+    """Yields each call in which output `index` could be compared, with that output's distance from the truth."""
     for check in checks:
         if len(check.outputs) == len(answers.outputs) and (distance := check.outputs[index].distance) is not None:
             yield check, distance
 
 
 def summary(answers: Answers, checks: Sequence[Check]) -> Parity | None:
-    """The figures of the floating output that comes nearest to the exact standard's limit, or goes furthest past it."""
-    exact, floating = Exact(answers), [index for index, each in enumerate(answers.outputs) if each.floating]
+    """Returns the parity figures of the floating output with the highest error relative to the exact limit."""
+    exact, floating = Exact(answers), [index for index, output in enumerate(answers.outputs) if output.floating]
     decided = [check for check in checks if not exact.assess(check).needs_more_noise]
-    measured = {index: own for index in floating if (own := list(distances(answers, decided, index)))}
+    measured = {index: pairs for index in floating if (pairs := list(distances(answers, decided, index)))}
     if not measured:
         return None
     ratios = {
-        index: [min(exact.assess_output(check, index).ratio, 1e30) for check, _ in own]
-        for index, own in measured.items()
+        index: [min(exact.assess_output(check, index).ratio, 1e30) for check, _ in pairs]
+        for index, pairs in measured.items()
     }
-    index = max(ratios, key=lambda each: max(ratios[each]))
-    own, ratio = measured[index], max(ratios[index])
-    # Of a wrong file, the call that is wrong. Of a right one, the largest error on the probes that are most alike.
-    usual = [each for each in own if answers.probes[each[0].probe].varies in (Varies.DRAWN, Varies.USERS)] or own
-    shown = [own[ratios[index].index(ratio)]] if ratio > 1 else usual
-    every = [distance for _, distance in distances(answers, checks, index)]
-    images = [image for distance in every for image in distance.images]
+    index = max(ratios, key=lambda output: max(ratios[output]))
+    pairs, ratio = measured[index], max(ratios[index])
+    # For a wrong file, report its worst call. For a right one, report the largest error on the ordinary probes.
+    usual = [pair for pair in pairs if answers.probes[pair[0].probe].varies in (Varies.DRAWN, Varies.USERS)] or pairs
+    shown = [pairs[ratios[index].index(ratio)]] if ratio > 1 else usual
+    all_distances = [distance for _, distance in distances(answers, checks, index)]
+    images = [image for distance in all_distances for image in distance.images]
     agreements = [image.agreement for image in images if image.agreement is not None]
     answered = [answers.probes[probe] for probe in {check.probe for check in checks if check.failure is None}]
     return Parity(
         error=max(distance.error for _, distance in shown),
-        allowed=max(due.allowed for check, _ in shown if (due := answers.probes[check.probe].due[index])),
+        allowed=max(expected.allowed for check, _ in shown if (expected := answers.probes[check.probe].due[index])),
         output=answers.outputs[index].name or None,
         eager_error=answers.outputs[index].eager_error,
         share_of_limit=ratio,
-        max_abs_error=max(distance.max_abs_error for distance in every),
+        max_abs_error=max(distance.max_abs_error for distance in all_distances),
         cosine=min((image.cosine for image in images if image.cosine is not None), default=None),
         top1_agreement=statistics.fmean(agreements) if agreements else None,
         images=sum(probe.images for probe in answered),
@@ -76,37 +76,39 @@ def summary(answers: Answers, checks: Sequence[Check]) -> Parity | None:
 
 
 def ties_needed(answers: Answers, checks: Sequence[Check]) -> Iterator[Finding]:
-    """Says so where a pass needed a tie."""
-    said = []
+    """Yields a finding if rows were reordered or labels differed, and this was allowed because scores were tied."""
+    ties = []
     for index, output in enumerate(answers.outputs):
-        own = [distance for _, distance in distances(answers, checks, index)]
-        if rows := max((distance.moved_rows for distance in own), default=0):
-            said.append(f"up to {rows} rows of {output.title} come in another order")
-        if labels := max((distance.tied_labels for distance in own), default=0):
-            said.append(f"up to {labels} values of {output.title} differ")
-    if said:
-        message = f"Where scores lie so close that rounding decides: {'; '.join(said)}."
+        measured = [distance for _, distance in distances(answers, checks, index)]
+        if rows := max((distance.moved_rows for distance in measured), default=0):
+            ties.append(f"up to {rows} rows of {output.title} come in another order")
+        if labels := max((distance.tied_labels for distance in measured), default=0):
+            ties.append(f"up to {labels} values of {output.title} differ")
+    if ties:
+        message = f"Where scores lie so close that rounding decides: {'; '.join(ties)}."
         yield Finding(Kind.TIES, message, "Whatever reads these outputs must not count on how a tie falls.")
 
 
 def wrong_output(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) -> Finding:
-    """Says what was wrong and when, and what was right."""
-    message, remedy = _told(answers, faults, checks)
+    """Builds the finding for a wrong output, which says on which probes the file was wrong and on which right."""
+    message, remedy = _message_and_remedy(answers, faults, checks)
     return Finding(Kind.WRONG_OUTPUT, message, f"Do not ship this file. {remedy}")
 
 
-def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) -> tuple[str, str]:
+def _message_and_remedy(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) -> tuple[str, str]:
+    """Describes the pattern that the faults follow (an argument, a shape, a later call, ...) and how to fix it."""
+
     def labels(probes: Iterable[int]) -> str:
         return ", ".join(dict.fromkeys(answers.probes[probe].label for probe in sorted(probes)))
 
-    # Once one call is certainly wrong, no more noise is measured. The others are then named by its estimate.
+    # Once one call is certainly wrong, no more noise is measured. Undecided calls go by the estimated limit.
     exact = Exact(answers)
     undecided = undecided_in(exact, checks) if all(exact.assess(check).is_wrong for check, _ in faults) else []
     wrong = {check.probe for check, _ in faults} | {check.probe for check in undecided if exact.excess(check) > 1}
     right = {check.probe for check in checks} - wrong - {check.probe for check in undecided}
-    kinds, probe_count = {answers.probes[probe].varies for probe in wrong}, len({check.probe for check in checks})
-    (first, found), gravest = faults[0], max(faults, key=lambda each: each[1].ratio)[1].why.rstrip(".")
-    fault, varies = found.why.rstrip("."), answers.probes[first.probe].varies
+    probe_kinds, probe_count = {answers.probes[probe].varies for probe in wrong}, len({check.probe for check in checks})
+    (first, assessment), worst_reason = faults[0], max(faults, key=lambda fault: fault[1].ratio)[1].why.rstrip(".")
+    fault, varies = assessment.why.rstrip("."), answers.probes[first.probe].varies
     if varies is Varies.ARGUMENT:
         rest = labels(probe for probe in wrong if answers.probes[probe].label != labels([first.probe]))
         others = f" It is wrong with {rest} too." if rest else ""
@@ -131,13 +133,13 @@ def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) ->
         )
     if right and all(answers.probes[probe].is_contiguous == (probe in right) for probe in right | wrong):
         return (
-            f"Wrong on your inputs, which come with the strides that their preprocessing gives them: {gravest}.\n"
+            f"Wrong on your inputs, which come with the strides that their preprocessing gives them: {worst_reason}.\n"
             "Right on contiguous inputs.",
             "It reads its input's memory in one fixed order. Add .contiguous() to the preprocessing, wherever it runs.",
         )
-    if kinds == {Varies.PLAIN} and right:
+    if probe_kinds == {Varies.PLAIN} and right:
         return (
-            f"Wrong on {labels(wrong)}: {gravest}.\nRight on the other {len(right)} probes.",
+            f"Wrong on {labels(wrong)}: {worst_reason}.\nRight on the other {len(right)} probes.",
             "Look for a branch on the input's values, of which tracing keeps one side, "
             "or a division by something that such an image makes zero.",
         )
@@ -154,7 +156,7 @@ def _told(answers: Answers, faults: Sequence[Fault], checks: Sequence[Check]) ->
             "It keeps state that eager does not, or the optimiser broke it. "
             "Look for a buffer that is written in place.",
         )
-    message = f"Wrong on {len(wrong)} of {probe_count} probes: {gravest}."
+    message = f"Wrong on {len(wrong)} of {probe_count} probes: {worst_reason}."
     images = [name for probe in sorted(wrong) for name in answers.probes[probe].user_images if name]
     if images and right:
         message += f"\nOf your images, those probes hold {listed(list(dict.fromkeys(images)), _MOST_NAMED)}."

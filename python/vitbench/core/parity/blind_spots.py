@@ -1,4 +1,4 @@
-"""Why a check could not fail, or is weaker than it looks. All of it is known before any file is called."""
+"""Finds why a check could not fail, or is weaker than it looks. All of this is known before any file is called."""
 
 from vitbench.records.answers import Answers, OutputInfo, Varies
 from vitbench.records.checklist import CheckItem
@@ -9,7 +9,7 @@ from vitbench.records.words import Precision, listed
 
 
 def doubts(answers: Answers, precision: Precision) -> list[Finding]:
-    """Why no check could fail, if that is so."""
+    """Returns a finding if the reference outputs are unfit to expose a wrong file, and otherwise an empty list."""
     floating = [output for output in answers.outputs if output.floating]
     if overflowing := next((output for output in answers.outputs if not output.is_finite), None):
         message = (
@@ -18,8 +18,8 @@ def doubts(answers: Answers, precision: Precision) -> list[Finding]:
         )
         remedy = "The model itself fails at this precision. Try bfloat16 or float32."
         return [Finding(Kind.EAGER_NONFINITE, message, remedy)]
-    if unsettled := next((output for output in answers.outputs if not output.is_compared), None):
-        message = f"On most probes, rounding decides how many values {unsettled.title} has, so it cannot be compared."
+    if tied_output := next((output for output in answers.outputs if not output.is_compared), None):
+        message = f"On most probes, rounding decides how many values {tied_output.title} has, so it cannot be compared."
         remedy = "Check it in float32, or return a fixed number of rows. --output leaves it out."
         return [Finding(Kind.BLIND_OUTPUT, message, remedy)]
     shaped = [probe for probe in answers.probes if probe.varies is Varies.SHAPE]
@@ -31,16 +31,16 @@ def doubts(answers: Answers, precision: Precision) -> list[Finding]:
     if not floating:
         message = "The model has no floating output, and equal labels can hide a wrong computation."
         return [Finding(Kind.BLIND_OUTPUT, message, "Return the scores as well.")]
-    liveliest = max(floating, key=lambda output: output.response)
-    return [_blind(liveliest)] if liveliest.response < MIN_RESPONSE else []
+    most_responsive = max(floating, key=lambda output: output.response)
+    return [_unresponsive_finding(most_responsive)] if most_responsive.response < MIN_RESPONSE else []
 
 
 def of_an_output(answers: Answers, name: str) -> list[Finding]:
-    """Why a wrong value might not show in it. One that is the very same on every probe is fully compared."""
+    """Returns the reasons why an error in this output might go unseen. A constant output is still fully compared."""
     findings = []
     for output in (output for output in answers.outputs if output.name == name):
         if output.floating and 0 < output.response < MIN_RESPONSE:
-            findings.append(_blind(output))
+            findings.append(_unresponsive_finding(output))
         elif output.tied_share > MAX_TIED_SHARE:
             message = f"Rounding alone can change so much of {output.title} that only gross faults would show there."
             findings.append(Finding(Kind.BLIND_OUTPUT, message, "Check it in float32."))
@@ -48,11 +48,13 @@ def of_an_output(answers: Answers, name: str) -> list[Finding]:
 
 
 def left_to_ties(answers: Answers, item: CheckItem) -> list[Finding]:
-    """A tie may keep an output from being compared on a probe. The item passes if it was compared on another."""
+    """Reports the item's probes on which a tie kept an output from being compared. It is unchecked if all are."""
     probes = [probe for probe in answers.probes if probe.item == item]
     if not (tied := [probe for probe in probes if not probe.is_wholly_compared]):
         return []
-    outputs = [each.title for index, each in enumerate(answers.outputs) if any(not probe.due[index] for probe in tied)]
+    outputs = [
+        output.title for index, output in enumerate(answers.outputs) if any(not probe.due[index] for probe in tied)
+    ]
     labels = listed(list(dict.fromkeys(probe.label for probe in tied)), 6)
     message = (
         f"On {len(tied)} of {len(probes)} such probes ({labels}), rounding decides how many values "
@@ -65,16 +67,16 @@ def left_to_ties(answers: Answers, item: CheckItem) -> list[Finding]:
 
 
 def caveats(facts: ModelFacts) -> list[Finding]:
-    """How the check differs from the usual one."""
-    found = []
+    """Returns findings on how this model's check differs from the usual: it is stateful, or cannot run in float64."""
+    findings = []
     if facts.stateful:
         message = "Eager answers one probe differently each time, so each probe is checked once, in eager's order."
         remedy = "If the model should have no state, look for a buffer that it updates."
-        found.append(Finding(Kind.STATEFUL, message, remedy))
+        findings.append(Finding(Kind.STATEFUL, message, remedy))
     if facts.float64_problem is not None:
         message = f"The model does not run in float64, so float32 is taken as exact. {facts.float64_problem}"
-        found.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
-    return found
+        findings.append(Finding(Kind.FLOAT32_TRUTH, message, "Take dtypes from the input, in place of a fixed one."))
+    return findings
 
 
 def unrepeatable(error: float | None) -> Finding:
@@ -86,7 +88,7 @@ def unrepeatable(error: float | None) -> Finding:
     )
 
 
-def _blind(output: OutputInfo) -> Finding:
+def _unresponsive_finding(output: OutputInfo) -> Finding:
     return Finding(
         Kind.BLIND_OUTPUT,
         f"From image to image {output.title} moves by only {output.response:.2g} times what rounding is allowed, "

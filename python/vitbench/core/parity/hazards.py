@@ -1,4 +1,4 @@
-"""What a file does with inputs outside its promise."""
+"""Reports what a file does with inputs outside its promise."""
 
 from collections.abc import Sequence
 
@@ -20,12 +20,14 @@ _NO_NOISE = Failure(Cause.MACHINE, "The noise on it could not be measured.")
 
 
 def needs_more_noise(standard: Standard, check: Check) -> bool:
+    """Returns whether this call is so little beyond its provisional limit that more noise could clear it."""
     if check.failure is not None or not standard.probe_of(check).due:
         return False
     return standard.assess(check).needs_more_noise and standard.excess(check) < CLEARLY_WRONG_HAZARD_FACTOR
 
 
 def findings(standard: Standard, checks: Sequence[Check], cut_short: Failure | None) -> list[Finding]:
+    """Reports the hazard inputs that the file mishandled, and those on which it could not be tried."""
     labels: dict[str, list[str]] = {}
     untried = [("inputs that it was not exported for", cut_short)] if cut_short else []
     for check in checks:
@@ -36,11 +38,11 @@ def findings(standard: Standard, checks: Sequence[Check], cut_short: Failure | N
         else:
             labels.setdefault(_behaviour(standard, check), []).append(standard.probe_of(check).label)
 
-    def told(*behaviours: str) -> str:
-        return " ".join(each.format(", ".join(labels[each])) for each in behaviours if each in labels)
+    def describe(*behaviours: str) -> str:
+        return " ".join(template.format(", ".join(labels[template])) for template in behaviours if template in labels)
 
-    bad = told(_WRONG, _CRASHES, _UNGUARDED)
-    message = f"It was tried on inputs that it was not exported for. {bad} {told(_RIGHT, _REFUSES)}".strip()
+    bad = describe(_WRONG, _CRASHES, _UNGUARDED)
+    message = f"It was tried on inputs that it was not exported for. {bad} {describe(_RIGHT, _REFUSES)}".strip()
     return [
         *([Finding(Kind.HAZARD, message, _REMEDY)] if bad else []),
         *(
@@ -51,6 +53,7 @@ def findings(standard: Standard, checks: Sequence[Check], cut_short: Failure | N
 
 
 def _behaviour(standard: Standard, check: Check) -> str:
+    """Returns the message template for what the file did on one hazard input."""
     if check.failure is not None:
         return _REFUSES if check.failure.cause is Cause.RAISED else _CRASHES
     if not standard.probe_of(check).due:

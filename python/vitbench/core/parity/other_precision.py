@@ -1,4 +1,4 @@
-"""What a file would do where its runtime computes in another precision than it was checked in."""
+"""Judges what a file would do where its runtime computes in another precision than it was checked in."""
 
 from vitbench.core.findings import failures
 from vitbench.core.findings.decision import PASSED, Decision
@@ -13,22 +13,22 @@ from vitbench.records.words import Verdict, cosine_text
 
 
 def decision(evidence: Evidence, loss: Parity | None, *, answers_wrongly: bool) -> Decision | None:
-    """None where it was not tried.
+    """Judges the file's trial in another precision, for overflow or loss. Returns None if there was no trial.
 
     `loss` holds a lossy file's figures as it was checked. `answers_wrongly` says that it is wrong on this machine too.
     """
-    if (seen := evidence.elsewhere) is None:
+    if (outcome := evidence.elsewhere) is None:
         return None
-    if isinstance(seen, Failure):
-        reason = f"It could not be tried as it would run in another precision: {seen}"
-        failure = Failure(Cause.MACHINE, reason, remedy=seen.remedy or "Check it on a GPU.")
+    if isinstance(outcome, Failure):
+        reason = f"It could not be tried as it would run in another precision: {outcome}"
+        failure = Failure(Cause.MACHINE, reason, remedy=outcome.remedy or "Check it on a GPU.")
         return Decision(None, [] if answers_wrongly else [failures.not_judged(failure)])
-    if seen.overflow is not None:
-        message = f"On {evidence.answers.probes[seen.overflow.probe].label}, {overflow_in_words(seen.overflow)}"
+    if outcome.overflow is not None:
+        message = f"On {evidence.answers.probes[outcome.overflow.probe].label}, {overflow_in_words(outcome.overflow)}"
         hidden = "" if answers_wrongly else " This CPU hides that, and a GPU will not."
         finding = Finding(Kind.OVERFLOW, message + hidden, "Keep that layer in float32, or use bfloat16.")
         return Decision(Verdict.BROKEN, [finding])
-    if (default := seen.by_default) is not None and default.error > evidence.case.precision.floor:
+    if (default := outcome.by_default) is not None and default.error > evidence.case.precision.floor:
         message = (
             f"It was checked with {default.settings}. With its runtime's defaults, this machine computes more "
             f"coarsely: an error of {default.error:.2g}, and a cosine of {cosine_text(default.cosine)}."
@@ -37,7 +37,7 @@ def decision(evidence: Evidence, loss: Parity | None, *, answers_wrongly: bool) 
         floating_outputs = sum(output.floating for output in evidence.answers.outputs)
         if (
             evidence.is_served_as_checked
-            or (missed := _missed(default, evidence.case.budget, loss, floating_outputs)) is None
+            or (missed := _missed_limit(default, evidence.case.budget, loss, floating_outputs)) is None
         ):
             return Decision(Verdict.OK, [Finding(Kind.LOSSY_BY_DEFAULT, message, remedy)])
         message += f" That may miss {missed}, and nobody has said which settings will serve it."
@@ -45,19 +45,21 @@ def decision(evidence: Evidence, loss: Parity | None, *, answers_wrongly: bool) 
     return PASSED
 
 
-def _missed(default: ByDefault, budget: Budget | None, loss: Parity | None, floating_outputs: int = 1) -> str | None:
-    """The limit that the file would miss under the defaults. Their loss comes on top of its own."""
+def _missed_limit(
+    default: ByDefault, budget: Budget | None, loss: Parity | None, floating_outputs: int = 1
+) -> str | None:
+    """Names the limit that the file would miss under its runtime's defaults, whose loss adds to the file's own."""
     budget, loss = budget or Budget(), loss or Parity()
     if budget.max_accuracy_drop is not None:
         return "its accuracy budget, which was measured with the other settings"
     if budget.min_top1 is not None and budget.min_cosine is None and floating_outputs > 1:
         return "the exact standard of the outputs that have no top class"
     least_cosine = budget.min_cosine or (None if budget.min_top1 else DEFAULT_MIN_COSINE)
-    own_cosine = loss.cosine if budget.min_cosine and loss.cosine is not None else 1.0
-    if least_cosine is not None and default.cosine + own_cosine - 1 < least_cosine:
+    file_cosine = loss.cosine if budget.min_cosine and loss.cosine is not None else 1.0
+    if least_cosine is not None and default.cosine + file_cosine - 1 < least_cosine:
         return f"a cosine of {least_cosine}"
-    own_share = 1.0 if loss.top1_agreement is None else loss.top1_agreement
-    if budget.min_top1 is not None and default.top1_agreement + own_share - 1 < budget.min_top1 - 1e-9:
+    file_share = 1.0 if loss.top1_agreement is None else loss.top1_agreement
+    if budget.min_top1 is not None and default.top1_agreement + file_share - 1 < budget.min_top1 - 1e-9:
         return f"a top-1 share of {budget.min_top1}"
     return None
 

@@ -11,22 +11,22 @@ from vitbench.system.workers import Workers
 
 
 def expand(request: Request, workers: Workers) -> Request:
-    """Plain names are looked up too, so that a mistyped one is refused now and not in the night."""
+    """Expands the request's model patterns. Plain names are looked up too, so that a typo is refused at once."""
     tables = request.suite.models if request.suite else ()
     named = [*request.models, *(model for model, _ in tables)]
     workers.expect(model.source for model in named)
-    if not (asked := tuple(dict.fromkeys(model for model in named if model.source in CATALOGUED))):
+    if not (queries := tuple(dict.fromkeys(model for model in named if model.source in CATALOGUED))):
         return request
-    answer = workers.call(CatalogueJob(asked), CatalogueAnswer)
+    answer = workers.call(CatalogueJob(queries), CatalogueAnswer)
     if isinstance(answer, Failure):
         raise UsageError(f"{answer.reason} {answer.remedy or ''}".strip())
     matches: dict[Model, list[Model]] = {
         model: [parse_model(f"{model.source}:{name}") for name in names]
-        for model, names in zip(asked, answer.names, strict=True)
+        for model, names in zip(queries, answer.names, strict=True)
     }
-    tables = tuple((each, table) for model, table in tables for each in matches.get(model, [model]))
+    tables = tuple((match, table) for model, table in tables for match in matches.get(model, [model]))
     return dataclasses.replace(
         request,
-        models=tuple(dict.fromkeys(each for model in request.models for each in matches.get(model, [model]))),
+        models=tuple(dict.fromkeys(match for model in request.models for match in matches.get(model, [model]))),
         suite=request.suite and dataclasses.replace(request.suite, models=tables),
     )

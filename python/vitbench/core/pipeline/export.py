@@ -1,4 +1,4 @@
-"""`vitbench export`."""
+"""Exports planned cases to the store, as `vitbench export` does."""
 
 from collections.abc import Mapping, Sequence
 
@@ -25,7 +25,7 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
         toolchain.build_runner_beside()
         requirements.require_validation_sets(toolchain.workers, planned)
         references = ensure_references(context, [case.reference for case in planned])
-        exported = _saved(context, _settled(planned, references), references)
+        exported = _export_or_reuse(context, _deduplicated(planned, references), references)
         if (idle := exporters.with_an_idle_runtime(exported)) is not None:
             store.mark_unfinished()
             raise idle
@@ -33,42 +33,44 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
 
 
 def export_more(context: ExportContext, exported: Sequence[Case], planned: Sequence[Case]) -> list[Case]:
-    """Adds cases to an export that was made just now, and has their references."""
+    """Adds cases to an export that was made just now. Cases whose reference is not stored are left out."""
     with context.store.writing():
         stored = {case.reference: context.store.reference(case.reference) for case in [*exported, *planned]}
         references = {reference: manifest for reference, manifest in stored.items() if manifest}
-        cases = _settled([case for case in planned if case.reference in references], references)
-        return [each.case for each in _saved(context, cases, references, exported)]
+        cases = _deduplicated([case for case in planned if case.reference in references], references)
+        return [outcome.case for outcome in _export_or_reuse(context, cases, references, exported)]
 
 
-def _settled(planned: Sequence[Case], references: Mapping[Reference, ReferenceManifest]) -> list[Case]:
+def _deduplicated(planned: Sequence[Case], references: Mapping[Reference, ReferenceManifest]) -> list[Case]:
     cases = {case.id(references[case.reference].size): case for case in unified(planned, references)}
     return sharing_files(list(cases.values()), references)
 
 
-def _saved(
+def _export_or_reuse(
     context: ExportContext,
     cases: Sequence[Case],
     references: Mapping[Reference, ReferenceManifest],
-    besides: Sequence[Case] = (),
+    existing: Sequence[Case] = (),
 ) -> list[Exported]:
     store = context.store
-    store.put_plan([*besides, *cases])
+    store.put_plan([*existing, *cases])
     wanted = {
         case: references[case.reference]
         for case in cases
         if FORMATS[case.target.format].has_file and references[case.reference].failure is None and not case.file_from
     }
     reused = {case: kept for case in wanted if (kept := artifacts.reusable(context, case, wanted[case]))}
-    made = artifacts.make_all(context, {case: wanted[case] for case in wanted if case not in reused})
+    built = artifacts.make_all(context, {case: wanted[case] for case in wanted if case not in reused})
     context.toolchain.native.ensure(context.toolchain.workers)
-    saved = {store.case_folder(case): (each, case in reused) for case, each in {**reused, **made}.items()}
+    saved = {store.case_folder(case): (manifest, case in reused) for case, manifest in {**reused, **built}.items()}
     return [
         _outcome(case, references[case.reference], *saved.get(store.case_folder(case), (None, False))) for case in cases
     ]
 
 
 def _outcome(case: Case, reference: ReferenceManifest, manifest: ArtifactManifest | None, reused: bool) -> Exported:
-    found = failures.export_outcome(manifest, case.target.format) if manifest else failures.reference_outcome(reference)
-    findings = secrets.concealed(tuple(found.findings), case.reference.model.kwargs)
-    return Exported(case.id(reference.size), case, found.verdict, findings, manifest, reused)
+    outcome = (
+        failures.export_outcome(manifest, case.target.format) if manifest else failures.reference_outcome(reference)
+    )
+    findings = secrets.concealed(tuple(outcome.findings), case.reference.model.kwargs)
+    return Exported(case.id(reference.size), case, outcome.verdict, findings, manifest, reused)

@@ -9,17 +9,17 @@ from vitbench.records.launch import Check, Stage
 
 
 def probe_hazards(launcher: Launcher, loadable: Loadable) -> tuple[tuple[Check, ...], Failure | None]:
-    """A probe that takes the process down gets its failure, and the others a new process.
+    """Runs every hazard probe. If one kills the process, its failure is recorded and the rest run in a new process.
 
-    The failure that is returned is that of a launch which did not get as far as a probe.
+    Returns the checks, and the failure of a launch that did not get as far as a probe, if there was one.
     """
     checks: tuple[Check, ...] = ()
     while len(checks) < len(loadable.model.facts.answers.hazards):
-        seen = launcher.run(loadable, Mode.HAZARDS, first_probe=len(checks))
-        checks += tuple(seen.checks)
-        if (failure := seen.failure) is None or seen.stage is not Stage.HAZARDS:
+        launch = launcher.run(loadable, Mode.HAZARDS, first_probe=len(checks))
+        checks += tuple(launch.checks)
+        if (failure := launch.failure) is None or launch.stage is not Stage.HAZARDS:
             return checks, failure
-        if seen.probe == len(checks):
+        if launch.probe == len(checks):
             fatal = failure if failure.cause.blameless else dataclasses.replace(failure, cause=Cause.CRASHED)
             checks += (Check(Stage.HAZARDS, len(checks), failure=fatal),)
     return checks, None

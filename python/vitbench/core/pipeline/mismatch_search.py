@@ -1,4 +1,4 @@
-"""Looks again at a user's file that answers wrongly: at what else it might be, and whose weights it holds."""
+"""Investigates a user's file that answers wrongly: what else it might compute, and whose weights it holds."""
 
 import mmap
 import zipfile
@@ -16,25 +16,25 @@ from vitbench.records.user_file import FileFacts, MismatchSearch, WeightsPlace
 _SAMPLE_BYTES, _MOST_SAMPLES = 32, 40
 
 
-def likeness_of(launcher: Launcher, loadable: Loadable, facts: FileFacts) -> MismatchSearch:
+def search_for_mismatch(launcher: Launcher, loadable: Loadable, facts: FileFacts) -> MismatchSearch:
     answer = launcher.ask(loadable, MismatchSearchJob(loadable, facts.weight_names), MismatchSearch)
-    seen = MismatchSearch() if isinstance(answer, Failure) else answer
+    search = MismatchSearch() if isinstance(answer, Failure) else answer
     if facts.weights is WeightsPlace.OUTSIDE or FORMATS[loadable.format].loaded_by_users:
-        return seen  # Nobody knows how an unknown format stores its weights.
+        return search  # Nobody knows how an unknown format stores its weights.
     file = Path(str(loadable.file))
     files = [file, *(file.parent / name for name in facts.companions)]
     share = _share_of_weights(Path(loadable.model.folder, WEIGHTS_FILE), files)
-    return replace(seen, share_of_weights=share)
+    return replace(search, share_of_weights=share)
 
 
 def _share_of_weights(weights_file: Path, files: Sequence[Path]) -> float | None:
-    """How many of a reference's tensors begin somewhere in the files. Every format stores many as they are."""
+    """Returns the share of the model's tensors whose first bytes are in the files. Every format stores many raw."""
     with zipfile.ZipFile(weights_file) as archive:
         names = [name for name in archive.namelist() if "/data/" in name]
         starts = [archive.open(name).read(_SAMPLE_BYTES) for name in names]
     # Ones, zeros and indices are in any model.
-    telling = [start for start in starts if len(set(start)) > _SAMPLE_BYTES // 3]
-    samples = telling[:: len(telling) // _MOST_SAMPLES + 1]
+    distinctive = [start for start in starts if len(set(start)) > _SAMPLE_BYTES // 3]
+    samples = distinctive[:: len(distinctive) // _MOST_SAMPLES + 1]
     if not samples:
         return None
     missing = samples

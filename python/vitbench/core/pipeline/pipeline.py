@@ -1,4 +1,4 @@
-"""The one way from cases to verdicts: prepare, observe, judge. Every command that checks a file takes it."""
+"""Takes cases to verdicts in three steps: prepare, observe, judge. Every command that checks a file uses it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain
 
 Ready = list[list[Evidence]]
-"""By reference, with eager first where there is one."""
+"""The cases that are ready to launch, grouped by reference, with eager first where there is one."""
 
 
 BaselineStep = Callable[[Observer, Sequence[Group], Result], Result]
@@ -32,7 +32,7 @@ BaselineStep = Callable[[Observer, Sequence[Group], Result], Result]
 class Judged:
     result: Result
     groups: Sequence[Group]
-    """The evidence behind it."""
+    """The evidence behind the result."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Pipeline:
     progress: Progress
 
     def prepare_stored(self, store: ArtifactStore, selected: Sequence[Sequence[Evidence]]) -> Ready:
-        """Cases of an earlier export, which may have gone stale."""
+        """Prepares the cases of an earlier export for launch, and notes which have gone stale."""
         self.options.require_fit(cases[0].case for cases in selected)
         stored_cases.start_importing(self.toolchain, selected)
         noted = with_staleness(store, self.toolchain.workers, selected)
         return stored_cases.ready_to_launch(store, self.toolchain, noted, self.progress)
 
     def prepare_exported(self, store: ArtifactStore, cases: Sequence[Case]) -> Ready:
-        """Cases that were exported just now."""
+        """Prepares cases that were exported just now for launch."""
         self.options.require_fit(cases)
         selected = stored_cases.stored_evidence(store, cases)
         return stored_cases.ready_to_launch(store, self.toolchain, selected, self.progress)
@@ -62,7 +62,7 @@ class Pipeline:
         return user_files.ready_to_launch(context, planned)
 
     def context_for_files(self, files: Sequence[UserFile], request: Request) -> ExportContext:
-        """The references for a user's files are made in a scratch folder."""
+        """Returns an export context that keeps the references for a user's files in a scratch folder."""
         user_files.refuse_an_idle_runtime(files, request)
         store = ArtifactStore(self.toolchain.workers.scratch() / "references")
         return ExportContext(self.toolchain, store, self.progress, machine.default_jobs())
@@ -85,7 +85,7 @@ def judged(
     *,
     partial: bool = False,
 ) -> Judged:
-    """Holds each case against its answers and its eager, and against the stored nights where there are any."""
+    """Compares each case with its answers and its eager, and with stored results if there is a `baseline`."""
     groups = observer.observe([against_eager(cases, observer.options.margin_percent) for cases in ready])
     result = replace(observer.result(groups, command), partial=partial)
     return Judged(result if baseline is None else baseline(observer, groups, result), groups)

@@ -1,4 +1,4 @@
-"""From models, a suite and flags to the cases that they ask for."""
+"""Expands models, a suite and flags into the cases that they ask for."""
 
 import dataclasses
 import math
@@ -40,20 +40,20 @@ class Request:
 
     @property
     def runtime(self) -> UserFunction | None:
-        """For the files of `check`."""
+        """The `--runtime` function that loads the files of `check`, from the flags or else the suite."""
         suite = self.suite or Suite(Selection(), ())
         tables = (table for model in self.models for _, table in _entries_for(model, suite))
-        return next((each.runtime for each in [self.flags, *tables, suite.top] if each.runtime), None)
+        return next((selection.runtime for selection in [self.flags, *tables, suite.top] if selection.runtime), None)
 
     @property
     def kwargs(self) -> list[tuple[str, str]]:
-        """All that are given, for whichever model."""
+        """All model kwargs in the flags and the suite, for any model."""
         tables = [self.suite.top, *(table for _, table in self.suite.models)] if self.suite else []
-        return [kwarg for each in [self.flags, *tables] for kwarg in (each.model_kwargs or {}).items()]
+        return [kwarg for selection in [self.flags, *tables] for kwarg in (selection.model_kwargs or {}).items()]
 
 
 def plan_cases(request: Request, resolve_device: Callable[[str], str], *, exports: bool = True) -> list[Case]:
-    """Eager's case comes first in each reference. Where a case is asked for twice, the later word counts."""
+    """Returns the requested cases, eager first in each reference. If one is asked for twice, the later one wins."""
     suite = request.suite
     if suite is None and not request.models:
         suite = load_suite(resolve_device(request.flags.device or "auto").partition(":")[0])
@@ -63,7 +63,7 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str], *, export
         raise UsageError("The suite has no models. Add a [[models]] table, or name a model.")
     if pattern := next((model for model, _ in entries if model.is_pattern), None):
         raise UsageError(f"{pattern.spec!r} is a pattern, and only `vitbench sweep` takes those. Name each model.")
-    _refuse_idle_settings(suite, request, exports)
+    _refuse_unused_settings(suite, request, exports)
     selections = [(model, request.flags.over(table.over(suite.top))) for model, table in entries]
     if (count := sum(_count(selection) for _, selection in selections)) > MOST_CASES:
         raise UsageError(
@@ -78,14 +78,24 @@ def plan_cases(request: Request, resolve_device: Callable[[str], str], *, export
     return ranges.joined(list(cases.values()), {case.reference: dynamic for case, dynamic in asked})
 
 
-def _refuse_idle_settings(suite: Suite, request: Request, exports: bool) -> None:
-    """One that applies to no case would pass for one that holds. Flags may narrow a suite, and leave some idle."""
+def _refuse_unused_settings(suite: Suite, request: Request, exports: bool) -> None:
+    """Raises if a `runtime` or `min_speedup` applies to no case, since it would then seem to hold.
+
+    A suite's setting may go unused where flags narrow the suite.
+    """
     tables = [table for _, table in suite.models]
-    every = tables + [table for model in request.models for _, table in _entries_for(model, suite)]
-    for written, served in [(request.flags, every), (suite.top, every), *((table, [table]) for table in tables)]:
+    all_tables = tables + [table for model in request.models for _, table in _entries_for(model, suite)]
+    for written, served in [
+        (request.flags, all_tables),
+        (suite.top, all_tables),
+        *((table, [table]) for table in tables),
+    ]:
         selections = (table.over(suite.top) for table in served)
         targets = {
-            target for each in selections for said in (each, request.flags.over(each)) for target in _targets(said)
+            target
+            for base in selections
+            for variant in (base, request.flags.over(base))
+            for target in _targets(variant)
         }
         targets.remove(Target(EAGER))
         if exports and written.runtime and not any(target.exporter for target in targets):
@@ -94,7 +104,7 @@ def _refuse_idle_settings(suite: Suite, request: Request, exports: bool) -> None
                 "Give --format the exporter that saves your runtime's file, or leave --runtime out."
             )
         for key in () if isinstance(written.min_speedup, ForEveryFormat) else written.min_speedup or ():
-            if not any(_for(target, {key: True}) for target in targets):
+            if not any(_entry_for_target(target, {key: True}) for target in targets):
                 raise UsageError(
                     f"min_speedup names {key}, which matches no case that is held against eager: there are "
                     f"{', '.join(sorted(map(str, targets))) or 'none'}. Add it to `format`, or take it out."
@@ -140,7 +150,7 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
         )
         _refuse_too_large(reference)
         for target in _targets(selection):
-            if budget is None and any(each.mends for each in FORMATS[target.format].routes_for(target.route)):
+            if budget is None and any(route.mends for route in FORMATS[target.format].routes_for(target.route)):
                 raise UsageError(
                     f"{target} leaves in float what a budget needs. "
                     "Give --min-cosine, --min-top1 or --max-accuracy-drop."
@@ -150,8 +160,8 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
                 target,
                 asked_by_name=target in (selection.format or ()),
                 margin_percent=selection.margin,
-                min_speedup=_for(target, selection.min_speedup),
-                expected=_for(target, selection.expect),
+                min_speedup=_entry_for_target(target, selection.min_speedup),
+                expected=_entry_for_target(target, selection.expect),
                 budget=None if target.format == EAGER else budget,
                 validation=validation,
                 runtime=selection.runtime if target.exporter else None,
@@ -161,8 +171,8 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
 
 def _preprocessing(selection: Selection) -> Preprocessing | None:
     steps = (selection.mean, selection.std, selection.crop_pct, selection.crop_mode, selection.interpolation)
-    said = Preprocessing(*steps, library=selection.preprocessing is not None)
-    return None if said == Preprocessing() else said
+    preprocessing = Preprocessing(*steps, library=selection.preprocessing is not None)
+    return None if preprocessing == Preprocessing() else preprocessing
 
 
 def _budget(model: Model, selection: Selection) -> Budget | None:
@@ -185,12 +195,13 @@ def _validation(selection: Selection) -> Validation | None:
     return None if selection.validation is None else Validation(selection.validation, selection.metric)
 
 
-def _for(target: Target, table: Mapping[Target, T] | None) -> T | None:
-    """A format's entry also serves its pinned routes."""
+def _entry_for_target(target: Target, table: Mapping[Target, T] | None) -> T | None:
+    """Returns the table's entry for the target, or else the entry for the target's format."""
     return table.get(target, table.get(Target(target.format))) if table else None
 
 
 def _dynamic_at(batch: int, dynamic: Dynamic) -> Dynamic:
+    """Fills in the default range for a bare `--dynamic batch`, and raises if `batch` is outside a given range."""
     if dynamic.batch == BARE_RANGE:
         return dataclasses.replace(dynamic, batch=(1, max(8, batch)))
     if dynamic.batch is not None and not dynamic.batch[0] <= batch <= dynamic.batch[1]:

@@ -1,4 +1,4 @@
-"""The user's own functions: exporters, metrics and runtimes."""
+"""Parses the names of the user's own functions: exporters, metrics and runtimes."""
 
 import os
 import re
@@ -13,12 +13,12 @@ from vitbench.records.target import Exporter, Target, UserFunction
 
 
 def parse_exporter(text: str, folder: Path) -> Target:
-    """Of a text that begins with no format's name. It may be written as ids have it, after its format."""
+    """Parses a `--format` value that names a user's exporter. It may begin with `custom:`, as in a case's id."""
     typed = re.sub(rf"^\s*{CUSTOM}\s*:(?=.*:)", "", text, flags=re.IGNORECASE).strip()
     location, _, name = (part.strip() for part in typed.rpartition(":"))
     if location.endswith(".py") and name.isidentifier():
         file = existing(location, folder, file=True)
-        _require_named(name, file, "model, example, folder")
+        _require_name_in_file(name, file, "model, example, folder")
         return Target(CUSTOM, typed, Exporter(file, name, in_file=True))
     first = typed.partition(":")[0].strip().lower()
     hint = suggestion(first, NAMED)
@@ -36,12 +36,12 @@ def parse_function(text: str, folder: Path, parameters: str) -> UserFunction:
     location, _, name = (part.strip() for part in text.rpartition(":"))
     if not location.endswith(".py") or not name.isidentifier():
         raise UsageError(f"{text!r} is not FILE.py:FUNCTION. Name a function that takes ({parameters}).")
-    _require_named(name, file := existing(location, folder, file=True), parameters)
+    _require_name_in_file(name, file := existing(location, folder, file=True), parameters)
     return UserFunction(file, name)
 
 
-def _require_named(name: str, file: str, parameters: str) -> None:
-    """So that a slip costs no export. The file is not run here, so all else waits for the worker."""
+def _require_name_in_file(name: str, file: str, parameters: str) -> None:
+    """Raises if the file never mentions `name`, so that a typo costs no export. The file is not run here."""
     source = Path(file).read_text("utf-8", errors="replace")
     if not re.search(rf"\b{name}\b|import\s+\*", source):
         hint = suggestion(name, re.findall(r"^def (\w+)", source, re.MULTILINE))

@@ -1,4 +1,4 @@
-"""One `--dynamic` range is one file, however many batches and sizes inside it are timed."""
+"""Makes the cases of one `--dynamic` range share one file, however many batches and sizes in it are timed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,9 +7,9 @@ from vitbench.records.case import Case, Dynamic, Reference
 
 
 def joined(cases: Sequence[Case], asked: Mapping[Reference, Dynamic]) -> list[Case]:
-    """Each case of a range takes its model and its file from the range's first batch and size.
+    """Makes each case in a dynamic range take its model and its file from the range's first batch and size.
 
-    `asked` holds each reference's range as it was written, for a bare one gets other ends at each batch.
+    `asked` holds each reference's range as the user wrote it, since one without bounds gets different ones per batch.
     """
     firsts: dict[Reference, Reference] = {}
 
@@ -25,7 +25,7 @@ def joined(cases: Sequence[Case], asked: Mapping[Reference, Dynamic]) -> list[Ca
 
 
 def _range_of(reference: Reference, asked: Dynamic) -> Reference:
-    """The same for all that differ only in what the range leaves free. A model's own size is not known yet."""
+    """Returns a key shared by references that differ only within the range. A default size is not known yet."""
     batch = 0 if asked.batch else reference.batch
     size = (0, 0) if asked.size and reference.size else reference.size
     return replace(reference, batch=batch, size=size, dynamic=asked)

@@ -1,4 +1,4 @@
-"""The SELECT options, as flags and suites spell them."""
+"""Parses the SELECT options, from flags and from suites."""
 
 import ast
 import dataclasses
@@ -27,12 +27,12 @@ _PRECISIONS = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": 
 
 
 class ForEveryFormat(dict[Target, float]):
-    """A table that was written as one number."""
+    """A `min_speedup` table that was written as one number for all formats."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """None for what is not said."""
+    """The options that select cases. A field is None if it was not given."""
 
     format: tuple[Target, ...] | None = None
     device: str | None = None
@@ -65,37 +65,39 @@ class Selection:
     allow: tuple[str, ...] | None = None
 
     def over(self, base: "Selection") -> "Selection":
-        """This selection, with the base's values where it is silent. Tables are merged key by key."""
-        said = {key: value for key, value in vars(self).items() if value is not None}
+        """Returns this selection with its unset fields taken from `base`. Tables are merged key by key."""
+        overrides = {key: value for key, value in vars(self).items() if value is not None}
         if self.pretrained or self.weights:
-            said = {"pretrained": None, "weights": None, **said}
+            overrides = {"pretrained": None, "weights": None, **overrides}
         merged = {
-            key: {**(getattr(base, key) or {}), **value} for key, value in said.items() if isinstance(value, Mapping)
+            key: {**(getattr(base, key) or {}), **value}
+            for key, value in overrides.items()
+            if isinstance(value, Mapping)
         }
         waivers = {"allow": (*(base.allow or ()), *self.allow)} if self.allow else {}
-        return dataclasses.replace(base, **{**said, **merged, **waivers})
+        return dataclasses.replace(base, **{**overrides, **merged, **waivers})
 
 
 def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selection:
-    """From flags or a suite's table. A relative path is looked for in `folder`, and then in the current one."""
+    """Parses flags or a suite's table. A relative path is looked for in `folder`, and then in the current one."""
     parsers: dict[str, Callable[[Any], Any]] = {
-        "format": lambda value: _each(lambda item: parse_target(item, folder), value),
+        "format": lambda value: _parse_list(lambda item: parse_target(item, folder), value),
         "device": parse_device,
-        "precision": lambda value: _each(
+        "precision": lambda value: _parse_list(
             lambda item: parse_word(Precision, _PRECISIONS.get(item.lower(), item)), value
         ),
-        "batch": lambda value: _each(lambda item: _count(item, MOST_BATCH), value),
-        "size": lambda value: _each(_size, value),
+        "batch": lambda value: _parse_list(lambda item: _count(item, MOST_BATCH), value),
+        "size": lambda value: _parse_list(_size, value),
         "dynamic": _dynamic,
         "inputs": lambda value: tuple(existing(item, folder) for item in _paths(value, folder)),
         "pretrained": _boolean,
         "weights": lambda value: existing(value, folder, file=True),
         "weights_key": _name,
         "submodule": _name,
-        "output": lambda value: _each(str, value),
+        "output": lambda value: _parse_list(str, value),
         "model_kwargs": _kwargs,
-        "mean": _by_channel,
-        "std": _deviations,
+        "mean": _per_channel,
+        "std": _standard_deviations,
         "crop_pct": _crop_share,
         "crop_mode": lambda value: _one_of(value, ("center", "squash")),
         "interpolation": lambda value: _one_of(value, _INTERPOLATIONS),
@@ -109,7 +111,9 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "runtime": lambda value: parse_function(str(value), folder, "path, device"),
         "min_speedup": lambda value: _min_speedups(value, folder),
         "margin": parse_margin,
-        "expect": lambda value: {_key(key, folder): parse_word(Verdict, item) for key, item in _table(value).items()},
+        "expect": lambda value: {
+            _table_key(key, folder): parse_word(Verdict, item) for key, item in _table(value).items()
+        },
     }
     parsed = {}
     for key, value in values.items():
@@ -146,8 +150,8 @@ def parse_target(value: Any, folder: Path = Path()) -> Target:
     return Target(name, route or None)
 
 
-def _key(value: Any, folder: Path) -> Target:
-    """Of a table by format, which may also name all exporters, or all files that `--runtime` loads."""
+def _table_key(value: Any, folder: Path) -> Target:
+    """Parses a key of a per-format table. It may also name all exporters, or all files that `--runtime` loads."""
     return Target(name) if (name := str(value).strip().lower()) in (CUSTOM, RUNTIME) else parse_target(value, folder)
 
 
@@ -164,8 +168,8 @@ def parse_margin(value: Any) -> float:
     return margin
 
 
-def _each(parse: Callable[[str], Any], value: Any) -> tuple[Any, ...]:
-    """One value, a list, or a comma list."""
+def _parse_list(parse: Callable[[str], Any], value: Any) -> tuple[Any, ...]:
+    """Parses one value, a list or a comma-separated list into a tuple without duplicates."""
     items = [part for item in (value if isinstance(value, list) else [value]) for part in str(item).split(",")]
     if not any(item.strip() for item in items):
         raise UsageError("it is empty. Give a value, or leave it out.")
@@ -200,7 +204,7 @@ def _share(value: Any) -> float:
     return share
 
 
-def _by_channel(value: Any) -> tuple[float, ...]:
+def _per_channel(value: Any) -> tuple[float, ...]:
     items = [
         part for item in (value if isinstance(value, list) else [value]) for part in re.split(r"[,\s]+", str(item))
     ]
@@ -214,8 +218,8 @@ def _by_channel(value: Any) -> tuple[float, ...]:
     return numbers
 
 
-def _deviations(value: Any) -> tuple[float, ...]:
-    if min(numbers := _by_channel(value)) <= 0:
+def _standard_deviations(value: Any) -> tuple[float, ...]:
+    if min(numbers := _per_channel(value)) <= 0:
         raise UsageError("each must be above 0, for the pixels are divided by it.")
     return numbers
 
@@ -257,7 +261,7 @@ def _dynamic(value: Any) -> Dynamic:
             raise UsageError(f"in {text!r}, MIN must be less than MAX.")
         return match[1], (low, high)
 
-    ranges = dict(_each(parse, value)) if value != [] else {}
+    ranges = dict(_parse_list(parse, value)) if value != [] else {}
     if "none" in ranges:
         if len(ranges) > 1:
             raise UsageError("none stands alone. Leave out `none`, or the rest.")
@@ -281,7 +285,7 @@ def _table(value: Any) -> Mapping[str, Any]:
 
 def _min_speedups(value: Any, folder: Path) -> dict[Target, float]:
     table = value if isinstance(value, Mapping) else {format: value for format in FORMATS if format != EAGER}
-    speedups = {_key(key, folder): _number(item) for key, item in table.items()}
+    speedups = {_table_key(key, folder): _number(item) for key, item in table.items()}
     if any(speedup <= 0 for speedup in speedups.values()):
         raise UsageError("a speedup must be above 0. As fast as eager is 1.0.")
     return speedups if isinstance(value, Mapping) else ForEveryFormat(speedups)
@@ -289,8 +293,8 @@ def _min_speedups(value: Any, folder: Path) -> dict[Target, float]:
 
 def _kwargs(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
-        if odd := [key for key, item in value.items() if _literal(repr(item)) != repr(item)]:
-            raise UsageError(f"the value of {odd[0]} is no Python literal. Write it as text.")
+        if invalid := [key for key, item in value.items() if _literal(repr(item)) != repr(item)]:
+            raise UsageError(f"the value of {invalid[0]} is no Python literal. Write it as text.")
         return {key: repr(item) for key, item in value.items()}
     kwargs = {}
     for item in value if isinstance(value, list) else [value]:
@@ -302,7 +306,7 @@ def _kwargs(value: Any) -> dict[str, str]:
 
 
 def _literal(text: str) -> str:
-    """The text of a Python literal, written one way. Anything else is taken as a string."""
+    """Returns the canonical text of a Python literal. Any other text is quoted as a string."""
     try:
         value = ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
         return text if isinstance(value, set) or "inf" in repr(value) else repr(value)
@@ -311,6 +315,6 @@ def _literal(text: str) -> str:
 
 
 def _paths(value: Any, folder: Path) -> Iterable[str]:
-    """A comma parts two paths, unless it is in the name of a file."""
+    """Yields the paths in a value, splitting at commas unless the whole text names an existing path."""
     for item in map(str, value if isinstance(value, list) else [value]):
         yield from [item] if located(item, folder) else filter(None, map(str.strip, item.split(",")))

@@ -1,4 +1,4 @@
-"""What users name: models by their specs, and files by their paths."""
+"""Parses model specs and resolves the paths that users give."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def parse_model(spec: str, folder: Path = Path()) -> Model:
     if head.lower() in _TIMM_STORES:
         head, name = "timm", spec
     if head.lower() == "timm" and ":" in name:
-        return _stored_by_timm(name, folder)
+        return _parse_timm_location(name, folder)
     if name and (source := next((source for source in LIBRARIES if source == head.lower().replace("_", "-")), None)):
         if source is not Source.HF:
             return Model(f"{source}:{name.lower()}", source, name.lower())
@@ -43,15 +43,15 @@ def parse_model(spec: str, folder: Path = Path()) -> Model:
 
 
 def parse_held_against(model: str | None, pairs: str | None) -> Model:
-    """What `check` holds files against: a model's code, an older file, or saved pairs."""
+    """Parses what `check` compares files with: a model's code, an older file, or saved pairs."""
     if (model is None) == (pairs is None):
         raise UsageError("Give either --model, with the model or an older file, or --pairs, with saved answers.")
     if model is None:
         return Model(existing(pairs, Path(), file=True), Source.PAIRS, "")
-    spec, suffixes = model.strip(), tuple(Path(route.file).suffix for each in FORMATS.values() for route in each.routes)
+    spec, suffixes = (model.strip(), tuple(Path(route.file).suffix for fmt in FORMATS.values() for route in fmt.routes))
     path = located(spec, Path())
     is_a_file = path is not None and os.path.isfile(path) and not spec.lower().endswith((".py", ".toml"))
-    # A bare word is a name of timm's, unless a file of that name is an export.
+    # A bare word is a timm model name, unless a file of that name is an export.
     if is_a_file and (re.search("[./]", spec) or zipfile.is_zipfile(str(path))):
         return Model(str(path), Source.OLD_FILE, "")
     if spec.lower().endswith(suffixes) and ":" not in spec:
@@ -59,19 +59,20 @@ def parse_held_against(model: str | None, pairs: str | None) -> Model:
     return parse_model(spec)
 
 
-def _stored_by_timm(name: str, folder: Path) -> Model:
-    """A folder or a repository, which keeps its case and brings its own weights."""
+def _parse_timm_location(name: str, folder: Path) -> Model:
+    """Parses `local-dir:DIR` or `hf-hub:REPO`. The location is case-sensitive and brings its own weights."""
     store, _, place = (part.strip() for part in name.partition(":"))
     store = store.lower().replace("_", "-")
     if store not in _TIMM_STORES or not place:
         raise UsageError(f"'timm:{name}' names no model. Write timm:NAME, timm:local-dir:DIR or timm:hf-hub:REPO.")
-    found = located(place, folder) if store == "local-dir" else place
-    if found is None or (store == "local-dir" and not os.path.isfile(os.path.join(found, "config.json"))):
+    location = located(place, folder) if store == "local-dir" else place
+    if location is None or (store == "local-dir" and not os.path.isfile(os.path.join(location, "config.json"))):
         raise UsageError(f"{place} is no folder with a config.json. Check the path.")
-    return Model(f"timm:{store}:{place}", Source.TIMM, f"{store}:{found}", pretrained=True)
+    return Model(f"timm:{store}:{place}", Source.TIMM, f"{store}:{location}", pretrained=True)
 
 
 def located(path: str, folder: Path) -> str | None:
+    """Returns the path if it exists relative to `folder` or else to the current directory, and None otherwise."""
     places = (os.path.normpath(os.path.join(base, os.path.expanduser(path))) for base in (folder, ""))
     return next(filter(os.path.exists, places), None) if path else None
 

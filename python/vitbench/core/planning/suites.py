@@ -1,4 +1,4 @@
-"""Suite files."""
+"""Loads suite files."""
 
 import sys
 from collections.abc import Mapping
@@ -50,13 +50,13 @@ def load_suite(name_or_file: str) -> Suite:
 
 
 def _suite(document: Mapping[str, Any], file: Path) -> Suite:
-    top, folder = _with_plain_keys(document), file.parent
+    top, folder = _with_normalised_keys(document), file.parent
     if "model" in top:
         raise UsageError("Unknown key 'model' at the top level. Put each model under a [[models]] line.")
     tables = top.pop("models", [])
     models = []
     for number, entry in enumerate(tables if isinstance(tables, list) else [tables], start=1):
-        table = _with_plain_keys(entry) if isinstance(entry, Mapping) else {"model": entry}
+        table = _with_normalised_keys(entry) if isinstance(entry, Mapping) else {"model": entry}
         spec = table.pop("model", None)
         try:
             selection = parse_selection(table, folder)
@@ -68,7 +68,7 @@ def _suite(document: Mapping[str, Any], file: Path) -> Suite:
     return Suite(parse_selection(top, folder), tuple(models), file)
 
 
-def _with_plain_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+def _with_normalised_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     plain = {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
     if len(plain) < len(table):
         raise UsageError(f"One of the keys {', '.join(table)} is there twice, in two spellings. Keep one.")

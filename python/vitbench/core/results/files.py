@@ -1,4 +1,4 @@
-"""Result files."""
+"""Reads and writes result files."""
 
 import codecs
 import contextlib
@@ -20,7 +20,7 @@ from vitbench.records.result import RESULT_SCHEMA, Result
 from vitbench.system import files
 
 MOST_BYTES = 256 << 20
-_NAME_OF_A_NIGHT = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)(\d\d)(\d\d)Z(-\d+)?")
+_TIMESTAMPED_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)(\d\d)(\d\d)Z(-\d+)?")
 _HEAD_BYTES = 4096
 
 
@@ -38,7 +38,7 @@ class Skipped:
     file: Path
     note: str
     created: str | None
-    """As far as it can be told. None where the file is plainly no night."""
+    """The best guess at when it was created. None if the file is clearly not a stored run."""
 
 
 def now() -> str:
@@ -46,7 +46,7 @@ def now() -> str:
 
 
 def require_writable(path: Path, *, folder: bool = False) -> None:
-    """Asked before anything is measured, so that no measurement is lost for want of a place."""
+    """Raises if `path` cannot be written. It is called before measuring, so that no measurement is lost."""
     if path.exists() and path.is_dir() != folder:
         raise UsageError(f"{path} is a {'file' if folder else 'folder'}. Name a {'folder' if folder else 'file'}.")
     if not folder and (path.is_symlink() or (path.exists() and not path.is_file())):
@@ -59,27 +59,27 @@ def require_writable(path: Path, *, folder: bool = False) -> None:
 
 
 def write_new(folder: Path, result: Result) -> Path:
-    """Under a name that no other result has."""
+    """Writes the result into `folder` under an unused name, and returns its path."""
     folder.mkdir(parents=True, exist_ok=True)
     stem = result.created.replace(":", "") + ("" if result.command.is_a_night else f"-{result.command}")
-    with _alone_in(folder):
+    with _folder_lock(folder):
         names = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.json" for number in count(1))
         write(file := next(name for name in names if not name.exists()), result)
     return file
 
 
 @contextlib.contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """A lock that cannot be had, as on some network drives, is no reason to lose a result."""
+def _folder_lock(folder: Path) -> Iterator[None]:
+    """Locks the folder. If it cannot, as on some network drives, it goes on unlocked rather than lose a result."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            stack.callback(os.close, held := os.open(folder, os.O_RDONLY))
-            fcntl.flock(held, fcntl.LOCK_EX)
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
 
 
 def encode(result: Result) -> bytes:
-    """One case a line: small, and still fit for grep and diff."""
+    """Encodes a result as JSON with one case per line, which is small and still suits grep and diff."""
     lines = []
     for key, value in msgspec.to_builtins(result).items():
         rows = isinstance(value, list | tuple) and value
@@ -113,14 +113,14 @@ def read(file: Path) -> Result:
 
 
 def read_folder(folder: Path, skipped: list[Skipped]) -> Iterator[Result]:
-    """The runs in and below a folder, one at a time. Each file that cannot be read is added to `skipped`."""
-    # By stem, so that of two from the same second, NAME-2.json comes after NAME.json.
+    """Yields the runs in and below a folder. Each file that cannot be read is added to `skipped`."""
+    # Sort by stem, so that NAME-2.json comes after NAME.json from the same second.
     for file in sorted(folder.rglob("*"), key=lambda file: (file.parent, file.stem)):
         if is_read_from(folder, file):
             try:
                 result = read(file)
             except NewerSchemaError:
-                raise  # To skip it would pass last night on the strength of older ones.
+                raise  # Skipping it would let the latest run pass on the strength of older ones.
             except (UsageError, OSError) as error:
                 skipped.append(Skipped(file, f"Skipped: {error}", _created_of_unreadable(file)))
             else:
@@ -129,24 +129,25 @@ def read_folder(folder: Path, skipped: list[Skipped]) -> Iterator[Result]:
 
 
 def is_read_from(folder: Path, file: Path) -> bool:
+    """Returns whether `read_folder` would read this file: it is a JSON file under `folder`, and not hidden."""
     if file.suffix.lower() != ".json" or not file.is_relative_to(folder):
         return False
     return not any(part.startswith(".") for part in file.relative_to(folder).parts)
 
 
 def unreadable_since(skipped: Iterable[Skipped], created: str | None) -> list[str]:
-    """The skipped nights that are no older than this."""
-    return [str(each.file) for each in skipped if each.created and each.created[:19] >= (created or "")[:19]]
+    """Returns the paths of the skipped runs that are no older than `created`."""
+    return [str(entry.file) for entry in skipped if entry.created and entry.created[:19] >= (created or "")[:19]]
 
 
 def _created_of_unreadable(file: Path) -> str | None:
-    """By what is left of its content, else by its name. A file's own time comes last, as a checkout resets it."""
+    """Dates an unreadable result by its content, else its name, and last by its mtime, which a checkout resets."""
     head = b""
     with contextlib.suppress(OSError), file.open("rb") if file.is_file() else contextlib.nullcontext() as stream:
         head = stream.read(_HEAD_BYTES) if stream else b""
     if stated := re.search(rb'"created":\s*"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)', head):
         return stated[1].decode()
-    if named := _NAME_OF_A_NIGHT.fullmatch(file.stem):
+    if named := _TIMESTAMPED_NAME.fullmatch(file.stem):
         return ":".join(named.groups()[:3])
     if file.is_dir() or _is_other_json(file):
         return None
@@ -167,7 +168,7 @@ def _refuse_newer(file: Path, schema: int) -> None:
 
 
 def _in_utc(created: str) -> str:
-    """Written one way, so that times sort as text."""
+    """Normalises a timestamp to UTC in one format, so that times sort as text."""
     moment = msgspec.convert(created, datetime.datetime)
     moment = moment.astimezone(datetime.timezone.utc) if moment.tzinfo else moment
     return f"{moment.replace(tzinfo=None).isoformat()}Z"

@@ -1,4 +1,4 @@
-"""The `incomplete` findings: what was to be compared or merged, and was not."""
+"""Builds the `incomplete` findings, which report what should have been compared or merged but was not."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -37,11 +37,11 @@ def unreadable(files: Sequence[str]) -> Finding:
 
 
 def marked(result: Result, of_all: Iterable[Finding] = (), by_id: Mapping[str, Finding] | None = None) -> Result:
-    """With these findings added to its cases."""
-    shared, own = tuple(of_all), by_id or {}
+    """Returns the result with `of_all` added to every case's findings, and `by_id` to those of the named cases."""
+    shared, per_case = tuple(of_all), by_id or {}
 
     def mark(case: CaseResult) -> CaseResult:
-        added = [*shared, *([own[case.id]] if case.id in own else [])]
-        return replace(case, findings=(*case.findings, *(each for each in added if each not in case.findings)))
+        added = [*shared, *([per_case[case.id]] if case.id in per_case else [])]
+        return replace(case, findings=(*case.findings, *(new for new in added if new not in case.findings)))
 
     return replace(result, cases=tuple(map(mark, result.cases)))

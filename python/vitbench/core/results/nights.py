@@ -1,4 +1,4 @@
-"""A stored result, boiled down to what is compared. A thousand of these fit in memory where the results would not."""
+"""Summarises stored results as `Night`s, which keep only what is compared, so that a thousand fit in memory."""
 
 import datetime
 import math
@@ -15,8 +15,8 @@ from vitbench.records.sketch import Sketch
 from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
-_MOST_BETWEEN_SHARDS = datetime.timedelta(hours=20)
-_NO_NEWS = (*ABOUT_THE_MEASUREMENT, Kind.SLOWER, Kind.NOT_JUDGED)
+_MAX_SHARD_GAP = datetime.timedelta(hours=20)
+_IGNORED_KINDS = (*ABOUT_THE_MEASUREMENT, Kind.SLOWER, Kind.NOT_JUDGED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,22 +25,22 @@ class CaseSummary:
     is_expected: bool
     route: str | None
     route_rank: int
-    """Its place among the format's routes, after all of them for one that a later vitbench has added."""
+    """The route's index among the format's routes. A route that a later vitbench added comes last."""
     kinds: tuple[str, ...]
     reason: str
     log_latencies: tuple[float, ...]
-    """One a launch."""
+    """The log of each launch's median latency."""
     log_slowdowns: tuple[float, ...]
-    """One a launch, against eager: a speedup's negative, so that more is worse in both."""
+    """The negated log of each launch's speedup over eager, so that more is worse, as with latencies."""
     costs: Mapping[Kind, float]
     is_the_model: bool = False
     sketch: Sketch | None = None
     accuracy: Accuracy | None = None
     """Only eager's is kept."""
     is_of_an_earlier_release: bool = False
-    """It has no list of checks, and a file's row has no sketch."""
+    """Whether an earlier vitbench wrote it, so that it has no list of checks and a file's row has no sketch."""
     answers_were_not_compared: bool = False
-    """Its own night's comparison could not check them, so they are no baseline unless that night was accepted."""
+    """Whether its night's comparison could not check the answers. They are then a baseline only if accepted."""
 
     @classmethod
     def of(cls, case: CaseResult) -> "CaseSummary":
@@ -62,7 +62,7 @@ class CaseSummary:
             is_expected=case.verdict is case.expected,
             route=case.route,
             route_rank=[*(route.name for route in routes), case.route].index(case.route),
-            kinds=tuple({finding.kind: None for finding in case.findings if finding.kind not in _NO_NEWS}),
+            kinds=tuple({finding.kind: None for finding in case.findings if finding.kind not in _IGNORED_KINDS}),
             reason="" if right or not case.findings else case.findings[0].message.partition("\n")[0],
             log_latencies=tuple(math.log(median) for median in medians if right and median > 0),
             log_slowdowns=tuple(-math.log(speedup) for speedup in speedups if right and speedup > 0),
@@ -80,7 +80,7 @@ class CaseSummary:
 
     @property
     def is_timed(self) -> bool:
-        """A case that is not right never is."""
+        """Whether the case has latencies. One that is not right never has."""
         return bool(self.log_latencies)
 
     @property
@@ -129,36 +129,36 @@ class Night:
         return missing_shards(self.shards)
 
     def misses(self, id: str, command: Command) -> bool:
-        """Whether it should hold a case that this command last judged, and does not."""
+        """Returns whether this night lacks a case that it should hold, given the command that last judged the case."""
         return id not in self.cases and not self.partial and command is self.command
 
 
 def in_order(files: Iterable[Night]) -> list[Night]:
-    """Oldest first. The shards of one sweep become one night, which is whole once none is missing."""
+    """Sorts nights oldest first, and joins the shards of one sweep into one night, partial if any is missing."""
     joined: list[Night] = []
     for night in sorted(files, key=lambda night: moment(night.created)):
         earlier = joined[-1].shards if joined else frozenset()
         counts = {count for _, count in earlier | night.shards}
         fits = earlier and night.shards and earlier.isdisjoint(night.shards) and len(counts) == 1
-        if fits and moment(night.created) - moment(joined[-1].created) < _MOST_BETWEEN_SHARDS:
+        if fits and moment(night.created) - moment(joined[-1].created) < _MAX_SHARD_GAP:
             shards, cases = earlier | night.shards, {**joined.pop().cases, **night.cases}
             night = replace(night, cases=cases, shards=shards, partial=len(shards) < max(counts))
         joined.append(night)
     return joined
 
 
-def with_allocators(ordered: Sequence[Night], after_them: dict[str, str] | None = None) -> list[Night]:
-    """A night that recorded no allocator is taken to have had that of the next one which did."""
-    filled, known = [], after_them
+def with_allocators(ordered: Sequence[Night], next_allocator: dict[str, str] | None = None) -> list[Night]:
+    """Gives each night that recorded no allocator settings those of the next night that did."""
+    filled, known = [], next_allocator
     for night in reversed(ordered):
         known = known if night.environment.allocator is None else night.environment.allocator
         filled.append(replace(night, environment=replace(night.environment, allocator=known)))
     return filled[::-1]
 
 
-def missing_shards(there: Collection[tuple[int, int]]) -> list[str]:
-    counts = sorted({count for _, count in there})
-    return [f"{number}/{count}" for count in counts for number in range(1, count + 1) if (number, count) not in there]
+def missing_shards(present: Collection[tuple[int, int]]) -> list[str]:
+    counts = sorted({count for _, count in present})
+    return [f"{number}/{count}" for count in counts for number in range(1, count + 1) if (number, count) not in present]
 
 
 def moment(created: str) -> datetime.datetime:
@@ -166,7 +166,7 @@ def moment(created: str) -> datetime.datetime:
 
 
 def machine_of(environment: Environment) -> str:
-    """What makes one series. A host name would not do: in CI it is new every night."""
+    """Describes the machine, to identify a series of results. A host name would not do: in CI it changes nightly."""
     host = environment.cpu if environment.cpu != environment.device_name else None
     threads = f"{environment.threads} threads" if (environment.threads or 1) > 1 else None
     graphs = "CUDA graphs" if environment.cuda_graphs else None
@@ -174,7 +174,7 @@ def machine_of(environment: Environment) -> str:
 
 
 def incomparable(old: Environment, new: Environment) -> str | None:
-    """Why no speed verdict can be given between two results."""
+    """Returns why speed cannot be compared between two environments, or None if it can."""
     if machine_of(old) != machine_of(new):
         return f"the machine changed from {machine_of(old)} to {machine_of(new)}"
     if old.driver != new.driver:
@@ -197,12 +197,12 @@ def _changed(
 
 def differences(old: Environment, new: Environment) -> list[str]:
     def versions(environment: Environment) -> dict[str, str | None]:
-        own = {name: getattr(environment, name) for name in ("torch", "cuda", "driver", "python", "vitbench")}
-        return {**own, **environment.libraries, "commit": environment.commit and environment.commit[:10]}
+        main_versions = {name: getattr(environment, name) for name in ("torch", "cuda", "driver", "python", "vitbench")}
+        return {**main_versions, **environment.libraries, "commit": environment.commit and environment.commit[:10]}
 
     return _changed(versions(old), versions(new))
 
 
 def unlikeness(one: Environment, other: Environment) -> str:
-    """All that sets two parts of one result apart. Empty where nothing does."""
+    """Describes every difference between two environments. The text is empty if there is none."""
     return "; ".join(filter(None, [incomparable(one, other), *differences(one, other)]))

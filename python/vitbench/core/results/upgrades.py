@@ -1,4 +1,4 @@
-"""Says what an earlier vitbench stored in today's terms. This is the one place that reads a result's prose."""
+"""Upgrades results that an earlier vitbench stored. This is the only place that parses a result's prose."""
 
 import re
 from dataclasses import replace
@@ -13,13 +13,13 @@ _KWARG = re.compile(r"(?:^|(?<=, ))(\w+)=(.*?)(?=, (?:\w+=|(?:weights|submodule|
 
 
 def upgraded(result: Result) -> Result:
-    releases = tuple(replace(each, cases=tuple(map(_case, each.cases))) for each in result.releases)
+    releases = tuple(replace(release, cases=tuple(map(_case, release.cases))) for release in result.releases)
     return replace(result, cases=tuple(map(_case, result.cases)), releases=releases)
 
 
 def _case(case: CaseResult) -> CaseResult:
     if case.findings:
-        case = replace(case, findings=tuple(_finding(each, case) for each in case.findings))
+        case = replace(case, findings=tuple(_finding(finding, case) for finding in case.findings))
     if (
         case.options
         and (options := _KWARG.sub(lambda kwarg: secrets.shown(*kwarg.groups()), case.options)) != case.options

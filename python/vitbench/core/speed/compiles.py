@@ -1,4 +1,4 @@
-"""What a format with no file spent on compiling, while its launches ran."""
+"""Reports the compilation that a format with no file did while its launches ran."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,13 @@ _AT_THE_TIMED_INPUTS = (Stage.WARM_UP, Stage.TIMING)
 
 
 def seconds_of(launch: Observation) -> float | None:
-    """Until it had warmed up. A case's first launch finds none of its code in the compiler's cache."""
-    early = [each.seconds for each in launch.compiles if each.stage in (Stage.FIRST_CALLS, Stage.WARM_UP)]
+    """Returns the seconds spent compiling up to the end of warm-up. A case's first launch has a cold cache."""
+    early = [event.seconds for event in launch.compiles if event.stage in (Stage.FIRST_CALLS, Stage.WARM_UP)]
     return round(sum(early), 2) if early else None
 
 
 def findings(launches: Sequence[Observation]) -> list[Finding]:
-    counts = (sum(each.stage in _AT_THE_TIMED_INPUTS for each in launch.compiles) for launch in launches)
+    counts = (sum(event.stage in _AT_THE_TIMED_INPUTS for event in launch.compiles) for launch in launches)
     if not (most := max(counts, default=0)):
         return []
     message = (

@@ -1,4 +1,4 @@
-"""The statistics of a few rounds. Every figure is the log of a latency ratio, one a round."""
+"""Computes statistics over a few rounds. Each round gives one value, the log of a latency ratio."""
 
 import math
 import statistics
@@ -13,7 +13,7 @@ K = TypeVar("K")
 
 @dataclass(frozen=True)
 class Estimate:
-    """A trimmed mean, with Tukey and McLaughlin's standard error. A wild round moves neither."""
+    """A trimmed mean, with Tukey and McLaughlin's standard error. An outlying round moves neither."""
 
     mean: float
     error: float
@@ -30,13 +30,14 @@ class Estimate:
         return cls(statistics.fmean(kept), max(error, 1e-12), len(kept) - 1, shared)
 
     def p_beyond(self, limit: float) -> float:
+        """Returns the p-value of a one-sided t-test that the true mean is above `limit`."""
         from scipy.special import stdtr
 
         gap = limit - self.mean
         return float(stdtr(self.freedom, math.copysign(math.sqrt(max(0, gap**2 - self.shared**2)), gap) / self.error))
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        """Each end is a one-sided test at `alpha`."""
+        """Returns the confidence interval of the mean. Each end is a one-sided test at `alpha`."""
         from scipy.special import stdtrit
 
         reach = math.hypot(float(stdtrit(self.freedom, 1 - alpha)) * self.error, self.shared)
@@ -44,7 +45,7 @@ class Estimate:
 
 
 def share_of_alpha(rounds: int, first_look: int) -> float:
-    """How much of the rate of error a look after so many rounds may use. The shares of all looks add up to 1.
+    """Returns the share of alpha that a sequential test spends on its look after `rounds`. All shares add up to 1.
 
     The look after the confirming rounds may be the last that a slow case gets, so a quarter is kept for it.
     """

@@ -1,4 +1,4 @@
-"""What is worth knowing about a latency on a GPU. None of it changes a verdict."""
+"""Builds the findings about a latency on a GPU. None of them changes a verdict."""
 
 from collections.abc import Iterator
 
@@ -10,8 +10,8 @@ HOST_BOUND_SHARE = 0.9
 
 
 def findings(latency: Latency) -> Iterator[Finding]:
-    """Their words hold no figure of one case, so that the table says each once."""
-    readings = [each for launch in latency.launches for each in (launch.gpu_before, launch.gpu_after) if each]
+    """Reports throttling, a shared GPU or a host-bound call. Messages omit case figures, so each is shown once."""
+    readings = [gpu for launch in latency.launches for gpu in (launch.gpu_before, launch.gpu_after) if gpu]
     if slowdowns := sorted({slowdown for reading in readings for slowdown in reading.slowdowns or ()}):
         yield Finding(
             Kind.THROTTLED,

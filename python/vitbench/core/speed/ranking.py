@@ -1,4 +1,4 @@
-"""The cases of one model by speed. Those that the measurement cannot separate share a rank."""
+"""Ranks the cases of one model by speed. Cases that the measurement cannot separate share a rank."""
 
 import math
 from collections.abc import Iterable
@@ -11,26 +11,26 @@ from vitbench.records.words import Verdict
 
 
 def speedup_of(case: CaseResult) -> float:
-    """0 for one that was not timed."""
+    """Returns the case's speedup over eager, or 0 if it was not timed."""
     return (case.latency and case.latency.speedup) or 0.0
 
 
 def ranks(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
-    """Of those that are right and timed. Each rank holds the fastest that is left, and all whose interval meets its."""
+    """Ranks the right, timed cases. Each rank holds the fastest one left and all whose intervals overlap its own."""
     right = [case for case in cases if case.verdict in (Verdict.OK, Verdict.SLOW) and speedup_of(case)]
     has_one_eager = len({(case.batch, case.threads) for case in right}) < 2
 
-    def pace(case: CaseResult) -> float:
-        """Cases that are held against several eagers are ranked by images a second."""
+    def scale(case: CaseResult) -> float:
+        """Returns the factor that turns a speedup into images per second, or 1 if all cases share one eager."""
         rate = case.latency.images_per_second if case.latency else None
         return 1.0 if has_one_eager or rate is None else rate / speedup_of(case)
 
-    left, found = sorted(right, key=lambda case: pace(case) * speedup_of(case), reverse=True), []
+    left, groups = sorted(right, key=lambda case: scale(case) * speedup_of(case), reverse=True), []
     while left:
-        least = pace(left[0]) * min(_interval(left[0]))
-        found.append([case for case in left if pace(case) * max(_interval(case)) >= least])
-        left = [case for case in left if pace(case) * max(_interval(case)) < least]
-    return found
+        least = scale(left[0]) * min(_interval(left[0]))
+        groups.append([case for case in left if scale(case) * max(_interval(case)) >= least])
+        left = [case for case in left if scale(case) * max(_interval(case)) < least]
+    return groups
 
 
 def _interval(case: CaseResult) -> tuple[float, float]:
@@ -47,5 +47,5 @@ def _interval(case: CaseResult) -> tuple[float, float]:
 
 
 def first_rank(cases: Iterable[CaseResult]) -> list[CaseResult]:
-    """The fastest, and those that tie with it."""
+    """Returns the fastest case and those that tie with it."""
     return next(iter(ranks(cases)), [])

@@ -1,4 +1,4 @@
-"""Whether a case is slow. Every figure is the log of a latency ratio, one a round. docs/method.md gives the reasons."""
+"""Decides whether a case is slow, from one log latency ratio per round. docs/method.md gives the reasons."""
 
 import math
 import statistics
@@ -17,12 +17,12 @@ Turns = Sequence[Sequence[float]]
 class Speed:
     log_ratio: float
     interval: tuple[float, float] | None
-    """90%, over all the looks that were taken. One round gives none."""
+    """The 90% interval, corrected for all the looks that were taken. None after a single round."""
     limit: float
     rounds: int
     slow: bool = False
     cleared: bool = False
-    """It is shown to be within its limit."""
+    """Whether the case is shown to be within its limit."""
     cause: str | None = None
     """What in its file explains the time that it loses, and how to mend that."""
 
@@ -32,7 +32,7 @@ class Speed:
 
     @property
     def is_at_its_limit(self) -> bool:
-        """It is known to lie nearer to its limit than one run does to another, so more rounds would settle nothing."""
+        """Whether the ratio is closer to its limit than runs are to each other, so that more rounds cannot help."""
         if self.interval is None or self.is_settled:
             return False
         within_the_run = math.sqrt(max(0, (self.interval[1] - self.log_ratio) ** 2 - BETWEEN_RUNS**2))
@@ -45,6 +45,7 @@ class Speed:
 
 
 def limit_of(margin_percent: float, min_speedup: float | None = None) -> float:
+    """Returns the log latency ratio above which a case is slow."""
     return math.log1p(margin_percent / 100) if min_speedup is None else -math.log(min_speedup)
 
 
@@ -52,52 +53,56 @@ def pooled(turns: Turns) -> list[float]:
     return [sample for turn in turns for sample in turn]
 
 
-def turn_against_turn(own: Turns, other: Turns) -> float:
-    """Neighbouring turns met the same machine."""
-    pairs = zip(map(statistics.median, own), map(statistics.median, other), strict=True)
-    return statistics.median(math.log(own_us / other_us) for own_us, other_us in pairs)
+def turn_against_turn(turns: Turns, other: Turns) -> float:
+    """Returns the median log latency ratio of paired turns, which ran under the same machine conditions."""
+    pairs = zip(map(statistics.median, turns), map(statistics.median, other), strict=True)
+    return statistics.median(math.log(turn_us / other_us) for turn_us, other_us in pairs)
 
 
 def log_ratio(launch: Observation, baseline: Observation, grouping: Grouping) -> float | None:
-    """Like against like: graphs count only where both were captured."""
+    """Returns the log of a launch's latency over its baseline's. Graph replays count only if both were captured."""
     if launch.failure or baseline.failure or not launch.turns or not baseline.turns:
         return None
     graphs = launch.replays and baseline.replays
-    own, other = (launch.replays, baseline.replays) if graphs else (launch.turns, baseline.turns)
+    turns, other = (launch.replays, baseline.replays) if graphs else (launch.turns, baseline.turns)
     if grouping is Grouping.ALONE:
-        return math.log(statistics.median(pooled(own)) / statistics.median(pooled(other)))
-    return turn_against_turn(own, other)
+        return math.log(statistics.median(pooled(turns)) / statistics.median(pooled(other)))
+    return turn_against_turn(turns, other)
 
 
 def log_ratios(rounds: Iterable[Round], comparison: Comparison) -> list[float]:
     ratios = (
-        log_ratio(group[comparison.key], group[comparison.baseline], taken.grouping)
-        for taken in rounds
-        for group in taken.groups
+        log_ratio(group[comparison.key], group[comparison.baseline], rnd.grouping)
+        for rnd in rounds
+        for group in rnd.groups
         if comparison.key in group and comparison.baseline in group
     )
     return [ratio for ratio in ratios if ratio is not None]
 
 
 def decide_sequentially(ratios: Mapping[Comparison, Sequence[float]], first_look: int) -> dict[Comparison, Speed]:
-    """Looks after every round from `first_look` on. However many looks there are, each side errs in 5% at most."""
-    looks = {comparison: _looks(own, comparison.limit, first_look) for comparison, own in ratios.items() if own}
+    """Tests each comparison after every round from `first_look` on. Either error rate stays within 5% overall."""
+    looks = {
+        comparison: _sequential_test(values, comparison.limit, first_look)
+        for comparison, values in ratios.items()
+        if values
+    }
     slow = benjamini_hochberg({comparison: p_slow for comparison, (p_slow, cleared) in looks.items() if not cleared})
     speeds = {}
     for comparison, (_, cleared) in looks.items():
-        own, limit = ratios[comparison], comparison.limit
-        if len(own) < 2:
-            speeds[comparison] = Speed(own[0], None, limit, 1)
+        values, limit = ratios[comparison], comparison.limit
+        if len(values) < 2:
+            speeds[comparison] = Speed(values[0], None, limit, 1)
             continue
-        estimate, share = Estimate.of(own, BETWEEN_RUNS), share_of_alpha(max(len(own), first_look), first_look)
+        estimate, share = Estimate.of(values, BETWEEN_RUNS), share_of_alpha(max(len(values), first_look), first_look)
         speeds[comparison] = Speed(
-            estimate.mean, estimate.interval(ALPHA * share), limit, len(own), comparison in slow, cleared
+            estimate.mean, estimate.interval(ALPHA * share), limit, len(values), comparison in slow, cleared
         )
     return speeds
 
 
-def _looks(ratios: Sequence[float], limit: float, first_look: int) -> tuple[float, bool]:
-    """The p-value of its being slow, and whether it was shown to be within the limit first."""
+def _sequential_test(ratios: Sequence[float], limit: float, first_look: int) -> tuple[float, bool]:
+    """Returns the p-value for the case being slow, and whether it was first shown to be within the limit."""
     p_slow = 1.0
     for rounds in range(first_look, len(ratios) + 1):
         p_beyond, share = Estimate.of(ratios[:rounds], BETWEEN_RUNS).p_beyond(limit), share_of_alpha(rounds, first_look)

@@ -38,12 +38,12 @@ def measured(job: NoiseJob, progress: Callable[[], None] = lambda: None) -> Nois
     for check in job.checks:
         probe = (hazards if check.stage is Stage.HAZARDS else promised)[check.probe]
         tasks.setdefault(probe.answers, _Task(job.model, probe)).checks.append(check)
-    _work_through(job.model, list(tasks.values()), progress)
+    _measure_until_settled(job.model, list(tasks.values()), progress)
     return NoiseAnswer({path: figures for task in tasks.values() for path, figures in task.figures.items()})
 
 
 def complete(model: StoredModel) -> None:
-    """Gives every probe of the promise its full noise, for a job that holds answers against them itself."""
+    """Measures the full noise of every probe in the promise, for a job that compares answers with them itself."""
     measured(NoiseJob(model, torch.get_num_threads(), to_complete=tuple(range(len(model.facts.answers.probes)))))
 
 
@@ -56,18 +56,18 @@ class _Task:
         self.figures: dict[str, tuple[Remeasured | None, ...]] = {}
 
     def is_settled_by(self, answers: ProbeAnswers) -> bool:
-        """Measures its answers again, and says whether more noise could still change a verdict."""
+        """Compares the waiting answers with the current noise, and returns True if no more noise is needed."""
         is_complete, all_pass = answers.so_far is None, True
         for check in self.checks:
-            measured = deviations(_kept_answer(check), answers.expected)
+            measured = deviations(_load_saved_answer(check), answers.expected)
             all_pass &= all(share_of(output) <= 1 for output in measured if output is not None)
             self.figures[str(check.kept_answer)] = tuple(_figures(output, is_complete) for output in measured)
         return is_complete or (all_pass and not self._must_complete)
 
 
-def _work_through(model: StoredModel, tasks: Sequence[_Task], progress: Callable[[], None]) -> None:
+def _measure_until_settled(model: StoredModel, tasks: Sequence[_Task], progress: Callable[[], None]) -> None:
     meter = functools.cache(lambda: _noise_meter(model))
-    values = [sum(due.truth.numel() for due in answer_files.read(task.file).expected if due) for task in tasks]
+    values = [sum(output.truth.numel() for output in answer_files.read(task.file).expected if output) for task in tasks]
     for batch in noise_runs.in_batches(tasks, values):
         waiting: list[tuple[_Task, ProbeAnswers, Measurement]] = []
         for task in batch:
@@ -78,7 +78,7 @@ def _work_through(model: StoredModel, tasks: Sequence[_Task], progress: Callable
             measurements = [measurement for _, _, measurement in waiting]
             meter().add_runs(measurements, min(measurement.runs for measurement in measurements) + 1)
             progress()
-            waiting = [each for each in waiting if not _is_settled_and_saved(meter(), *each)]
+            waiting = [entry for entry in waiting if not _is_settled_and_saved(meter(), *entry)]
 
 
 def _is_settled_and_saved(meter: NoiseMeter, task: _Task, before: ProbeAnswers, measurement: Measurement) -> bool:
@@ -96,7 +96,7 @@ def _noise_meter(model: StoredModel) -> NoiseMeter:
     return answering.noise_meter(eager, answering.Truth(lambda: module, reference.device), reference.precision)
 
 
-def _kept_answer(check: Check) -> Answer:
+def _load_saved_answer(check: Check) -> Answer:
     answer = []
     for index, output in enumerate(check.outputs):
         dtype = getattr(torch, output.dtype)

@@ -16,11 +16,10 @@ def run(job: OtherPrecisionJob) -> OtherPrecision:
     loadable, dtype = job.loadable, models.dtype_of(job.loadable.model.precision)
     contents = importlib.import_module(f"vitbench.formats.{loadable.format}.contents")
     chosen = probes.load(loadable.model.folder)
-    if not FORMATS[
-        loadable.format
-    ].may_hide_an_overflow:  # A loss is judged as a budget is: on the user's images, if any.
+    if not FORMATS[loadable.format].may_hide_an_overflow:
+        # A loss is judged as a budget is: on the user's images, if there are any.
         usual = [probe for probe in chosen if probe.varies in (Varies.DRAWN, Varies.SHAPE)]
         chosen = ([probe for probe in chosen if probe.varies is Varies.USERS] or usual)[:_MOST_PROBES_FOR_A_LOSS]
-    every = (placed(probe.inputs, "cpu", dtype) for probe in chosen)
-    found: OtherPrecision = contents.elsewhere(loadable.file, loadable.calling, every)
-    return found
+    inputs = (placed(probe.inputs, "cpu", dtype) for probe in chosen)
+    result: OtherPrecision = contents.elsewhere(loadable.file, loadable.calling, inputs)
+    return result
