@@ -87,7 +87,7 @@ def spread(ratios):
 @pytest.mark.parametrize("batch", [64, 1])
 def test_the_loop_is_within_1_percent_of_a_bare_one(project, bare_loop, batch, row):
     taken = beside_the_bare_loop(project, bare_loop, MODEL if batch > 1 else SHORT_CALLS, batch)
-    ratios = sorted(math.exp(speed.turn_against_turn(ours.turns, bare.turns)) for ours, bare in taken)
+    ratios = sorted(math.exp(speed.paired_log_ratio(ours.turns, bare.turns)) for ours, bare in taken)
     row(f"the timed loop against a bare C++ loop, at batch {batch}", "within 1%", spread(ratios))
     assert statistics.median(ratios) == pytest.approx(1, abs=0.01)
 
@@ -120,7 +120,7 @@ def test_checking_every_answer_does_not_reach_the_samples(project, row):
         for number in range(40 * ROUNDS):
             for purpose in sorted(turns, reverse=number % 2):
                 turns[purpose].append(launch.ask(f"1 2 10000 {purpose}", until=lambda _: True)["wall_us"])
-    ratio = math.exp(speed.turn_against_turn(turns["latency"], turns["unchecked"]))
+    ratio = math.exp(speed.paired_log_ratio(turns["latency"], turns["unchecked"]))
     row("samples whose answers are checked, against those whose are not", "within 1%", f"{ratio:.4f}×")
     assert ratio == pytest.approx(1, abs=0.01)
 

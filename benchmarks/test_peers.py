@@ -61,7 +61,7 @@ def test_one_artifact_against_itself(project, machine, drawn, batch, row):
     with launcher_of(project, WHOLE_MODEL, batch) as launcher:
         for _ in range(PAIRS):
             taken = [a_round(one=starter(launcher), other=starter(launcher)) for _ in range(ROUNDS_A_PAIR)]
-            ratios["vitbench"] += [speed.turn_against_turn(one.turns, other.turns) for one, other in taken]
+            ratios["vitbench"] += [speed.paired_log_ratio(one.turns, other.turns) for one, other in taken]
             seconds = statistics.fmean(sum(speed.pooled(one.turns)) / 1e6 for one, _ in taken)
             for tool in PEERS:
                 ratios[tool].append(math.log(peer_us(tool, seconds, launcher) / peer_us(tool, seconds, launcher)))

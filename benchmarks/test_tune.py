@@ -17,7 +17,7 @@ from PIL import Image
 import by_hand
 import photographs
 from vitbench.formats import worker_of
-from vitbench.records.user_file import PLAINLY
+from vitbench.records.user_file import DEFAULT_CALLING
 from vitbench.system import machine
 
 MODEL, BUDGETS, MOST_SECONDS = "facebook/dinov2-small", (0.99, 0.98, 0.995), 300
@@ -68,7 +68,9 @@ def against_the_ways_by_hand(folder, plain_file, winners, row):
         )
         torch.set_num_threads(1)
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        own = {budget: worker_of(format).load(file, "cpu", PLAINLY) for budget, (format, file) in winners.items()}
+        own = {
+            budget: worker_of(format).load(file, "cpu", DEFAULT_CALLING) for budget, (format, file) in winners.items()
+        }
         seen = by_hand.in_turns({"eager": lambda image: model(image).to_tuple(), **ways, **own}, images[::2])
     for name, (seconds, cosine) in seen.items():
         print(f"\n{name!s:40} {seen['eager'][0] / seconds:.2f}× eager, cosine {cosine:.4f}", end="")

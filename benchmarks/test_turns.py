@@ -23,7 +23,7 @@ def taken(project, batch):
 
 
 def test_one_file_against_itself(taken, batch, row):
-    ratios, target = [speed.turn_against_turn(one.turns, other.turns) for one, other in taken], TARGET_PERCENT[batch]
+    ratios, target = [speed.paired_log_ratio(one.turns, other.turns) for one, other in taken], TARGET_PERCENT[batch]
     measured = f"{rms_percent(ratios):.2f}%, at worst {100 * max(map(abs, ratios)):.2f}%"
     row(f"one file against itself at batch {batch}, RMS of the ratio", f"{target:g}%", measured)
     assert rms_percent(ratios) <= target

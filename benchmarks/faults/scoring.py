@@ -27,7 +27,7 @@ from vitbench.records.job import Loadable, Mode, StoredModel
 from vitbench.records.launch import Observation
 from vitbench.records.manifest import ReferenceManifest
 from vitbench.records.target import EAGER, Target
-from vitbench.records.user_file import PLAINLY
+from vitbench.records.user_file import DEFAULT_CALLING
 from vitbench.records.words import Precision
 
 CHECKERS = ("vitbench", "dynamo same", "assert_close", "allclose 1e-3")
@@ -149,7 +149,7 @@ class Trial:
 
         aoti.prepare(self.compiler_cache, "cpu")
         aoti.by_export(self.exportable, file := f"{self.stored.folder}/model.pt2")
-        loaded = aoti.load(file, "cpu", PLAINLY)
+        loaded = aoti.load(file, "cpu", DEFAULT_CALLING)
         return lambda graph, example: loaded
 
     def evidence(self, format, subject, mode=Mode.CHECK):

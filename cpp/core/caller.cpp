@@ -35,11 +35,11 @@ void Latencies::take_from(Latencies& other) {
 }
 
 Json Latencies::pairs() const {
-  Json found = Json::array();
+  Json buckets = Json::array();
   for (std::size_t i = 0; i < calls_.size(); ++i) {
-    if (calls_[i] > 0) found.push_back({std::exp(i / kBucketsPerLog), calls_[i]});
+    if (calls_[i] > 0) buckets.push_back({std::exp(i / kBucketsPerLog), calls_[i]});
   }
-  return found;
+  return buckets;
 }
 
 Caller::Caller(std::size_t number, std::unique_ptr<Subject> subject, const Probes& probes,

@@ -32,8 +32,8 @@ Json to_json(const Distance& distance) {
 std::vector<Output> in_order(const std::vector<Output>& outputs, const std::vector<std::string>& names) {
   std::vector<Output> by_name;
   for (const auto& name : names) {
-    const auto found = std::ranges::find(outputs, name, &Output::name);
-    if (found != outputs.end()) by_name.push_back(*found);
+    const auto match = std::ranges::find(outputs, name, &Output::name);
+    if (match != outputs.end()) by_name.push_back(*match);
   }
   return by_name.size() == outputs.size() && outputs.size() == names.size() ? by_name : outputs;
 }

@@ -198,14 +198,14 @@ class Stages {
       return say({{"event", "energy"}, {"call_us", (setup_.clock.now_us() - start) / count}});
     }
     if (purpose == "unchecked") {  // To measure what the checking does to the samples.
-      const auto wall_us = each(timer(subject_).take(turn), &Sample::wall_us);
+      const auto wall_us = times_of(timer(subject_).take(turn), &Sample::wall_us);
       calls.after_call();
       return say({{"event", "turn"}, {"wall_us", wall_us}});
     }
     auto samples = timer(calls).take(turn);
-    Json line = {{"event", "turn"}, {"wall_us", each(samples, &Sample::wall_us)}};
-    if (replays) line["replay_us"] = each(samples = timer(*replays).take(turn), &Sample::wall_us);
-    if (job_.device != "cpu") line["enqueue_us"] = each(samples, &Sample::enqueue_us);
+    Json line = {{"event", "turn"}, {"wall_us", times_of(samples, &Sample::wall_us)}};
+    if (replays) line["replay_us"] = times_of(samples = timer(*replays).take(turn), &Sample::wall_us);
+    if (job_.device != "cpu") line["enqueue_us"] = times_of(samples, &Sample::enqueue_us);
     say(line);
   }
 

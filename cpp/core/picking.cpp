@@ -14,9 +14,9 @@ class Picking final : public Subject {
   void bind(const c10::IValue& inputs) override { whole_->bind(inputs); }
 
   std::vector<Output> outputs() const override {
-    const auto every = whole_->outputs();
-    if (every.size() != job_.all_outputs.size()) return every;
-    const auto ordered = in_order(every, job_.all_outputs);
+    const auto all = whole_->outputs();
+    if (all.size() != job_.all_outputs.size()) return all;
+    const auto ordered = in_order(all, job_.all_outputs);
     std::vector<Output> kept;
     for (const std::size_t index : job_.kept_outputs) kept.push_back({"", ordered.at(index).value});
     return kept;

@@ -29,9 +29,9 @@ struct Stretch {
 std::vector<std::size_t> probes_of(std::size_t caller, std::size_t callers, const Probes& probes) {
   const std::size_t timed = std::ranges::count(probes.probes, true, &Probe::timed_shape);
   const std::size_t used = std::min(timed, std::max(kProbesUnderLoad, callers));
-  std::vector<std::size_t> own;
-  for (std::size_t probe = caller % used; probe < used; probe += callers) own.push_back(probe);
-  return own;
+  std::vector<std::size_t> indexes;
+  for (std::size_t probe = caller % used; probe < used; probe += callers) indexes.push_back(probe);
+  return indexes;
 }
 
 c10::Stream stream_for_a_caller(c10::Device device) {
@@ -85,7 +85,7 @@ class Callers {
   }
 
   // These are for the time between stretches.
-  const std::vector<Caller*>& each() const { return callers_; }
+  const std::vector<Caller*>& all() const { return callers_; }
   void rethrow() const {
     if (error_) std::rethrow_exception(error_);
   }
@@ -134,7 +134,7 @@ void take_stretch(Callers& callers, const Stretch& stretch, const TorchDevice& d
                   const Caller::Say& say) {
   const double wall_us = callers.take(stretch);
   Latencies latencies;
-  for (Caller* const caller : callers.each()) {
+  for (Caller* const caller : callers.all()) {
     caller->report();
     latencies.take_from(caller->latencies());
   }
@@ -168,8 +168,9 @@ void serve(const Job& job, const Probes& probes, Subject& subject, TorchDevice& 
     Callers callers(job, probes, subject, device.id(), say);
     callers.rethrow();
     say({{"event", "enter"}, {"stage", "under_load"}, {"probe", nullptr}});
-    std::istringstream own(kOwnStretches);
-    for (Stretch stretch; (control ? *control : own) >> stretch.least_calls >> stretch.least_us;) {
+    std::istringstream default_stretches(kOwnStretches);
+    for (Stretch stretch;
+         (control ? *control : default_stretches) >> stretch.least_calls >> stretch.least_us;) {
       take_stretch(callers, stretch, device, say);
     }
     take_stretch(callers, {}, device, say);

@@ -46,7 +46,7 @@ std::vector<Sample> Timer::take(const Turn& turn) {
 }
 
 std::vector<double> Timer::device_times_us(const Turn& turn) {
-  const double head_start_us = 2 * median(each(take(turn), &Sample::enqueue_us));
+  const double head_start_us = 2 * median(times_of(take(turn), &Sample::enqueue_us));
   std::vector<double> device_us;
   for (std::size_t i = 0; i < turn.least_calls; ++i) {
     if (const auto taken_us = device_.time_us(subject_, head_start_us)) {
@@ -63,7 +63,7 @@ std::vector<double> Timer::warm_up(const WarmUpLimits& limits, std::span<const d
   const double start = clock_.now_us() - (counted ? counted * std::ranges::min(earlier_us) : 0);
   std::vector<double> all_us;
   for (double previous_us = counted ? earlier_us.back() : std::numeric_limits<double>::infinity();;) {
-    const auto wall_us = each(take(window), &Sample::wall_us);
+    const auto wall_us = times_of(take(window), &Sample::wall_us);
     all_us.insert(all_us.end(), wall_us.begin(), wall_us.end());
     const double latest_us = median(wall_us), spent_us = clock_.now_us() - start;
     const bool long_enough = counted + all_us.size() >= limits.least_calls && spent_us >= limits.least_us;
@@ -73,7 +73,7 @@ std::vector<double> Timer::warm_up(const WarmUpLimits& limits, std::span<const d
   }
 }
 
-std::vector<double> each(std::span<const Sample> samples, double Sample::* time_us) {
+std::vector<double> times_of(std::span<const Sample> samples, double Sample::* time_us) {
   std::vector<double> values;
   for (const auto& sample : samples) values.push_back(sample.*time_us);
   return values;

@@ -73,7 +73,7 @@ class Timer {
   Clock& clock_;
 };
 
-std::vector<double> each(std::span<const Sample> samples, double Sample::* time_us);
+std::vector<double> times_of(std::span<const Sample> samples, double Sample::* time_us);
 
 // How many calls came before the first that, with its next few, was as fast as those at the end.
 std::size_t calls_until_steady(std::span<const double> wall_us);

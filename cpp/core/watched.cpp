@@ -12,14 +12,14 @@ constexpr std::int64_t kMostSlots = 64, kSlotBytes = 4 << 20;
 
 // Every figure of an answer by which it may be judged, so that a higher one is worse.
 std::map<std::string, double> measures_of(const Json& outputs) {
-  std::map<std::string, double> found;
+  std::map<std::string, double> measures;
   std::string form;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     form += outputs[i]["dtype"].dump() + outputs[i]["shape"].dump();
     const Json& distance = outputs[i]["distance"];
     if (distance.is_null()) continue;
     const auto add = [&](const char* name, double value) {
-      auto& most = found.try_emplace(std::to_string(i) + name, value).first->second;
+      auto& most = measures.try_emplace(std::to_string(i) + name, value).first->second;
       most = std::max(most, value);
     };
     for (const char* name : {"rms", "worst", "mismatches"}) add(name, distance[name]);
@@ -30,8 +30,8 @@ std::map<std::string, double> measures_of(const Json& outputs) {
       }
     }
   }
-  found[form] = 0;
-  return found;
+  measures[form] = 0;
+  return measures;
 }
 
 }  // namespace
@@ -65,12 +65,12 @@ void Watched::note(const std::vector<Output>& outputs) {
     return keep_if_worst(first_);
   }
   const auto all = [&](const auto& holds) {
-    return std::ranges::equal(outputs, first_, [&](const Output& own, const Output& first) {
-      return holds(as_reals(own.value), first.value);
+    return std::ranges::equal(outputs, first_, [&](const Output& output, const Output& first) {
+      return holds(as_reals(output.value), first.value);
     });
   };
-  const bool has_its_form = all([](const auto& own, const auto& first) {
-    return own.sizes() == first.sizes() && own.scalar_type() == first.scalar_type();
+  const bool has_its_form = all([](const auto& output, const auto& first) {
+    return output.sizes() == first.sizes() && output.scalar_type() == first.scalar_type();
   });
   if (has_its_form && !device_id_.is_cpu()) {
     for (std::size_t i = pending_.size(); i < first_.size(); ++i) {
@@ -89,9 +89,9 @@ void Watched::fold() {
   at::Tensor differs;
   for (std::size_t i = 0; i < first_.size(); ++i) {
     const auto& first = first_[i].value;
-    const auto own =
+    const auto slot_differs =
         pending_[i].narrow(0, 0, filled_).ne(first).reshape({filled_, first.numel()}).any(1).cpu();
-    differs = differs.defined() ? differs.logical_or(own) : own;
+    differs = differs.defined() ? differs.logical_or(slot_differs) : slot_differs;
   }
   for (std::int64_t slot = 0; differs.defined() && slot < filled_; ++slot) {
     if (!differs[slot].item<bool>()) continue;

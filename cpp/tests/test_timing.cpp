@@ -10,7 +10,7 @@ namespace {
 struct Model final : Callable {
   explicit Model(std::function<double(int)> work_us) : work_us(std::move(work_us)) {}
   void call() override { gpu.enqueue(enqueue_us, work_us(calls++)); }
-  std::vector<double> wall_us(const Turn& turn) { return each(timer.take(turn), &Sample::wall_us); }
+  std::vector<double> wall_us(const Turn& turn) { return times_of(timer.take(turn), &Sample::wall_us); }
 
   std::function<double(int)> work_us;
   double enqueue_us = 10;

@@ -2,7 +2,7 @@
 
 import pytest
 
-from vitbench.formats.inductor.cuda_toolkit import whole_toolkit
+from vitbench.formats.inductor.cuda_toolkit import find_complete_toolkit
 
 
 @pytest.fixture
@@ -14,16 +14,19 @@ def toolkit(tmp_path):
 
 
 def test_a_whole_toolkit_is_used_only_for_its_own_major_version(toolkit):
-    assert [whole_toolkit({"CUDA_HOME": str(toolkit)}, version) for version in ("12.6", "13.0")] == [toolkit, None]
+    assert [find_complete_toolkit({"CUDA_HOME": str(toolkit)}, version) for version in ("12.6", "13.0")] == [
+        toolkit,
+        None,
+    ]
 
 
 def test_a_toolkit_that_lacks_a_header_is_passed_over(toolkit):
     (toolkit / "include" / "nv" / "target").unlink()
-    assert whole_toolkit({"CUDA_HOME": str(toolkit)}, "12.8") is None
+    assert find_complete_toolkit({"CUDA_HOME": str(toolkit)}, "12.8") is None
 
 
 def test_a_link_to_nvcc_leads_to_its_toolkit(toolkit, tmp_path):
     (nvcc := toolkit / "bin" / "nvcc").parent.mkdir()
     nvcc.touch(0o755)
     (tmp_path / "nvcc").symlink_to(nvcc)
-    assert whole_toolkit({"PATH": str(tmp_path)}, "12.8") == toolkit
+    assert find_complete_toolkit({"PATH": str(tmp_path)}, "12.8") == toolkit

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from driving import SAMPLES
-from vitbench.features.upkeep.doctor import _needing
+from vitbench.features.upkeep.doctor import _formats_needing
 from vitbench.formats import FORMATS
 from vitbench.formats.standalone import source_of
 
@@ -36,8 +36,8 @@ def test_no_code_outside_the_formats_names_one_but_eager():
 
 
 def test_doctor_names_only_the_route_where_the_format_works_without_a_package():
-    assert list(_needing("torchao")) == ["aoti:int8"]
-    assert list(_needing("onnxscript")) == ["onnx"]
+    assert list(_formats_needing("torchao")) == ["aoti:int8"]
+    assert list(_formats_needing("onnxscript")) == ["onnx"]
 
 
 def without_annotations(code):

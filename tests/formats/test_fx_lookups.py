@@ -10,7 +10,7 @@ from fake_launcher import FakeLauncher, ready
 from vitbench.core.pipeline.pipeline import judged
 from vitbench.formats.fx import worker as fx
 from vitbench.records.result import Command
-from vitbench.records.user_file import PLAINLY, FileFacts
+from vitbench.records.user_file import DEFAULT_CALLING, FileFacts
 from vitbench.worker.exportable import Exportable
 from vitbench.worker.inside import names
 
@@ -30,7 +30,7 @@ class Nested(nn.Module):
 def test_our_file_keeps_every_layer_at_its_root_and_the_models_names_can_be_found(tmp_path):
     model, x, file = Nested().eval(), torch.randn(2, 4), str(tmp_path / "model.pt")
     fx.by_symbolic_trace(Exportable(model, (x,), None, True, [{}]), file)
-    loaded = fx.load(file, "cpu", PLAINLY)
+    loaded = fx.load(file, "cpu", DEFAULT_CALLING)
     assert torch.equal(loaded(x), model(x))
     assert not [node.target for node in loaded.graph.nodes if node.op != "call_function" and "." in node.target]
     assert fx.inspect(file, FileFacts()).overhead is None

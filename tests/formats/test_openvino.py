@@ -12,7 +12,7 @@ import tiny
 from driving import kinds
 from vitbench.formats.openvino import contents, worker
 from vitbench.formats.recognition import recognise
-from vitbench.records.user_file import PLAINLY
+from vitbench.records.user_file import DEFAULT_CALLING
 
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
@@ -55,9 +55,9 @@ def test_a_file_tells_its_shapes_and_whether_its_weights_are_narrow(converted):
 
 
 def test_what_its_defaults_give_is_measured_where_they_differ(converted):
-    seen = contents.elsewhere(str(converted / "packed.xml"), PLAINLY, [(IMAGES,)]).by_default
+    seen = contents.elsewhere(str(converted / "packed.xml"), DEFAULT_CALLING, [(IMAGES,)]).by_default
     by_default = openvino.compile_model(converted / "packed.xml", "CPU")(IMAGES.numpy())[0]
-    as_checked = worker.load(str(converted / "packed.xml"), "cpu", PLAINLY)(IMAGES).numpy()
+    as_checked = worker.load(str(converted / "packed.xml"), "cpu", DEFAULT_CALLING)(IMAGES).numpy()
 
     assert "DYNAMIC_QUANTIZATION_GROUP_SIZE=0" in seen.settings
     assert seen.error == pytest.approx(np.linalg.norm(by_default - as_checked) / np.linalg.norm(as_checked), abs=1e-5)

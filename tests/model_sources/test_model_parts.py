@@ -16,7 +16,7 @@ from vitbench.formats.torchscript import worker as torchscript
 from vitbench.records.case import Reference
 from vitbench.records.errors import UsageError
 from vitbench.records.job import StoredModel
-from vitbench.records.user_file import PLAINLY
+from vitbench.records.user_file import DEFAULT_CALLING
 from vitbench.records.words import Precision
 from vitbench.worker import taps
 from vitbench.worker.drawing import Drawer
@@ -85,7 +85,7 @@ def saved_answer(reference, folder, format, route):
     with torch.no_grad():
         model = export.exportable(StoredModel(reference, facts, str(folder)))
         getattr(format, f"by_{route}")(model, str(folder / "a.pt2"))
-    answer = format.load(str(folder / "a.pt2"), "cpu", PLAINLY)(IMAGES)
+    answer = format.load(str(folder / "a.pt2"), "cpu", DEFAULT_CALLING)(IMAGES)
     return [output.name for output in facts.answers.outputs], [tensor for _, tensor in flatten(answer)]
 
 

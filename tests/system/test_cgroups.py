@@ -88,6 +88,6 @@ def test_jobs_and_threads_follow_the_limits_and_a_tasks_share(in_a_pod, monkeypa
     assert [machine.default_jobs(spare) for spare in (0, 1, 9)] == [2, 3, 4]
     with pytest.raises(UsageError, match="there are 2, under this container's CPU quota"):
         MeasureOptions(threads=3)
-    for name, value in machine.share_settings(1, 12 * GB).items():
+    for name, value in machine.task_limit_variables(1, 12 * GB).items():
         monkeypatch.setenv(name, value)
     assert [machine.default_jobs(spare) for spare in (0, 9)] == [1, 3]

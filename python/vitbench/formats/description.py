@@ -37,7 +37,7 @@ class Route:
     """The largest speed-up over the format's fastest usual route. `tune` skips the route if even that could not win."""
 
     @property
-    def is_held_back(self) -> bool:
+    def is_deferred(self) -> bool:
         """Whether `tune` waits for the results of other routes before it decides to try this one."""
         return self.mends is not None or self.most_gain is not None
 
@@ -129,7 +129,7 @@ class Format:
     @property
     def compiles_in_launch(self) -> bool:
         """Whether each launch compiles the model. Its worker then has `prepare`, `after_each_compile` and
-        `refusing_eager`."""
+        `with_coverage_check`."""
         return self.compiles and not self.has_file
 
     @property

@@ -11,7 +11,7 @@ from vitbench.models import checkpoint, heads, parts, stored
 from vitbench.models.built import BuildRequest, Built, declared, seed_everything
 from vitbench.models.stored import restore_weights as restore_weights
 from vitbench.models.stored import store_weights as store_weights
-from vitbench.models.undrawn import weights_undrawn
+from vitbench.models.undrawn import skip_random_init
 from vitbench.models.weight_sets import Tensors
 from vitbench.records.case import CATALOGUED, DEFAULT_SIZE, Reference, Source
 from vitbench.records.errors import UsageError
@@ -46,7 +46,7 @@ def construct(reference: Reference, *, with_weights: bool = True, loaded: Tensor
     seed_everything(0)
     # A checkpoint of the whole model must fill every parameter, so a library need not draw any.
     is_filled = with_weights and model.weights and model.submodule is None and model.source in CATALOGUED
-    with weights_undrawn(torch.nn.Parameter) if is_filled else contextlib.nullcontext():
+    with skip_random_init(torch.nn.Parameter) if is_filled else contextlib.nullcontext():
         built: Built = module_of(model.source).build(request)
     if loaded is not None:
         checkpoint.assign(built.module, loaded, model)
@@ -94,7 +94,7 @@ def widened(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
 
 def _refill_tables(module: torch.nn.Module) -> None:
     """Reruns eval() to rebuild tensors held as plain attributes, which are not cast or moved with the weights."""
-    if stored.tables_of(module) and compat.reacts_to_its_weights(module):
+    if stored.tables_of(module) and compat.has_custom_load_or_eval(module):
         weights = [(parameter, parameter.detach().clone()) for parameter in module.parameters()]
         module.eval()
         for parameter, value in weights:  # It may have folded an adapter a second time.
@@ -108,7 +108,7 @@ def rebuild(reference: Reference, folder: str) -> Built:
     """
     state = stored.read_state(folder)
     is_plain = reference.model.source in (Source.TIMM, Source.TORCHVISION)
-    with weights_undrawn() if is_plain else contextlib.nullcontext():
+    with skip_random_init() if is_plain else contextlib.nullcontext():
         built = construct(reference, with_weights=False, loaded=state.loaded)
     if reference.model.weights is not None:
         heads.drop_absent(built.module, stored.read_weights(folder))
@@ -117,7 +117,7 @@ def rebuild(reference: Reference, folder: str) -> Built:
     return built
 
 
-def in_its_precision(model: StoredModel) -> Built:
+def rebuild_stored(model: StoredModel) -> Built:
     """Rebuilds a stored model. For a lower precision, the reference's own weights are cast down."""
     built = rebuild(model.reference, model.folder)
     if model.lowered_to is not None:
@@ -126,4 +126,4 @@ def in_its_precision(model: StoredModel) -> Built:
 
 
 def load(model: StoredModel) -> torch.nn.Module:
-    return in_its_precision(model).module
+    return rebuild_stored(model).module

@@ -38,7 +38,7 @@ def load(built: Built, model: Model) -> Built:
     tensors, findings = sets.take(model.weights_key, ema_first=built.ema_first)
     _refuse_quantised(tensors, built.module, file)
     tensors = _match_model_names(built, tensors, model.submodule)
-    loaded = copy.deepcopy(tensors) if compat.reacts_to_its_weights(built.module) else None
+    loaded = copy.deepcopy(tensors) if compat.has_custom_load_or_eval(built.module) else None
     try:
         dropped = assign(built.module, tensors, model)
     except MisfitError as misfit:

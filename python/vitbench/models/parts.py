@@ -42,12 +42,12 @@ def with_submodule(built: Built, path: str, size: Size) -> Built:
         return built.inputs(batch, size) if built.inputs else (torch.randn(batch, 3, *size),)
 
     def inputs(batch: int, size: Size) -> Inputs:
-        return handed_to(part, whole, draw(batch, size))
+        return capture_submodule_inputs(part, whole, draw(batch, size))
 
     # The whole may need more than images, as CLIP needs text.
     with contextlib.suppress(Exception):
         drawn = draw(1, size)
-        if list(map(id, handed_to(part, whole, drawn))) != list(map(id, drawn)):
+        if list(map(id, capture_submodule_inputs(part, whole, drawn))) != list(map(id, drawn)):
             return dataclasses.replace(built, module=part, inputs=inputs)
     return dataclasses.replace(built, module=part)
 
@@ -56,7 +56,7 @@ class _ReachedError(Exception):
     """Stops the whole model's forward pass at the submodule. Its `args` are the submodule's arguments."""
 
 
-def handed_to(part: torch.nn.Module, whole: torch.nn.Module, inputs: Inputs) -> Inputs:
+def capture_submodule_inputs(part: torch.nn.Module, whole: torch.nn.Module, inputs: Inputs) -> Inputs:
     """Runs `whole` until it calls `part`, and returns the arguments of that call without trailing options."""
 
     def stop(_: Any, args: Inputs, kwargs: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ _DRAWS = {
 
 
 @contextlib.contextmanager
-def weights_undrawn(kind: type = torch.Tensor) -> Iterator[None]:
+def skip_random_init(kind: type = torch.Tensor) -> Iterator[None]:
     """Makes random initialisers write zeros into tensors of type `kind`.
 
     It is for libraries only: a user's code may keep a random tensor where no stored weight can replace it.

@@ -84,7 +84,7 @@ NOT_CHECKED = (
     *(Kind.EAGER_FAILED, Kind.EAGER_NONFINITE, Kind.UNREPEATABLE),
 )
 """Something that was asked for could not be checked."""
-BESIDE_A_PASS = (
+NON_FAILING_KINDS = (
     # What was checked, and how.
     *(Kind.LOSSY, Kind.TIES, Kind.WEIGHTS_CHOSEN, Kind.INPUTS_READ, Kind.FLOAT32_TRUTH, Kind.TRUTH_ON_CPU),
     *(Kind.NO_TRUTH, Kind.STATEFUL, Kind.SHARED_INPUTS, Kind.UNEXPECTED_PASS),

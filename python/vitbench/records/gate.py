@@ -78,7 +78,7 @@ class Gate:
             return Exit.BROKEN
         return _of_gaps(case, excused=Kind.INCOMPLETE if result.single_night else None)
 
-    def lets_win(self, case: CaseResult) -> bool:
+    def can_win_tuning(self, case: CaseResult) -> bool:
         """Tells whether `tune` may pick the case as its winner."""
         is_late = any(finding.kind == Kind.OVER_P99 for finding in case.findings)
         return case.format != EAGER and not is_late and self.of_verdict(case) in (Exit.OK, Exit.SLOW)
@@ -90,7 +90,7 @@ class Gate:
                 return Exit.OK
             if case.verdict is None:
                 return Exit.USAGE
-            return _of_gaps(case) if self.lets_win(case) else Exit.BROKEN
+            return _of_gaps(case) if self.can_win_tuning(case) else Exit.BROKEN
         if case.format == EAGER and case.verdict is None:
             return Exit.USAGE
         return Exit.OK if self.lenient or (case.format == EAGER and len(result.cases) > 1) else Exit.BROKEN

@@ -9,7 +9,7 @@ from vitbench.records.limits import ONE_VALUE_LIMIT, RMS_LIMIT
 from vitbench.records.manifest import Identity, ModelFacts
 from vitbench.records.mix import Mix
 from vitbench.records.target import Exporter
-from vitbench.records.user_file import PLAINLY, Calling, FileFacts
+from vitbench.records.user_file import DEFAULT_CALLING, Calling, FileFacts
 from vitbench.records.words import Precision, Word
 
 # The pipes to and from the host. They lie well above what a library opens while it is imported.
@@ -176,7 +176,7 @@ class Loadable:
     format: str
     file: str | None = None
     """It is None for a format that saves no file, and is made from the model in each launch."""
-    calling: Calling = PLAINLY
+    calling: Calling = DEFAULT_CALLING
     release: int = 0
     """The index of its torch release among those that are compared."""
 

@@ -119,7 +119,7 @@ class Calling:
     """The file, the name and the source of the user's function that loads it."""
 
 
-PLAINLY = Calling()
+DEFAULT_CALLING = Calling()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from vitbench.records.errors import UsageError, suggestion
-from vitbench.records.finding import BESIDE_A_PASS, WAIVABLE, Finding, Kind, as_a_subject
+from vitbench.records.finding import NON_FAILING_KINDS, WAIVABLE, Finding, Kind, as_a_subject
 
 ALL = tuple(map(str, WAIVABLE))
 
@@ -27,7 +27,7 @@ def parse_waivers(lists: Iterable[str]) -> tuple[str, ...]:
 
 def waiver_for(finding: Finding) -> str:
     """Returns the `--allow` value that the finding needs for its case to pass, or "" if it needs none."""
-    return finding.waiver or ("" if finding.kind in BESIDE_A_PASS else str(finding.kind))
+    return finding.waiver or ("" if finding.kind in NON_FAILING_KINDS else str(finding.kind))
 
 
 def applied(finding: Finding, allowed: Iterable[str]) -> Finding:

@@ -74,7 +74,7 @@ def listed(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def told_apart(ids: Collection[str]) -> dict[str, str]:
+def shorten_ids(ids: Collection[str]) -> dict[str, str]:
     """Shortens each id by dropping the parts that all of them share. A lone id keeps its model."""
     shared = set.intersection(*({*id.split("/")} for id in ids)) if ids else set()
     return {id: "/".join(part for part in id.split("/") if part not in shared) or id.partition("/")[0] for id in ids}

@@ -61,7 +61,7 @@ def free_bytes() -> int:
     return min(int(limit) for limit in limits if limit is not None)
 
 
-def share_settings(task_cores: int, task_bytes: int) -> dict[str, str]:
+def task_limit_variables(task_cores: int, task_bytes: int) -> dict[str, str]:
     """Returns the environment variables that limit a process's jobs to this share. 0 bytes means no limit."""
     return {_TASK_CORES: str(task_cores), _TASK_BYTES: str(task_bytes or "")}
 

@@ -30,7 +30,7 @@ def _sources() -> Path:
     return shipped if shipped.is_dir() else files.PACKAGE.parents[1]
 
 
-def measuring_source() -> str:
+def parity_source() -> str:
     """Returns the C++ code that compares outputs as one source text, for use in a standalone program."""
     text = "".join((_sources() / "cpp" / "core" / name).read_text("utf-8") for name in ("parity.h", "parity.cpp"))
     return text.replace("#pragma once\n", "").replace('#include "core/parity.h"\n', "")

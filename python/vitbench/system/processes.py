@@ -96,7 +96,7 @@ class Process:
         with contextlib.suppress(BrokenPipeError):  # The next read reports that the job has ended.
             self._control.write(f"{line}\n".encode())
 
-    def say_no_more(self) -> None:
+    def close_control(self) -> None:
         self._control.close()
 
     def output(self) -> str:

@@ -50,11 +50,11 @@ class Toolchain:
         if device == "auto":
             hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
             device = "cuda" if self.installation.devices or (self.gpus and not hidden) else "cpu"
-        if (problem := self.lack_of(device)) is not None:
+        if (problem := self.device_problem(device)) is not None:
             raise UsageError(problem)
         return device
 
-    def lack_of(self, device: str) -> str | None:
+    def device_problem(self, device: str) -> str | None:
         """Returns why this torch cannot use the device and what to do about it, or None if it can."""
         installation = self.installation
         if device == "cpu" or self.cuda_device(device) is not None:
@@ -93,14 +93,14 @@ class Toolchain:
         """Points Inductor at its cached tests of the CPU's instructions, which loading compiled code would rerun."""
         return {"TORCHINDUCTOR_CACHE_DIR": str(self.compiler_cache / INSTRUCTION_TESTS)}
 
-    def removed_for(self, format: Format) -> Finding | None:
+    def removed_api_finding(self, format: Format) -> Finding | None:
         """Returns a finding if this torch has removed public functions that users of the format call."""
         removed, installation = format.removed_functions, self.installation
         if removed is None or set(removed.names).isdisjoint(installation.removed_functions):
             return None
         return Finding(Kind.REMOVED_API, f"torch {installation.torch} {removed.message}", removed.remedy)
 
-    def build_runner_beside(self) -> None:
+    def build_runner_in_background(self) -> None:
         """Starts any missing native build in the background. Its first user waits for it, or hits its error again."""
 
         def build() -> None:

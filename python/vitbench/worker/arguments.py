@@ -50,7 +50,7 @@ def flat_inputs(arguments: Sequence[Any], calling: Calling) -> list[Any]:
     return [values[index] for index in calling.inputs]
 
 
-def as_a_result(outputs: Sequence[Any], names: Sequence[str], calling: Calling) -> Any:
+def pack_outputs(outputs: Sequence[Any], names: Sequence[str], calling: Calling) -> Any:
     """Packs a file's outputs. A user's file with unique output names gives a dict, so they can be matched by name."""
     if len(outputs) == 1:
         return outputs[0]

@@ -92,7 +92,7 @@ class Choices:
 
     def __init__(self, ever_moved: set[Key]) -> None:
         """`ever_moved` is shared by a model's probes, for on one of them rounding may happen to move no score."""
-        self.found: dict[Key, Choice] = {}
+        self.by_place: dict[Key, Choice] = {}
         self._ever_moved = ever_moved
         self.has_a_sigmoid = False
 
@@ -102,7 +102,7 @@ class Choices:
         def note(key: Key, _scores: torch.Tensor, result: Any, _repeat: Any, axis: int) -> Any:
             last = tree_leaves(result)[-1]
             rows = last.shape[axis] if key[0] in _SORTING_OPS and last.dim() else None
-            self.found[key] = Choice(tree_map(lambda leaf: leaf.to("cpu", copy=True), result), rows)
+            self.by_place[key] = Choice(tree_map(lambda leaf: leaf.to("cpu", copy=True), result), rows)
             return result
 
         def note_a_sigmoid(result: torch.Tensor) -> torch.Tensor:
@@ -119,7 +119,7 @@ class Choices:
         error = SIGMOID_ERROR * (-1) ** run
 
         def hold(key: Key, scores: torch.Tensor, result: Any, _repeat: Any, _axis: int) -> Any:
-            if (choice := self.found.get(key)) is None:
+            if (choice := self.by_place.get(key)) is None:
                 return result
             if choice.scores is None:
                 choice.scores = scores.to(torch.float32, copy=True)
@@ -134,9 +134,9 @@ class Choices:
 
     def that_can_change(self) -> dict[Key, Choice]:
         """Returns the choices whose scores rounding moves. One made from constants is the same in every file."""
-        held = {key: choice.squares for key, choice in self.found.items() if choice.squares is not None}
+        held = {key: choice.squares for key, choice in self.by_place.items() if choice.squares is not None}
         self._ever_moved.update(_key_without_batch(key) for key, squares in held.items() if squares.any())
-        return {key: self.found[key] for key in held if _key_without_batch(key) in self._ever_moved}
+        return {key: self.by_place[key] for key in held if _key_without_batch(key) in self._ever_moved}
 
     def breaking_ties(self, reach: Callable[[Choice], torch.Tensor], run: int) -> Any:
         """Returns a context that moves each score up or down by `reach(choice)` before the choice is made.

@@ -25,7 +25,7 @@ def drop_forward_hook(copy: torch.nn.Module, hook_id: int) -> None:
     del copy._forward_hooks[hook_id]
 
 
-def reacts_to_its_weights(module: torch.nn.Module) -> bool:
+def has_custom_load_or_eval(module: torch.nn.Module) -> bool:
     """Tells whether the module runs custom code when weights are loaded or when it enters eval mode."""
     methods = {"train", "eval", "load_state_dict", "_load_from_state_dict", "set_extra_state"}
     return any(

@@ -29,7 +29,7 @@ def run(job: LaunchJob) -> None:
 
     def load() -> Any:
         subject = loading.load(job.loadable)
-        return worker.refusing_eager(subject, job.loadable.model) if job.core.compiles else subject
+        return worker.with_coverage_check(subject, job.loadable.model) if job.core.compiles else subject
 
     job_file = Path(tempfile.gettempdir(), "job.json")
     job_file.write_text(json.dumps(dataclasses.asdict(job.core)))

@@ -54,7 +54,7 @@ def floored(noise: torch.Tensor, truth: torch.Tensor, rounding: Rounding) -> tor
     return torch.maximum(noise.nan_to_num_(0), least, out=noise).clamp_(max=torch.finfo(torch.bfloat16).max)
 
 
-def held_against(eager: torch.Tensor, truth: torch.Tensor, images: int, row_axis: int = -1) -> Expected:
+def expected_without_noise(eager: torch.Tensor, truth: torch.Tensor, images: int, row_axis: int = -1) -> Expected:
     """Builds an `Expected` with zero noise. The truth is clamped to eager's dtype, for masks that use `finfo.min`."""
     divides = eager.dim() > 0 and (len(eager) == images and row_axis > 0 if row_axis >= 0 else len(eager) % images == 0)
     if truth.is_floating_point():
@@ -106,7 +106,7 @@ class Measurement:
 
     def context(self, run: int) -> Callable[[], Any]:
         """Returns the context factory for one run. It forces the truth's choices and adds the sigmoid error."""
-        is_watched = self.choices.found or self.choices.has_a_sigmoid
+        is_watched = self.choices.by_place or self.choices.has_a_sigmoid
         return functools.partial(self.choices.holding, run) if is_watched else contextlib.nullcontext
 
 
@@ -136,10 +136,12 @@ class NoiseMeter:
             choices, truth = Choices(self.ever_moved), self.truth(inputs, contextlib.nullcontext)
         if len(truth) != len(eager):
             raise TypeError("The number of the model's outputs changes from call to call")
-        held = self.eager(inputs, choices.holding) if choices.found else eager
-        lengths = {choice.rows for choice in choices.found.values() if choice.rows and choice.rows > 1}
+        held = self.eager(inputs, choices.holding) if choices.by_place else eager
+        lengths = {choice.rows for choice in choices.by_place.values() if choice.rows and choice.rows > 1}
         sums = [
-            held_against(out, true, images, row_axis_of(out, images, lengths)) if out.shape == true.shape else None
+            expected_without_noise(out, true, images, row_axis_of(out, images, lengths))
+            if out.shape == true.shape
+            else None
             for out, true in zip(held, truth, strict=True)
         ]
         del truth
@@ -150,7 +152,7 @@ class NoiseMeter:
 
     def can_pause(self, measurement: Measurement) -> bool:
         """Tells whether the sums alone are enough to resume from. A choice or a low-precision output needs more."""
-        return not measurement.choices.found and set(measurement.steps) <= {self.rounding.step}
+        return not measurement.choices.by_place and set(measurement.steps) <= {self.rounding.step}
 
     def add_runs(self, measurements: Sequence[Measurement], runs: int) -> None:
         """Brings each measurement up to `runs` runs. The weights are perturbed once per run, for all the probes."""
@@ -171,7 +173,7 @@ class NoiseMeter:
         """Adds the remaining runs and the ties. Nothing is expected of an output whose shape depends on a tie."""
         self.add_runs([measurement], NOISE_RUNS)
         expected = noise_of(measurement.sums, measurement.steps, self.rounding)
-        if not measurement.choices.found:
+        if not measurement.choices.by_place:
             return expected
         return _with_ties(expected, self._with_other_choices(measurement.inputs, eager, measurement.choices))
 

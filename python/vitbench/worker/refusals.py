@@ -20,7 +20,7 @@ USUAL_SIDES = (224, 256, 384, 128, 96, 64, 48, 32, 28, 16, 8)
 
 
 @contextlib.contextmanager
-def blaming_the_size(reference: Reference, size: Size) -> Iterator[None]:
+def reporting_refused_size(reference: Reference, size: Size) -> Iterator[None]:
     """Turns an error into a `UsageError` about the size, if the model fails at this size and runs at another."""
     try:
         yield
@@ -49,7 +49,7 @@ def _a_size_that_runs(reference: Reference, refused: Size) -> Size | None:
 
 
 @contextlib.contextmanager
-def blaming_the_promise(reference: Reference, probe: Probe) -> Iterator[None]:
+def reporting_refused_dynamic_shape(reference: Reference, probe: Probe) -> Iterator[None]:
     """Turns eager's failure on a shape that `--dynamic` promises into a `UsageError`."""
     try:
         yield

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from vitbench.core.accuracy.worker import kept_scores, validation_set
-from vitbench.core.accuracy.worker.class_order import chosen_by, class_orders
+from vitbench.core.accuracy.worker.class_order import best_class_order, class_orders
 from vitbench.core.accuracy.worker.validation import _unlike
 from vitbench.core.accuracy.worker.validation_set import ValidationSet
 from vitbench.records.errors import UsageError
@@ -136,7 +136,7 @@ def test_a_copy_of_an_image_that_a_file_was_made_with_does_not_judge_it(tmp_path
 
 def read_by_eager(labels, tops, classes, in_folders=True):
     images = ValidationSet("val", labels, labels, sorted(set(labels)) if in_folders else ())
-    order, doubt = chosen_by(class_orders(images, None, classes), labels, np.array(tops))
+    order, doubt = best_class_order(class_orders(images, None, classes), labels, np.array(tops))
     return [order.indexes[label] for label in labels], doubt
 
 

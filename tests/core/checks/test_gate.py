@@ -55,5 +55,5 @@ def test_the_first_code_that_applies(cases, gate, code):
 
 def test_a_winner_whose_soak_was_too_short_still_wins_and_exits_2():
     winner = having(Kind.SHORT_SOAK)
-    assert Gate().lets_win(winner)
+    assert Gate().can_win_tuning(winner)
     assert Gate().of_result(Result(1, "", Environment(), (winner,), Command.TUNE, best=winner.id)) == 2

@@ -11,7 +11,7 @@ from vitbench.core.pipeline.pipeline import judged
 from vitbench.core.presenting import wording
 from vitbench.records.case import Budget
 from vitbench.records.errors import UsageError
-from vitbench.records.finding import BESIDE_A_PASS, CHANGES, FAULTS, NOT_CHECKED, Finding, Kind, not_checked
+from vitbench.records.finding import CHANGES, FAULTS, NON_FAILING_KINDS, NOT_CHECKED, Finding, Kind, not_checked
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.other_precision import ByDefault, OtherPrecision
 from vitbench.records.result import Command, Parity
@@ -20,7 +20,7 @@ from vitbench.reports import html, junit, markdown
 
 
 def test_every_kind_of_finding_is_in_exactly_one_list():
-    assert Counter([*FAULTS, *NOT_CHECKED, *BESIDE_A_PASS, *CHANGES]) == Counter(list(Kind))
+    assert Counter([*FAULTS, *NOT_CHECKED, *NON_FAILING_KINDS, *CHANGES]) == Counter(list(Kind))
 
 
 def result_with(options, format="fx", **changes):
@@ -31,7 +31,7 @@ def result_with(options, format="fx", **changes):
 @pytest.mark.parametrize("kind", Kind)
 def test_no_other_kind_stands_beside_exit_0(kind):
     code = Gate().of_result(result_with({"parity_only": True}, findings=(Finding(kind, "said"),)))
-    assert (code is Exit.OK) == (kind in BESIDE_A_PASS)
+    assert (code is Exit.OK) == (kind in NON_FAILING_KINDS)
 
 
 def test_the_closing_line_gives_the_flag_and_every_report_lists_what_it_waived():

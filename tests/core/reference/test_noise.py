@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from vitbench.core.reference.answers import answering
-from vitbench.core.reference.answers.estimated_noise import NoiseEstimate, with_nothing_known
+from vitbench.core.reference.answers.estimated_noise import NoiseEstimate, with_raised_noise_floor
 from vitbench.core.reference.probes.other_values import Comparisons, other_values
 from vitbench.records.words import Precision
 from vitbench.worker import probes
@@ -153,7 +153,7 @@ def test_with_no_model_a_column_of_scores_is_held_to_its_own_size_and_a_dead_cha
     answers = [
         [boxes_and_scores(torch.randn(1, 60), None).half(), (torch.randn(1, 500) - 2).relu().half()] for _ in range(8)
     ]
-    rounding = with_nothing_known(probes.rounding_of(FLOAT16))
+    rounding = with_raised_noise_floor(probes.rounding_of(FLOAT16))
     expected = NoiseEstimate(lambda: [(each, None) for each in answers], rounding).expected(
         (answers[0], None), answers[0], 1
     )

@@ -44,11 +44,11 @@ def test_one_tied_probe_among_others_of_its_shape_is_named_and_fails_nothing():
     compared = replace(PROBE, label="batch 8", varies=Varies.SHAPE, timed_shape=False)
     facts = replace(FACTS, answers=replace(ANSWERS, probes=(PROBE, compared, replace(compared, due=(None,)))))
 
-    (finding,) = blind_spots.left_to_ties(facts.answers, compared.item)
+    (finding,) = blind_spots.tied_probe_findings(facts.answers, compared.item)
 
     assert finding.kind == "ties"
     assert finding.waiver == ""
     assert "On 1 of 2 such probes (batch 8)" in finding.message
     assert blind_spots.doubts(facts.answers, Precision.FLOAT32) == []
     assert promise.wholly_compared(["timed", "compared", "tied"], facts.answers.probes) == ["timed", "compared"]
-    assert blind_spots.left_to_ties(facts.answers, PROBE.item) == []
+    assert blind_spots.tied_probe_findings(facts.answers, PROBE.item) == []

@@ -11,7 +11,7 @@ from vitbench.core.presenting import wording
 from vitbench.features.compare.releases.bisect import bisect_releases
 from vitbench.features.compare.releases.environments import Environments, Torch, parse_torch
 from vitbench.features.compare.releases.indexes import Channel
-from vitbench.features.compare.sides.changes import changes_across, unlike_builds
+from vitbench.features.compare.sides.changes import changes_across, cuda_mismatch_notes
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Command, Environment, Release, Result
@@ -97,5 +97,5 @@ def test_a_plain_comparison_names_the_last_release_that_was_judged_without_the_c
 
 def test_columns_that_are_built_for_different_versions_of_cuda_are_said_to_be():
     old, new, plain = release("2.11.0", OK, "12.8"), release("2.16.0", OK, "13.0"), release("2.16.0", OK)
-    assert unlike_builds([new, new]) == []
-    assert "2.11.0 for CUDA 12.8, 2.16.0 for CUDA 13.0, 2.16.0 for the CPU" in unlike_builds([old, new, plain])[0]
+    assert cuda_mismatch_notes([new, new]) == []
+    assert "2.11.0 for CUDA 12.8, 2.16.0 for CUDA 13.0, 2.16.0 for the CPU" in cuda_mismatch_notes([old, new, plain])[0]

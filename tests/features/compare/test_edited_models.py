@@ -98,7 +98,9 @@ def sorted_by_diff(tmp_path_factory):
         assert source != base
         new = side_answers.with_shared_weights(old := side(base), side(source), workers, Silent())
         found = answers.compared(old["id"].facts.sketch, new["id"].facts.sketch)
-        return found.outcome, side_answers.with_its_module(Change("id", found.change, found.message), old, new, workers)
+        return found.outcome, side_answers.with_first_differing_module(
+            Change("id", found.change, found.message), old, new, workers
+        )
 
     return compare
 

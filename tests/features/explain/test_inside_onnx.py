@@ -11,7 +11,7 @@ from driving import message
 from vitbench.formats.onnx import contents, worker
 from vitbench.formats.onnx.graph import modules_around
 from vitbench.records.case import Budget
-from vitbench.records.user_file import PLAINLY
+from vitbench.records.user_file import DEFAULT_CALLING
 from vitbench.worker.exportable import Calibration, Exportable
 from vitbench.worker.inside.graphs import added_errors
 
@@ -79,7 +79,7 @@ def test_an_overflow_counts_where_it_spoils_the_answer(tmp_path, layer, overflow
     whole = torch.nn.Sequential(torch.nn.Identity(), layer).eval()
     torch.onnx.export(whole, (IMAGES[0].half(),), file := tmp_path / "half.onnx", dynamo=False)
 
-    found = contents.elsewhere(str(file), PLAINLY, [(0 * IMAGES[0].half(),), (IMAGES[0].half(),)]).overflow
+    found = contents.elsewhere(str(file), DEFAULT_CALLING, [(0 * IMAGES[0].half(),), (IMAGES[0].half(),)]).overflow
 
     assert (found and (found.module, found.probe, found.node[-5:])) == (("1", 1, "(Pow)") if overflows else None)
 
@@ -113,7 +113,7 @@ def mixed(file, min_cosine, cpu_features=()):
 
 def test_the_layer_that_int8_hurts_is_ranked_first_and_is_the_one_that_is_spared(tmp_path):
     assert mixed(tmp_path / "all.onnx", 0.01).mix.spared == ()
-    graph = contents.open_file(str(tmp_path / "all.onnx"), "cpu", PLAINLY).graph()
+    graph = contents.open_file(str(tmp_path / "all.onnx"), "cpu", DEFAULT_CALLING).graph()
     worst, second, *_ = added_errors(graph, with_an_outlier(), (IMAGES[0],), (IMAGES[0],))
     assert worst.module == "blocks.1.mlp.fc1"
     assert worst.error > 5 * second.error

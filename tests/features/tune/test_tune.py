@@ -19,8 +19,8 @@ from vitbench.core.planning.specs import parse_model
 from vitbench.core.presenting import wording
 from vitbench.features.tune import plots as tradeoff
 from vitbench.features.tune import standings
-from vitbench.features.tune.candidates import Machine, in_order_of_promise, plan_tuning
-from vitbench.features.tune.command import why_not_to_make
+from vitbench.features.tune.candidates import Machine, export_stages, plan_tuning
+from vitbench.features.tune.command import reason_to_skip_export
 from vitbench.features.tune.elimination import Race
 from vitbench.formats import FORMATS
 from vitbench.formats.description import Format, Route
@@ -87,7 +87,7 @@ def test_what_is_slow_to_make_waits_and_is_made_only_if_it_could_win():
 
     def why(target, fx_us, **changes):
         rows = ranked(FakeLauncher({"aoti": 900, "fx": fx_us})).cases
-        return why_not_to_make(held_back[target], [*rows[:3], replace(rows[3], **changes)], rows[2:3])
+        return reason_to_skip_export(held_back[target], [*rows[:3], replace(rows[3], **changes)], rows[2:3])
 
     assert why("aoti:max_autotune", 800) is None
     assert "could not win" in why("aoti:max_autotune", 300)
@@ -101,7 +101,7 @@ def test_what_is_slow_to_make_waits_and_is_made_only_if_it_could_win():
 def test_the_likely_winners_come_first_and_nothing_is_lost(device, first):
     machine = Machine(lambda _: device, lambda _: "1", [])
     plan = plan_tuning(Request((parse_model("timm:vit"),), None, parse_selection(BUDGET)), machine)
-    steps = in_order_of_promise(plan)
+    steps = export_stages(plan)
     assert {case.target.format for case in steps[0]} == {"eager", *first}
     assert Counter(case for step in steps for case in step) == Counter([*plan.cases, *plan.held_back])
 

@@ -41,7 +41,7 @@ def calling_of(facts: FileFacts, device: str, arguments: int, signature: Signatu
     )
 
 
-def as_it_asks(facts: FileFacts, device: str) -> Calling | Failure:
+def calling_from_file(facts: FileFacts, device: str) -> Calling | Failure:
     """Works out how to call an older file that stands in for the model, from the arguments that it declares."""
     count = facts.tensors or (facts.arguments or (1,))[0]
     if all(isinstance(value.path[0], int) and value.is_tensor for value in facts.inputs or ()):

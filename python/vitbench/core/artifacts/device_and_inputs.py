@@ -8,14 +8,14 @@ from vitbench.records.errors import Cause, Failure
 from vitbench.records.user_file import FileFacts
 
 
-def with_the_others(file: FileFacts, all_files: Sequence[FileFacts]) -> FileFacts:
+def fill_from_other_files(file: FileFacts, all_files: Sequence[FileFacts]) -> FileFacts:
     """Fills in the precision, batch, size and device that a file does not declare, where the other files agree."""
     names = ("precision", "batch", "size", *(["device"] if file.saved_on is None else []))
     declared = {name: {getattr(facts, name) for facts in all_files} - {None} for name in names}
     return dataclasses.replace(file, **{name: min(values) for name, values in declared.items() if len(values) == 1})
 
 
-def with_the_old_file(file: FileFacts, old: FileFacts) -> FileFacts:
+def with_old_file_inputs(file: FileFacts, old: FileFacts) -> FileFacts:
     """Overrides a file's precision, batch and size with those of the older file that stands in for the model."""
     declared = {name: value for name in ("precision", "batch", "size") if (value := getattr(old, name)) is not None}
     return dataclasses.replace(file, **declared)

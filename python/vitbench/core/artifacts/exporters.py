@@ -60,7 +60,7 @@ def save(
     return replace(manifest, attempts=attempts, findings=findings, exporter=exporter_facts), loadable
 
 
-def with_an_idle_runtime(exported: Sequence[Exported]) -> UsageError | None:
+def unused_runtime_error(exported: Sequence[Exported]) -> UsageError | None:
     """Returns an error if a `--runtime` would never be called, because all its files are of built-in formats."""
     for runtime in dict.fromkeys(filter(None, (export.case.runtime for export in exported))):
         exports = [export for export in exported if export.case.runtime == runtime]

@@ -91,7 +91,7 @@ def _make(context: ExportContext, case: Case, reference: ReferenceManifest, thre
                 stamp=stamps.pop(route.file),
                 companions=stamps,
                 outputs=tuple(output.name for output in model.facts.answers.outputs),
-                findings=(*answer.findings, *filter(None, [toolchain.removed_for(format)])),
+                findings=(*answer.findings, *filter(None, [toolchain.removed_api_finding(format)])),
                 made_with=answer.made_with,
                 mix=answer.mix,
                 instruction_sets=answer.instruction_sets,

@@ -23,7 +23,7 @@ def promise_of(file: FileFacts, reference: Reference) -> FileFacts | None:
     return None if reference.dynamic or reference.dynamic.none else pairing.promise_of(file)
 
 
-def for_this_command(workers: Workers, model: StoredModel) -> StoredModel | Failure:
+def upgraded_and_writable(workers: Workers, model: StoredModel) -> StoredModel | Failure:
     """Upgrades a stored reference's answers if they are old, and links it into a scratch folder if it lacks noise."""
     if not model.facts.answers.probes:  # Artifacts schema 1.
 

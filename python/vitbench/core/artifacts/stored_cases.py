@@ -111,9 +111,9 @@ def _prepare_reference_cases(store: ArtifactStore, toolchain: Toolchain, cases: 
         obstacle = Failure(
             Cause.USAGE, f"The reference's {damaged[0]} does not match its checksum.", remedy=_EXPORT_AGAIN
         )
-    elif (lack := toolchain.lack_of(reference.device)) is not None:
+    elif (lack := toolchain.device_problem(reference.device)) is not None:
         obstacle = Failure(Cause.MACHINE, f"It was made for {reference.device}.", remedy=lack)
-    elif isinstance(current := scratch_references.for_this_command(toolchain.workers, model), Failure):
+    elif isinstance(current := scratch_references.upgraded_and_writable(toolchain.workers, model), Failure):
         obstacle = current
     else:
         return in_parallel(lambda case: case if case.obstacle else _ready(store, toolchain, current, case), cases)

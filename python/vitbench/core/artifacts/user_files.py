@@ -31,7 +31,7 @@ from vitbench.system.toolchain import Toolchain
 from vitbench.system.workers import Imported
 
 
-def refuse_an_idle_runtime(files: Sequence[UserFile], request: Request) -> None:
+def refuse_unused_runtime(files: Sequence[UserFile], request: Request) -> None:
     """Raises UsageError if no file would use `--runtime`, since they would pass in another runtime than that one."""
     if request.runtime is None:
         return
@@ -47,7 +47,7 @@ def inspect_files(context: ExportContext, files: Sequence[UserFile], model: Mode
     toolchain, in_python = context.toolchain, any(FORMATS[file.format].must_load_in_python for file in files)
     toolchain.workers.expect([model.source], exports=model.has_code, loads_in_python=in_python)
     toolchain.workers.prepare()
-    toolchain.build_runner_beside()
+    toolchain.build_runner_in_background()
     return in_parallel(lambda file: inspected(toolchain, file, model), files, context.jobs)
 
 
@@ -57,7 +57,7 @@ def plan_files(context: ExportContext, files: Sequence[UserFile], request: Reque
     return [
         (file, case)
         for file in files
-        for case in cases_of(toolchain, file, device_and_inputs.with_the_others(file.facts, all_facts), request)
+        for case in cases_of(toolchain, file, device_and_inputs.fill_from_other_files(file.facts, all_facts), request)
     ]
 
 
@@ -105,7 +105,7 @@ def inspected(toolchain: Toolchain, file: UserFile, model: Model) -> UserFile:
 def cases_of(toolchain: Toolchain, file: UserFile, facts: FileFacts, request: Request) -> list[Case]:
     """Plans the cases of one file. Its device, precision, batch and size fill in for flags that were not given."""
     flags = request.flags
-    usable = [device for device in device_and_inputs.devices_for(facts) if toolchain.lack_of(device) is None]
+    usable = [device for device in device_and_inputs.devices_for(facts) if toolchain.device_problem(device) is None]
     filled = replace(
         flags,
         format=(Target(file.format),),
@@ -181,7 +181,9 @@ def loadable_of(toolchain: Toolchain, file: UserFile, model: StoredModel) -> Loa
 def unfit_for_the_machine(toolchain: Toolchain, file: UserFile, device: str) -> Failure | None:
     if (lack := lack_for_loading(toolchain.installation, FORMATS[file.format])) is not None:
         return lack
-    other_device = device_and_inputs.other_device(file.facts, device, toolchain.lack_of(file.facts.saved_on or "cpu"))
+    other_device = device_and_inputs.other_device(
+        file.facts, device, toolchain.device_problem(file.facts.saved_on or "cpu")
+    )
     return other_device or device_and_inputs.other_instructions(file.facts.instruction_sets, machine.cpu_features())
 
 

@@ -175,7 +175,7 @@ class Decider:
             return None
         if not self.answers_are_right or self.evidence.case.is_eager:
             return PASSED
-        return Decision(Verdict.OK, [*self.ties, *blind_spots.left_to_ties(answers, item)])
+        return Decision(Verdict.OK, [*self.ties, *blind_spots.tied_probe_findings(answers, item)])
 
     def is_answered(self, probes: set[int]) -> bool:
         loadable = self.evidence.loadable
@@ -183,7 +183,7 @@ class Decider:
 
     @cached_property
     def ties(self) -> list[Finding]:
-        return list(assessments.ties_needed(self.standard.answers, self.checks))
+        return list(assessments.tie_findings(self.standard.answers, self.checks))
 
     @cached_property
     def side_effects(self) -> Decision | None:
@@ -228,7 +228,7 @@ class Decider:
         facts = self.evidence.facts
         if facts is None or not self.answers_are_right:
             return PASSED
-        blind = [] if self.evidence.case.is_eager else blind_spots.of_an_output(self.standard.answers, name)
+        blind = [] if self.evidence.case.is_eager else blind_spots.output_blind_spots(self.standard.answers, name)
         return Decision(Verdict.OK, [*blind, *blind_spots.caveats(facts)])
 
     def cuda_graph(self) -> Decision | None:
@@ -294,7 +294,7 @@ def fault_under_load(evidence: Evidence) -> serving.Fault:
             calls.append(check)
             before = next(filter(None, cache.values()), None)
             is_short = any(share is not None and share < 1 for share in key[1:])
-            cache[key] = (before or next(budget.short_shares(standard, calls), None)) if is_short else None
+            cache[key] = (before or next(budget.agreement_shortfalls(standard, calls), None)) if is_short else None
         return cache[key]
 
     return fault

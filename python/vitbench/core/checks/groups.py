@@ -66,5 +66,5 @@ def _cause(group: Group, comparison: Comparison, measured: Speed) -> str | None:
     facts = group.cases[comparison.key].file_facts
     if not measured.slow or facts is None or facts.overhead is None:
         return None
-    baseline_us = latency.paced_us(group, comparison.baseline, {}) or 0
+    baseline_us = latency.latency_from_ratio_us(group, comparison.baseline, {}) or 0
     return facts.overhead.advice if facts.overhead.most_us >= baseline_us * math.expm1(measured.log_ratio) else None

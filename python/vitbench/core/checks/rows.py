@@ -74,9 +74,9 @@ def _row(
         findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
     reference, first = case.reference, next(iter(evidence.launches), Observation())
     eager_key = eager.key if eager else None
-    at_pace_us = latency.paced_us(group, evidence.key, speeds)
+    from_ratio_us = latency.latency_from_ratio_us(group, evidence.key, speeds)
     timing = (
-        latency.latency_of(evidence.key, eager_key, rounds, speed, facts.images, facts.flops, at_pace_us)
+        latency.latency_of(evidence.key, eager_key, rounds, speed, facts.images, facts.flops, from_ratio_us)
         if facts
         else None
     )

@@ -43,7 +43,9 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
     """
     decider = Decider(evidence, eager, speed)
     decisions = {item: decider.decide(item) for item in evidence.checklist or (CheckItem(Topic.FILE),)}
-    decisions = {item: decision and decision.unless_unchecked(evidence.allowed) for item, decision in decisions.items()}
+    decisions = {
+        item: decision and decision.with_waivers_applied(evidence.allowed) for item, decision in decisions.items()
+    }
     decided = [decision for decision in decisions.values() if decision is not None]
     verdict = min((decision.verdict for decision in decided), key=_WORST_FIRST.index, default=None)
     findings = [

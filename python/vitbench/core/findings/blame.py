@@ -23,17 +23,17 @@ _WORKER_CODE = re.compile(r"models/|core/reference/|(.*/)?worker/")
 _COMPILERS = ("torch/_inductor/", "torch/_dynamo/", "torch/_functorch/", "torch/_export/serde/", "torch/_subclasses/")
 
 
-def is_vitbenchs(failure: Failure) -> bool:
+def is_vitbench_bug(failure: Failure) -> bool:
     """Whether the error arose in vitbench's worker code: not in the model or a call of it, nor as a refusal."""
     frames = list(_OUR_FRAME.finditer(failure.detail))
-    if failure.cause is not Cause.RAISED or failure.where is not None or not frames or is_torchs(failure):
+    if failure.cause is not Cause.RAISED or failure.where is not None or not frames or is_torch_bug(failure):
         return False
     (path, line), below = frames[-1].groups(), failure.detail[frames[-1].end() :]
     is_in_a_worker = _WORKER_CODE.match(path) is not None
     return is_in_a_worker and not line.strip().startswith("raise ") and "torch/nn/modules/" not in below
 
 
-def is_torchs(failure: Failure) -> bool:
+def is_torch_bug(failure: Failure) -> bool:
     """Whether the error is a bug in torch. An import error or assertion counts only if torch's code raised it."""
     if _INTERNAL.search(failure.reason):
         return True

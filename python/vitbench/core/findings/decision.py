@@ -24,7 +24,7 @@ class Decision:
     def passes(self) -> bool:
         return self.verdict is Verdict.OK
 
-    def unless_unchecked(self, allowed: Sequence[str]) -> "Decision":
+    def with_waivers_applied(self, allowed: Sequence[str]) -> "Decision":
         """Applies the waivers, and turns a pass into "not judged" if a finding needs a waiver that was not given."""
         if not self.passes:
             return self

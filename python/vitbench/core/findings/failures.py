@@ -1,6 +1,6 @@
 """Findings for what failed: eager, an export, or a launch."""
 
-from vitbench.core.findings.blame import TORCHS_FAULT, is_torchs, is_vitbenchs
+from vitbench.core.findings.blame import TORCHS_FAULT, is_torch_bug, is_vitbench_bug
 from vitbench.core.findings.decision import Decision
 from vitbench.formats import FORMATS
 from vitbench.records.errors import Cause, Failure
@@ -58,14 +58,14 @@ def eager_finding(failure: Failure, when: str = "") -> Finding:
 
 def _eager_remedy(failure: Failure) -> str | None:
     """Returns the remedy for a failure in eager. Those for exceptions are about exporters, so they are left out."""
-    if is_torchs(failure):
+    if is_torch_bug(failure):
         return "The fault is torch's, and the model need not change. Use another torch release."
     return None if failure.cause is Cause.RAISED else failure.remedy
 
 
 def _known_remedy(failure: Failure) -> str | None:
     """Returns the failure's remedy, unless it is a bug in torch, which can give the same message as a model's error."""
-    return TORCHS_FAULT if is_torchs(failure) else failure.remedy
+    return TORCHS_FAULT if is_torch_bug(failure) else failure.remedy
 
 
 def launch_finding(launch: Observation, failure: Failure, is_eager: bool, has_file: bool = True) -> Finding:
@@ -88,7 +88,7 @@ def reference_outcome(manifest: ReferenceManifest) -> Decision:
         return Decision(Verdict.OK)
     if manifest.failure.cause.blameless:
         return Decision(None, [not_judged(manifest.failure)])
-    if is_vitbenchs(manifest.failure):
+    if is_vitbench_bug(manifest.failure):
         message = f"vitbench failed while it prepared the answers: {manifest.failure}"
         return Decision(None, [Finding(Kind.NOT_JUDGED, message, _OUR_FAULT)])
     return Decision(Verdict.UNVERIFIABLE, [eager_finding(manifest.failure)])

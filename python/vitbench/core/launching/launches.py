@@ -130,7 +130,7 @@ class Launch:
     def finish(self) -> Observation:
         if self.seen.stage is Stage.TIMING and not self._ended:
             self.seen = replace(self.seen, peak_host_bytes=machine.peak_resident_bytes(self._process.pid))
-        self._process.say_no_more()
+        self._process.close_control()
         self._follow(until=lambda _: False)
         return self.seen if self._on_libtorch else replace(self.seen, peak_device_bytes=None)
 

@@ -75,7 +75,7 @@ def summary(answers: Answers, checks: Sequence[Check]) -> Parity | None:
     )
 
 
-def ties_needed(answers: Answers, checks: Sequence[Check]) -> Iterator[Finding]:
+def tie_findings(answers: Answers, checks: Sequence[Check]) -> Iterator[Finding]:
     """Yields a finding if rows were reordered or labels differed, and this was allowed because scores were tied."""
     ties = []
     for index, output in enumerate(answers.outputs):

@@ -35,7 +35,7 @@ def doubts(answers: Answers, precision: Precision) -> list[Finding]:
     return [_unresponsive_finding(most_responsive)] if most_responsive.response < MIN_RESPONSE else []
 
 
-def of_an_output(answers: Answers, name: str) -> list[Finding]:
+def output_blind_spots(answers: Answers, name: str) -> list[Finding]:
     """Returns the reasons why an error in this output might go unseen. A constant output is still fully compared."""
     findings = []
     for output in (output for output in answers.outputs if output.name == name):
@@ -47,7 +47,7 @@ def of_an_output(answers: Answers, name: str) -> list[Finding]:
     return [not_checked(Kind.BLIND_OUTPUT, name, finding.message, finding.remedy) for finding in findings]
 
 
-def left_to_ties(answers: Answers, item: CheckItem) -> list[Finding]:
+def tied_probe_findings(answers: Answers, item: CheckItem) -> list[Finding]:
     """Reports the item's probes on which a tie kept an output from being compared. It is unchecked if all are."""
     probes = [probe for probe in answers.probes if probe.item == item]
     if not (tied := [probe for probe in probes if not probe.is_wholly_compared]):

@@ -51,7 +51,7 @@ def judged(standard: WithinBudget, checks: Sequence[Check], faults: Sequence[Fau
         return Decision(Verdict.UNVERIFIABLE, [Finding(Kind.BLIND_OUTPUT, message, remedy)], parity)
     if violations := [
         *_fault_reasons(answers, faults),
-        *short_shares(standard, checks),
+        *agreement_shortfalls(standard, checks),
         *_unexplained_label_changes(standard, checks),
     ]:
         message = f"It is beyond its budget: {violations[0]}.\n{figures}"
@@ -78,7 +78,7 @@ def _fault_reasons(answers: Answers, faults: Sequence[Fault]) -> Iterator[str]:
         yield assessment.why if probe.varies is Varies.USERS else f"at {probe.label}, {assessment.why}"
 
 
-def short_shares(standard: WithinBudget, checks: Sequence[Check]) -> Iterator[str]:
+def agreement_shortfalls(standard: WithinBudget, checks: Sequence[Check]) -> Iterator[str]:
     """Yields a message for each output in which too few of the user's images keep their top class or labels."""
     if (budget := standard.budget) is None:
         return

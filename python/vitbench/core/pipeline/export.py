@@ -22,11 +22,11 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
             requirements.require_for(toolchain.installation, planned)
         in_python = any(FORMATS[case.target.format].must_load_in_python for case in planned)
         toolchain.workers.expect((case.reference.model.source for case in planned), loads_in_python=in_python)
-        toolchain.build_runner_beside()
+        toolchain.build_runner_in_background()
         requirements.require_validation_sets(toolchain.workers, planned)
         references = ensure_references(context, [case.reference for case in planned])
         exported = _export_or_reuse(context, _deduplicated(planned, references), references)
-        if (idle := exporters.with_an_idle_runtime(exported)) is not None:
+        if (idle := exporters.unused_runtime_error(exported)) is not None:
             store.mark_unfinished()
             raise idle
         return exported

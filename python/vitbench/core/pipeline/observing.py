@@ -63,7 +63,7 @@ class Observer:
         groups = [self.listed(group) for group in groups]
         if self.options.parity_only:
             return self.check(groups)
-        return self.finish(self._rounds_until_settled(self.ask_once(self._first_rounds(groups))))
+        return self.finish(self._rounds_until_settled(self.run_one_time_checks(self._first_rounds(groups))))
 
     def check(self, groups: Sequence[Group]) -> list[Group]:
         """Runs every step except the timing."""
@@ -75,7 +75,7 @@ class Observer:
         groups = self._run_on_cases(
             "Checking again, one at a time, what ran out of memory", groups, ran_out_of_memory, self._checked, at_once=1
         )
-        return self.finish(self.ask_once(self._with_more_noise(groups)))
+        return self.finish(self.run_one_time_checks(self._with_more_noise(groups)))
 
     def confirm(self, groups: Sequence[Group], suspected: Sequence[tuple[Comparison, ...]]) -> list[Group]:
         """Times each group's suspected slow cases in fresh rounds, each beside its baseline and its eager."""
@@ -164,7 +164,7 @@ class Observer:
             evidence = _with_launch(evidence, launch)
         return evidence
 
-    def ask_once(self, groups: Sequence[Group]) -> list[Group]:
+    def run_one_time_checks(self, groups: Sequence[Group]) -> list[Group]:
         """Runs the checks that a file needs once rather than in every round. It skips files that have had them."""
         groups = self._try_other_precisions(self._check_eager_in_full(groups))
         groups = [validated(self.launcher, self.progress, group) for group in groups]

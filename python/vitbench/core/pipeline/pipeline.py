@@ -63,7 +63,7 @@ class Pipeline:
 
     def context_for_files(self, files: Sequence[UserFile], request: Request) -> ExportContext:
         """Returns an export context that keeps the references for a user's files in a scratch folder."""
-        user_files.refuse_an_idle_runtime(files, request)
+        user_files.refuse_unused_runtime(files, request)
         store = ArtifactStore(self.toolchain.workers.scratch() / "references")
         return ExportContext(self.toolchain, store, self.progress, machine.default_jobs())
 

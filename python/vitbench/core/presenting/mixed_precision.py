@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vitbench.core.presenting import wording
-from vitbench.core.presenting.plots import LEAST_DISTANCE, Plot, PlotAxis, Point, laid_out, share_axis
+from vitbench.core.presenting.plots import LEAST_DISTANCE, Plot, PlotAxis, Point, lay_out_plot, share_axis
 from vitbench.records.result import CaseResult
 from vitbench.records.words import listed
 
@@ -54,4 +54,4 @@ def plot(case: CaseResult) -> Plot | None:
     ]
     x_axis = share_axis("cosine with eager, on the worst image that it was made with", min_cosine)
     y_axis = PlotAxis("share of the multiplications in int8", "{:.0%}".format, 1.3)
-    return laid_out("from all-int8 to the choice", points, x_axis, y_axis, f"budget {min_cosine}", is_a_path=True)
+    return lay_out_plot("from all-int8 to the choice", points, x_axis, y_axis, f"budget {min_cosine}", is_a_path=True)

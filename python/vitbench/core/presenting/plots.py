@@ -56,7 +56,7 @@ class Plot:
     is_a_path: bool
 
 
-def laid_out(
+def lay_out_plot(
     name: str, points: Sequence[Point], x_axis: PlotAxis, y_axis: PlotAxis, limit: str = "", *, is_a_path: bool = False
 ) -> Plot | None:
     """Positions the points, labels and ticks of a plot. `limit` labels a vertical line at `x_axis.always`."""

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from vitbench.core.presenting.console import plain
-from vitbench.records.words import listed, told_apart
+from vitbench.records.words import listed, shorten_ids
 
 _BAR_WIDTH, _LABELS_SHOWN = 24, 3
 _MOST_SILENT_SECONDS = 10.0
@@ -33,7 +33,7 @@ class ProgressDisplay:
 
     def phase(self, title: str, steps: int, among: Collection[str] = ()) -> None:
         with self._lock:
-            self._names = told_apart(among)
+            self._names = shorten_ids(among)
             self._title, self._steps, self._done, self._failed, self._start = title, steps, 0, 0, time.monotonic()
             self._show(f"{title}: {steps} {'step' if steps == 1 else 'steps'}" if steps else title)
 

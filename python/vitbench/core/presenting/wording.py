@@ -9,7 +9,7 @@ from vitbench.core.presenting import severity
 from vitbench.core.speed import ranking
 from vitbench.formats import CUSTOM
 from vitbench.records.case import size_text
-from vitbench.records.finding import ABOUT_THE_MEASUREMENT, BESIDE_A_PASS, GAPS, WAIVABLE, Finding, Kind
+from vitbench.records.finding import ABOUT_THE_MEASUREMENT, GAPS, NON_FAILING_KINDS, WAIVABLE, Finding, Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Change, Command, Environment, Release, Result, Shift
 from vitbench.records.target import EAGER
@@ -17,7 +17,7 @@ from vitbench.records.words import Verdict, Weights, cosine_text
 
 COLUMNS = ("format", "route", "latency", "vs eager", "images/s", "error / allowed", "verdict")
 _NON_FAILING_KINDS = (
-    *(kind for kind in BESIDE_A_PASS if kind not in (Kind.REMOVED_API, Kind.RECOMPILES)),
+    *(kind for kind in NON_FAILING_KINDS if kind not in (Kind.REMOVED_API, Kind.RECOMPILES)),
     Kind.UNCHECKED,
     Kind.INPUTS_LEFT_OUT,
 )
@@ -432,7 +432,7 @@ def _winner(result: Result, gate: Gate) -> str:
     """Returns the headline of `tune`, which names the fastest correct case or says why there is none."""
     if unjudged := next((case for case in result.cases if case.id == result.best and case.verdict is None), None):
         return f"Incomplete: the fastest case, {target(unjudged)}, was not fully checked."
-    ranks = ranking.ranks(filter(gate.lets_win, result.cases))
+    ranks = ranking.ranks(filter(gate.can_win_tuning, result.cases))
     if not ranks or ranks[0][0].id != result.best:
         conditions = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""
         conditions += f" and has a p99 within {duration(result.max_p99_us)}" if result.max_p99_us else ""

@@ -94,7 +94,7 @@ def _digest_by_kind(value: Any, depth: int, parents: tuple[int, ...]) -> str:
         return digest(value)
     if depth == _MAX_DIGEST_DEPTH or id(value) in parents:
         return ""
-    inside = functools.partial(_digest, depth=depth + 1, around=(*parents, id(value)))
+    inside = functools.partial(_digest, depth=depth + 1, parents=(*parents, id(value)))
     if isinstance(value, set | frozenset):
         return digest(sorted(map(inside, value)))
     return digest(type(value).__qualname__, [inside(part) for part in _parts(value)])

@@ -43,7 +43,7 @@ from vitbench.worker import probes
 from vitbench.worker.dependencies import Dependencies, portable
 from vitbench.worker.drawing import Drawer
 from vitbench.worker.probes import Answer, EagerCall, Probe
-from vitbench.worker.refusals import blaming_the_size
+from vitbench.worker.refusals import reporting_refused_size
 from vitbench.worker.running import renew_deadline
 from vitbench.worker.structure import Inputs, as_tuples_expression, flatten, placed
 
@@ -136,7 +136,7 @@ class ReferenceMaker:
         `cache_entry` is called after the first forward passes, so that it knows the files which those read.
         """
         timed = self._timed_probes(self.reference.batch)
-        with blaming_the_size(self.reference, self.size):
+        with reporting_refused_size(self.reference, self.size):
             eager = self.ready(self.built)
             self._store_weights()
             weights = checksums.sums_of(self.built.module.state_dict().values())

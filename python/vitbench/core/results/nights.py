@@ -203,6 +203,6 @@ def differences(old: Environment, new: Environment) -> list[str]:
     return _changed(versions(old), versions(new))
 
 
-def unlikeness(one: Environment, other: Environment) -> str:
+def describe_differences(one: Environment, other: Environment) -> str:
     """Describes every difference between two environments. The text is empty if there is none."""
     return "; ".join(filter(None, [incomparable(one, other), *differences(one, other)]))

@@ -23,9 +23,9 @@ def latency_of(
     measured: Speed | None,
     images: int,
     flops: int | None = None,
-    at_pace_us: float | None = None,
+    from_ratio_us: float | None = None,
 ) -> Latency | None:
-    """Summarises a case's timed launches. `at_pace_us`, from `paced_us`, replaces their median if it is given."""
+    """Summarises the timed launches of a case. `from_ratio_us` replaces their median if it is given."""
     timed = [
         (
             group[key],
@@ -41,7 +41,7 @@ def latency_of(
     replayed = all(launch.replays for launch in launches)
     samples = [speed.pooled(launch.replays if replayed else launch.turns) for launch in launches]
     medians_us, ordered = [statistics.median(times) for times in samples], sorted(speed.pooled(samples))
-    median_us, interval = at_pace_us or statistics.median(medians_us), measured.interval if measured else None
+    median_us, interval = from_ratio_us or statistics.median(medians_us), measured.interval if measured else None
     graphs = launches if replayed else []
     return Latency(
         median_us=_rounded(median_us),
@@ -59,11 +59,11 @@ def latency_of(
         tflops_per_second=_rounded(flops / median_us / 1e6) if flops else None,
         joules_per_image=typical(_joules_per_image(launch, images) for launch in launches),
         plain_median_us=typical(typical(speed.pooled(launch.turns)) for launch in graphs),
-        graph_gain=typical(math.exp(speed.turn_against_turn(launch.turns, launch.replays)) for launch in graphs),
+        graph_gain=typical(math.exp(speed.paired_log_ratio(launch.turns, launch.replays)) for launch in graphs),
     )
 
 
-def paced_us(group: Group, key: str, speeds: Mapping[Comparison, Speed]) -> float | None:
+def latency_from_ratio_us(group: Group, key: str, speeds: Mapping[Comparison, Speed]) -> float | None:
     """Returns a case's latency as its baseline's times their measured ratio, so that latencies and ratio agree.
 
     The baseline is eager or, under a later release, the same case under the first. Without one, the median is used.
@@ -71,7 +71,7 @@ def paced_us(group: Group, key: str, speeds: Mapping[Comparison, Speed]) -> floa
     launches = _timed(group.rounds, key)
     for comparison in (pair for pair in group.comparisons if pair.key == key and pair in speeds):
         alike = len({bool(launch.replays) for launch in [*launches, *_timed(group.rounds, comparison.baseline)]}) == 1
-        if alike and (baseline_us := paced_us(group, comparison.baseline, speeds)) is not None:
+        if alike and (baseline_us := latency_from_ratio_us(group, comparison.baseline, speeds)) is not None:
             return baseline_us * math.exp(speeds[comparison].log_ratio)
     replayed = all(launch.replays for launch in launches)
     return typical(typical(speed.pooled(launch.replays if replayed else launch.turns)) for launch in launches)

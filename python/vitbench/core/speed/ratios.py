@@ -53,7 +53,7 @@ def pooled(turns: Turns) -> list[float]:
     return [sample for turn in turns for sample in turn]
 
 
-def turn_against_turn(turns: Turns, other: Turns) -> float:
+def paired_log_ratio(turns: Turns, other: Turns) -> float:
     """Returns the median log latency ratio of paired turns, which ran under the same machine conditions."""
     pairs = zip(map(statistics.median, turns), map(statistics.median, other), strict=True)
     return statistics.median(math.log(turn_us / other_us) for turn_us, other_us in pairs)
@@ -67,7 +67,7 @@ def log_ratio(launch: Observation, baseline: Observation, grouping: Grouping) ->
     turns, other = (launch.replays, baseline.replays) if graphs else (launch.turns, baseline.turns)
     if grouping is Grouping.ALONE:
         return math.log(statistics.median(pooled(turns)) / statistics.median(pooled(other)))
-    return turn_against_turn(turns, other)
+    return paired_log_ratio(turns, other)
 
 
 def log_ratios(rounds: Iterable[Round], comparison: Comparison) -> list[float]:

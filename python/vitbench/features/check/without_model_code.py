@@ -35,7 +35,9 @@ def against_old_file(context: ExportContext, files: Sequence[UserFile], request:
     all_facts = [file.facts for file in (old, *files)]
     by_reference: dict[Reference, dict[UserFile, Case]] = {}
     for file in files:
-        facts = device_and_inputs.with_the_old_file(device_and_inputs.with_the_others(file.facts, all_facts), old.facts)
+        facts = device_and_inputs.with_old_file_inputs(
+            device_and_inputs.fill_from_other_files(file.facts, all_facts), old.facts
+        )
         for case in user_files.cases_of(context.toolchain, file, facts, request):
             by_reference.setdefault(case.reference, {})[file] = case
     promises = {
@@ -74,7 +76,7 @@ def _job_for(context: ExportContext, old: UserFile, reference: Reference) -> Old
     call_setup = (
         user_files.unfit_for_the_machine(toolchain, old, reference.device)
         or device_and_inputs.other_inputs(facts, reference, size)
-        or calling.as_it_asks(facts, reference.device)
+        or calling.calling_from_file(facts, reference.device)
     )
     if isinstance(call_setup, Failure):
         raise _unusable(old, call_setup)
@@ -143,7 +145,7 @@ def against_pairs(context: ExportContext, files: Sequence[UserFile], request: Re
     by_reference: dict[Reference, list[Evidence]] = {}
     for file in files:
         for case in _cases_on_pairs(
-            toolchain, file, device_and_inputs.with_the_others(file.facts, all_facts), request, pairs
+            toolchain, file, device_and_inputs.fill_from_other_files(file.facts, all_facts), request, pairs
         ):
             if not (link := context.store.reference_folder(case.reference)).exists():
                 link.parent.mkdir(exist_ok=True)

@@ -16,7 +16,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Kind
 from vitbench.records.launch import Check, Stage
 from vitbench.records.manifest import STATE_FILE, WEIGHTS_FILE
-from vitbench.records.user_file import PLAINLY
+from vitbench.records.user_file import DEFAULT_CALLING
 from vitbench.records.words import Verdict, Weights
 from vitbench.system import files
 from vitbench.system.progress import Progress
@@ -67,7 +67,7 @@ def _run_script(toolchain: Toolchain, text: str, kwargs: secrets.Kwargs) -> tupl
 
 def _gather(toolchain: Toolchain, evidence: Evidence, explanation: Explanation, script: Path) -> Repro:
     """Collects what the script needs, and copies temporary weight files into a folder beside it."""
-    calling = evidence.loadable.calling if evidence.loadable else PLAINLY
+    calling = evidence.loadable.calling if evidence.loadable else DEFAULT_CALLING
     facts, export, reference = evidence.facts, evidence.export, evidence.case.reference
     assert facts is not None
     wrong, folder = _first_wrong_check(evidence), Path(evidence.reference_folder)

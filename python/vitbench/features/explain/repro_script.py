@@ -30,7 +30,7 @@ _SOURCE_HELPERS = {
 }
 _PROBE_HELPERS = {
     Varies.PLAIN: ["vitbench.worker.drawing.PLAIN_IMAGES"],
-    Varies.ARGUMENT: ["vitbench.core.reference.probes.other_values.with_each_and_all_other_values"],
+    Varies.ARGUMENT: ["vitbench.core.reference.probes.other_values.single_and_paired_variants"],
 }
 
 
@@ -53,7 +53,7 @@ def render(repro: Repro) -> str:
     needed += _CHECK_HELPERS
     needed += ["vitbench.core.reference.answers.estimated_noise.NoiseEstimate"] if repro.facts.stateful else []
     needed += _PROBE_HELPERS.get(probe.varies, [])
-    needed += ["vitbench.models.parts.handed_to"] if reference.model.submodule else []
+    needed += ["vitbench.models.parts.capture_submodule_inputs"] if reference.model.submodule else []
     needed += _SOURCE_HELPERS.get(reference.model.source, [])
     findings = without_image_names(case, reference, repro.facts.answers).findings
     return template("vitbench.features.explain", "repro.py.jinja").render(

@@ -187,7 +187,7 @@ def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Resu
         export.hardware if FORMATS[loadable.format].compiles else hardware,
         packed,
         files.sha256(staged / PAIRS),
-        native.measuring_source(),
+        native.parity_source(),
     )
 
 

@@ -73,6 +73,6 @@ class Shipment:
     """The hardware that the file needs, if it is tied to any."""
     packed: Packed
     pairs_sha256: str
-    measuring_source: str
+    parity_source: str
     """The source of cpp/core/parity.h and parity.cpp, for the C++ example."""
     needs: tuple[str, ...] = ()

@@ -124,7 +124,7 @@ class Cluster:
     def _submit(self, function: Callable[[], T], needs: Needs, out_of_memory: bool) -> Any:
         """Submits a task without Ray's retries, which ask for no more memory and do not cover every OOM kill."""
         options = {"num_cpus": needs.cores, "num_gpus": needs.gpus, "memory": needs.memory_bytes or None}
-        share = machine.share_settings(
+        share = machine.task_limit_variables(
             needs.cores, min(needs.memory_bytes, machine.JOB_BYTES) if out_of_memory else needs.memory_bytes
         )
         remote = self.ray.remote(**options, max_retries=0, max_calls=1)(_in_a_worker)

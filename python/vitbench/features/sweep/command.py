@@ -92,7 +92,7 @@ def _result(swept: Mapping[str, Swept], shard: Shard | None, resumed: int) -> Re
     environment = max(known.values(), key=lambda env: env.gpu is not None, default=Environment())
     elsewhere = defaultdict(list)
     for spec, model_environment in known.items():
-        if unlike := nights.unlikeness(environment, model_environment):
+        if unlike := nights.describe_differences(environment, model_environment):
             elsewhere[unlike].append(spec)
     notes = [f"This is shard {shard[0]} of {shard[1]}. `vitbench report` merges the shards."] if shard else []
     oldest = min(model.result.created for model in swept.values())

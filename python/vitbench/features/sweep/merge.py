@@ -31,7 +31,7 @@ def merge(files: Sequence[Path]) -> Result:
             f"{repeated} cases appear in more than one, and the latest is shown. `vitbench history` compares them."
         )
     for result, file in read[:-1]:
-        if unlike := nights.unlikeness(newest.environment, result.environment):
+        if unlike := nights.describe_differences(newest.environment, result.environment):
             if shared := next((case.id for case in result.cases if latest[case.id] is not case), None):
                 raise UsageError(
                     f"{file} would lose {shared} to a run unlike its own: {unlike}. Use `vitbench compare`."

@@ -70,11 +70,11 @@ def plan_tuning(request: Request, machine: Machine) -> TuningPlan:
     for case in [case for case in lowered if device == "cpu" and case.precision not in _format(case).lowers_on_cpu]:
         left_out[f"{case.target} in {case.precision}"] = "its runtime cannot be given that precision on a CPU"
         lowered.remove(case)
-    later = [case for case in cases if case.target not in named and (route := route_of(case)) and route.is_held_back]
+    later = [case for case in cases if case.target not in named and (route := route_of(case)) and route.is_deferred]
     return TuningPlan([*(case for case in cases if case not in later), *lowered], left_out, later)
 
 
-def in_order_of_promise(plan: TuningPlan) -> list[list[Case]]:
+def export_stages(plan: TuningPlan) -> list[list[Case]]:
     """Splits the cases into export stages: likely winners, routes that fix their accuracy, the rest, and variants."""
 
     def is_likely(case: Case) -> bool:

@@ -13,7 +13,7 @@ from vitbench.core.pipeline.pipeline import Pipeline
 from vitbench.core.planning.cases import Request
 from vitbench.core.presenting import wording
 from vitbench.core.speed import ranking
-from vitbench.features.tune.candidates import Machine, in_order_of_promise, plan_tuning, route_of
+from vitbench.features.tune.candidates import Machine, export_stages, plan_tuning, route_of
 from vitbench.features.tune.elimination import Race
 from vitbench.formats import FORMATS
 from vitbench.records.case import Case
@@ -35,7 +35,7 @@ def tune(
     race = Race(pipeline.observer, gate, max_p99_us)
 
     requirements.require_for(toolchain.installation, plan.cases)
-    first, *later = in_order_of_promise(plan)
+    first, *later = export_stages(plan)
     cases = [exported.case for exported in export(context, first)]
     with store.reading():
         groups = race.entered([], pipeline.prepare_exported(store, cases))
@@ -45,7 +45,7 @@ def tune(
         if leaders:
             context.progress.tell(f"Leading so far: {_described(leaders[0])}.")
         held_back = (case for case in waiting if case in plan.held_back)
-        hopeless = {case: why for case in held_back if (why := why_not_to_make(case, rows, leaders))}
+        hopeless = {case: why for case in held_back if (why := reason_to_skip_export(case, rows, leaders))}
         if more := export_more(context, cases, [case for case in waiting if case not in hopeless]):
             eagers = [case for case in cases if case.is_eager and any(new.reference == case.reference for new in more)]
             with store.reading():
@@ -59,7 +59,7 @@ def tune(
     return replace(result, left_out=left_out, notes=(*result.notes, *notes))
 
 
-def why_not_to_make(case: Case, rows: Sequence[CaseResult], leaders: Sequence[CaseResult]) -> str | None:
+def reason_to_skip_export(case: Case, rows: Sequence[CaseResult], leaders: Sequence[CaseResult]) -> str | None:
     """Returns the reason why a held-back case is not worth exporting, or None if it should be exported."""
     route = route_of(case)
     assert route is not None
@@ -99,7 +99,7 @@ def _left_out_notes(left_out: Mapping[str, str]) -> Iterator[str]:
 
 
 def _how_to_ship(result: Result, gate: Gate, artifacts: Path) -> Iterator[str]:
-    for case in ranking.first_rank(row for row in result.cases if row.artifact and gate.lets_win(row))[:1]:
+    for case in ranking.first_rank(row for row in result.cases if row.artifact and gate.can_win_tuning(row))[:1]:
         folder = [] if artifacts == Path("artifacts") else ["--artifacts", str(artifacts)]
         yield "To ship it:" if case.id == result.best else "The fastest case has no file. To ship the fastest file:"
         yield shlex.join(["vitbench", "ship", case.id, "--to", "shipped", *folder])

@@ -42,7 +42,7 @@ class Race:
             group = replace(group, first_look=max(FIRST_LOOK, self.observer.options.rounds))
             joined.append(self.observer.after_rounds(group, new, 1) if new & group.loadables().keys() else group)
         by_label = {group.label: group for group in [*groups, *joined]}
-        return self.observer.ask_once(list(by_label.values()))
+        return self.observer.run_one_time_checks(list(by_label.values()))
 
     def run(self, entered: Sequence[Group]) -> Result:
         """Times the leaders until the winner and its p99 are settled or time runs out, and returns the result."""
@@ -65,7 +65,7 @@ class Race:
 
     def first(self, groups: Sequence[Group]) -> list[CaseResult]:
         """Returns the fastest case that may win, and those that tie with it."""
-        return ranking.first_rank(filter(self.gate.lets_win, self.rows(groups)))
+        return ranking.first_rank(filter(self.gate.can_win_tuning, self.rows(groups)))
 
     def _with_rounds(self, entered: Sequence[Group]) -> list[Group]:
         """Runs more timing rounds for as long as some case that could win needs one."""

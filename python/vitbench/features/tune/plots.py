@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vitbench.core.presenting import wording
-from vitbench.core.presenting.plots import LEAST_DISTANCE, Plot, PlotAxis, Point, laid_out, share_axis
+from vitbench.core.presenting.plots import LEAST_DISTANCE, Plot, PlotAxis, Point, lay_out_plot, share_axis
 from vitbench.core.speed.ranking import speedup_of
 from vitbench.records.result import CaseResult, Result
 from vitbench.records.words import Verdict
@@ -24,7 +24,7 @@ def plot(cases: Sequence[CaseResult], best: str | None = None) -> Plot | None:
         for case in cases
         if speedup_of(case) and case.id in distances
     ]
-    return laid_out("speed against error", points, axis, _SPEED, limit)
+    return lay_out_plot("speed against error", points, axis, _SPEED, limit)
 
 
 def throughput_plot(result: Result) -> Plot | None:
@@ -43,7 +43,7 @@ def throughput_plot(result: Result) -> Plot | None:
     ]
     limit = f"limit {wording.duration(result.max_p99_us)}" if result.max_p99_us else ""
     tail = PlotAxis("p99 of a call", wording.duration, 3, result.max_p99_us)
-    return laid_out("images a second against p99", points, tail, PlotAxis("images/s", "{:,g}".format, 1.6), limit)
+    return lay_out_plot("images a second against p99", points, tail, PlotAxis("images/s", "{:,g}".format, 1.6), limit)
 
 
 def _tone(case: CaseResult, best: str | None) -> str:

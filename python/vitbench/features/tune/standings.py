@@ -28,7 +28,7 @@ _HEADER = (
 def table(cases: Sequence[CaseResult], gate: Gate) -> list[list[str]]:
     """Returns the header and one row per case. Cases that can win come first, and tied cases share a rank."""
     rows: list[list[str]] = []
-    ranks = ranking.ranks(filter(gate.lets_win, cases))
+    ranks = ranking.ranks(filter(gate.can_win_tuning, cases))
     for tied in ranks:
         rank = f"{len(rows) + 1}{' (tie)' if len(tied) > 1 else ''}"
         rows += [[rank, *_cells(case)] for case in tied]

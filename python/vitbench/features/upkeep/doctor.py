@@ -63,11 +63,11 @@ def _torch(installation: Installation) -> Iterator[Diagnosis]:
             yield Diagnosis(name, health, f"`{prefix}` models need it. Run `pip install {name}`.")
     for name in NEEDS:
         version = installation.version_of(name)
-        lack = f"It is needed for {', '.join(_needing(name))}. Run `pip install {name}`."
+        lack = f"It is needed for {', '.join(_formats_needing(name))}. Run `pip install {name}`."
         yield Diagnosis(name, Health.FINE if version else Health.OPTIONAL, version or lack)
 
 
-def _needing(distribution: str) -> Iterator[str]:
+def _formats_needing(distribution: str) -> Iterator[str]:
     """Yields each format that needs the distribution, or only the routes that do if its usual routes do not."""
     for format in FORMATS.values():
         if distribution in format.needs_for(None):
@@ -79,7 +79,7 @@ def _needing(distribution: str) -> Iterator[str]:
 def _devices(toolchain: Toolchain) -> Iterator[Diagnosis]:
     quota = "" if (cores := cgroups.cpu_quota()) is None else f", under a quota of {cores:g}"
     yield Diagnosis("cpu", Health.FINE, f"{machine.cpu_name()}, {len(machine.cores())} cores{quota}")
-    if (lack := toolchain.lack_of("cuda")) is not None:
+    if (lack := toolchain.device_problem("cuda")) is not None:
         message = lack if toolchain.gpus else "None found, so everything runs on the CPU. A GPU needs NVIDIA's driver."
         yield Diagnosis("gpu", Health.MISSING if toolchain.gpus else Health.OPTIONAL, message)
         return

@@ -31,7 +31,7 @@ def after_each_compile(report: Callable[[float], None]) -> None:
     torch._dynamo.on_compile_end(lambda _: report(time.perf_counter() - starts.pop()))
 
 
-def refusing_eager(compiled: Any, model: StoredModel) -> Any:
+def with_coverage_check(compiled: Any, model: StoredModel) -> Any:
     """Wraps a compiled model so that its first call raises if it ran mostly in eager mode."""
     return CoverageChecked(compiled, model)
 

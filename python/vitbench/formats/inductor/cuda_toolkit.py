@@ -23,7 +23,7 @@ _HEADERS = ("cuda.h", "cuda_runtime.h", "cuda_fp16.h", "crt/host_config.h", "nv/
 def prepare(compiler_cache: Path) -> Path | None:
     """Sets up CUDA's driver and headers for inductor. Returns the toolkit that is used, or None for pip's wheels."""
     _expose_driver()
-    toolkit = whole_toolkit(os.environ, str(torch.version.cuda))
+    toolkit = find_complete_toolkit(os.environ, str(torch.version.cuda))
     if toolkit is not None:
         internals.set_cuda_home(str(toolkit))
     elif any((folder / "cuda_runtime.h").is_file() for folder in _wheel_headers()):
@@ -31,7 +31,7 @@ def prepare(compiler_cache: Path) -> Path | None:
     return toolkit
 
 
-def whole_toolkit(environment: Mapping[str, str], cuda_version: str) -> Path | None:
+def find_complete_toolkit(environment: Mapping[str, str], cuda_version: str) -> Path | None:
     """Finds a complete toolkit of this major CUDA version. torch accepts any CUDA_HOME or `nvcc` folder unchecked."""
     if cuda_home := environment.get("CUDA_HOME") or environment.get("CUDA_PATH"):
         folders = [Path(cuda_home).absolute()]

@@ -11,7 +11,7 @@ from vitbench.formats.onnx.session import open_session, session_caller
 from vitbench.formats.program.names import tensor_names
 from vitbench.formats.program.worker import draft_program, exported_program
 from vitbench.records.user_file import Calling
-from vitbench.worker.arguments import as_a_result, flat_inputs
+from vitbench.worker.arguments import flat_inputs, pack_outputs
 from vitbench.worker.exportable import Exportable, Made
 
 
@@ -53,6 +53,6 @@ def load(file: str, device: str, calling: Calling) -> Any:
     run, names = session_caller(session, torch.device(device)), [arg.name for arg in session.get_outputs()]
 
     def call(*arguments: Any) -> Any:
-        return as_a_result(run(flat_inputs(arguments, calling)), names, calling)
+        return pack_outputs(run(flat_inputs(arguments, calling)), names, calling)
 
     return call

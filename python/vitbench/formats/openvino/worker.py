@@ -24,7 +24,7 @@ from vitbench.records.limits import MIN_QUANTISED_SHARE
 from vitbench.records.promise import Axis
 from vitbench.records.user_file import Calling, FileFacts, Input
 from vitbench.records.words import Precision
-from vitbench.worker.arguments import as_a_result, flat_inputs
+from vitbench.worker.arguments import flat_inputs, pack_outputs
 from vitbench.worker.exportable import Exportable
 from vitbench.worker.structure import map_tensors, tensors_of
 from vitbench.worker.tensor_facts import with_image_shape
@@ -128,7 +128,7 @@ def by_int8(model: Exportable, file: str) -> None:
 def load(file: str, device: str, calling: Calling) -> Any:
     graph = read_graph(file)
     run, names = graph_caller(compiled(graph, exact_settings(graph))), [*map(name_of, graph.outputs)]
-    return lambda *arguments: as_a_result(run(flat_inputs(arguments, calling)), names, calling)
+    return lambda *arguments: pack_outputs(run(flat_inputs(arguments, calling)), names, calling)
 
 
 def name_of(port: Any) -> str:

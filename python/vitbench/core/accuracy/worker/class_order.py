@@ -89,7 +89,9 @@ def _numeric_orders(labels: Sequence[str], classes: int) -> list[ClassOrder]:
     ]
 
 
-def chosen_by(orders: Sequence[ClassOrder], labels: Sequence[str], tops: np.ndarray) -> tuple[ClassOrder, str | None]:
+def best_class_order(
+    orders: Sequence[ClassOrder], labels: Sequence[str], tops: np.ndarray
+) -> tuple[ClassOrder, str | None]:
     """Returns the order under which eager's top classes are right most often, and any reason to doubt it."""
     right = [np.fromiter(map(order.indexes.__getitem__, labels), np.int32) == tops for order in orders]
     best, *others = sorted(range(len(orders)), key=lambda index: -right[index].sum())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from vitbench.core.accuracy.worker.class_order import ClassOrder, chosen_by, class_orders
+from vitbench.core.accuracy.worker.class_order import ClassOrder, best_class_order, class_orders
 from vitbench.core.accuracy.worker.validation_set import ValidationSet
 from vitbench.models.built import first_line
 from vitbench.models.from_factory import user_function
@@ -53,7 +53,7 @@ class TopOne:
 
     def compared(self, eager: np.ndarray, file: np.ndarray, kept: np.ndarray, preprocessing: str) -> Scores:
         """Compares top-1 accuracy. Images are scored only now, as eager's top classes decide how labels are read."""
-        order, doubt = chosen_by(self.orders, self.images.labels, eager["top"])
+        order, doubt = best_class_order(self.orders, self.images.labels, eager["top"])
         targets = np.fromiter(map(order.indexes.__getitem__, self.images.labels), np.int32)[kept]
         eager, file = eager[kept], file[kept]
         for records in (eager, file):

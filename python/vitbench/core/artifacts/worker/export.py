@@ -62,7 +62,7 @@ def _draft_findings(assumptions: Sequence[str]) -> tuple[Finding, ...]:
 def exportable(stored: StoredModel, example_from: Reference | None = None) -> Exportable:
     """Builds the stored model with its example inputs, and finds which input dimensions are dynamic."""
     reference, facts = stored.reference, stored.facts
-    built = models.in_its_precision(stored)
+    built = models.rebuild_stored(stored)
     drawer = Drawer(built)
     batch, size = (example_from or reference).example_batch, (example_from and example_from.size) or facts.size
     example = drawer.example(batch, size)

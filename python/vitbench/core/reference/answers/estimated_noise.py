@@ -7,7 +7,7 @@ import torch
 
 from vitbench.records.limits import ONE_VALUE_LIMIT, RMS_LIMIT, UNMEASURED_NOISE_FACTOR
 from vitbench.worker.expected import Expected, arranged, deviation, gaps, in_the_truths_order
-from vitbench.worker.noise import Rounding, floored, held_against, numbered_runs, row_axis_of
+from vitbench.worker.noise import Rounding, expected_without_noise, floored, numbered_runs, row_axis_of
 
 Answer = Sequence[torch.Tensor]
 Sample = tuple[Answer, Answer | None]
@@ -20,7 +20,7 @@ _LEAST_SORTED_ROWS, _MOST_COLUMNS = 3, 8
 _THRESHOLDS = (0.0, 0.5)
 
 
-def with_nothing_known(rounding: Rounding) -> Rounding:
+def with_raised_noise_floor(rounding: Rounding) -> Rounding:
     """Raises the noise floor for answers with no second sample. Both sides round, in a deep model beyond the floor."""
     return rounding._replace(floor=UNMEASURED_NOISE_FACTOR * rounding.floor)
 
@@ -97,7 +97,9 @@ class NoiseEstimate:
             if actual.shape != true.shape:
                 results.append(None)
                 continue
-            expected = held_against(actual, true, images, row_axis_of(true, images, {rows for _, rows in ties}))
+            expected = expected_without_noise(
+                actual, true, images, row_axis_of(true, images, {rows for _, rows in ties})
+            )
             if noise is None and not true.is_floating_point():
                 noise = _tied_labels(true, truth, noises)
             if noise is not None:

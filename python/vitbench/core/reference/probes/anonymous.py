@@ -56,7 +56,7 @@ def _values_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tens
     return (values.mean() + values.std() * torch.randn(tensor.shape, generator=generator)).clamp(*values.aminmax())
 
 
-def holds_the_example(files: Iterable[str], example: Inputs) -> str | None:
+def find_file_with_example_image(files: Iterable[str], example: Inputs) -> str | None:
     """Returns the first file that embeds an image of the example, as `torch.export.save` does. Noise is ignored."""
     patterns = [
         _most_varied_bytes(tensor) for tensor in images_in(example) or tensors_of(example) if is_a_picture(tensor)

@@ -19,7 +19,7 @@ from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.limits import MIN_PROBE_IMAGES
 from vitbench.records.words import Precision
 from vitbench.worker.probes import Answer, EagerCall, Probe
-from vitbench.worker.refusals import blaming_the_promise
+from vitbench.worker.refusals import reporting_refused_dynamic_shape
 from vitbench.worker.structure import shapes_of
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class ProbeChooser:
 
     def _required(self, probe: Probe) -> Entry:
         """Answers a probe that the flags ask for, and that eager therefore may not refuse."""
-        with blaming_the_promise(self._maker.reference, probe):
+        with reporting_refused_dynamic_shape(self._maker.reference, probe):
             answer = self._eager(probe.inputs) if probe.timed_shape else self._eager.with_checked_indexes(probe.inputs)
         return self._recorder.record(probe, answer)
 

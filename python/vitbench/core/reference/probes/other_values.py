@@ -74,7 +74,7 @@ def with_values(inputs: Inputs, others: Iterable[OtherValue]) -> Inputs:
     return changed
 
 
-def with_each_and_all_other_values(inputs: Inputs, images: int) -> Iterator[Inputs]:
+def single_and_paired_variants(inputs: Inputs, images: int) -> Iterator[Inputs]:
     """Yields the inputs with each other value, then with each pair of them. Standalone scripts use it."""
     candidates = [other for others in other_values(inputs, images).values() for other in others]
     yield from (with_values(inputs, [other]) for other in candidates)

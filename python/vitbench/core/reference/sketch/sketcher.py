@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from vitbench.core.reference.making import ReferenceMaker
 
 
-def questions_of(maker: "ReferenceMaker", checked: Sequence[Probe], *, stateful: bool) -> Questions:
+def sketch_probes_of(maker: "ReferenceMaker", checked: Sequence[Probe], *, stateful: bool) -> Questions:
     return Questions.of(checked, may_be_real=maker.draws_real_data, with_any_arguments=not stateful)
 
 
@@ -40,7 +40,7 @@ class Sketcher:
     """The checksums of the weights, taken before the first call, which may change a buffer."""
 
     def of_a_reference(self, recorder: Recorder, eager: EagerCall, chosen: Chosen, stateful: bool) -> Sketch | None:
-        questions = questions_of(self.maker, [entry.probe for entry in chosen.promised], stateful=stateful)
+        questions = sketch_probes_of(self.maker, [entry.probe for entry in chosen.promised], stateful=stateful)
         if stateful:
             sketch = self._in_order(recorder.book.names, questions)
         else:
@@ -56,7 +56,7 @@ class Sketcher:
         maker, names = self.maker, [output.name for output in facts.answers.outputs]
         eager, questions = (
             maker.ready(maker.built),
-            questions_of(maker, probes.load(maker.folder), stateful=facts.stateful),
+            sketch_probes_of(maker, probes.load(maker.folder), stateful=facts.stateful),
         )
         if facts.stateful:
             sketch = self._in_order(names, questions)

@@ -11,7 +11,7 @@ import torch
 from vitbench import models
 from vitbench.core.reference.answers import answering
 from vitbench.core.reference.answers.answer_book import AnswerBook
-from vitbench.core.reference.answers.estimated_noise import with_nothing_known
+from vitbench.core.reference.answers.estimated_noise import with_raised_noise_floor
 from vitbench.core.reference.answers.recording import Recorder
 from vitbench.core.reference.making import ReferenceMaker
 from vitbench.features.check.records import OldFileJob, StandInAnswer
@@ -155,7 +155,7 @@ class _Maker(ReferenceMaker):
         if all(images.is_floating_point() for images in images_in(timed[0].inputs)):
             answerer = answering.estimated(eager, lambda inputs: eager(_nudged(inputs, self.dtype)), timed, rounding)
         else:
-            answerer = answering.estimated(eager, None, timed, with_nothing_known(rounding))
+            answerer = answering.estimated(eager, None, timed, with_raised_noise_floor(rounding))
         return Recorder(book, answerer, self.progress)
 
     def _declared(self, signature: Signature, arguments: int) -> list[Declared]:

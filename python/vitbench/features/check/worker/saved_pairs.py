@@ -10,7 +10,7 @@ import torch
 from vitbench.core.artifacts.worker.upgrade import from_schema_1
 from vitbench.core.reference.answers import pairs
 from vitbench.core.reference.answers.answer_book import AnswerBook, Entry
-from vitbench.core.reference.answers.estimated_noise import NoiseEstimate, with_nothing_known
+from vitbench.core.reference.answers.estimated_noise import NoiseEstimate, with_raised_noise_floor
 from vitbench.core.reference.answers.pairs import Pairs
 from vitbench.core.reference.probes import promise, shapes
 from vitbench.core.reference.probes.unusual_probes import in_other_layouts
@@ -101,7 +101,7 @@ def _add_plain_pairs(book: AnswerBook, saved: Pairs, precision: Precision) -> li
     """Adds a user's pairs to the book. The first one's shape is timed, and float64 answers are cast to `precision`."""
     # Autocast gives answers in a lower precision than its inputs have.
     answer_precisions = filter(None, (tensor_facts.main_precision([output]) for output in saved.answers[0]))
-    rounding = with_nothing_known(rounding_of(max([precision, *answer_precisions], key=lambda p: p.floor)))
+    rounding = with_raised_noise_floor(rounding_of(max([precision, *answer_precisions], key=lambda p: p.floor)))
     estimate = NoiseEstimate(lambda: ((answer, None) for answer in saved.answers), rounding)
     dtype, entries = getattr(torch, precision.dtype), []
     for number, (inputs, answer) in enumerate(zip(saved.inputs, saved.answers, strict=True), 1):
@@ -134,7 +134,7 @@ def _shape_of(inputs: Inputs) -> shapes.Shape:
 
 
 def _no_truth_finding(file: str, precision: Precision) -> Finding:
-    allowed = with_nothing_known(rounding_of(precision)).floor
+    allowed = with_raised_noise_floor(rounding_of(precision)).floor
     message = (
         f"There is no model, and so no float64 truth: the answers of {file} stand in for it. Nothing shows how far "
         f"rounding moves them, so values may be off by about {allowed:.2g} of the usual size of their row or column. "

@@ -45,7 +45,7 @@ class StoredNights:
 class Baseline:
     stored: StoredNights
     here: Environment
-    own: Sequence[Night]
+    local_nights: Sequence[Night]
     """The stored nights of this machine, oldest first."""
     margin: float
 
@@ -69,7 +69,9 @@ class Baseline:
 
     def other_changes(self, tonight: Night) -> Iterator[Change]:
         """Yields every change except slowdowns: in verdicts, in costs, and in the models' answers and accuracy."""
-        for id in {id: None for night in [*self.own, tonight] for id in night.cases} if self.own else ():
+        for id in (
+            {id: None for night in [*self.local_nights, tonight] for id in night.cases} if self.local_nights else ()
+        ):
             yield from self._verdict_changes(id, tonight)
             yield from self._cost_changes(id, tonight)
         yield from self.model_changes(tonight)
@@ -79,7 +81,7 @@ class Baseline:
         outcomes: dict[str, dict[Topic, Compared]] = {}
         for id, case in tonight.cases.items():
             good_nights = self._since_accepted(id)
-            judged = [night.cases[id] for night in self.own if id in night.cases and night.cases[id].verdict]
+            judged = [night.cases[id] for night in self.local_nights if id in night.cases and night.cases[id].verdict]
             if not good_nights or (good_nights[0].cases[id].answers_were_not_compared and not good_nights[0].accepted):
                 failed = next((summary for summary in reversed(judged) if not summary.is_right), None)
                 outcomes[id] = {**model_checks.check_pair(failed, case)} if case.is_right else {}
@@ -107,17 +109,27 @@ class Baseline:
 
     def gaps(self, tonight: Night) -> tuple[list[Finding], dict[str, Finding]]:
         """Returns findings for what could not be compared: those for the whole result, and those by case id."""
-        lost = results.unreadable_since(self.stored.skipped, self.own[-1].created if self.own else None)
-        if self.own and self.own[0].was_incomplete and not any(night.accepted for night in self.own):
+        lost = results.unreadable_since(
+            self.stored.skipped, self.local_nights[-1].created if self.local_nights else None
+        )
+        if (
+            self.local_nights
+            and self.local_nights[0].was_incomplete
+            and not any(night.accepted for night in self.local_nights)
+        ):
             # The oldest readable night was compared with nothing, and a retry would only be compared with it.
-            later = results.unreadable_since(self.stored.skipped, self.own[0].created)
+            later = results.unreadable_since(self.stored.skipped, self.local_nights[0].created)
             lost += [file for file in results.unreadable_since(self.stored.skipped, None) if file not in later]
         overall = [incomplete.unreadable(lost)] if lost else []
-        if not self.own:
+        if not self.local_nights:
             return overall or [self._no_baseline_finding()], {}
-        known = {id for night in self.own for id, case in night.cases.items() if case.verdict is not None}
+        known = {id for night in self.local_nights for id, case in night.cases.items() if case.verdict is not None}
         # A case that a whole night of this very suite did not have is new, and has nothing to be compared with.
-        whole = [night for night in self.own if not night.partial and not night.cases.keys().isdisjoint(tonight.cases)]
+        whole = [
+            night
+            for night in self.local_nights
+            if not night.partial and not night.cases.keys().isdisjoint(tonight.cases)
+        ]
         by_id = {}
         for id, case in tonight.cases.items():
             if id in known:
@@ -131,21 +143,21 @@ class Baseline:
         skipped = [file.note for file in self.stored.skipped]
         if self.stored.accept:
             return [f"Tonight is accepted, as the baseline in {self.stored.folder}.", *skipped]
-        if not self.own:
+        if not self.local_nights:
             return skipped
-        start = max((index for index, night in enumerate(self.own) if night.accepted), default=0)
-        how = "which was accepted" if self.own[start].accepted else "which is the first"
-        later = len(self.own) - start - 1
-        differences = "; ".join(nights.differences(self.own[-1].environment, self.here))
+        start = max((index for index, night in enumerate(self.local_nights) if night.accepted), default=0)
+        how = "which was accepted" if self.local_nights[start].accepted else "which is the first"
+        later = len(self.local_nights) - start - 1
+        differences = "; ".join(nights.differences(self.local_nights[-1].environment, self.here))
         return [
-            f"The baseline is the night of {self.own[start].created[:10]}, {how}"
+            f"The baseline is the night of {self.local_nights[start].created[:10]}, {how}"
             + (f", and the {later} since." if later else ".")
             + (f" Since the last night: {differences}." if differences else ""),
             *skipped,
         ]
 
     def _timed_nights(self, id: str) -> list[Night]:
-        return [night for night in self.own if id in night.cases and night.cases[id].is_timed]
+        return [night for night in self.local_nights if id in night.cases and night.cases[id].is_timed]
 
     def _comparable(self, timed: Sequence[Night]) -> list[Night]:
         return [night for night in timed if nights.incomparable(night.environment, self.here) is None]
@@ -165,7 +177,7 @@ class Baseline:
 
     def _since_accepted(self, id: str) -> list[Night]:
         """Returns the nights on which the case was correct, starting at the last accepted one if there is any."""
-        good_nights = [night for night in self.own if id in night.cases and night.cases[id].is_right]
+        good_nights = [night for night in self.local_nights if id in night.cases and night.cases[id].is_right]
         return good_nights[max((index for index, night in enumerate(good_nights) if night.accepted), default=0) :]
 
     @staticmethod
@@ -185,14 +197,18 @@ class Baseline:
             def signal(case: CaseSummary, kind: Kind = kind) -> Sequence[float]:
                 return [math.log(case.costs[kind])] if kind in case.costs else []
 
-            level = Level.of(_readings(self.own, id, signal), NightlyLimit(math.log(changes.COSTS[kind].least_jump)))
+            level = Level.of(
+                _readings(self.local_nights, id, signal), NightlyLimit(math.log(changes.COSTS[kind].least_jump))
+            )
             if level and (excess := level.excess(math.log(cost))):
                 yield changes.in_cost(id, kind, math.exp(excess.size), level.worse_since or tonight.created)
 
     def _verdict_changes(self, id: str, tonight: Night) -> Iterator[Change]:
         """Compares the verdict with the case's best since it was accepted. A change is dated by its first night."""
-        with_case = [night for night in [*self.own, tonight] if id in night.cases]
-        relevant = [night for night in self.own if id in night.cases or night.misses(id, with_case[-1].command)]
+        with_case = [night for night in [*self.local_nights, tonight] if id in night.cases]
+        relevant = [
+            night for night in self.local_nights if id in night.cases or night.misses(id, with_case[-1].command)
+        ]
         best: CaseSummary | None = None
         last, is_expected = best, False
         since: Mapping[str, str | None] = {}
@@ -226,7 +242,7 @@ class Baseline:
 
     def _deleted_nights_finding(self, id: str) -> Finding | None:
         """Reports an oldest night that had failed: deleting the nights before it would make it the baseline."""
-        with_case = [night for night in self.own if id in night.cases]
+        with_case = [night for night in self.local_nights if id in night.cases]
         failed = sorted(kind for case_id, kind in with_case[0].failed_on if case_id == id)
         if not failed or any(night.accepted for night in with_case):
             return None
@@ -240,10 +256,10 @@ class Baseline:
             return None
         if not tonight.is_timed:
             # Nothing is missing if the case was never timed, or was later accepted without timing.
-            accepted = [night for night in self.own if id in night.cases and night.accepted]
+            accepted = [night for night in self.local_nights if id in night.cases and night.accepted]
             return incomplete.untimed("tonight") if timed and not _ends_after(accepted, timed[-1]) else None
         if not timed:
-            was_right = any(night.cases[id].is_right for night in self.own if id in night.cases)
+            was_right = any(night.cases[id].is_right for night in self.local_nights if id in night.cases)
             return incomplete.untimed("the baseline") if was_right else None
         comparable = self._comparable(timed)
         if comparable and (comparable[0] is timed[0] or any(night.accepted for night in comparable)):

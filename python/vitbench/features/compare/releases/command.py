@@ -13,7 +13,7 @@ from vitbench.core.planning.cases import Request, plan_cases
 from vitbench.features.compare.releases.environments import Environments, Torch, libraries_here
 from vitbench.features.compare.releases.indexes import Channel
 from vitbench.features.compare.releases.uv import Uv
-from vitbench.features.compare.sides.changes import unlike_builds, with_gaps_marked
+from vitbench.features.compare.sides.changes import cuda_mismatch_notes, with_gaps_marked
 from vitbench.features.compare.sides.side_by_side import Side, compare_sides
 from vitbench.records.result import Command, Result
 from vitbench.system import machine
@@ -56,7 +56,7 @@ class ReleaseComparer:
         labels = [_label(index, releases) for index in range(len(releases))]
         result = compare_sides([release.side for release in releases], labels, options, self.progress, Command.RELEASES)
         notes = (note for release in releases for note in self.environments.notes_on(release.torch))
-        return with_gaps_marked(replace(result, notes=(*notes, *unlike_builds(result.releases), *result.notes)))
+        return with_gaps_marked(replace(result, notes=(*notes, *cuda_mismatch_notes(result.releases), *result.notes)))
 
     def _install(self, torches: Sequence[Torch]) -> list[str]:
         """Installs every torch first, so that a release which does not exist is refused before any export."""

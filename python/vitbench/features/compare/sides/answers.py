@@ -44,7 +44,7 @@ def _needs_shared_weights(old: StoredModel, new: StoredModel) -> bool:
     return answers.needs_shared_weights(sketches[0], sketches[1])
 
 
-def with_its_module(change: Change, old: Models, new: Models, workers: Sequence[Workers]) -> Change:
+def with_first_differing_module(change: Change, old: Models, new: Models, workers: Sequence[Workers]) -> Change:
     """Adds the first module that differs to the message of a change in the model's answers."""
     if change.change != Kind.ANSWERS_CHANGED or change.id not in old or change.id not in new:
         return change

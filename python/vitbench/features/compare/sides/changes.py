@@ -50,7 +50,7 @@ def version_of(release: Release) -> str:
     return Version(release.environment.torch).public if release.environment.torch else release.label
 
 
-def unlike_builds(releases: Sequence[Release]) -> list[str]:
+def cuda_mismatch_notes(releases: Sequence[Release]) -> list[str]:
     """Returns a note if the releases are built for different CUDA versions, as cuBLAS and cuDNN then differ too."""
     if len({release.environment.cuda for release in releases}) < 2:
         return []

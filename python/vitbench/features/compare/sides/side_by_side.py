@@ -66,7 +66,7 @@ def compare_sides(
         columns.append(Release(label, environment, tuple(rows[case.key] for case in side_cases), ratios))
     ends = [workers[0], workers[-1]]
     changes = [
-        side_answers.with_its_module(change, models[0], models[-1], ends)
+        side_answers.with_first_differing_module(change, models[0], models[-1], ends)
         for change in changes_across(columns, against_first)
     ]
     return Result(

@@ -18,7 +18,7 @@ from vitbench.worker.inside import names, weights
 from vitbench.worker.inside.graphs import GraphValues
 from vitbench.worker.inside.operators import Flow, Values
 from vitbench.worker.inside.single_probe import Question
-from vitbench.worker.noise import held_against
+from vitbench.worker.noise import expected_without_noise
 from vitbench.worker.probes import Answer, norm_of
 
 _COMPILED = "Its code is compiled, or another runtime runs it, so its modules and operators cannot be seen."
@@ -94,7 +94,7 @@ def _match_taps(
     labelled = {(renamed[name], side): kept for (name, side), kept in values.labelled.items() if name in renamed}
     sought = []
     for index, (tap, eager_value, wanted) in enumerate(zip(tapped, eager, expected, strict=True)):
-        wanted = wanted or held_against(eager_value, eager_value, 1)
+        wanted = wanted or expected_without_noise(eager_value, eager_value, 1)
         truth = wanted.truth.flatten()
         same_shape = [
             value for value in values.by_size[flow.sizes[index]] if values.samples[value].shape == truth.shape

@@ -14,7 +14,7 @@ from vitbench.core.reference.answers import answering, pairs
 from vitbench.core.reference.answers.answer_book import thinned
 from vitbench.core.reference.answers.estimated_noise import NoiseEstimate
 from vitbench.core.reference.probes import promise
-from vitbench.core.reference.probes.anonymous import anonymous, holds_the_example, is_a_picture
+from vitbench.core.reference.probes.anonymous import anonymous, find_file_with_example_image, is_a_picture
 from vitbench.features.ship.records import Packed, PackJob
 from vitbench.features.ship.worker.serving_data import labels_of, preprocessing_of
 from vitbench.formats import worker_of
@@ -125,7 +125,9 @@ class _Packer:
         loadable, name = self._job.loadable, None
         if self.has_factory_inputs:
             example = Drawer(self.built).example(self._reference.example_batch, self._model.facts.size)
-            name = holds_the_example(self._job.files, placed(example, "cpu", models.dtype_of(self._model.precision)))
+            name = find_file_with_example_image(
+                self._job.files, placed(example, "cpu", models.dtype_of(self._model.precision))
+            )
         if kept_inputs := getattr(worker_of(loadable.format), "kept_inputs", None):
             loading.import_what_it_needs(loadable)
             name = Path(str(loadable.file)).name if any(map(is_a_picture, kept_inputs(loadable.file))) else name

@@ -5,7 +5,7 @@ from typing import Any
 from vitbench.core.reference.answers.answering import Truth
 from vitbench.core.reference.making import ReferenceMaker
 from vitbench.core.reference.sketch import checksums
-from vitbench.core.reference.sketch.sketcher import questions_of
+from vitbench.core.reference.sketch.sketcher import sketch_probes_of
 from vitbench.features.compare.sides.records import Crossing, Trace, TraceJob
 from vitbench.worker import probes, taps
 from vitbench.worker.structure import flatten
@@ -14,7 +14,7 @@ from vitbench.worker.structure import flatten
 def run(job: TraceJob) -> Trace:
     model, crossings = job.model, []
     maker = ReferenceMaker(model.reference, model.folder, stored=model)
-    questions = questions_of(maker, probes.load(model.folder), stateful=model.facts.stateful)
+    questions = sketch_probes_of(maker, probes.load(model.folder), stateful=model.facts.stateful)
     probe = next((probe for probe in questions.others if probe.label == job.label), questions.drawn[0])
 
     def record(module: str, is_input: bool, author: str, value: Any) -> None:
