@@ -82,7 +82,7 @@ class FakeLauncher:
             return Observation(Stage.HAZARDS, checks=(Check(Stage.HAZARDS, 0, answer(1e-7)),))
         return self._seen(loadable.format, cuda_graphs)
 
-    def take_round(self, loadables, pairs, as_graphs, earlier):
+    def take_round(self, loadables, pairs, as_graphs, earlier, shapes):
         self.log.append(("round", " ".join(loadables)))
         launches = {}
         for key, loadable in loadables.items():

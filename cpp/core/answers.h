@@ -21,8 +21,10 @@ using Json = nlohmann::ordered_json;
 //   refusal      `stage`, `probe`, `message` and `gpu`: a call raised at another shape
 //   withheld     `stage` and `probe`: a hazard that was not tried
 //   gpu          before `raised`: the card's `error`, or else its `free_bytes` and `total_bytes`
-//   warm         `calls` and `calls_until_steady`
-//   turn         `wall_us`, a sample a call. On a GPU also `enqueue_us`, and with a graph `replay_us`
+//   warm         `calls`, `calls_until_steady` and `startup_us`
+//   turn         `wall_us` and `running_us`, a sample a call. On a GPU also `enqueue_us`, and with a graph
+//                `replay_us`. For memory, the `added_bytes` of a call and the `kept_bytes` of earlier ones
+//   checked      none. Every check is done, and turns at other shapes may follow
 //   device       `device_us`, a sample a call
 //   energy       the mean `call_us` of calls made back to back
 //   memory       `peak_device_bytes`

@@ -47,9 +47,10 @@ struct Job {
   std::filesystem::path kept_answers;  // A folder for answers whose noise is provisional. Empty: keep none.
   std::array<double, 2> keeps_beyond = {0, 0};  // Keep only those beyond this RMS, or this worst value.
   std::filesystem::path answers = "/dev/stdout";
-  // A line is a turn: dropped calls, least calls, least microseconds, and `latency` (the default), `device`,
-  // `energy` or `unchecked`. Under load it is a stretch: each caller's least calls, and least microseconds.
-  // Empty: the launch takes 40 turns, or calls for 5 s.
+  // A line is a turn: dropped calls, least calls, least microseconds, and `latency` (the default), `memory`,
+  // `device`, `energy` or `unchecked`. The line `next` runs the remaining checks. Each turn after it also
+  // names a probe and its file. Under load a line is a stretch: each caller's least calls, and least
+  // microseconds. Empty: the launch takes 40 turns, or calls for 5 s.
   std::filesystem::path control;
 };
 

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <fstream>
+#include <numeric>
 #include <sstream>
 
 #include "core/comparison.h"
 #include "core/cuda.h"
 #include "core/device.h"
+#include "core/host_memory.h"
 #include "core/libraries.h"
 #include "core/picking.h"
 #include "core/serving.h"
@@ -21,6 +23,35 @@ namespace {
 // A just-in-time compiler profiles its first call at a shape, and runs the optimised code by the third.
 constexpr std::size_t kCallsToOptimise = 3;
 constexpr std::size_t kOwnTurns = 40;
+
+// One line of the control file.
+struct Request {
+  Turn turn;
+  std::string purpose = "latency";
+  std::size_t probe = 0;
+  std::string probes_file;
+};
+
+// Gives each call a fresh copy of the inputs, because a model may write to them.
+class Rebinding final : public Callable {
+ public:
+  Rebinding(Subject& subject, const c10::IValue& inputs, Device& device, c10::Device device_id)
+      : subject_(subject), inputs_(inputs), device_(device), device_id_(device_id) {
+    after_call();
+  }
+
+  void call() override { subject_.call(); }
+  void after_call() override {
+    subject_.bind(copy_to(inputs_, device_id_));
+    device_.synchronize();
+  }
+
+ private:
+  Subject& subject_;
+  const c10::IValue& inputs_;
+  Device& device_;
+  const c10::Device device_id_;
+};
 
 class Stages {
  public:
@@ -36,7 +67,10 @@ class Stages {
     if (job_.mode == Mode::kHazards) {
       for (std::size_t i = job_.first_probe; i < all; ++i) try_hazard(i);
     } else if (job_.mode == Mode::kLoad) {
-      for (std::size_t i = 0; i < kCallsToOptimise; ++i) check(subject_, "first_calls", i % timed_);
+      std::vector<double> calls_us;
+      for (std::size_t i = 0; i < kCallsToOptimise; ++i)
+        calls_us.push_back(check(subject_, "first_calls", i % timed_));
+      say_warm(calls_us, 0);
     } else {
       const auto first_us = first_calls();
       // The memory is read before every answer is kept, which takes some of its own.
@@ -46,6 +80,7 @@ class Stages {
       if (job_.mode == Mode::kTime) take_turns();
       say({{"event", "memory"}, {"peak_device_bytes", or_null(peak_bytes)}});
       if (!job_.stateful) later_calls();
+      if (job_.mode == Mode::kTime && setup_.control != nullptr) take_turns_at_other_shapes();
     }
   }
 
@@ -64,7 +99,7 @@ class Stages {
     if (setup_.room) setup_.room->give_to(inputs);
     subject.bind(inputs);
     setup_.device.synchronize();
-    const double wall_us = timer(subject).sample().wall_us;
+    const Sample sample = timer(subject).sample();
     const auto outputs = in_order(subject.outputs(), probes_.names);
     const auto changed = changed_inputs(inputs, original);
     changes_input_ |= !changed.empty();
@@ -72,14 +107,14 @@ class Stages {
     say({{"event", "check"},
          {"stage", stage},
          {"probe", probe},
-         {"wall_us", wall_us},
+         {"wall_us", sample.wall_us},
          {"outputs", described},
          {"kept_answer", keep_if_provisional(outputs, described, job_, checks_++)},
          {"changed_inputs", changed},
          {"views_of_inputs", views_of_inputs(outputs, inputs)},
          {"overwritten_outputs",
           &subject == &subject_ ? overwritten_by(outputs) : std::vector<std::size_t>()}});
-    return wall_us;
+    return sample.running_us;
   }
 
   // Holds on to the first answer and the latest. The first shows a pool of buffers that is gone round.
@@ -152,10 +187,18 @@ class Stages {
     const auto warming_us =
         timer(calls).warm_up({}, job_.mode == Mode::kTime ? wall_us : std::vector<double>());
     wall_us.insert(wall_us.end(), warming_us.begin(), warming_us.end());
-    say({{"event", "warm"},
-         {"calls", warming_us.size()},
-         {"calls_until_steady", calls_until_steady(wall_us)}});
+    say_warm(wall_us, warming_us.size());
     say_watched(calls, "warm_up");
+  }
+
+  // Start-up ends with the first call at steady speed.
+  void say_warm(std::span<const double> calls_us, std::size_t warming_calls) {
+    const std::size_t slow_calls = calls_until_steady(calls_us);
+    const auto starting_us = calls_us.first(std::min(slow_calls + 1, calls_us.size()));
+    say({{"event", "warm"},
+         {"calls", warming_calls},
+         {"calls_until_steady", slow_calls},
+         {"startup_us", std::accumulate(starting_us.begin(), starting_us.end(), setup_.load_us)}});
   }
 
   void capture(std::optional<std::int64_t>& peak_bytes) {
@@ -176,15 +219,59 @@ class Stages {
     if (setup_.control == nullptr) {
       for (std::size_t i = 0; i < kOwnTurns; ++i) take({}, "latency", calls, replays);
     }
-    for (std::string line; setup_.control != nullptr && std::getline(*setup_.control, line);) {
-      Turn turn;
-      std::string purpose;
-      std::istringstream words(line);
-      if (!(words >> turn.dropped_calls >> turn.least_calls >> turn.least_us)) continue;
-      take(turn, words >> purpose ? purpose : "latency", calls, replays);
-    }
+    while (const auto request = next_request()) take(request->turn, request->purpose, calls, replays);
     say_watched(calls, "timing");
     if (replays) say_watched(*replays, "replay");
+  }
+
+  // Empty at the end of the control file, and at a line that ends this stage.
+  std::optional<Request> next_request() {
+    for (std::string line;
+         setup_.control != nullptr && std::getline(*setup_.control, line) && line != "next";) {
+      Request request;
+      std::istringstream words(line);
+      if (!(words >> request.turn.dropped_calls >> request.turn.least_calls >> request.turn.least_us))
+        continue;
+      if (words >> request.purpose >> request.probe >> std::ws) std::getline(words, request.probes_file);
+      return request;
+    }
+    return std::nullopt;
+  }
+
+  // These come last, so that they cannot change what the checks see. The probes may be another case's,
+  // because eager is timed at the shapes that each file promises.
+  void take_turns_at_other_shapes() {
+    say({{"event", "checked"}});
+    std::map<std::pair<std::string, std::size_t>, c10::IValue> inputs;
+    while (const auto request = next_request()) {
+      auto& original = inputs[{request->probes_file, request->probe}];
+      if (original.isNone())
+        original = read_probes(request->probes_file, job_.input_dtype).probes.at(request->probe).inputs;
+      say({{"event", "enter"}, {"stage", "largest_shape"}, {"probe", nullptr}});
+      Rebinding calls(subject_, original, setup_.device, setup_.device_id);
+      Json line = {{"event", "turn"}};
+      try {
+        line.update(request->purpose == "memory" ? memory_of(calls)
+                                                 : times(timer(calls).take(request->turn)));
+      } catch (const std::exception&) {
+        setup_.device.synchronize();  // The turn has no samples. It is for the checks to report a refusal.
+      }
+      say(line);
+    }
+  }
+
+  Json memory_of(Callable& calls) {
+    const Json memory = setup_.memory_of([&] {
+      calls.call();
+      setup_.device.synchronize();
+    });
+    calls.after_call();
+    return memory;
+  }
+
+  static Json times(const std::vector<Sample>& samples) {
+    return {{"wall_us", times_of(samples, &Sample::wall_us)},
+            {"running_us", times_of(samples, &Sample::running_us)}};
   }
 
   // All but the plain calls' wall times are the replay's, where there is one.
@@ -202,8 +289,13 @@ class Stages {
       calls.after_call();
       return say({{"event", "turn"}, {"wall_us", wall_us}});
     }
+    Json line = {{"event", "turn"}};
+    if (purpose == "memory") {
+      line.update(memory_of(calls));
+      return say(line);
+    }
     auto samples = timer(calls).take(turn);
-    Json line = {{"event", "turn"}, {"wall_us", times_of(samples, &Sample::wall_us)}};
+    line.update(times(samples));
     if (replays) line["replay_us"] = times_of(samples = timer(*replays).take(turn), &Sample::wall_us);
     if (job_.device != "cpu") line["enqueue_us"] = times_of(samples, &Sample::enqueue_us);
     say(line);
@@ -244,6 +336,19 @@ auto with_condition_on_failure(TorchDevice& device, std::ostream& answers, const
   }
 }
 
+// A runtime with an arena takes a call's memory once and keeps it, so that is reported too.
+Json memory_of(const std::function<void()>& call, const TorchDevice& device,
+               std::optional<std::int64_t> loaded_bytes) {
+  if (const auto before = device.allocated_bytes()) {
+    device.forget_peak();
+    call();
+    return {{"added_bytes", *device.peak_bytes() - *before}};
+  }
+  const auto now = anonymous_bytes();
+  const std::int64_t kept_bytes = now && loaded_bytes ? std::max<std::int64_t>(0, *now - *loaded_bytes) : 0;
+  return {{"kept_bytes", kept_bytes}, {"added_bytes", or_null(peak_rise_bytes(call))}};
+}
+
 std::optional<InputRoom> room_for_hazards(const Job& job) {
   if (job.mode != Mode::kHazards || job.promised_probes.empty()) return std::nullopt;
   return InputRoom(read_probes(job.promised_probes, job.input_dtype));
@@ -273,13 +378,15 @@ void launch(const Job& job, const Loader& load) {
   }
 
   write(answers, {{"event", "enter"}, {"stage", "load"}, {"probe", nullptr}});
-  const double start = clock.now_us();
+  const double waited_before = clock.waited_us(), start = clock.now_us();
   const auto subject = with_condition_on_failure(device, answers, [&] {
     auto loaded = with_kept_outputs(load(device.id()), job);
     device.synchronize();
     return loaded;
   });
   const double load_us = clock.now_us() - start;
+  const double running_us = std::max(0.0, load_us - (clock.waited_us() - waited_before));
+  const auto loaded_bytes = job.mode == Mode::kTime ? anonymous_bytes() : std::nullopt;
   const auto own_bytes = subject->self_allocated_bytes(device.id()), seen_bytes = device.allocated_bytes();
   write(answers, {{"event", "loaded"}, {"wall_us", load_us}, {"self_allocated_bytes", or_null(own_bytes)}});
   device.configure(job.threads, job.tf32);  // Loading may have imported code that sets these.
@@ -297,7 +404,8 @@ void launch(const Job& job, const Loader& load) {
     } else {
       run_stages(job, probes, *subject,
                  {device.id(), device, clock, answers, turns, cuda::capture, peak_bytes,
-                  [&] { device.forget_peak(); }, [&] { return device.condition(); }, room});
+                  [&] { device.forget_peak(); }, [&] { return device.condition(); }, room, running_us,
+                  [&](const auto& call) { return memory_of(call, device, loaded_bytes); }});
     }
   });
   write(answers, {{"event", "done"}});

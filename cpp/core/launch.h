@@ -23,6 +23,9 @@ struct LaunchSetup {
   std::function<void()> forget_peak = [] {};
   std::function<Json()> condition = [] { return Json(); };  // Of a GPU, after a failure.
   std::optional<InputRoom> room = std::nullopt;             // For the inputs of hazards.
+  double load_us = 0;                                       // Without the time that it waited for a core.
+  // Runs a call, and says how much memory it took on the device.
+  std::function<Json(const std::function<void()>&)> memory_of = [](const auto&) { return Json::object(); };
 };
 
 // Goes through the stages of a launch, with a JSON line to `setup.answers` for each step.

@@ -1,7 +1,11 @@
 #include "core/timing.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <limits>
 
 namespace vitbench {
@@ -20,19 +24,34 @@ double median(std::span<const double> given) {
 
 }  // namespace
 
+SteadyClock::SteadyClock()
+    : scheduler_statistics_(open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC)) {}
+
+SteadyClock::~SteadyClock() { close(scheduler_statistics_); }
+
+double SteadyClock::waited_us() {
+  char line[96] = {};
+  unsigned long long waited_ns = 0;
+  if (pread(scheduler_statistics_, line, sizeof line - 1, 0) > 0) std::sscanf(line, "%*u %llu", &waited_ns);
+  return waited_ns / 1000.0;
+}
+
 double SteadyClock::now_us() {
   const auto now = std::chrono::steady_clock::now().time_since_epoch();
   return std::chrono::duration<double, std::micro>(now).count();
 }
 
 Sample Timer::sample() {
+  const double waited_before = clock_.waited_us();
   const double start = clock_.now_us();
   subject_.call();
   const double enqueued = clock_.now_us();
   device_.synchronize();
   const double finished = clock_.now_us();
+  const double waited_us = clock_.waited_us() - waited_before, wall_us = finished - start;
   subject_.after_call();
-  return {enqueued - start, finished - start};
+  // A wait that is longer than the call fell just outside it.
+  return {enqueued - start, wall_us, waited_us < wall_us ? wall_us - waited_us : wall_us};
 }
 
 std::vector<Sample> Timer::take(const Turn& turn) {
@@ -40,7 +59,7 @@ std::vector<Sample> Timer::take(const Turn& turn) {
   for (std::size_t i = 0; i < turn.dropped_calls; ++i) sample();
   std::vector<Sample> samples;
   for (double spent_us = 0; samples.size() < turn.least_calls || spent_us < turn.least_us;) {
-    spent_us += samples.emplace_back(sample()).wall_us;
+    spent_us += samples.emplace_back(sample()).running_us;
   }
   return samples;
 }
@@ -63,7 +82,7 @@ std::vector<double> Timer::warm_up(const WarmUpLimits& limits, std::span<const d
   const double start = clock_.now_us() - (counted ? counted * std::ranges::min(earlier_us) : 0);
   std::vector<double> all_us;
   for (double previous_us = counted ? earlier_us.back() : std::numeric_limits<double>::infinity();;) {
-    const auto wall_us = times_of(take(window), &Sample::wall_us);
+    const auto wall_us = times_of(take(window), &Sample::running_us);
     all_us.insert(all_us.end(), wall_us.begin(), wall_us.end());
     const double latest_us = median(wall_us), spent_us = clock_.now_us() - start;
     const bool long_enough = counted + all_us.size() >= limits.least_calls && spent_us >= limits.least_us;

@@ -29,11 +29,20 @@ class Clock {
  public:
   virtual ~Clock() = default;
   virtual double now_us() = 0;
+  // How long this thread has been ready to run while other work had its core.
+  virtual double waited_us() { return 0; }
 };
 
 class SteadyClock final : public Clock {
  public:
+  SteadyClock();
+  SteadyClock(const SteadyClock&) = delete;
+  ~SteadyClock() override;
   double now_us() override;
+  double waited_us() override;  // It is 0 where the kernel does not say.
+
+ private:
+  const int scheduler_statistics_;
 };
 
 struct Turn {
@@ -52,6 +61,7 @@ struct WarmUpLimits {
 struct Sample {
   double enqueue_us;  // Until the call has returned.
   double wall_us;     // Until the device has finished it.
+  double running_us;  // The same, without the time that the thread waited for a core.
 };
 
 class Timer {
@@ -63,7 +73,7 @@ class Timer {
   std::vector<Sample> take(const Turn& turn);
   // Calls of their own, because the device's events would lengthen a sample.
   std::vector<double> device_times_us(const Turn& turn);
-  // Calls until the latency has stopped falling, within the limits. Returns each call's wall time.
+  // Calls until the latency has stopped falling, within the limits. Returns each call's running time.
   // Calls that came `earlier` count towards the least, at the pace of the fastest and without the first.
   std::vector<double> warm_up(const WarmUpLimits& limits, std::span<const double> earlier_us = {});
 

@@ -8,6 +8,7 @@
 struct FakeGpu final : vitbench::Device, vitbench::Clock {
   double host_us = 0;
   double busy_until_us = 0;
+  double without_a_core_us = 0;
 
   void enqueue(double enqueue_us, double work_us) {
     host_us += enqueue_us;
@@ -23,4 +24,5 @@ struct FakeGpu final : vitbench::Device, vitbench::Clock {
     return busy_until_us - start_us;
   }
   double now_us() override { return host_us; }
+  double waited_us() override { return without_a_core_us; }
 };

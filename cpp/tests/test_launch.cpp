@@ -59,6 +59,12 @@ void a_launch_checks_times_checks_again_and_only_then_tries_other_shapes() {
   EXPECT(Recorder().run({}, "1 2 0\n0 1 0\n") == "012" + kShorterWarmUp + "0000" + "0123" + "444");
 }
 
+void start_up_ends_with_the_first_call_at_steady_speed() {
+  Recorder recorder;
+  recorder.run({});
+  EXPECT(recorder.answers.str().find(R"("startup_us":50000.0)") != std::string::npos);
+}
+
 void without_timing_the_repeated_calls_still_run() {
   Job job;
   job.mode = Mode::kCheck;
@@ -131,6 +137,7 @@ void on_a_gpu_a_file_that_trusts_its_inputs_gets_no_smaller_one() {
 }  // namespace
 
 int main() {
+  start_up_ends_with_the_first_call_at_steady_speed();
   a_compilers_own_memory_is_forgotten_before_the_last_of_the_first_calls();
   a_hazards_input_lies_in_as_many_bytes_as_a_promised_one();
   more_room_changes_neither_values_nor_strides();

@@ -25,6 +25,16 @@ void no_sample_ends_before_the_device_has_finished() {
   EXPECT(model.gpu.host_us == model.gpu.busy_until_us);
 }
 
+void the_running_time_leaves_out_the_wait_for_a_core() {
+  Model model(nullptr);
+  model.work_us = [&](int) {
+    model.gpu.without_a_core_us += 3000;
+    return 3990;
+  };
+  const Sample sample = model.timer.sample();
+  EXPECT(sample.wall_us == 4000 && sample.running_us == 1000);
+}
+
 void work_left_from_before_a_turn_is_not_counted() {
   Model model([](int) { return 990; });
   model.gpu.enqueue(0, 50'000);
@@ -73,6 +83,7 @@ void one_fast_call_is_not_yet_steady() {
 }  // namespace
 
 int main() {
+  the_running_time_leaves_out_the_wait_for_a_core();
   a_sample_tells_enqueueing_from_waiting();
   the_devices_time_leaves_out_its_waiting_for_a_slow_host();
   one_fast_call_is_not_yet_steady();

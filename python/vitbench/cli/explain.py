@@ -1,6 +1,7 @@
 """`vitbench explain`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from vitbench.cli import read_files
@@ -13,11 +14,12 @@ from vitbench.core.planning.specs import parse_held_against
 from vitbench.core.presenting.console import open_console, plain
 from vitbench.core.results import files as results
 from vitbench.features.explain.command import Explained, ExplainOptions, explain_case, explain_file
-from vitbench.features.explain.report import print_explanation
+from vitbench.features.explain.report import page, print_explanation
 from vitbench.formats.recognition import recognise
 from vitbench.records import secrets
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate
+from vitbench.records.waivers import parse_waivers
 from vitbench.system import files
 
 
@@ -27,14 +29,19 @@ def command(flags: argparse.Namespace) -> Exit:
         threads=flags.threads,
         margin_percent=margin_of(flags),
         cuda_graphs=flags.cuda_graphs,
+        allow=parse_waivers(flags.allow or ()),
+        max_startup_seconds=flags.max_startup,
     )
     options = ExplainOptions(measure, flags.timeout, flags.trace, flags.repro)
-    if flags.model is None and (flags.suite is not None or request_of(flags, []).flags != Selection()):
+    describes_a_model = replace(request_of(flags, []).flags, allow=None, max_startup=None) != Selection()
+    if flags.model is None and (flags.suite is not None or describes_a_model):
         raise UsageError("Those flags describe a file's model. Give --model too, or leave them out to explain a case.")
     explanation, script_note = (_explain_stored_case if flags.model is None else _explain_user_file)(flags, options)
     print_explanation(console := open_console(), explanation)
     if flags.json is not None:
         files.write_record(flags.json, explanation)
+    if flags.html is not None:
+        files.write_whole(flags.html, page(explanation).encode(errors="replace"))
     if script_note:
         console.print(plain(script_note))
     return Gate().of_case(explanation.case)
@@ -62,7 +69,7 @@ def _explain_user_file(flags: argparse.Namespace, options: ExplainOptions) -> Ex
 
 def _check_output_paths(flags: argparse.Namespace, inputs: list[Path]) -> None:
     """Raises UsageError if --json, --repro or --trace cannot be written, or would overwrite an input."""
-    outputs = list(filter(None, [flags.json, flags.repro, flags.trace]))
+    outputs = list(filter(None, [flags.json, flags.html, flags.repro, flags.trace]))
     for output in outputs:
         results.require_writable(output)
     refuse_to_overwrite(outputs, inputs)

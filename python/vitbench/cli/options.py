@@ -49,6 +49,7 @@ def measure_options(flags: argparse.Namespace) -> MeasureOptions:
         soak_seconds=flags.soak,
         patience_seconds=flags.patience,
         allow=parse_waivers(flags.allow or ()),
+        max_startup_seconds=flags.max_startup,
     )
 
 

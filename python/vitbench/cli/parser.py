@@ -168,6 +168,12 @@ def _measure(parser: argparse.ArgumentParser, *, always_times: bool = False) -> 
 
 def _launch(add: Callable[..., object]) -> None:
     add("--threads", type=_count, default=1, metavar="N", help="CPU threads of a launch (default: 1)")
+    add(
+        "--max-startup",
+        type=_seconds,
+        metavar="SECONDS",
+        help="a file is slow if it takes longer than this from being opened to its first call at steady speed",
+    )
     add("--cuda-graphs", action="store_true", help="check and time each case, eager too, as a CUDA graph")
     add(
         "--allow",
@@ -281,6 +287,9 @@ def _explain(parser: argparse.ArgumentParser) -> None:
         "--repro", type=Path, metavar="FILE.py", help="write a script that shows the fault without vitbench"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write what was found")
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="one page that works offline, with a plot of the modules"
+    )
     parser.add_argument(
         "--trace", type=Path, metavar="FILE", help="the profile, for Perfetto (default for TEXT: beside the artifact)"
     )

@@ -101,11 +101,19 @@ class Format:
     """Variables that every job gets, unless the user has set them."""
     has_own_runtime: bool = False
     """It does not run on libtorch, so torch's allocator and profiler see nothing of it."""
+    timed_with: str = "torch.set_num_threads({threads})"
+    """The settings that its launches run with, as its users would write them."""
     calls_at_a_shape: int = 3
     """The number of calls at each additional shape. A JIT runs its optimised code by the third call, and a runtime
     that only plans its memory uses that plan in the second."""
     shows_its_graph: bool = False
     """`explain` can read every value in the file itself, and need not export the model again."""
+    profiles_itself: bool = False
+    """Its `contents.py` has `profile`, which returns the steps of a call from its own runtime's profiler."""
+    marks_its_modules: bool = False
+    """Its `contents.py` has `mark_modules`, because torch's profiler would not see its modules otherwise."""
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    """For a `SlowCause`, the route that `explain` tries against it."""
     precision_varies: bool = False
     """Its runtime may compute in another precision on other machines. `elsewhere` in its `contents.py` reports that."""
     may_hide_an_overflow: bool = False

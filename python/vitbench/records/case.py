@@ -202,6 +202,7 @@ class Case:
     """The function that loads an exporter's file, if that is of no known format."""
     allow: tuple[str, ...] = ()
     """The waivers that a suite gives it."""
+    max_startup_seconds: float | None = None
 
     @property
     def precision(self) -> Precision:

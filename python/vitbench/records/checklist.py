@@ -26,6 +26,8 @@ class Topic(Word):
     UNDER_LOAD = "under_load"
     CUDA_GRAPH = "cuda_graph"
     SPEED = "speed"
+    STARTUP = "startup"
+    """It reaches its steady speed within `--max-startup`."""
     SAME_ANSWERS = "same_answers"
     """In a comparison: the model answers as it did on the other side."""
     SAME_ACCURACY = "same_accuracy"

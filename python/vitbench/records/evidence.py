@@ -1,10 +1,11 @@
 """All that is known of a case when it is judged. Nothing here changes: more evidence makes a new record."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from vitbench.records.accuracy import Scores
-from vitbench.records.answers import Answers
+from vitbench.records.answers import Answers, Varies
 from vitbench.records.case import DEFAULT_SIZE, Case
 from vitbench.records.checklist import Checklist
 from vitbench.records.errors import Failure
@@ -50,6 +51,9 @@ class Evidence:
     """The waivers of the flags and of the suite."""
     is_served_as_checked: bool = False
     """Whether the runtime's defaults are irrelevant, because `ship` writes a script that sets what is needed."""
+    max_startup_seconds: float | None = None
+    is_outpaced: bool = False
+    """`tune` has found a faster case, and so did not time this one for long enough to judge its speed."""
 
     # What was observed.
     launches: tuple[Observation, ...] = ()
@@ -59,6 +63,8 @@ class Evidence:
     """Why more noise could not be measured."""
     not_captured: Failure | None = None
     python_load: Failure | None = None
+    python_start: Observation | None = None
+    """A cold start in Python, for a format that the runner loads in a quicker way than its users do."""
     hazards: tuple[Check, ...] = ()
     hazards_cut_short: Failure | None = None
     likeness: MismatchSearch | None = None
@@ -120,7 +126,21 @@ class Evidence:
         )
         return replace(check, outputs=tuple(outputs))
 
+    @property
+    def largest_probe(self) -> int | None:
+        """The index of the probe with the most pixels, if it has more than the timed one."""
+        pixels = [probe.shape[0] * math.prod(probe.shape[1]) for probe in self.answers.probes]
+        shapes = [index for index, probe in enumerate(self.answers.probes) if probe.varies is Varies.SHAPE]
+        largest = max(shapes, key=pixels.__getitem__, default=0)
+        is_larger = self.facts is not None and not self.facts.stateful and largest and pixels[largest] > pixels[0]
+        return largest if is_larger else None
+
+    @property
+    def largest_shape(self) -> str | None:
+        return None if self.largest_probe is None else self.answers.probes[self.largest_probe].label
+
     def in_release(self, release: int) -> "Evidence":
+        """Returns a copy that belongs to the side of a comparison with this index."""
         return replace(self, release=release, loadable=self.loadable and replace(self.loadable, release=release))
 
 

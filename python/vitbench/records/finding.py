@@ -67,6 +67,8 @@ class Kind(Word):
     ERROR_GREW = "error_grew"
     FLOPS = "flops"
     RECOMPILES = "recompiles"
+    STARTUP = "startup"
+    CALL_MEMORY = "call_memory"
     HOST_BOUND = "host_bound"
     THROTTLED = "throttled"
     SHARED_GPU = "shared_gpu"
@@ -76,6 +78,7 @@ class Kind(Word):
 FAULTS = (
     *(Kind.EXPORT_FAILED, Kind.LOAD_FAILED, Kind.CALL_FAILED, Kind.CRASHED, Kind.TIMED_OUT, Kind.WRONG_OUTPUT),
     *(Kind.CHANGES_INPUT, Kind.REUSES_OUTPUT, Kind.OVER_BUDGET, Kind.OVERFLOW, Kind.RACE, Kind.LEAK, Kind.SLOWER),
+    Kind.STARTUP,
 )
 """Something was measured, and is wrong or slow."""
 NOT_CHECKED = (
@@ -94,7 +97,7 @@ NON_FAILING_KINDS = (
     *(Kind.HAZARD, Kind.HAZARDS_UNTRIED, Kind.EAGER_UNDER_LOAD),
     # The timing.
     *(Kind.INCONCLUSIVE, Kind.OVER_P99, Kind.SPLIT_ROUND, Kind.RECOMPILES, Kind.HOST_BOUND, Kind.THROTTLED),
-    Kind.SHARED_GPU,
+    *(Kind.SHARED_GPU, Kind.CALL_MEMORY),
     # These two have a `waiver`, and so are not checked, unless the loss is small or eager cannot be captured either.
     *(Kind.LOSSY_BY_DEFAULT, Kind.NOT_CAPTURED),
 )

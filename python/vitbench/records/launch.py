@@ -1,7 +1,8 @@
 """What a launch saw: raw samples and distances, with nothing decided."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vitbench.records.environment import GpuReading
 from vitbench.records.errors import Failure
@@ -18,6 +19,7 @@ class Stage(Word):
     TIMING = "timing"
     LATER_CALLS = "later_calls"
     OTHER_SHAPES = "other_shapes"
+    LARGEST_SHAPE = "largest_shape"
     HAZARDS = "hazards"
     UNDER_LOAD = "under_load"
 
@@ -91,8 +93,19 @@ class Purpose(Word):
     """What a turn measures."""
 
     LATENCY = "latency"
+    MEMORY = "memory"
     DEVICE = "device"
     ENERGY = "energy"
+
+
+@dataclass(frozen=True)
+class OtherShape:
+    """A probe that is timed besides the usual one."""
+
+    label: str
+    probes_file: str
+    probe: int
+    warm_up_calls: int = 1
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,7 @@ class Turn:
     least_calls: int
     least_us: int
     purpose: Purpose = Purpose.LATENCY
+    shape: OtherShape | None = None
 
 
 @dataclass(frozen=True)
@@ -114,13 +128,16 @@ class Samples:
     call_us: float | None = None
     """The mean of calls that were made back to back."""
     lost_share: float = 0.0
-    """The share of the turn that the launch spent waiting for a core. It is 1 if its container was throttled."""
+    """The share of `wall_us` that was spent waiting for a core. It is 1 if the launch's container was throttled."""
+    added_bytes: int | None = None
+    """The memory that one call takes, on top of the loaded model."""
 
 
 @dataclass(frozen=True)
 class Compile:
     stage: Stage
     seconds: float
+    probe: int | None = None
 
 
 @dataclass(frozen=True)
@@ -132,6 +149,10 @@ class Observation:
     load_us: float | None = None
     warm_up_calls: int | None = None
     calls_until_steady: int | None = None
+    startup_us: float | None = None
+    """The time from opening the file to the end of its first call at steady speed."""
+    call_bytes: int | None = None
+    """The memory that one call takes, on top of the loaded model."""
     compiles: tuple[Compile, ...] = ()
     peak_host_bytes: int | None = None
     peak_device_bytes: int | None = None
@@ -143,6 +164,10 @@ class Observation:
     retaken_turns: int = 0
     disturbed_turns: int = 0
     """The number of `turns` that stayed disturbed."""
+    is_too_busy: bool = False
+    """Other work took the core so often that the turns give no ratio."""
+    at_shapes: Mapping[str, "Observation"] = field(default_factory=dict)
+    """The turns and the memory at other shapes, by their labels."""
     device_us: Sequence[float] = ()
     sustained_call_us: float | None = None
     sustained_power_w: float | None = None
@@ -167,6 +192,10 @@ class Comparison:
     baseline: str
     limit: float
     """The log ratio above which the case counts as slow."""
+    tolerated: float = math.inf
+    """Where it is not settled whether the case is slow, it passes only if its log ratio is shown to be below this."""
+    shape: str | None = None
+    """The label of the shape at which the two are timed, or None for the usual one."""
 
 
 @dataclass(frozen=True)
@@ -180,3 +209,4 @@ class Round:
     """The suspected slowdowns that this round alone decides. It is None for an ordinary round."""
     seconds: float = 0.0
     """The duration of the whole round."""
+    threads: int = 1

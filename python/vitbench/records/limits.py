@@ -116,8 +116,30 @@ CONFIRMING_ROUNDS = 10
 MAX_WAITING_SHARE = 0.02
 """A turn is disturbed if the launch waited for a core for more than this share of it."""
 
+MAX_BUSY_SHARE = 0.1
+"""A turn whose wait cannot be subtracted is unusable beyond this share, which is the error that a ratio may have."""
+
+MAX_UNUSABLE_TURNS = 0.25
+"""A round gives no ratio if more than this share of a launch's turns is unusable. A median withstands fewer."""
+
+MAX_HELPER_THREAD_SHARE = 0.05
+"""A call's wait for a core is subtracted only if other threads do less than this share of its work."""
+
+TOLERATED_MARGINS = 3
+"""An unsettled speed passes only if its interval rules out a slowdown of this many margins."""
+
+MAX_COMPILED_SHAPES = 2
+"""`torch.compile` needs up to this many more compiles to reach code for all shapes, as it first takes equal sides
+for one symbol, and a batch of 1 for a constant. A model that needs more, and one for most shapes, never gets there."""
+
+MAX_CALL_MEMORY_FACTOR, MAX_CALL_MEMORY_EXCESS_BYTES = 2, 64_000_000
+"""A call's memory is reported as a finding where it exceeds eager's by both of these. Arenas round up by less."""
+
+MIN_STARTUP_US = 250_000
+"""Comparisons count a shorter start-up as this long, because the disk's cache alone can double one."""
+
 ONE_ROUND_ERROR_FACTOR = 1.15
-"""A single round may be off by this factor either way, so `tune` drops only the cases that lie further behind."""
+"""A single round may be off by this factor either way. It stands in for the interval that one round lacks."""
 
 P99_ERROR_RATE = 0.01
 """How often a case whose p99 is beyond the limit may be taken for one within it."""

@@ -108,6 +108,17 @@ class LaunchTiming:
 
 
 @dataclass(frozen=True)
+class AtShape:
+    """A case's speed and memory at the largest shape that it was tried at."""
+
+    shape: str
+    median_us: float | None = None
+    speedup: float | None = None
+    call_bytes: int | None = None
+    eager_call_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class Latency:
     median_us: float | None = None
     speedup: float | None = None
@@ -128,6 +139,9 @@ class Latency:
     plain_median_us: float | None = None
     """The median without a CUDA graph. It and `graph_gain` are set where all other figures are a CUDA graph's."""
     graph_gain: float | None = None
+    largest: AtShape | None = None
+    settings: str | None = None
+    """The threads and the runtime's options that it was timed with."""
 
 
 @dataclass(frozen=True)
@@ -176,6 +190,10 @@ class CaseResult:
     load_us: float | None = None
     first_call_us: float | None = None
     calls_until_steady: int | None = None
+    startup_us: float | None = None
+    """The time from opening the file to the end of its first call at steady speed."""
+    call_bytes: int | None = None
+    """The memory that one call takes on its device, on top of the loaded model."""
     compile_seconds: float | None = None
     """It is set for a format that compiles in each launch."""
     flops: int | None = None

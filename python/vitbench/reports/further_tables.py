@@ -24,6 +24,6 @@ def further_tables(result: Result, cases: Sequence[CaseResult], *, with_load: bo
         Table(mixed_precision.table(cases), mixed_precision.notes(cases)),
     ]
     if not result.releases and result.command is not Command.TUNE:
-        tables.append(Table(details.table(cases), []))
+        tables.append(Table(details.table(cases), details.notes(cases)))
         tables += [Table(serving.table(cases), serving.notes(cases))] if with_load else []
     return [table for table in tables if table.rows]

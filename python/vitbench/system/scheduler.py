@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import psutil
@@ -38,8 +39,23 @@ def threads_of(pid: int) -> list[int]:
     return []
 
 
-def waited_seconds(pid: int) -> float:
-    """Returns how long the process's main thread has waited for a core, or 0 if the kernel does not say."""
-    with contextlib.suppress(OSError):
-        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
-    return 0.0
+@dataclass(frozen=True)
+class Usage:
+    """What the threads of a process have done, in seconds. All are 0 where the kernel does not say."""
+
+    main_ran: float
+    others_ran: float
+    waited: float
+    """The time that any of them was ready to run while another thread had the core."""
+
+    def since(self, earlier: "Usage") -> "Usage":
+        return Usage(*(max(0, now - then) for now, then in zip(astuple(self), astuple(earlier), strict=True)))
+
+
+def usage_of(pid: int) -> Usage:
+    ran, waited = {}, 0.0
+    for thread in threads_of(pid):
+        with contextlib.suppress(OSError):
+            ran_ns, waited_ns, *_ = Path(f"/proc/{pid}/task/{thread}/schedstat").read_text().split()
+            ran[thread], waited = int(ran_ns) / 1e9, waited + int(waited_ns) / 1e9
+    return Usage(ran.pop(pid, 0), sum(ran.values()), waited)

@@ -1,6 +1,7 @@
 """Turns a case into a Python callable that takes the model's arguments."""
 
 import importlib
+from types import ModuleType
 from typing import Any
 
 from vitbench import models
@@ -41,7 +42,7 @@ def load_with_kept_outputs(loadable: Loadable) -> Any:
 def look_inside(loadable: Loadable) -> Opened:
     """Opens a saved file with its format's `contents` module, to inspect its weights and layers."""
     import_what_it_needs(loadable)
-    contents = importlib.import_module(f"vitbench.formats.{loadable.format}.contents")
+    contents = contents_of(loadable.format)
     opened: Opened = contents.open_file(loadable.file, loadable.reference.device, loadable.calling)
     return opened
 
@@ -51,3 +52,8 @@ def import_what_it_needs(loadable: Loadable) -> None:
     for name in loadable.calling.imports:
         importlib.import_module(name)
     compat.set_tf32(loadable.model.precision is Precision.TF32)  # An import may have set the flags.
+
+
+def contents_of(format: str) -> ModuleType:
+    """Returns the module that looks inside a format's files."""
+    return importlib.import_module(f"vitbench.formats.{format}.contents")

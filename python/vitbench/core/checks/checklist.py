@@ -20,13 +20,21 @@ def with_checklist(
     under_load: bool = False,
     cuda_graphs: bool = False,
     allow: Sequence[str] = (),
+    max_startup_seconds: float | None = None,
 ) -> Evidence:
     """Adds the list of checks to a case. The keywords give the extra checks that flags ask for, and the waivers."""
     items = list(_correctness_items(evidence))
     is_captured = cuda_graphs and evidence.case.reference.device != "cpu" and not evidence.case.is_eager
     asked = {Topic.UNDER_LOAD: under_load, Topic.CUDA_GRAPH: is_captured, Topic.SPEED: timed}
+    limit = None if evidence.case.is_eager else max_startup_seconds or evidence.case.max_startup_seconds
+    asked[Topic.STARTUP] = limit is not None
     items += [CheckItem(topic) for topic, is_asked in asked.items() if is_asked]
-    return replace(evidence, checklist=tuple(dict.fromkeys(items)), allowed=(*evidence.case.allow, *allow))
+    return replace(
+        evidence,
+        checklist=tuple(dict.fromkeys(items)),
+        allowed=(*evidence.case.allow, *allow),
+        max_startup_seconds=limit,
+    )
 
 
 def notes_of(evidence: Evidence) -> list[Finding]:

@@ -12,7 +12,7 @@ from vitbench.core.load import judging as serving
 from vitbench.core.parity import assessments, blind_spots, budget, hazards, mismatch_causes, other_precision
 from vitbench.core.parity.side_effects import side_effects
 from vitbench.core.parity.standard import Exact, Standard, WithinBudget, standard_of
-from vitbench.core.speed import gpu
+from vitbench.core.speed import gpu, startup
 from vitbench.formats import FORMATS
 from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.errors import Cause, Failure
@@ -56,6 +56,7 @@ class Decider:
             ),
             Topic.ACCURACY: self.accuracy,
             Topic.UNDER_LOAD: self.under_load,
+            Topic.STARTUP: lambda: startup.decision(self.evidence) if self.answers_are_right else None,
             Topic.SPEED: lambda: self.speed if self.answers_are_right else None,
         }
         return deciders[item.topic]()

@@ -1,27 +1,40 @@
 """Groups the cases that are compared with each other, and evaluates their rounds so far."""
 
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from vitbench.core.checks.verdicts import Judgement, judge_so_far
+from vitbench.core.parity.standard import why_lossy
 from vitbench.core.speed import latency
 from vitbench.core.speed import ratios as speed
 from vitbench.core.speed.ratios import Speed
+from vitbench.formats import FORMATS
 from vitbench.records.evidence import FIRST_LOOK, Evidence, Group
-from vitbench.records.launch import Comparison, Round
+from vitbench.records.launch import Comparison, OtherShape, Round
 from vitbench.records.limits import CUDA_RELEASE_MARGIN_PERCENT, DEFAULT_MARGIN_PERCENT
+from vitbench.records.manifest import PROBES_FILE
+from vitbench.records.target import EAGER
 from vitbench.records.words import Verdict
 
 
-def against_eager(cases: Sequence[Evidence], margin_percent: float | None) -> Group:
-    """Groups the cases of one reference, which come with eager first. Saved pairs have no eager."""
-    comparisons = []
-    for evidence in cases[1:] if cases[0].case.is_eager else ():
+def against_eager(cases: Sequence[Evidence], margin_percent: float | None, *, with_twins: bool = True) -> Group:
+    """Groups the cases of one reference, which come with eager first. Saved pairs have no eager.
+
+    With `with_twins`, a lossy file is also timed against each exact file of its format.
+    """
+    comparisons, twins = [], []
+    files = [evidence for evidence in cases if not evidence.case.is_eager]
+    for evidence in files:
         margins = (margin_percent, evidence.case.margin_percent, DEFAULT_MARGIN_PERCENT)
         margin = next(margin for margin in margins if margin is not None)
-        comparisons.append(Comparison(evidence.key, cases[0].key, speed.limit_of(margin, evidence.case.min_speedup)))
-    return Group({evidence.key: evidence for evidence in cases}, tuple(comparisons))
+        if cases[0].case.is_eager:
+            comparisons += _at_both_shapes(evidence, cases[0].key, margin, evidence.case.min_speedup)
+        exact = (other for other in files if other.file_format == evidence.file_format and not why_lossy(other))
+        if with_twins and why_lossy(evidence):
+            twins += [_comparison(evidence, twin.key, margin) for twin in exact]
+    return Group({evidence.key: evidence for evidence in cases}, (*comparisons, *twins))
 
 
 def across_releases(by_release: Sequence[Sequence[Evidence]], margin_percent: float | None) -> Group:
@@ -30,9 +43,54 @@ def across_releases(by_release: Sequence[Sequence[Evidence]], margin_percent: fl
     cases = {key: case for group in groups for key, case in group.cases.items()}
     on_cpu = by_release[0][0].case.reference.device == "cpu"
     usual = DEFAULT_MARGIN_PERCENT if on_cpu else CUDA_RELEASE_MARGIN_PERCENT
-    limit = speed.limit_of(usual if margin_percent is None else margin_percent)
-    across = [Comparison(key, case.id, limit) for key, case in cases.items() if case.release and case.id in cases]
+    across = [
+        comparison
+        for case in cases.values()
+        if case.release and case.id in cases
+        for comparison in _at_both_shapes(case, case.id, usual if margin_percent is None else margin_percent)
+        if comparison.shape in (None, cases[case.id].largest_shape)
+    ]
     return Group(cases, (*across, *(pair for group in groups for pair in group.comparisons)))
+
+
+def _comparison(evidence: Evidence, baseline: str, margin: float, min_speedup: float | None = None) -> Comparison:
+    return Comparison(
+        evidence.key, baseline, speed.limit_of(margin, min_speedup), speed.tolerated_of(margin, min_speedup)
+    )
+
+
+def _at_both_shapes(
+    evidence: Evidence, baseline: str, margin: float, min_speedup: float | None = None
+) -> list[Comparison]:
+    """Returns the comparison at the timed shape, and one at the largest shape if that is another."""
+    timed = _comparison(evidence, baseline, margin, min_speedup)
+    return [timed, replace(timed, shape=evidence.largest_shape)] if evidence.largest_shape else [timed]
+
+
+def shapes_to_time(group: Group, keys: Collection[str]) -> dict[str, list[OtherShape]]:
+    """Returns the other shapes at which these cases are still to be timed. Eager borrows each file's probe."""
+    speeds = speeds_of([group])
+    shapes: dict[str, dict[str, OtherShape]] = {}
+    for pair in group.comparisons:
+        case, measured = group.cases[pair.key], speeds.get(pair)
+        if pair.shape is None or case.loadable is None or not {pair.key, pair.baseline} <= {*keys}:
+            continue
+        if (measured and _needs_no_more_rounds(pair, measured)) or so_far(group, case).verdict is Verdict.BROKEN:
+            continue
+        file = os.path.join(case.loadable.model.folder, PROBES_FILE)
+        for key in (pair.key, pair.baseline):
+            evidence = group.cases[key]
+            is_warm = not evidence.launches and not evidence.case.is_eager  # A first launch checks every shape.
+            is_jit = evidence.file_format != EAGER and not is_warm
+            calls = max(1, FORMATS[evidence.file_format].calls_at_a_shape - 1) if is_jit else 1
+            shapes.setdefault(key, {}).setdefault(
+                pair.shape, OtherShape(pair.shape, file, case.largest_probe or 0, calls)
+            )
+    return {key: list(by_label.values()) for key, by_label in shapes.items()}
+
+
+def _needs_no_more_rounds(pair: Comparison, measured: Speed) -> bool:
+    return measured.is_settled or measured.is_at_its_limit or (pair.shape is not None and measured.looks_right)
 
 
 def so_far(group: Group, evidence: Evidence) -> Judgement:
@@ -40,13 +98,13 @@ def so_far(group: Group, evidence: Evidence) -> Judgement:
 
 
 def is_right(group: Group, key: str) -> bool:
-    return so_far(group, group.cases[key]).verdict is Verdict.OK
+    return so_far(group, group.cases[key]).verdict in (Verdict.OK, Verdict.SLOW)
 
 
 def unsettled(group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:
     """Returns the comparisons between correct cases that more rounds may settle."""
     measured = {pair: speeds[pair] for pair in group.comparisons if pair in speeds}
-    still_open = [pair for pair, result in measured.items() if not result.is_settled and not result.is_at_its_limit]
+    still_open = [pair for pair, result in measured.items() if not _needs_no_more_rounds(pair, result)]
     return [pair for pair in still_open if is_right(group, pair.key) and is_right(group, pair.baseline)]
 
 
@@ -64,7 +122,7 @@ def _ordinary_rounds(group: Group) -> list[Round]:
 def _cause(group: Group, comparison: Comparison, measured: Speed) -> str | None:
     """Returns advice on a known overhead of the file, if that is large enough to explain why it is slow."""
     facts = group.cases[comparison.key].file_facts
-    if not measured.slow or facts is None or facts.overhead is None:
+    if not measured.slow or comparison.shape or facts is None or facts.overhead is None:
         return None
     baseline_us = latency.latency_from_ratio_us(group, comparison.baseline, {}) or 0
     return facts.overhead.advice if facts.overhead.most_us >= baseline_us * math.expm1(measured.log_ratio) else None

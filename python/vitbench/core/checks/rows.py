@@ -1,21 +1,24 @@
 """The rows of a result: each case's verdict, with its speed and its figures."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from vitbench.core.accuracy import judging as accuracy
 from vitbench.core.checks.groups import speeds_of
+from vitbench.core.checks.speed import decide_speed
 from vitbench.core.checks.verdicts import Judgement, judge, judge_so_far
 from vitbench.core.findings.decision import Decision
 from vitbench.core.load import judging as serving
-from vitbench.core.speed import compiles, gpu, latency
+from vitbench.core.speed import compiles, gpu, latency, startup
+from vitbench.core.speed.findings import about_memory
 from vitbench.core.speed.ratios import Speed
-from vitbench.formats import RUNTIME
+from vitbench.formats import FORMATS, RUNTIME
 from vitbench.records import secrets
 from vitbench.records.case import Preprocessing, Reference
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Comparison, Observation
-from vitbench.records.result import CaseResult
+from vitbench.records.result import CaseResult, Latency
 from vitbench.records.sketch import Sketch
 from vitbench.records.words import Verdict
 
@@ -35,17 +38,6 @@ def rows_of(
     }
 
 
-def _speed_decision(group: Group, evidence: Evidence, speed: Speed | None, slower: Finding | None) -> Decision | None:
-    if not group.rounds:
-        return None
-    if slower is None and group.eager_of(evidence) is None:
-        return Decision(Verdict.OK, does_not_apply="saved pairs have no eager to time it against")
-    has_a_baseline = group.eager_of(evidence) is not None and not evidence.case.is_eager
-    findings = latency.speed_findings(speed, group.rounds, evidence.case.min_speedup) if has_a_baseline else []
-    is_slow = slower is not None or (speed is not None and speed.slow)
-    return Decision(Verdict.SLOW if is_slow else Verdict.OK, [*filter(None, [slower]), *findings])
-
-
 def _sketch_of(evidence: Evidence, eager: Evidence | None) -> Sketch | None:
     """Returns the case's sketch, unless it repeats eager's. They differ where a file declares more shapes."""
     sketch, eager_sketch = (case.facts.sketch if case and case.facts else None for case in (evidence, eager))
@@ -60,10 +52,8 @@ def _row(
     judging: Callable[[Evidence, Evidence | None, Decision | None], Judgement],
 ) -> CaseResult:
     case, facts, export = evidence.case, evidence.facts, evidence.export
-    eager, rounds = group.eager_of(evidence), group.rounds
-    against = {pair.baseline: speeds.get(pair) for pair in group.comparisons if pair.key == evidence.key}
-    speed = against.get(eager.key) if eager else None
-    judgement = judging(evidence, eager, _speed_decision(group, evidence, speed, slower))
+    eager = group.eager_of(evidence)
+    judgement = judging(evidence, eager, decide_speed(group, evidence, speeds, slower))
     verdict, findings = judgement.verdict, list(judgement.findings)
     if (
         case.expected not in (None, verdict)
@@ -73,17 +63,14 @@ def _row(
         message = f"The suite expects it to be {case.expected}, and it is {verdict}."
         findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
     reference, first = case.reference, next(iter(evidence.launches), Observation())
-    eager_key = eager.key if eager else None
-    from_ratio_us = latency.latency_from_ratio_us(group, evidence.key, speeds)
-    timing = (
-        latency.latency_of(evidence.key, eager_key, rounds, speed, facts.images, facts.flops, from_ratio_us)
-        if facts
-        else None
-    )
+    timing = _latency(group, evidence, speeds)
     findings += [gpu.not_captured(evidence.not_captured, True)] if evidence.not_captured and case.is_eager else []
     findings += compiles.findings(evidence.launches)
     findings += gpu.findings(timing) if timing else []
-    findings += latency.against_first_release(against.get(evidence.id), rounds)
+    if eager and eager.launches and verdict in (Verdict.OK, Verdict.SLOW):
+        largest = timing and timing.largest
+        at_largest = about_memory(largest.call_bytes, largest.eager_call_bytes, largest.shape) if largest else []
+        findings += at_largest or about_memory(first.call_bytes, eager.launches[0].call_bytes)
     return CaseResult(
         id=evidence.id,
         model=reference.model.spec,
@@ -108,6 +95,8 @@ def _row(
         first_call_us=first.checks[0].wall_us if first.checks else None,
         compile_seconds=compiles.seconds_of(first),
         calls_until_steady=first.calls_until_steady,
+        startup_us=startup.startup_us(evidence),
+        call_bytes=first.call_bytes,
         flops=facts.flops if facts else None,
         expected=case.expected,
         findings=secrets.concealed(tuple(findings), reference.model.kwargs),
@@ -125,6 +114,19 @@ def _row(
         answers=_sketch_of(evidence, eager),
         eager_precision=reference.precision if case.lowered_to else None,
     )
+
+
+def _latency(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed]) -> Latency | None:
+    if (facts := evidence.facts) is None:
+        return None
+    key, eager_key = evidence.key, eager.key if (eager := group.eager_of(evidence)) else None
+    pairs = {pair.shape: pair for pair in group.comparisons if (pair.key, pair.baseline) == (key, eager_key)}
+    speed = speeds.get(pairs.pop(None)) if pairs else None
+    from_ratio_us = latency.latency_from_ratio_us(group, key, speeds)
+    timing = latency.latency_of(key, eager_key, group.rounds, speed, facts.images, facts.flops, from_ratio_us)
+    largest = next((latency.at_largest_shape(group.rounds, pair, speeds.get(pair)) for pair in pairs.values()), None)
+    settings = FORMATS[evidence.file_format].timed_with.format(threads=group.rounds[0].threads) if timing else None
+    return timing and replace(timing, largest=largest, settings=settings)
 
 
 def _options(reference: Reference) -> str:

@@ -19,7 +19,7 @@ from vitbench.records.result import Parity
 from vitbench.records.words import Verdict
 
 _WORST_FIRST = (Verdict.BROKEN, Verdict.UNAVAILABLE, Verdict.UNVERIFIABLE, None, Verdict.SLOW, Verdict.OK)
-_LATER_STEPS = (Topic.OTHER_PRECISION, Topic.ACCURACY, Topic.UNDER_LOAD, Topic.SPEED)
+_LATER_STEPS = (Topic.OTHER_PRECISION, Topic.ACCURACY, Topic.UNDER_LOAD, Topic.SPEED, Topic.STARTUP)
 
 
 @dataclass(frozen=True)

@@ -100,9 +100,8 @@ class Launcher:
             proven = loadable.file is None or brief or mode is Mode.HAZARDS
             imported = Imported.MODELS if proven else Imported.TORCH
             launch = LaunchJob(job, loadable, str(native.folder), str(toolchain.compiler_cache))
-            process = workers.start(launch, imported, self.settings(loadable))
-        model_files, on_libtorch = loadable.users_files, not FORMATS[loadable.format].has_own_runtime
-        return Launch(process, workers, model_files, toolchain.installation.torch_folder, on_libtorch)
+            process = workers.start(launch, imported, self.settings(loadable) if environment is None else environment)
+        return Launch(process, workers, loadable.users_files, toolchain.installation.torch_folder, job)
 
     def run(self, loadable: Loadable, mode: Mode, **options: Any) -> Observation:
         """Runs an untimed launch to its end, and returns what it observed."""
@@ -125,6 +124,7 @@ class Launcher:
         pairs: Sequence[tuple[str, str]],
         as_graphs: Collection[str],
         earlier: Sequence[Round],
+        shapes: rounds.Shapes,
     ) -> Round:
         """Times one round. `pairs` are the keys to compare. The first checks every probe and measures energy."""
         gpus = (self.toolchains[case.release].workers.gpu_lock(case.reference.device) for case in loadables.values())
@@ -134,14 +134,20 @@ class Launcher:
             sensors.watching(gpu.uuid) if gpu else contextlib.nullcontext() as card,
         ):
             one_process = gpu is not None and gpu.one_process
-            setup = rounds.RoundSetup(self.threads, machine.cores(), locks.turns, card, len(earlier), one_process)
+            setup = rounds.RoundSetup(
+                self.threads, machine.cores(), locks.turns, card, len(earlier), one_process, shapes
+            )
             options: dict[str, Any] = {"brief": not setup.is_first, "waits_to_load": setup.loads_one_by_one}
             starters = {
                 key: functools.partial(self.start, loadable, Mode.TIME, cuda_graphs=key in as_graphs, **options)
                 for key, loadable in loadables.items()
             }
             grouping, start = earlier[-1].grouping if earlier else Grouping.TOGETHER, time.monotonic()
-            return replace(rounds.take_round(starters, pairs, setup, grouping), seconds=time.monotonic() - start)
+            return replace(
+                rounds.take_round(starters, pairs, setup, grouping),
+                seconds=time.monotonic() - start,
+                threads=self.threads,
+            )
 
     def ask(self, loadable: Loadable, job: Job, answer: type[T], **options: Any) -> T | Failure:
         """Runs a worker job that loads the case in Python to examine it."""

@@ -10,9 +10,11 @@ from typing import Any
 
 import msgspec
 
+from vitbench.formats import FORMATS
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.job import COMPILED
-from vitbench.records.launch import Check, Compile, Observation, Samples, Stage, Turn
+from vitbench.records.job import COMPILED, CoreJob
+from vitbench.records.launch import Check, Compile, Observation, Purpose, Samples, Stage, Turn
+from vitbench.records.limits import MAX_HELPER_THREAD_SHARE
 from vitbench.system import diagnosis, machine, scheduler
 from vitbench.system.cgroups import throttled_periods
 from vitbench.system.processes import Process
@@ -40,9 +42,17 @@ def with_line(observation: Observation, line: Mapping[str, Any]) -> Observation:
         case "loaded":
             return replace(observation, load_us=line["wall_us"])
         case "warm":
-            return replace(observation, warm_up_calls=line["calls"], calls_until_steady=line["calls_until_steady"])
+            return replace(
+                observation,
+                warm_up_calls=line["calls"],
+                calls_until_steady=line["calls_until_steady"],
+                startup_us=line["startup_us"],
+            )
         case event if event == COMPILED:
-            return replace(observation, compiles=(*observation.compiles, Compile(observation.stage, line["seconds"])))
+            return replace(
+                observation,
+                compiles=(*observation.compiles, Compile(observation.stage, line["seconds"], observation.probe)),
+            )
         case "memory":
             return replace(observation, peak_device_bytes=line["peak_device_bytes"])
     return observation
@@ -61,6 +71,22 @@ def other_libtorch(loaded: Sequence[str], torch_folder: str) -> Failure | None:
     return None
 
 
+def without_waiting(
+    samples: Samples, running_us: Sequence[float], usage: scheduler.Usage, seconds: float, job: CoreJob
+) -> Samples:
+    """Takes the wait for a core out of a turn's samples, or else says what share of the turn it was.
+
+    On a busy machine a long call is interrupted and a short one is not, so the wait does not cancel in a ratio.
+    It can be subtracted only where one thread does the work. Other threads and a GPU go on while that one waits.
+    """
+    ran = usage.main_ran + usage.others_ran
+    if running_us and job.device == "cpu" and usage.others_ran <= MAX_HELPER_THREAD_SHARE * ran:
+        return replace(samples, wall_us=tuple(running_us))
+    # Threads that share a core wait for each other too, but then leave none of its time unused.
+    available = job.threads * seconds
+    return replace(samples, lost_share=max(0, min(usage.waited, available - ran) / available))
+
+
 class Launch:
     def __init__(
         self,
@@ -68,13 +94,10 @@ class Launch:
         workers: Workers,
         model_files: Sequence[str],
         torch_folder: str,
-        on_libtorch: bool = True,
+        job: CoreJob,
     ) -> None:
-        """Without `on_libtorch`, GPU figures are dropped: the core cannot read that runtime's allocator or stream.
-
-        Such a runtime also waits for each call to finish.
-        """
-        self._on_libtorch = on_libtorch
+        # The core can read neither the allocator nor the stream of another runtime, so those GPU figures are dropped.
+        self._job, self._on_libtorch = job, not FORMATS[job.format].has_own_runtime
         self._waits_to_load = False
         self._gpu_at_failure: Mapping[str, Any] | None = None
         self.seen = Observation()
@@ -109,16 +132,32 @@ class Launch:
     def _take_once(self, turn: Turn) -> Samples | None:
         if self._ended:
             return None
+        if turn.purpose is Purpose.MEMORY:
+            self._note_peak_memory()  # Measuring a call's memory resets it.
         pid, throttled = self._process.pid, throttled_periods()
-        waited, start = scheduler.waited_seconds(pid), time.monotonic()
-        self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us} {turn.purpose}")
-        if (line := self._follow(until=lambda line: line["event"] != COMPILED)) is None:
+        before, start = scheduler.usage_of(pid), time.monotonic()
+        probe = f" {turn.shape.probe} {turn.shape.probes_file}" if turn.shape else ""
+        self._process.tell(f"{turn.dropped_calls} {turn.least_calls} {turn.least_us} {turn.purpose}{probe}")
+        if (line := self._follow(until=lambda line: line["event"] not in (COMPILED, "enter"))) is None:
             return None
-        lost_share = (scheduler.waited_seconds(pid) - waited) / (time.monotonic() - start)
-        samples = msgspec.convert(line, Samples)
+        seconds, samples = time.monotonic() - start, msgspec.convert(line, Samples)
+        samples = without_waiting(
+            samples, line.get("running_us", ()), scheduler.usage_of(pid).since(before), seconds, self._job
+        )
         if not self._on_libtorch:
-            samples = replace(samples, enqueue_us=(), device_us=())
-        return replace(samples, lost_share=1.0 if throttled_periods() > throttled else lost_share)
+            is_seen = samples.added_bytes is not None and "kept_bytes" in line
+            with_its_arena = line["added_bytes"] + line["kept_bytes"] if is_seen else None
+            samples = replace(samples, enqueue_us=(), device_us=(), added_bytes=with_its_arena)
+        return replace(samples, lost_share=1.0) if throttled_periods() > throttled else samples
+
+    def run_remaining_checks(self) -> None:
+        """Ends the turns at the timed shape, and waits until the launch can take turns at others."""
+        self._note_peak_memory()
+        self.ask("next", until=lambda line: line["event"] == "checked")
+
+    def _note_peak_memory(self) -> None:
+        if self.seen.stage is Stage.TIMING and not self._ended and self.seen.peak_host_bytes is None:
+            self.seen = replace(self.seen, peak_host_bytes=machine.peak_resident_bytes(self._process.pid))
 
     def ask(self, request: str, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None:
         """Sends a request, and returns the last line of the reply, or None once the launch has failed."""
@@ -128,8 +167,7 @@ class Launch:
         return self._follow(until)
 
     def finish(self) -> Observation:
-        if self.seen.stage is Stage.TIMING and not self._ended:
-            self.seen = replace(self.seen, peak_host_bytes=machine.peak_resident_bytes(self._process.pid))
+        self._note_peak_memory()
         self._process.close_control()
         self._follow(until=lambda _: False)
         return self.seen if self._on_libtorch else replace(self.seen, peak_device_bytes=None)

@@ -22,6 +22,7 @@ class MeasureOptions:
     soak_seconds: float | None = None
     patience_seconds: float = PATIENCE_SECONDS
     allow: tuple[str, ...] = ()
+    max_startup_seconds: float | None = None
     sets_the_runtime: bool = False
     """Whether the file will be served with the settings that it is checked with, as in the script from `ship`."""
 

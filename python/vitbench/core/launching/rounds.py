@@ -4,13 +4,13 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from vitbench.core.launching.sensors import Card
 from vitbench.records.errors import Cause
-from vitbench.records.launch import Grouping, Observation, Purpose, Round, Samples, Turn
-from vitbench.records.limits import MAX_WAITING_SHARE
+from vitbench.records.launch import Grouping, Observation, OtherShape, Purpose, Round, Samples, Turn
+from vitbench.records.limits import MAX_BUSY_SHARE, MAX_UNUSABLE_TURNS, MAX_WAITING_SHARE
 from vitbench.system import scheduler
 from vitbench.system.parallel import in_parallel
 
@@ -20,7 +20,9 @@ _SHORT_CALLS = Turn(dropped_calls=1, least_calls=2, least_us=10_000)
 _LONG_CALL = Turn(dropped_calls=0, least_calls=1, least_us=0)
 _DEVICE_TIME = Turn(dropped_calls=1, least_calls=5, least_us=0, purpose=Purpose.DEVICE)
 _ENERGY = Turn(dropped_calls=0, least_calls=1, least_us=600_000, purpose=Purpose.ENERGY)
+_MEMORY = Turn(dropped_calls=0, least_calls=1, least_us=0, purpose=Purpose.MEMORY)
 _MOST_RETAKES = 2
+_OTHER_SHAPE_US = 1_000_000
 _LEAST_TURNS, _MOST_TURNS, _TURNS_US = 12, 40, 5_000_000
 
 
@@ -31,11 +33,15 @@ class TurnTaker(Protocol):
     def wait_until_warm(self) -> None: ...
     def pin(self, cores: Sequence[int]) -> None: ...
     def take(self, turn: Turn) -> Samples | None: ...
+    def run_remaining_checks(self) -> None: ...
     def finish(self) -> Observation: ...
     def close(self) -> None: ...
 
 
 Starters = Mapping[str, Callable[[], TurnTaker]]
+"""For each case's key, the function that starts its launch."""
+Shapes = Mapping[str, Sequence[OtherShape]]
+"""For each case's key, the other shapes at which it is timed."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class RoundSetup:
     """How many rounds came before this one."""
     one_process: bool = False
     """Whether the GPU accepts only one process at a time."""
+    shapes: Shapes = field(default_factory=dict)
     quiet_cores: Callable[[int, Sequence[int]], Sequence[int]] = scheduler.quiet_cores
     """Picks the cores on which the turns are taken."""
 
@@ -115,14 +122,55 @@ def _launch_all(starters: Starters, setup: RoundSetup) -> dict[str, Observation]
     keys = [list(starters)[index] for index in _order(setup.number, len(starters))]
     started = dict(zip(keys, _start_and_warm_up([starters[key] for key in keys], setup), strict=True))
     launches = {key: started[key] for key in starters}
-    with contextlib.nullcontext() if setup.card else setup.exclusively():
+    exclusively = contextlib.nullcontext if setup.card else setup.exclusively
+    with exclusively():
         timed = _time_all(launches, setup)
-    for launch in _alive(launches).values():
-        launch.pin(setup.all_cores)
+    _pin(launches, setup.all_cores)
+    if setup.shapes:
+        in_parallel(lambda launch: launch.run_remaining_checks(), launches.values())
+        with exclusively():
+            _pin(launches, setup.quiet_cores(setup.threads, setup.all_cores))
+            for label in dict.fromkeys(shape.label for shapes in setup.shapes.values() for shape in shapes):
+                for key, observation in _time_at_shape(launches, label, setup).items():
+                    timed.setdefault(key, {}).setdefault("at_shapes", {})[label] = observation
     observations = in_parallel(lambda launch: launch.finish(), launches.values())
     for launch in launches.values():
         launch.close()
     return {key: replace(result, **timed.get(key, {})) for key, result in zip(launches, observations, strict=True)}
+
+
+def _pin(launches: Mapping[str, TurnTaker], cores: Sequence[int]) -> None:
+    for launch in _alive(launches).values():
+        launch.pin(cores)
+
+
+def _time_at_shape(launches: Mapping[str, TurnTaker], label: str, setup: RoundSetup) -> dict[str, Observation]:
+    """Times the launches at another shape for about a second, or for one turn each where that takes longer."""
+    shapes = {key: shape for key in _alive(launches) for shape in setup.shapes.get(key, ()) if shape.label == label}
+    memory, turns = {}, {key: list[Samples]() for key in shapes}
+    for key, shape in shapes.items():
+        if shape.warm_up_calls > 1:
+            launches[key].take(Turn(0, shape.warm_up_calls - 1, 0, shape=shape))
+        memory[key] = (launches[key].take(replace(_MEMORY, shape=shape)) or Samples()).added_bytes
+    keys, spent_us = list(shapes), 0.0
+    for number in range(_LEAST_TURNS):
+        for key in (keys[index] for index in _order(setup.number + number, len(keys))):
+            samples = launches[key].take(Turn(0, 1, _SHORT_CALLS.least_us, shape=shapes[key])) or Samples()
+            turns[key].append(samples)
+            spent_us += sum(samples.wall_us)
+        if spent_us >= _OTHER_SHAPE_US:
+            break
+    return {
+        key: Observation(
+            turns=tuple(turn.wall_us for turn in samples), call_bytes=memory[key], is_too_busy=_is_too_busy(samples)
+        )
+        for key, samples in turns.items()
+        if all(turn.wall_us for turn in samples)
+    }
+
+
+def _is_too_busy(turns: Sequence[Samples]) -> bool:
+    return sum(turn.lost_share > MAX_BUSY_SHARE for turn in turns) > MAX_UNUSABLE_TURNS * len(turns)
 
 
 def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str, dict[str, Any]]:
@@ -141,6 +189,7 @@ def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str,
             "enqueue_us": tuple(sample for turn in samples for sample in turn.enqueue_us),
             "retaken_turns": retaken[key],
             "disturbed_turns": sum(map(_is_disturbed, samples)),
+            "is_too_busy": _is_too_busy(samples),
         }
         for key, samples in turns.items()
     }
@@ -148,6 +197,8 @@ def _time_all(launches: Mapping[str, TurnTaker], setup: RoundSetup) -> dict[str,
         after = setup.card.read(own_processes=len(_alive(launches)))
         for key, launch in _alive(launches).items():
             timed[key] |= {"gpu_before": before, "gpu_after": after, **_measure_gpu(launch, setup.card, setup.is_first)}
+    for key, launch in _alive(launches).items() if setup.is_first else ():
+        timed[key]["call_bytes"] = (launch.take(_MEMORY) or Samples()).added_bytes
     return timed
 
 

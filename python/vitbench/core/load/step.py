@@ -46,7 +46,7 @@ def _answers_rightly(group: Group, evidence: Evidence) -> bool:
     judgement = so_far(group, evidence)
     kinds = {finding.kind for finding in judgement.findings}
     only_reuses = Kind.REUSES_OUTPUT in kinds and Kind.WRONG_OUTPUT not in kinds
-    return evidence.key in group.loadables() and (judgement.verdict is Verdict.OK or only_reuses)
+    return evidence.key in group.loadables() and (judgement.verdict in (Verdict.OK, Verdict.SLOW) or only_reuses)
 
 
 def _has_leak(evidence: Evidence) -> bool:

@@ -242,7 +242,7 @@ def _zeros_score(image: ImageDistance, info: OutputInfo, expected: Due) -> _Scor
 
 def standard_of(evidence: Evidence) -> Standard:
     """Chooses the case's standard from what is known before any launch, and so never from the size of an error."""
-    answers, why = evidence.answers, _why_lossy(evidence)
+    answers, why = evidence.answers, why_lossy(evidence)
     budget = evidence.case.budget if evidence.file_facts or why else None
     if budget is None and (why is None or answers.allow_for_a_loss):
         return Exact(answers)
@@ -262,7 +262,7 @@ def _uncovered_outputs(evidence: Evidence, budget: Budget | None) -> frozenset[i
     return frozenset() if covered == {None} else frozenset(floating - covered)
 
 
-def _why_lossy(evidence: Evidence) -> str | None:
+def why_lossy(evidence: Evidence) -> str | None:
     case, format = evidence.case, FORMATS.get(evidence.case.target.format)
     if case.lowered_to is not None:
         return f"it runs in {case.lowered_to}"

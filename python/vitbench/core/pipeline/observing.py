@@ -12,7 +12,7 @@ from vitbench.core import more_noise
 from vitbench.core.accuracy.step import validated
 from vitbench.core.checks import verdicts
 from vitbench.core.checks.checklist import with_checklist
-from vitbench.core.checks.groups import is_right, so_far, speeds_of, unsettled
+from vitbench.core.checks.groups import is_right, shapes_to_time, so_far, speeds_of, unsettled
 from vitbench.core.checks.rows import rows_of
 from vitbench.core.launching.launcher import Launcher
 from vitbench.core.launching.options import MeasureOptions
@@ -22,6 +22,7 @@ from vitbench.core.pipeline.hazards import probe_hazards
 from vitbench.core.pipeline.mismatch_search import search_for_mismatch
 from vitbench.core.results import files as results
 from vitbench.core.speed.ratios import Speed
+from vitbench.formats import FORMATS
 from vitbench.records.answers import Origin
 from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.errors import Cause
@@ -55,6 +56,7 @@ class Observer:
             under_load=under_load,
             cuda_graphs=options.cuda_graphs,
             allow=options.allow,
+            max_startup_seconds=options.max_startup_seconds,
         )
         cases = (replace(case, is_served_as_checked=options.sets_the_runtime) for case in group.cases.values())
         return group.updated(*map(listing, cases))
@@ -140,11 +142,14 @@ class Observer:
     def _after_a_round(self, group: Group, keys: Collection[str], confirms: tuple[Comparison, ...] | None) -> Group:
         """Runs one round and adds it to the group. The round is repeated if a CUDA graph capture failed in it."""
         alive = {key: loadable for key, loadable in group.loadables().items() if key in keys}
-        pairs = [(pair.baseline, pair.key) for pair in group.comparisons if {pair.key, pair.baseline} <= alive.keys()]
+        compared = dict.fromkeys((pair.baseline, pair.key) for pair in group.comparisons)
+        pairs = [pair for pair in compared if {*pair} <= alive.keys()]
         as_graphs = {key for key in alive if self._is_to_be_captured(group.cases[key])}
         # A round that a case joins late is a first round, in which every probe is checked.
         earlier = group.rounds if all(group.cases[key].launches for key in alive) else ()
-        rnd = self.launcher.take_round(alive, pairs, as_graphs, earlier)
+        rnd = self.launcher.take_round(
+            alive, pairs, as_graphs, earlier, {} if confirms else shapes_to_time(group, alive)
+        )
         for key, launch in (entry for together in rnd.groups for entry in together.items()):
             group = group.updated(_with_launch(group.cases[key], launch))
         if any(group.cases[key].not_captured for key in as_graphs):
@@ -172,7 +177,9 @@ class Observer:
 
     def finish(self, groups: Sequence[Group]) -> list[Group]:
         """Looks for the cause of each wrong answer, and puts what is right under load."""
-        return put_under_load(self.launcher, self.options, self.progress, self._search_for_causes(groups))
+        return put_under_load(
+            self.launcher, self.options, self.progress, self._time_cold_starts(self._search_for_causes(groups))
+        )
 
     def _with_more_noise(self, groups: Sequence[Group]) -> list[Group]:
         """Measures more noise for undecided cases, one at a time, since the next may reuse what was measured."""
@@ -214,6 +221,20 @@ class Observer:
             return replace(evidence, hazards=hazards, hazards_cut_short=cut_short)
 
         return self._run_on_cases("Trying inputs that it was not exported for", groups, is_wanted, try_case)
+
+    def _time_cold_starts(self, groups: Sequence[Group]) -> list[Group]:
+        """Loads each file that the runner timed as its users would: in Python, with nothing cached."""
+
+        def is_wanted(group: Group, case: Evidence) -> bool:
+            is_asked = not self.options.parity_only or case.max_startup_seconds is not None
+            return is_asked and FORMATS[case.file_format].python_loader is not None and is_right(group, case.key)
+
+        def start(evidence: Evidence, loadable: Loadable) -> Evidence:
+            return replace(
+                evidence, python_start=self.launcher.run(loadable, Mode.LOAD, from_python=True, environment={})
+            )
+
+        return self._run_on_cases("Timing a cold start in Python", groups, is_wanted, start, at_once=1)
 
     def _try_other_precisions(self, groups: Sequence[Group]) -> list[Group]:
         def is_wanted(group: Group, case: Evidence) -> bool:

@@ -63,6 +63,7 @@ class Selection:
     margin: float | None = None
     expect: Mapping[Target, Verdict] | None = None
     allow: tuple[str, ...] | None = None
+    max_startup: float | None = None
 
     def over(self, base: "Selection") -> "Selection":
         """Returns this selection with its unset fields taken from `base`. Tables are merged key by key."""
@@ -103,6 +104,7 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "interpolation": lambda value: _one_of(value, _INTERPOLATIONS),
         "preprocessing": lambda value: _one_of(value, ("library",)),
         "allow": lambda value: parse_waivers(value if isinstance(value, list) else [value]),
+        "max_startup": _seconds,
         "min_cosine": _share,
         "min_top1": _share,
         "validation": lambda value: existing(value, folder),
@@ -202,6 +204,12 @@ def _share(value: Any) -> float:
     if not 0 < (share := _number(value)) <= 1:
         raise UsageError(f"{value!r} is not above 0 and at most 1. Give a number such as 0.95.")
     return share
+
+
+def _seconds(value: Any) -> float:
+    if (seconds := _number(str(value).strip().lower().removesuffix("s"))) <= 0:
+        raise UsageError(f"{value!r} is not a number of seconds above 0.")
+    return seconds
 
 
 def _per_channel(value: Any) -> tuple[float, ...]:

@@ -19,6 +19,8 @@ _CASE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "load": ("load_us", wording.duration),
     "first call": ("first_call_us", wording.duration),
     "steady after": ("calls_until_steady", str),
+    "start-up": ("startup_us", wording.duration),
+    "a call adds": ("call_bytes", wording.megabytes),
     "GPU memory": ("peak_device_bytes", wording.megabytes),
     "host memory": ("peak_host_bytes", wording.megabytes),
     "compiling": ("compile_seconds", "{:.1f} s".format),
@@ -38,3 +40,19 @@ def _row(case: CaseResult, latency: Latency) -> list[str]:
     figures = [(getattr(latency, key), formatter) for key, formatter in _LATENCY_COLUMNS.values()]
     figures += [(getattr(case, key), formatter) for key, formatter in _CASE_COLUMNS.values()]
     return [wording.target(case), *("" if value is None else formatter(value) for value, formatter in figures)]
+
+
+def notes(cases: Sequence[CaseResult]) -> list[str]:
+    """Returns a line for each case that was timed at its largest shape, and one for each set of runtime settings."""
+    lines, by_settings = [], dict[str, dict[str, None]]()
+    for case, latency in ((case, case.latency) for case in cases if case.latency):
+        if latency.settings:
+            by_settings.setdefault(latency.settings, {})[wording.name(case)] = None
+        if (largest := latency.largest) and largest.speedup and largest.median_us:
+            line = f"At {largest.shape}, {wording.name(case)} takes {wording.duration(largest.median_us)}, which is "
+            line += f"{largest.speedup:.2f}× eager's speed."
+            if largest.call_bytes is not None and largest.eager_call_bytes is not None:
+                added, by_eager = map(wording.megabytes, (largest.call_bytes, largest.eager_call_bytes))
+                line += f" A call adds {added}, and eager's {by_eager}."
+            lines.append(line)
+    return lines + [f"Timed with {settings}: {', '.join(names)}." for settings, names in by_settings.items()]

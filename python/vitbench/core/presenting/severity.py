@@ -13,6 +13,8 @@ _WORST_FIRST: tuple[str, ...] = (
     *GAPS,
     *(
         Kind.SLOWER,
+        Kind.STARTUP,
+        Kind.CALL_MEMORY,
         Kind.HAZARD,
         Kind.LOSSY_BY_DEFAULT,
         Kind.EAGER_UNDER_LOAD,

@@ -7,9 +7,9 @@ import jinja2
 
 
 def template(package: str, name: str) -> jinja2.Template:
-    """Loads a template from the `templates` folder of a package."""
+    """Loads a template from the `templates` folder of a package. It can include the style sheet here."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(package),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader(__package__)]),
         autoescape=jinja2.select_autoescape(["html.jinja"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

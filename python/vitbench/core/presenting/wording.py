@@ -24,6 +24,7 @@ _NON_FAILING_KINDS = (
 _WORSE = (
     *(Kind.HAZARD, Kind.EAGER_UNDER_LOAD, Kind.UNSOUND_DRAFT, Kind.UNCHECKED, Kind.RECOMPILES, Kind.ERROR_GREW),
     *(Kind.MEMORY, Kind.DEVICE_MEMORY, Kind.EXPORT_TIME, Kind.ARTIFACT_SIZE, Kind.FLOPS),
+    *(Kind.STARTUP, Kind.CALL_MEMORY),
 )
 _GAPS_IN_WORDS: dict[str, str] = {Kind.INCOMPLETE: "not fully compared", Kind.SHORT_SOAK: "soaked too briefly"}
 _CHANGES_IN_WORDS: dict[str, str] = {

@@ -10,6 +10,7 @@ from vitbench.formats import FORMATS
 from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
 from vitbench.records.gate import Exit, Gate
+from vitbench.records.limits import MIN_STARTUP_US
 from vitbench.records.result import Accuracy, CaseResult, Command, Environment, Result
 from vitbench.records.sketch import Sketch
 from vitbench.records.target import EAGER
@@ -51,6 +52,7 @@ class CaseSummary:
             Kind.MEMORY: case.peak_host_bytes,
             Kind.DEVICE_MEMORY: case.peak_device_bytes,
             Kind.EXPORT_TIME: case.export_seconds,
+            Kind.STARTUP: case.startup_us and max(case.startup_us, MIN_STARTUP_US),
             Kind.ARTIFACT_SIZE: case.artifact_bytes,
             Kind.FLOPS: case.flops,
             Kind.ERROR_GREW: case.parity.error if case.parity else None,

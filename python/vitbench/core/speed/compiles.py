@@ -1,11 +1,15 @@
 """Reports the compilation that a format with no file did while its launches ran."""
 
+import statistics
 from collections.abc import Sequence
 
+from vitbench.records.answers import Answers, Varies
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Observation, Stage
+from vitbench.records.limits import MAX_COMPILED_SHAPES
 
 _AT_THE_TIMED_INPUTS = (Stage.WARM_UP, Stage.TIMING)
+_TORCHS_RECOMPILE_LIMIT = 8
 
 
 def seconds_of(launch: Observation) -> float | None:
@@ -24,3 +28,22 @@ def findings(launches: Sequence[Observation]) -> list[Finding]:
     )
     remedy = "Run the model with TORCH_LOGS=recompiles to see what changes between calls, such as a counter."
     return [Finding(Kind.RECOMPILES, message, remedy)]
+
+
+def at_each_shape(launches: Sequence[Observation], answers: Answers) -> Finding | None:
+    """Returns a finding if most new shapes needed a compile of their own, so that serving a new one takes seconds."""
+    seconds: dict[object, float] = {}
+    for event in launches[0].compiles if launches else ():
+        probe = answers.probes[event.probe or 0]
+        if event.stage is Stage.OTHER_SHAPES and probe.varies is Varies.SHAPE:
+            seconds[probe.label] = seconds.get(probe.label, 0) + event.seconds
+    shapes = {probe.label for probe in answers.probes if probe.varies is Varies.SHAPE}
+    if len(seconds) <= max(MAX_COMPILED_SHAPES, min(len(shapes) / 2, _TORCHS_RECOMPILE_LIMIT - 2)):
+        return None
+    message = (
+        f"It compiled again for {len(seconds)} of the {len(shapes)} other shapes that it was tried at, "
+        f"which cost {statistics.median(seconds.values()):.1f} s each. So each new shape is slow the first time, "
+        "and past torch's limit on recompiles it runs in eager."
+    )
+    remedy = "Run the model with TORCH_LOGS=recompiles to see what fixes the shape, such as a table cached by size."
+    return Finding(Kind.RECOMPILES, message, remedy)

@@ -2,12 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vitbench.core.speed.estimates import Estimate, benjamini_hochberg, share_of_alpha
 from vitbench.records.launch import Comparison, Grouping, Observation, Round
-from vitbench.records.limits import ALPHA, BETWEEN_RUNS
+from vitbench.records.limits import ALPHA, BETWEEN_RUNS, ONE_ROUND_ERROR_FACTOR, TOLERATED_MARGINS
 from vitbench.records.result import Ratio
 
 Turns = Sequence[Sequence[float]]
@@ -25,6 +25,21 @@ class Speed:
     """Whether the case is shown to be within its limit."""
     cause: str | None = None
     """What in its file explains the time that it loses, and how to mend that."""
+
+    tolerated: float = math.inf
+
+    @property
+    def upper_bound(self) -> float:
+        return self.interval[1] if self.interval else self.log_ratio + math.log(ONE_ROUND_ERROR_FACTOR)
+
+    @property
+    def is_too_uncertain(self) -> bool:
+        """Whether it is unsettled, and might be so far beyond its limit that it has not been checked at all."""
+        return not self.is_settled and self.upper_bound > self.tolerated
+
+    @property
+    def looks_right(self) -> bool:
+        return self.log_ratio <= self.limit and not self.is_too_uncertain
 
     @property
     def is_settled(self) -> bool:
@@ -49,6 +64,13 @@ def limit_of(margin_percent: float, min_speedup: float | None = None) -> float:
     return math.log1p(margin_percent / 100) if min_speedup is None else -math.log(min_speedup)
 
 
+def tolerated_of(margin_percent: float, min_speedup: float | None = None) -> float:
+    """Returns the log latency ratio that the interval of an unsettled case must rule out."""
+    return (
+        limit_of(margin_percent, min_speedup) + limit_of(TOLERATED_MARGINS * margin_percent) - limit_of(margin_percent)
+    )
+
+
 def pooled(turns: Turns) -> list[float]:
     return [sample for turn in turns for sample in turn]
 
@@ -63,6 +85,8 @@ def log_ratio(launch: Observation, baseline: Observation, grouping: Grouping) ->
     """Returns the log of a launch's latency over its baseline's. Graph replays count only if both were captured."""
     if launch.failure or baseline.failure or not launch.turns or not baseline.turns:
         return None
+    if launch.is_too_busy or baseline.is_too_busy:
+        return None
     graphs = launch.replays and baseline.replays
     turns, other = (launch.replays, baseline.replays) if graphs else (launch.turns, baseline.turns)
     if grouping is Grouping.ALONE:
@@ -70,14 +94,21 @@ def log_ratio(launch: Observation, baseline: Observation, grouping: Grouping) ->
     return paired_log_ratio(turns, other)
 
 
+def launch_pairs(
+    rounds: Iterable[Round], comparison: Comparison
+) -> Iterator[tuple[Observation, Observation, Grouping]]:
+    """Yields what the case and its baseline showed at the comparison's shape, in each round that had both."""
+    for rnd in rounds:
+        for group in rnd.groups:
+            pair = [group.get(comparison.key), group.get(comparison.baseline)]
+            if comparison.shape is not None:
+                pair = [launch and launch.at_shapes.get(comparison.shape) for launch in pair]
+            if pair[0] is not None and pair[1] is not None:
+                yield pair[0], pair[1], rnd.grouping
+
+
 def log_ratios(rounds: Iterable[Round], comparison: Comparison) -> list[float]:
-    ratios = (
-        log_ratio(group[comparison.key], group[comparison.baseline], rnd.grouping)
-        for rnd in rounds
-        for group in rnd.groups
-        if comparison.key in group and comparison.baseline in group
-    )
-    return [ratio for ratio in ratios if ratio is not None]
+    return [ratio for pair in launch_pairs(rounds, comparison) if (ratio := log_ratio(*pair)) is not None]
 
 
 def decide_sequentially(ratios: Mapping[Comparison, Sequence[float]], first_look: int) -> dict[Comparison, Speed]:
@@ -92,11 +123,17 @@ def decide_sequentially(ratios: Mapping[Comparison, Sequence[float]], first_look
     for comparison, (_, cleared) in looks.items():
         values, limit = ratios[comparison], comparison.limit
         if len(values) < 2:
-            speeds[comparison] = Speed(values[0], None, limit, 1)
+            speeds[comparison] = Speed(values[0], None, limit, 1, tolerated=comparison.tolerated)
             continue
         estimate, share = Estimate.of(values, BETWEEN_RUNS), share_of_alpha(max(len(values), first_look), first_look)
         speeds[comparison] = Speed(
-            estimate.mean, estimate.interval(ALPHA * share), limit, len(values), comparison in slow, cleared
+            estimate.mean,
+            estimate.interval(ALPHA * share),
+            limit,
+            len(values),
+            comparison in slow,
+            cleared,
+            tolerated=comparison.tolerated,
         )
     return speeds
 

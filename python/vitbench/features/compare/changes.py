@@ -25,6 +25,7 @@ COSTS = {
     Kind.MEMORY: Cost("peak memory", 1.05, 1.1),
     Kind.DEVICE_MEMORY: Cost("peak memory on the GPU", 1.05, 1.1),
     Kind.EXPORT_TIME: Cost("export time", 1.15, 2.0),
+    Kind.STARTUP: Cost("start-up time", 1.25, 1.5),
     Kind.ARTIFACT_SIZE: Cost("file's size", 1.03, 1.05),
     Kind.ERROR_GREW: Cost("error", 10.0, 10.0),
     Kind.FLOPS: Cost("count of FLOPs", 1.001, 1.001, is_exact=True),

@@ -8,7 +8,6 @@ from pathlib import Path
 from vitbench.core.artifacts import stored_cases
 from vitbench.core.artifacts.store import ArtifactStore
 from vitbench.core.launching.options import MeasureOptions
-from vitbench.core.pipeline.observing import Observer
 from vitbench.core.pipeline.pipeline import Judged, Pipeline
 from vitbench.core.planning.cases import Request
 from vitbench.features.explain import location
@@ -18,6 +17,7 @@ from vitbench.features.explain.records import Explanation
 from vitbench.features.explain.repro import write_repro
 from vitbench.records.errors import UsageError
 from vitbench.records.evidence import Evidence
+from vitbench.records.finding import Kind
 from vitbench.records.result import CaseResult, Command
 from vitbench.records.user_file import UserFile
 from vitbench.records.words import Verdict
@@ -52,18 +52,18 @@ def explain_case(store: ArtifactStore, text: str, options: ExplainOptions, progr
         ready = pipeline.prepare_stored(store, selected)
         untimed = replace(pipeline, options=replace(options.measure, parity_only=True))
         explanation, evidence = _worst(untimed.judge(ready, Command.RUN), text)
-        if explanation.case.verdict is Verdict.OK and not options.measure.parity_only:
+        if explanation.case.verdict in (Verdict.OK, Verdict.SLOW) and not options.measure.parity_only:
             explanation, evidence = _worst(pipeline.judge(ready, Command.RUN), text)
         in_store = store.case_folder(evidence.case).relative_to(store.folder)
         default_trace = store.shown / in_store / "trace.json" if evidence.artifact else None
-        return _investigate(pipeline.observer, explanation, evidence, options.trace or default_trace, options.repro)
+        return _investigate(pipeline, explanation, evidence, options.trace or default_trace, options.repro)
 
 
 def explain_file(file: UserFile, request: Request, options: ExplainOptions, progress: Progress) -> Explained:
     with open_toolchain(sys.executable, options.timeout_seconds) as toolchain:
         pipeline = Pipeline(toolchain, options.measure, progress)
         explanation, evidence = _worst(pipeline.judge(pipeline.prepare_files([file], request), Command.RUN), None)
-        return _investigate(pipeline.observer, explanation, evidence, options.trace, options.repro)
+        return _investigate(pipeline, explanation, evidence, options.trace, options.repro)
 
 
 def _worst(judged: Judged, text: str | None) -> tuple[Explanation, Evidence]:
@@ -88,14 +88,16 @@ def _worst_first_key(row: CaseResult) -> tuple[object, ...]:
 
 
 def _investigate(
-    observer: Observer, explanation: Explanation, evidence: Evidence, trace: Path | None, script: Path | None
+    pipeline: Pipeline, explanation: Explanation, evidence: Evidence, trace: Path | None, script: Path | None
 ) -> Explained:
     """Locates a broken file's fault or profiles a timed one, ranks lossy layers, and writes the script if asked."""
-    launcher, progress, loadable = observer.launcher, observer.progress, evidence.loadable
+    launcher, progress, loadable = pipeline.observer.launcher, pipeline.progress, evidence.loadable
+    kinds = {finding.kind for finding in explanation.case.findings if finding.waiver and not finding.waived}
+    is_right = explanation.case.verdict in (Verdict.OK, Verdict.SLOW) or kinds == {Kind.INCONCLUSIVE}
+    if loadable is not None and is_right and not evidence.case.is_eager:
+        explanation = profiled(pipeline, explanation, evidence, trace)
     if loadable is not None and loadable.file is not None:
         if explanation.case.verdict is Verdict.BROKEN:
             explanation = located(launcher, explanation, evidence, progress)
-        elif explanation.case.verdict is not None and explanation.case.latency is not None:
-            explanation = profiled(launcher, explanation, loadable, trace, progress)
         explanation = ranked(launcher, explanation, evidence, progress)
     return explanation, write_repro(launcher.toolchains[0], evidence, explanation, script, progress) if script else None

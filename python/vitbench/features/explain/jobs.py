@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vitbench.records.contents import AddedError, WeightsSeen
-from vitbench.records.job import GpuUse, Job, Loadable, StoredModel, Tap
+from vitbench.records.job import Job, Loadable, StoredModel, Tap
 from vitbench.records.manifest import ModelFacts
 
 
@@ -104,18 +104,3 @@ class ExposureJob(Job):
 class ExposureAnswer:
     facts: ModelFacts
     taps: tuple[Tap, ...]
-
-
-@dataclass(frozen=True)
-class ProfileJob(Job):
-    """Calls eager and an artifact in turn under torch's profiler. The trace names each call by its format."""
-
-    module = "vitbench.features.explain.worker.profile"
-
-    loadable: Loadable
-    trace: str
-    threads: int
-
-    @property
-    def gpu_use(self) -> GpuUse:
-        return GpuUse.TIMING

@@ -1,39 +1,67 @@
-"""Profiles a file's calls beside eager's."""
+"""Says where a timed case's time goes, what causes any loss, and what the remedies gain."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
-from vitbench.core.launching.launcher import Launcher
-from vitbench.features.explain import operator_times
-from vitbench.features.explain.jobs import ProfileJob
+from vitbench.core.pipeline.pipeline import Pipeline
+from vitbench.core.profile.measuring import profile_case
+from vitbench.core.profile.times import Times, costliest_operator
+from vitbench.features.explain import remedies
+from vitbench.features.explain.causes import causes_in
 from vitbench.features.explain.records import Explanation
 from vitbench.formats import FORMATS
 from vitbench.records.errors import Failure
-from vitbench.records.job import Done, Loadable
-from vitbench.records.words import Verdict
-from vitbench.system import files
-from vitbench.system.progress import Progress
+from vitbench.records.evidence import Evidence
+from vitbench.records.finding import Kind
+from vitbench.records.result import CaseResult, Latency
+
+_LEAST_LOSS = 0.02
 
 
-def profiled(
-    launcher: Launcher, explanation: Explanation, loadable: Loadable, trace: Path | None, progress: Progress
-) -> Explanation:
-    """Adds operator times from torch's profiler to the explanation, and writes the trace to `trace` if given."""
-    if FORMATS[loadable.format].has_own_runtime:
-        note = "torch's profiler cannot see its operators, for another runtime runs them."
-        return replace(explanation, summary=f"{explanation.summary} {note}")
-    scratch_trace = launcher.scratch() / "trace.json"
-    progress.phase("Profiling its calls", 1)
-    with progress.step(explanation.id):
-        answer = launcher.ask(loadable, ProfileJob(loadable, str(scratch_trace), launcher.threads), Done)
-    if isinstance(answer, Failure):
-        return replace(explanation, summary=f"{explanation.summary} It cannot be profiled: {answer}")
-    content = scratch_trace.read_bytes()
-    if trace is not None:
-        files.write_whole(trace, content)
-    operators = operator_times.operators(json.loads(content)["traceEvents"], loadable.format)
-    latency, summary = explanation.case.latency, explanation.summary
-    if explanation.case.verdict is Verdict.SLOW or (latency and latency.speedup and latency.speedup < 1):
-        summary += f" {operator_times.summary(operators)}"
-    return replace(explanation, summary=summary, operators=operators, trace=None if trace is None else str(trace))
+def profiled(pipeline: Pipeline, explanation: Explanation, evidence: Evidence, trace: Path | None) -> Explanation:
+    """Adds the profile and its causes to the explanation, and writes torch's trace to `trace` if that is given."""
+    case, latency, format = explanation.case, explanation.case.latency, FORMATS[evidence.file_format]
+    if latency is None or latency.speedup is None:
+        return explanation
+    largest = latency.largest if _is_worse_at_its_largest(case, latency) else None
+    trace = None if format.has_own_runtime else trace
+    pipeline.progress.phase("Profiling its calls", 1)
+    with pipeline.progress.step(explanation.id):
+        times = profile_case(pipeline.observer.launcher, evidence, latency, at_largest=largest is not None, trace=trace)
+    if isinstance(times, Failure):
+        return replace(explanation, summary=f"{explanation.summary} It cannot be profiled: {times}")
+    shape = evidence.answers.probes[(evidence.largest_probe or 0) if largest else 0].shape
+    causes = [
+        remedies.tried(pipeline, cause, evidence, shape, times.eager_call_us / times.call_us)
+        for cause in causes_in(times, case, is_compiled=format.compiles)
+    ]
+    return replace(
+        explanation,
+        summary=" ".join([explanation.summary, *_where_time_is_lost(times)]),
+        operators=times.operators,
+        modules=times.modules,
+        unplaced_share=round(times.share(step for step in times.steps if step.module is None), 3),
+        inferred_share=round(times.share(step for step in times.steps if step.is_inferred), 3),
+        profiled_shape=largest.shape if largest else None,
+        causes=tuple(causes),
+        trace=None if trace is None else str(trace),
+    )
+
+
+def _is_worse_at_its_largest(case: CaseResult, latency: Latency) -> bool:
+    if latency.largest is None or latency.largest.speedup is None:
+        return False
+    takes_memory = any(finding.kind == Kind.CALL_MEMORY for finding in case.findings)
+    return takes_memory or latency.largest.speedup < min(latency.least_speedup or 1, latency.speedup or 1)
+
+
+def _where_time_is_lost(times: Times) -> list[str]:
+    """Names the module that loses the most time against eager, unless that loss is too small to measure."""
+    worst = next(iter(times.modules), None)
+    if worst is None or (share := (worst.time_us - worst.eager_time_us) / times.eager_call_us) < _LEAST_LOSS:
+        return []
+    steps = (step for step in times.steps if step.module == worst.module)
+    return [
+        f"The most time is lost in {worst.module or 'its own forward'}, which adds {share:.0%} to a call of eager. "
+        f"Its costliest operator is {costliest_operator(steps)}."
+    ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vitbench.records.case import Reference
 from vitbench.records.contents import AddedError, Weight
 from vitbench.records.manifest import ModelFacts
+from vitbench.records.profile import ModuleTime, Operator, SlowCause
 from vitbench.records.result import CaseResult, Environment
 from vitbench.records.target import Exporter
 from vitbench.records.user_file import Calling
@@ -32,14 +33,19 @@ class Location:
 
 
 @dataclass(frozen=True)
-class Operator:
-    """An operator on the CPU, or a kernel on a GPU, in one call of the case and one of eager."""
+class FoundCause:
+    """A known cause of lost time that the profile shows."""
 
-    name: str
-    calls: float
-    time_us: float
-    eager_calls: float
-    eager_time_us: float
+    cause: SlowCause
+    module: str | None
+    """The module that loses the most time to it."""
+    remedy: str
+    speedup: float | None = None
+    """What the remedy gained over this file. None where it was not tried, or gave no file that is right."""
+    message: str = ""
+    command: str | None = None
+    """The command that applies the remedy."""
+    outcome: str = "It was not tried."
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,14 @@ class Explanation:
     added_errors: tuple[AddedError, ...] = ()
     weights: tuple[Weight, ...] = ()
     first_node: str | None = None
+    modules: tuple[ModuleTime, ...] = ()
+    unplaced_share: float | None = None
+    """The share of the call that could not be placed in a module."""
+    inferred_share: float | None = None
+    """The share whose module was inferred from the order of eager's operators."""
+    profiled_shape: str | None = None
+    """The shape of the profile, where that is not the timed one."""
+    causes: tuple[FoundCause, ...] = ()
 
 
 @dataclass(frozen=True)

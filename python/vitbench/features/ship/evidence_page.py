@@ -125,6 +125,7 @@ def _error_and_speed(shipment: Shipment) -> Iterator[str]:
             yield from map(as_text, mixed_precision.notes(cases))
         if more := details.table(cases):
             yield as_table(more[0], more[1:])
+            yield from map(as_text, details.notes(cases))
     timed = all(case.latency for case in shipment.cases)
     yield as_text(f"{wording.setting(shipment.result.environment)}.{'' if timed else ' It was not timed.'}")
     yield from map(_format_finding, _findings(shipment, [Kind.LOSSY]))

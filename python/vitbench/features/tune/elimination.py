@@ -32,7 +32,7 @@ class Race:
         """Returns the groups with the `ready` cases added, checked and timed once. Each list starts with its eager."""
         known, joined = {group.label: group for group in groups}, []
         margin = self.observer.options.margin_percent
-        entering = [self.observer.listed(against_eager(cases, margin)) for cases in ready]
+        entering = [self.observer.listed(against_eager(cases, margin, with_twins=False)) for cases in ready]
         self.observer.progress.phase("Checking and timing each case once", len(entering), labels_of(entering))
         for group in entering:
             new = set(group.cases)
@@ -54,6 +54,12 @@ class Race:
             if best is None or place is None or not self._needs_calls(evidence := groups[place].cases[best.id]):
                 break
             groups[place] = groups[place].updated(self._with_more_calls(evidence))
+        groups = [
+            group.updated(
+                *(replace(case, is_outpaced=best is None or case.id != best.id) for case in group.cases.values())
+            )
+            for group in groups
+        ]
         result = self.observer.result(groups, Command.TUNE)
         cases = tuple(map(_without_needless_inconclusive, self.rows(groups, so_far=False)))
         return replace(result, cases=cases, best=best.id if best else None, max_p99_us=self.max_p99_us)
@@ -134,6 +140,7 @@ def _least_speedup(case: CaseResult) -> float:
 def _without_needless_inconclusive(case: CaseResult) -> CaseResult:
     """Drops the "inconclusive" finding of a case that is far faster than required, for which one round is enough."""
     has_one_round = case.latency is not None and case.latency.speedup_interval is None
-    if not has_one_round or ranking.speedup_of(case) <= ONE_ROUND_ERROR_FACTOR * _least_speedup(case):
+    is_unchecked = any(finding.kind == Kind.INCONCLUSIVE and finding.waiver for finding in case.findings)
+    if is_unchecked or not has_one_round or ranking.speedup_of(case) <= ONE_ROUND_ERROR_FACTOR * _least_speedup(case):
         return case
     return replace(case, findings=tuple(finding for finding in case.findings if finding.kind != Kind.INCONCLUSIVE))

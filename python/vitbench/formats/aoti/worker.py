@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from vitbench.formats.aoti.package import inspect as inspect
+from vitbench.formats.aoti.package import weights_for as weights_for
 from vitbench.formats.inductor import cuda_toolkit, internals, tuning
 from vitbench.formats.inductor.worker import prepare_compiler
 from vitbench.formats.origins import rewrite_archive, without_folders

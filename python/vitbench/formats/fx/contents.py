@@ -1,6 +1,7 @@
 """Looks inside fx files. A program records the modules around each node, and a GraphModule keeps torch's layers."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from vitbench.formats.fx import worker as fx
@@ -44,3 +45,17 @@ def _modules_around(node: Any) -> set[str]:
     if node.op in ("placeholder", "get_attr", "output"):
         return set()
     return {path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path}
+
+
+def mark_modules(call: Any, mark: Callable[[str | None], None]) -> None:
+    """Edits a loaded graph to call `mark` wherever the running module changes."""
+
+    def marking(name: str | None) -> None:
+        mark(name)
+
+    module, running = inspect.unwrap(call), None
+    for node in [node for node in module.graph.nodes if node.op.startswith("call_")]:
+        if (name := max(_modules_around(node), key=len, default=None)) != running:
+            with module.graph.inserting_before(node):
+                module.graph.call_function(marking, (running := name,))
+    module.recompile()

@@ -49,6 +49,7 @@ FORMAT = Format(
         Route("pickle", "model.pt", only_when_pinned=True, most_gain=1.5),
     ),
     by_default=True,
+    marks_its_modules=True,
     tied_to="It needs Python and torch, and another release of torch may not read it. Loading it runs its code.",
     kinds_of_file=("a pickled GraphModule", "a saved ExportedProgram"),
     recognise=_recognise,

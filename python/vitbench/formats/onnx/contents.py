@@ -10,6 +10,7 @@ from vitbench.formats.onnx import worker
 from vitbench.formats.onnx.graph import modules_around, read_model
 from vitbench.formats.onnx.node_values import FLOATING, feeds_for, showing_every_value, with_functions_inlined
 from vitbench.formats.onnx.overflow import first_overflow
+from vitbench.formats.onnx.profiling import profile as profile
 from vitbench.records.other_precision import OtherPrecision
 from vitbench.records.user_file import Calling
 from vitbench.worker.inside import weights

@@ -15,8 +15,10 @@ _HEAVY_OPERATOR = re.compile(r"MatMul|Gemm|Conv|Attention|Einsum|Norm|Softmax|Ge
 _NUMBER_DTYPES = {"float": "float32", "double": "float64"}
 
 
-def open_session(file: str, device: torch.device) -> Any:
+def open_session(file: str, device: torch.device, profile_prefix: str | None = None) -> Any:
     options = onnxruntime.SessionOptions()
+    if profile_prefix is not None:
+        options.enable_profiling, options.profile_file_prefix = True, profile_prefix
     options.intra_op_num_threads, options.inter_op_num_threads = torch.get_num_threads(), 1
     # Its threads spin during a call, as they do by default. After one they sleep, and leave the cores to others.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -107,6 +107,7 @@ FORMAT = Format(
     routes=(
         Route("export", "model.onnx", needs=_EXPORTER),
         Route("draft_export", "model.onnx", last_resort=True, needs=_EXPORTER),
+        Route("opset23", "model.onnx", only_when_pinned=True, needs=_EXPORTER, most_gain=1.5),
         Route("int8", "model.onnx", only_when_pinned=True, lossy=True, needs=_EXPORTER, devices=("cpu",)),
         Route(
             "int8_mixed",
@@ -123,7 +124,10 @@ FORMAT = Format(
     # ONNX Runtime's official builds send telemetry, from a thread that would run during the timing.
     environment={"ORT_DISABLE_TELEMETRY": "1"},
     has_own_runtime=True,
+    timed_with="intra_op_num_threads={threads}, inter_op_num_threads=1, session.force_spinning_stop=1",
     shows_its_graph=True,
+    profiles_itself=True,
+    remedies={"unfused_attention": "opset23", "slow_integer_operator": "int8"},
     precision_varies=True,
     may_hide_an_overflow=True,
     lowers_on_cpu=(Precision.FLOAT16,),

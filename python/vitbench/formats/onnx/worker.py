@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from vitbench.formats.onnx.graph import inspect as inspect
 from vitbench.formats.onnx.mixing import chosen_mix
 from vitbench.formats.onnx.naming import name_inputs
 from vitbench.formats.onnx.quantising import FULL_INT8_CPU_FEATURES, require_float32, save_quantised
@@ -15,10 +16,10 @@ from vitbench.worker.arguments import flat_inputs, pack_outputs
 from vitbench.worker.exportable import Exportable, Made
 
 
-def _program_to_onnx(program: Any, model: Exportable) -> Any:
+def _program_to_onnx(program: Any, model: Exportable, opset: int | None = None) -> Any:
     """Converts an exported program to ONNX, with the model's input and output names and without stack traces."""
     inputs, outputs = tensor_names(model, len(program.graph_signature.user_outputs))
-    translated = torch.onnx.export(program, output_names=outputs, dynamo=True, verbose=False)
+    translated = torch.onnx.export(program, output_names=outputs, opset_version=opset, dynamo=True, verbose=False)
     name_inputs(translated.model.graph, inputs, model.dynamic_dimensions)
     for graph in (translated.model.graph, *translated.model.functions.values()):
         for node in graph.all_nodes():  # `explain` goes by the names of the modules, which stay.
@@ -32,6 +33,11 @@ def by_export(model: Exportable, file: str) -> None:
 
 def by_draft_export(model: Exportable, file: str) -> None:
     _program_to_onnx(draft_program(model), model).save(file, external_data=True)
+
+
+def by_opset23(model: Exportable, file: str) -> None:
+    """This is the first opset with an operator for attention. In earlier ones it is two products and a softmax."""
+    _program_to_onnx(exported_program(model), model, 23).save(file, external_data=True)
 
 
 def by_int8(model: Exportable, file: str) -> None:

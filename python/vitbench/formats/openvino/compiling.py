@@ -43,7 +43,7 @@ def graph_caller(model: Any) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
     dtypes = [port.get_element_type().to_dtype() for port in model.inputs]
 
     def call(values: Sequence[Any]) -> list[torch.Tensor]:
-        arrays = [_as_array(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
+        arrays = [as_array(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
         try:
             request = idle.get_nowait()
         except queue.Empty:
@@ -56,6 +56,6 @@ def graph_caller(model: Any) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
     return call
 
 
-def _as_array(value: Any, dtype: Any) -> np.ndarray:
+def as_array(value: Any, dtype: Any) -> np.ndarray:
     """Converts a tensor or a number to a contiguous array. A traced file takes the model's numbers as tensors."""
     return np.asarray(value.numpy(force=True) if isinstance(value, torch.Tensor) else np.array(value, dtype), order="C")

@@ -9,8 +9,9 @@ import openvino
 import torch
 
 from vitbench.formats.openvino import worker
-from vitbench.formats.openvino.compiling import compiled, exact_settings, graph_caller, read_graph
+from vitbench.formats.openvino.compiling import as_array, compiled, exact_settings, graph_caller, read_graph
 from vitbench.records.other_precision import ByDefault, OtherPrecision
+from vitbench.records.profile import ProfileStep, SlowCause
 from vitbench.records.user_file import Calling
 from vitbench.worker.arguments import flat_inputs
 from vitbench.worker.inside import weights
@@ -18,6 +19,8 @@ from vitbench.worker.inside.graphs import Graph, Node
 from vitbench.worker.inside.opened import Opened
 from vitbench.worker.probes import Answer, difference
 from vitbench.worker.structure import Inputs
+
+_PROFILED_CALLS = 30
 
 
 def open_file(file: str, device: str, calling: Calling) -> Opened:
@@ -107,3 +110,32 @@ def _modules_around(name: str) -> tuple[str, ...]:
     """Returns the enclosing modules, outermost first, from a name like `__module.blocks.0.attn/aten::linear/Add`."""
     parts = match[1].split(".") if (match := re.match(r"__module\.([^/]+)/", name)) else []
     return tuple(".".join(parts[: end + 1]) for end in range(len(parts)))
+
+
+def profile(file: str, device: str, calling: Calling, inputs: Inputs) -> list[ProfileStep]:
+    """Returns the layers that OpenVINO runs, with their mean times over a few calls."""
+    graph = read_graph(file)
+    model = compiled(graph, {**exact_settings(graph), "PERF_COUNT": "YES"})
+    arrays = [
+        as_array(value, port.get_element_type().to_dtype())
+        for value, port in zip(flat_inputs(inputs, calling), model.inputs, strict=True)
+    ]
+    request = model.create_infer_request()
+    for _ in range(_PROFILED_CALLS):
+        request.infer(arrays)
+    layers = {layer.get_friendly_name(): layer for layer in model.get_runtime_model().get_ordered_ops()}
+    ran = (info for info in request.profiling_info if info.status == info.Status.EXECUTED and info.node_name in layers)
+    return [_step(info, layers[info.node_name]) for info in ran]
+
+
+def _step(info: Any, layer: Any) -> ProfileStep:
+    fused = layer.get_rt_info()["originalLayersNames"].astype(str).split(",")
+    around = next(filter(None, map(_modules_around, [*fused, info.node_name])), None)
+    shape = layer.get_output_partial_shape(0) if layer.get_output_size() else None
+    width = shape[-1].get_length() if shape is not None and len(shape) and shape[-1].is_static else None
+    cause = SlowCause.FALLBACK if info.node_type == "Reference" else None
+    if info.node_type == "ShapeOf" or info.exec_type.lower().endswith("_i32"):
+        cause = SlowCause.SHAPE_ARITHMETIC
+    return ProfileStep(
+        info.node_type, info.real_time.total_seconds() * 1e6, around[-1] if around else None, width, cause=cause
+    )

@@ -47,7 +47,9 @@ FORMAT = Format(
     # OpenVINO and NNCF send telemetry when they are imported.
     environment={"OPENVINO_TELEMETRY_OPTOUT": "1"},
     has_own_runtime=True,
+    timed_with="INFERENCE_NUM_THREADS={threads}, NUM_STREAMS=1, ENABLE_CPU_PINNING=NO, and the file's own precision",
     shows_its_graph=True,
+    profiles_itself=True,
     precision_varies=True,
     lowers_on_cpu=(),
     tied_to="It needs OpenVINO, which by default computes in bfloat16 or float16 on a CPU that can. load.py sets the "

@@ -1,12 +1,10 @@
 """Asks a file's format what it gives where its runtime computes in another precision."""
 
-import importlib
-
 from vitbench import models
 from vitbench.formats import FORMATS
 from vitbench.records.answers import Varies
 from vitbench.records.other_precision import OtherPrecision, OtherPrecisionJob
-from vitbench.worker import probes
+from vitbench.worker import loading, probes
 from vitbench.worker.structure import placed
 
 _MOST_PROBES_FOR_A_LOSS = 32
@@ -14,7 +12,7 @@ _MOST_PROBES_FOR_A_LOSS = 32
 
 def run(job: OtherPrecisionJob) -> OtherPrecision:
     loadable, dtype = job.loadable, models.dtype_of(job.loadable.model.precision)
-    contents = importlib.import_module(f"vitbench.formats.{loadable.format}.contents")
+    contents = loading.contents_of(loadable.format)
     chosen = probes.load(loadable.model.folder)
     if not FORMATS[loadable.format].may_hide_an_overflow:
         # A loss is judged as a budget is: on the user's images, if there are any.

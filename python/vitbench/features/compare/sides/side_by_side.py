@@ -13,11 +13,14 @@ from vitbench.core.pipeline.export import export
 from vitbench.core.pipeline.observing import Observer
 from vitbench.core.pipeline.pipeline import Pipeline
 from vitbench.core.results import files as results
+from vitbench.features.compare.changes import in_speed
 from vitbench.features.compare.sides import answers as side_answers
-from vitbench.features.compare.sides.changes import changes_across
+from vitbench.features.compare.sides.changes import changes_across, version_of
+from vitbench.features.compare.sides.growth import with_what_grew
 from vitbench.records.case import Case, Reference, Size
 from vitbench.records.evidence import Evidence, Group
-from vitbench.records.result import RESULT_SCHEMA, Command, Release, Result
+from vitbench.records.result import RESULT_SCHEMA, CaseResult, Change, Command, Release, Result, Shift
+from vitbench.records.words import Verdict
 from vitbench.system import machine
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain
@@ -46,7 +49,7 @@ def compare_sides(
     groups = Observer(launcher, options, progress).observe(_groups(sides, options, progress))
     rows, speeds = rows_of(groups), speeds_of(groups)
     cases = [case for group in groups for case in group.cases.values()]
-    by_pair = {(comparison.key, comparison.baseline): speed for comparison, speed in speeds.items()}
+    by_pair = {(pair.key, pair.baseline): speed for pair, speed in speeds.items() if pair.shape is None}
     columns, against_first, workers = [], [], [side.toolchain.workers for side in sides]
     models: list[side_answers.Models] = []
     for index, label in enumerate(labels):
@@ -69,6 +72,7 @@ def compare_sides(
         side_answers.with_first_differing_module(change, models[0], models[-1], ends)
         for change in changes_across(columns, against_first)
     ]
+    changes = _with_slowdowns_explained(launcher, groups, rows, columns, changes, progress)
     return Result(
         RESULT_SCHEMA,
         results.now(),
@@ -80,8 +84,38 @@ def compare_sides(
     )
 
 
+def _with_slowdowns_explained(
+    launcher: Launcher,
+    groups: Sequence[Group],
+    rows: Mapping[str, CaseResult],
+    columns: Sequence[Release],
+    changes: Sequence[Change],
+    progress: Progress,
+) -> list[Change]:
+    """Adds the slowdowns that show only at a case's largest shape, and profiles both sides of every slowdown."""
+    cases = {key: case for group in groups for key, case in group.cases.items()}
+    slower = {change.id: change for change in changes if change.change == Shift.SLOWER}
+    explained: dict[str, Change] = {}
+    for pair, speed in speeds_of(groups).items():
+        before, after = cases[pair.baseline], cases[pair.key]
+        are_right = all(rows[key].verdict in (Verdict.OK, Verdict.SLOW) for key in (pair.baseline, pair.key))
+        if speed.slow and are_right and before.release != after.release and after.id not in explained:
+            where = f" at its largest shape, {pair.shape}" if pair.shape else ""
+            how = f" of {columns[0].label}{where}{speed.ratio.interval_text}"
+            change = slower.get(after.id) or in_speed(
+                after.id, speed.log_ratio, version_of(columns[after.release]), how
+            )
+            progress.phase(f"Profiling both sides of {after.id}", 0)
+            sides = [(case, rows[case.key]) for case in (before, after)]
+            explained[after.id] = with_what_grew(launcher, change, sides, at_largest=pair.shape is not None)
+    return [*(change for change in changes if change.change != Shift.SLOWER), *{**slower, **explained}.values()]
+
+
 def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress) -> list[Group]:
-    """Returns one group for each reference, holding its cases from every side."""
+    """Groups the cases that are timed together: those of one model, batch and size, from every side.
+
+    Each case notes its side's index as its `release`.
+    """
     prepared = [Pipeline(side.toolchain, options, progress).prepare_exported(side.store, side.cases) for side in sides]
     sizes = {
         cases[0].case.reference: cases[0].reference.size

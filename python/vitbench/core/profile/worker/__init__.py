@@ -1,0 +1,1 @@
+"""The jobs that import torch, and so run only in worker processes."""

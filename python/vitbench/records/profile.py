@@ -1,0 +1,84 @@
+"""Where the time of a call goes."""
+
+from dataclasses import dataclass
+
+from vitbench.records.job import GpuUse, Job, Loadable
+from vitbench.records.words import Word
+
+
+class SlowCause(Word):
+    """The known causes of a slow export."""
+
+    UNFUSED_ATTENTION = "unfused_attention"
+    SLOW_INTEGER_OPERATOR = "slow_integer_operator"
+    SHAPE_ARITHMETIC = "shape_arithmetic"
+    FALLBACK = "fallback"
+    LAYOUT_COPIES = "layout_copies"
+    RECOMPILING = "recompiling"
+
+
+GENERATED_CODE = "(generated code)"
+BETWEEN_OPERATORS = "(between operators)"
+
+
+@dataclass(frozen=True)
+class ProfileStep:
+    """One operator in a call, or the code between two."""
+
+    operator: str
+    time_us: float
+    module: str | None = None
+    """It is empty for the model's own `forward`, and None where the module is not known."""
+    width: int | None = None
+    """The length of the last axis of its output, which tells one matrix product from another."""
+    parts: tuple[tuple[str, float], ...] = ()
+    """The operators or kernels that its time consists of, each without those that it calls."""
+    cause: SlowCause | None = None
+    """Set where the format knows that this step is a cause of lost time."""
+    is_inferred: bool = False
+    """The file does not name the module, so it was inferred from the order of eager's operators."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The steps of the fastest profiled call of a case and of eager, in order."""
+
+    steps: tuple[ProfileStep, ...]
+    eager_steps: tuple[ProfileStep, ...]
+
+
+@dataclass(frozen=True)
+class ProfileJob(Job):
+    """Profiles a case and eager on one probe. It answers with a `Profile`."""
+
+    module = "vitbench.core.profile.worker.profiling"
+
+    loadable: Loadable
+    probe: int
+    trace: str
+    threads: int
+    compiler_cache: str
+
+    @property
+    def gpu_use(self) -> GpuUse:
+        return GpuUse.TIMING
+
+
+@dataclass(frozen=True)
+class ModuleTime:
+    """A module's time in one call, without its children's."""
+
+    module: str
+    time_us: float
+    eager_time_us: float
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator on the CPU, or a kernel on a GPU, in one call of the case and one of eager."""
+
+    name: str
+    calls: float
+    time_us: float
+    eager_calls: float
+    eager_time_us: float
