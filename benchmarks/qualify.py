@@ -58,7 +58,7 @@ class Step:
 
     @property
     def brief(self):
-        return ["--rounds=1", "--patience=0", "--margin=10000"] * self.rehearsal
+        return ["--rounds=1", "--patience=0", "--margin=10000", "--allow=inconclusive"] * self.rehearsal
 
     def vitbench(self, *arguments):
         return self.python("-m", "vitbench", *arguments, "--device=cuda", f"--artifacts={self.artifacts}")

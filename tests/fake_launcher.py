@@ -68,6 +68,10 @@ class FakeLauncher:
     """By format, or by format and batch: a number, or a function of the round's number. The default is 1000."""
     late_share: dict = field(default_factory=dict)
     errors: dict = field(default_factory=dict)
+    observed: dict = field(default_factory=dict)
+    """By key: further fields of its launches."""
+    at_largest: dict = field(default_factory=dict)
+    startup_us: float = 1e5
     round_seconds: float = 5
     uncapturable: tuple = ()
     starved_once: list = field(default_factory=list)
@@ -80,14 +84,18 @@ class FakeLauncher:
         self.log.append((str(mode), loadable.format))
         if mode is Mode.HAZARDS:
             return Observation(Stage.HAZARDS, checks=(Check(Stage.HAZARDS, 0, answer(1e-7)),))
-        return self._seen(loadable.format, cuda_graphs)
+        return self._seen(loadable, cuda_graphs)
 
     def take_round(self, loadables, pairs, as_graphs, earlier, shapes):
         self.log.append(("round", " ".join(loadables)))
         launches = {}
         for key, loadable in loadables.items():
             turns = ((self._call_us(loadable, len(earlier)),) * 2,) * 12
-            launches[key] = replace(self._seen(loadable.format, key in as_graphs), turns=turns)
+            launch = replace(self._seen(loadable, key in as_graphs), turns=turns, **self.observed.get(key, {}))
+            at_largest = {
+                shape.label: self.at_largest.get(key, Observation(turns=((9000,),))) for shape in shapes.get(key, ())
+            }
+            launches[key] = replace(launch, at_shapes=at_largest)
         return Round((launches,), seconds=self.round_seconds)
 
     def ask(self, loadable, job, answer, **_):
@@ -113,11 +121,14 @@ class FakeLauncher:
     def environment(self, devices, cuda_graphs, release=0):
         return Environment(torch="2.14.1", device_name="fake")
 
-    def _seen(self, format, as_graph):
+    def _seen(self, loadable, as_graph):
+        format, probes = loadable.format, len(loadable.model.facts.answers.probes)
         if format in self.starved_once:
             self.starved_once.remove(format)
             return Observation(Stage.LOAD, failure=Failure(Cause.MEMORY, "out of memory"))
         if as_graph and format in self.uncapturable:
             return Observation(Stage.CAPTURE, failure=Failure(Cause.RAISED, "it waits for the GPU"))
-        check = Check(Stage.FIRST_CALLS, 0, answer(self.errors.get(format, 1e-7)))
-        return Observation(Stage.LATER_CALLS, checks=(check,))
+        checks = (
+            Check(Stage.FIRST_CALLS, probe, answer(self.errors.get(format, 1e-7))) for probe in range(self.probes)
+        )
+        return Observation(Stage.LATER_CALLS, checks=tuple(checks), startup_us=self.startup_us)

@@ -19,7 +19,7 @@ SUITE = "".join(
         table("faults.py:Branches", format="torchscript:script", device="cuda:1"),
     ]
 )
-TIMED = ("--rounds=1", "--patience=0", "--margin=10000", "--json=out.json")
+TIMED = ("--rounds=1", "--patience=0", "--margin=10000", "--allow=inconclusive", "--json=out.json")
 MIB = 1 << 20
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from driving import kinds, message
 from vitbench.core.launching.launches import Launch
 from vitbench.core.speed import compiles
+from vitbench.records.job import CoreJob
 from vitbench.records.launch import Stage, Turn
 
 MODEL = """
@@ -50,7 +51,8 @@ COMPILED = {"event": "compiled", "seconds": 2.0}
 def launch_that_says(*lines):
     said = iter([{"event": "enter", "stage": "timing", "probe": 0}, *lines])
     process = SimpleNamespace(pid=0, next_line=lambda _: next(said), tell=lambda _: None, close=lambda: None)
-    (launch := Launch(process, SimpleNamespace(deadline=lambda _: 0), (), "")).wait_until_warm()
+    job = CoreJob("compile", None, "", "cpu", tf32=False, stateful=False)
+    (launch := Launch(process, SimpleNamespace(deadline=lambda _: 0), (), "", job)).wait_until_warm()
     return launch
 
 

@@ -9,6 +9,7 @@ from driving import kinds, message, table
 from simulated_gpu import CONTEXT_BYTES
 from vitbench.core.launching.launches import Launch
 from vitbench.records.errors import Cause
+from vitbench.records.job import CoreJob
 from vitbench.records.launch import Turn
 from vitbench.system import diagnosis
 
@@ -36,10 +37,11 @@ def test_the_card_has_the_last_word(said, gpu, cause, told):
     assert told in failure.reason
 
 
-def launch_that_says(*lines, **options):
+def launch_that_says(*lines, on_libtorch=True):
     said = iter(lines)
     process = SimpleNamespace(pid=0, next_line=lambda _: next(said), tell=lambda _: None, close=lambda: None)
-    return Launch(process, SimpleNamespace(deadline=lambda _: 0), (), "", **options)
+    job = CoreJob("fx" if on_libtorch else "onnx", None, "", "cuda", tf32=False, stateful=False)
+    return Launch(process, SimpleNamespace(deadline=lambda _: 0), (), "", job)
 
 
 @pytest.mark.parametrize("on_libtorch", [True, False])

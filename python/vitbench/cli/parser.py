@@ -27,6 +27,8 @@ _EXIT_CODES_OF_CHANGE = (
 _USUAL_FORMATS = [format.name for format in FORMATS.values() if format.by_default and format.has_file]
 _MODEL = "timm:NAME, torchvision:NAME, hf:REPO_OR_DIR, vit-pytorch:NAME, file.py:factory or package.module:factory"
 
+_LABELS = "the names of the classes, in the model's order: one a line, or a JSON list"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -131,6 +133,7 @@ def _select(parser: argparse.ArgumentParser, *, exports: bool = True) -> None:
     )
     add("--interpolation", metavar="NAME", help="how it resizes (default: the library's, else bicubic)")
     add("--preprocessing", metavar="library", help="your weights were trained with the library's own preprocessing")
+    add("--labels", metavar="FILE", help=_LABELS)
     add("--min-cosine", metavar="X", help="allow a lossy file whose cosine with eager is X or more on all --inputs")
     add("--min-top1", metavar="X", help="allow a lossy file that keeps eager's top class on this share of --inputs")
     add("--validation", metavar="DIR|FILE.csv", help="labelled images, on which to measure each case's accuracy")
@@ -305,6 +308,10 @@ def _ship(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with-inputs", action="store_true", help="also put your own images, and their names, into the folder"
     )
+    parser.add_argument("--labels", metavar="FILE", help=f"{_LABELS} (default: those of the export)")
+    parser.add_argument(
+        "--triton", action="store_true", help="also write a model repository for Triton Inference Server"
+    )
     parser.epilog = (
         "Exit codes: 0 written; 3 written, and slow; 2 usage or environment, stale or incomplete; 1 not right."
     )
@@ -390,7 +397,7 @@ COMMANDS: dict[str, tuple[str, Sequence[Flags]]] = {
     "sweep": ("Export, judge and delete many models, one at a time.", (_sweep, _timeout, _select, _measure, _output)),
     "report": ("Write reports from stored results.", (_report, functools.partial(_output, judges=False))),
     "doctor": ("Say what is missing, and how to get it.", (_timeout,)),
-    "cache": ("List the torch environments and builds that are kept, or remove them.", (_cache,)),
+    "cache": ("List the artifacts, torch environments and builds that fill the disk.", (_cache, _artifacts)),
 }
 
 

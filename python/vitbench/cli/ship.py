@@ -8,6 +8,7 @@ from vitbench.cli.options import measure_options, progress_display
 from vitbench.cli.outputs import Outputs
 from vitbench.cli.overwriting import refuse_inputs
 from vitbench.core.artifacts.store import ArtifactStore
+from vitbench.core.planning.selection import parse_selection
 from vitbench.core.presenting.console import open_console, plain
 from vitbench.features.ship import destination
 from vitbench.features.ship.command import ShipRequest, ship
@@ -27,6 +28,8 @@ def command(flags: argparse.Namespace) -> Exit:
         flags.timeout,
         with_inputs=flags.with_inputs,
         reports=tuple(outputs.named),
+        labels=parse_selection({"labels": flags.labels}).labels,
+        for_triton=flags.triton,
     )
     with progress_display() as progress:
         shipped = ship(request, measure_options(flags), progress)

@@ -77,6 +77,20 @@ class RemovedFunctions:
 
 
 @dataclass(frozen=True)
+class TritonBackend:
+    """How Triton Inference Server serves a format."""
+
+    selector: str
+    """The line of `config.pbtxt` that picks the backend."""
+    file: str
+    threads_parameter: str
+    without_tf32: str | None = None
+    """The lines that keep float32 exact on a GPU, if the backend has a setting for that."""
+    takes_only_tuples: bool = False
+    """It cannot read the outputs of a file that returns a dict, or nested values."""
+
+
+@dataclass(frozen=True)
 class Format:
     name: str
     routes: tuple[Route, ...] = ()
@@ -122,6 +136,10 @@ class Format:
     """The lower precisions that it can run in on a CPU."""
     tied_to: str = ""
     """What its files need wherever they are loaded, as a sentence for the evidence that `ship` writes."""
+    predicts_with: str | None = None
+    """The package with which its `serving.py` runs a file without torch."""
+    triton: TritonBackend | str = "Triton has no backend for this format"
+    """Its backend, or else the reason why Triton cannot serve it as it was checked."""
     kinds_of_file: tuple[str, ...] = ()
     """The names of its kinds of file, as messages list them."""
     recognise: Callable[[Path, Archive | None], FileFacts | None] = lambda file, archive: None

@@ -65,12 +65,12 @@ def _per_rgb_channel(values: Any) -> list[float]:
 
 
 def steps_of_a_transform(transform: Any, size: Size) -> dict[str, Any] | None:
-    """Returns the steps of a torchvision Compose, or None unless it has a Resize and a usable Normalize."""
+    """Returns the steps of a torchvision Compose, or None unless it has a Resize."""
     parts = {type(step).__name__: step for step in getattr(transform, "transforms", ())}
-    if "Resize" not in parts or "Normalize" not in parts or len(parts["Normalize"].mean) not in (1, 3):
+    mean, std = (parts["Normalize"].mean, parts["Normalize"].std) if "Normalize" in parts else ([0], [1])
+    if "Resize" not in parts or len(mean) not in (1, 3):
         return None
-    resize, normalize = parts["Resize"], parts["Normalize"]
-    sides = torch.as_tensor(resize.size).flatten().tolist()
+    sides = torch.as_tensor(parts["Resize"].size).flatten().tolist()
     return steps_of(
-        sides[0] if len(sides) == 1 else (sides[0], sides[1]), resize.interpolation, size, normalize.mean, normalize.std
+        sides[0] if len(sides) == 1 else (sides[0], sides[1]), parts["Resize"].interpolation, size, mean, std
     )

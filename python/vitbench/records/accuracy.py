@@ -38,6 +38,7 @@ class ValidationJob(Job):
     """A key for the model and its settings. If it is given, eager's scores are cached in `scores_folder`."""
     scores_folder: str
     threads: int
+    labels: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Scores:
     set_digest: str | None = None
     eager_by_part: tuple[float, ...] = ()
     """`Accuracy` describes this field and `set_digest`."""
+    class_names: tuple[str, ...] | None = None
+    """The set's own name for each of the model's classes, if it has them all."""
     order_doubt: str | None = None
     """How eager's own answers contradict the way in which the labels were matched, if they do."""
 

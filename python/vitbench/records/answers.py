@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from vitbench.records.case import Size
 from vitbench.records.checklist import CheckItem, Checklist, Topic
+from vitbench.records.errors import UsageError
 from vitbench.records.words import Word
 
 
@@ -128,6 +129,20 @@ class Answers:
             if output.floating and due and len(due.shape) == 2 and due.shape[0] == first.images and due.shape[1] > 1
         ]
         return min(fitting, key=lambda index: "logits" not in self.outputs[index].name, default=None)
+
+    def has_classes(self, count: int) -> bool:
+        """Whether an output has that many classes. A detector's output has one more, for no object."""
+        shapes = [output.shape[1:] for output in self.probes[0].due if output]
+        return any(count in shape or (len(shape) == 2 and shape[-1] == count + 1) for shape in shapes)
+
+    def require_classes(self, labels: tuple[str, ...] | None) -> None:
+        """Raises unless the names of `--labels` are as many as the classes of the model."""
+        if labels is None or not self.probes:
+            return
+        scores = None if self.class_output is None else self.probes[0].due[self.class_output]
+        if not self.has_classes(len(labels)):
+            has = f"the model has {scores.shape[1]:,} classes" if scores else "no output has that many classes"
+            raise UsageError(f"--labels has {len(labels):,} names, and {has}. Give one name for each class.")
 
     def without(self, images: tuple[str, ...]) -> "Answers":
         """Returns a copy in which the named user images count only as batch padding."""

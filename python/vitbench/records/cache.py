@@ -12,6 +12,7 @@ class Content(Word):
     COMPILER_SETUP = "compiler setup"
     SCORES = "eager's scores"
     REFERENCE = "reference"
+    ARTIFACTS = "artifacts"
     SWEEP = "unfinished sweep"
 
 
@@ -20,6 +21,8 @@ class Status(Word):
     IN_USE = "in use"
     OWN = "kept for this Python"
     RESUMABLE = "kept to go on from"
+    LATEST_EXPORT = "in the latest export"
+    EARLIER_EXPORT = "from an earlier export"
     REMOVED = "removed"
 
 

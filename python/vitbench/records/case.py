@@ -203,6 +203,8 @@ class Case:
     allow: tuple[str, ...] = ()
     """The waivers that a suite gives it."""
     max_startup_seconds: float | None = None
+    labels: tuple[str, ...] | None = None
+    """The names of the classes that `--labels` gives."""
 
     @property
     def precision(self) -> Precision:

@@ -82,6 +82,11 @@ MAX_INDEPENDENT_LABELS = 16
 TOP1_CONFIDENCE = 0.95
 """The confidence of the bound on the share of images that keep eager's top class."""
 
+# A shipped `predict.py`.
+
+MAX_PIXEL_LEVELS = 0.75
+"""Its pixels may differ from the model's own by this many of 255 levels on average. Rounding twice stays below it."""
+
 # Accuracy on a validation set.
 
 ACCURACY_Z = 1.6448536269514722

@@ -26,6 +26,8 @@ class Plan:
     workdir: str
     """The folder that `export` ran in, relative to the artifacts folder."""
     cases: tuple[Case, ...]
+    earlier: tuple[Case, ...] = ()
+    """The cases of earlier exports into this folder, so that `ship` still finds them by their ids."""
 
 
 @dataclass(frozen=True)

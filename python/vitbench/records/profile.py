@@ -18,6 +18,10 @@ class SlowCause(Word):
 
 
 GENERATED_CODE = "(generated code)"
+DIRECT_PRODUCT = "aten::addmm (called directly)"
+"""A matrix product of which the profiler sees only the start."""
+RESOLVING = "aten::resolve_conj"
+"""The operator by which that start is known."""
 BETWEEN_OPERATORS = "(between operators)"
 
 
@@ -35,6 +39,8 @@ class ProfileStep:
     """The operators or kernels that its time consists of, each without those that it calls."""
     cause: SlowCause | None = None
     """Set where the format knows that this step is a cause of lost time."""
+    dtype: str | None = None
+    """The type of its first operand, where the profiler gives it."""
     is_inferred: bool = False
     """The file does not name the module, so it was inferred from the order of eager's operators."""
 

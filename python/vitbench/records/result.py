@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from vitbench.records.accuracy import ClassLoss
-from vitbench.records.case import Size
+from vitbench.records.case import Budget, Size
 from vitbench.records.checklist import Checklist
 from vitbench.records.environment import GpuReading
 from vitbench.records.finding import Finding
@@ -319,6 +319,8 @@ class Result:
     """From `tune`: why a route or a precision was not tried."""
     max_p99_us: float | None = None
     """From `tune`: the limit that the best case had to meet."""
+    budget: Budget | None = None
+    """From `tune`: the budget that the user gave."""
     accepted: bool = False
     """`--accept` made it the baseline."""
     single_night: bool = False

@@ -33,7 +33,7 @@ _LAYOUT = {
 _BEING_REMOVED = ".vitbench-pruned"
 
 
-def entries(contents: Iterable[Content] = Content) -> list[CacheEntry]:
+def entries(contents: Iterable[Content] = _LAYOUT) -> list[CacheEntry]:
     cached = []
     for content in contents:
         subfolder, pattern, marks = _LAYOUT[content]
@@ -44,7 +44,7 @@ def entries(contents: Iterable[Content] = Content) -> list[CacheEntry]:
             )
             if is_ours and folder.is_dir() and not folder.is_symlink():
                 with contextlib.suppress(FileNotFoundError):
-                    cached.append(_entry(content, folder))
+                    cached.append(measure_entry(content, folder))
     return cached
 
 
@@ -134,7 +134,7 @@ def _locked(file: Path, mode: int) -> Iterator[int]:
             os.close(fd)
 
 
-def _entry(content: Content, folder: Path) -> CacheEntry:
+def measure_entry(content: Content, folder: Path) -> CacheEntry:
     """Measures a cache folder: its size, its hard-linked bytes, and the days since it was last used."""
     size = linked = 0
     for parent, _, names in os.walk(folder):

@@ -8,12 +8,15 @@ import psutil
 import pytest
 
 from vitbench.core.launching import rounds
+from vitbench.core.launching.launches import without_waiting
 from vitbench.core.launching.sensors import Card
-from vitbench.core.speed import latency
-from vitbench.core.speed.ratios import Speed
+from vitbench.core.speed.findings import about_comparison, about_grouping
+from vitbench.core.speed.ratios import Speed, log_ratios
 from vitbench.records.errors import Cause, Failure
-from vitbench.records.launch import Grouping, Observation, Samples, Turn
+from vitbench.records.job import CoreJob
+from vitbench.records.launch import Comparison, Grouping, Observation, OtherShape, Purpose, Samples, Turn
 from vitbench.system import scheduler
+from vitbench.system.scheduler import Usage
 
 SETUP = rounds.RoundSetup(1, [0, 1, 2, 3], quiet_cores=lambda count, cores: [2])
 
@@ -50,6 +53,8 @@ class FakeLaunch:
         self.machine.log.append(("pin", self.key, cores))
 
     def take(self, turn):
+        if turn.purpose is Purpose.MEMORY:
+            return Samples(added_bytes=1000)
         if self.taken - 1 == self.machine.dies_at.get(self.key):
             self.seen = Observation(failure=Failure(Cause.CRASHED, "died"))
         if self.seen.failure is not None:
@@ -58,6 +63,9 @@ class FakeLaunch:
         self.taken += 1
         lost = self.machine.disturbed(self.key, self.taken)
         return Samples((self.machine.calls_us[self.key] * (lost or 1),) * turn.least_calls, lost_share=0.5 * bool(lost))
+
+    def run_remaining_checks(self):
+        self.machine.log.append(("checks", self.key, None))
 
     def finish(self):
         self.machine.log.append(("finish", self.key, None))
@@ -143,7 +151,7 @@ def test_a_card_that_takes_one_process_gets_one_at_a_time_and_the_row_says_so():
     machine = FakeMachine(dict.fromkeys("abc", 1000), room=1)
     taken = machine.take_round(rounds.RoundSetup(1, [0], number=1, one_process=True))
     assert "".join(key for step, key, _ in machine.log if step == "warm") == "bca"
-    assert "exclusive-process mode" in latency.speed_findings(None, [taken], None)[0].message
+    assert "exclusive-process mode" in about_grouping([taken])[0].message
 
 
 @pytest.mark.parametrize("factor", [2, 0.5])
@@ -162,7 +170,7 @@ def test_a_machine_that_disturbs_every_turn_costs_half_a_round_more_and_is_calle
     taken = machine.take_round()
     assert len(machine.turns()) == 120
     assert taken.groups[0]["b"].disturbed_turns == 40
-    (finding,) = latency.speed_findings(Speed(0.04, (-0.1, 0.2), 0.05, 9), [taken], None)
+    (finding,) = about_comparison(Comparison("b", "a", 0.05), Speed(0.04, (-0.1, 0.2), 0.05, 9), [taken])
     assert "too busy" in finding.message and "100% of the turns" in finding.message
 
 
@@ -174,3 +182,37 @@ def test_turns_go_to_an_idle_core_whose_sibling_is_idle_too(monkeypatch, loads, 
     monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: loads)
     monkeypatch.setattr(scheduler, "_siblings", lambda core: core % 2)
     assert scheduler.quiet_cores(1, [0, 1, 2, 3]) == picked
+
+
+def test_other_shapes_are_timed_after_every_check_and_only_by_those_that_are_asked():
+    machine, shape = FakeMachine({"eager": 400_000, "a": 900_000, "b": 1000}), OtherShape("large", "probes.pt", 7)
+    (group,) = machine.take_round(replace(SETUP, shapes={"eager": [shape], "a": [shape]})).groups
+    steps = [step if step == "checks" else turn.shape for step, _, turn in machine.log if step in ("checks", "take")]
+    assert steps[-5:] == ["checks"] * 3 + [shape] * 2
+    assert group["a"].at_shapes["large"].turns == ((900_000,),)
+    assert group["a"].at_shapes["large"].call_bytes == 1000
+    assert group["b"].at_shapes == {}
+
+
+@pytest.mark.parametrize(("one_in", "is_too_busy"), [(1, True), (5, False)])
+def test_a_launch_that_is_disturbed_in_most_turns_gives_no_ratio(one_in, is_too_busy):
+    machine = FakeMachine({"a": 1000, "b": 1000}, disturbed=lambda key, number: 3 * (number % one_in == 0))
+    taken = machine.take_round()
+    assert (log_ratios([taken], Comparison("b", "a", 0.05)) == []) == is_too_busy
+
+
+@pytest.mark.parametrize(
+    ("device", "threads", "usage", "samples_us", "lost_share"),
+    [
+        ("cpu", 1, Usage(0.25, 0, 0.75), (250,), 0),
+        # Its own threads share the core, so its wait was their work.
+        ("cpu", 1, Usage(0.25, 0.75, 3.0), (1000,), 0),
+        ("cpu", 2, Usage(0.5, 0.5, 1.0), (1000,), 0.5),
+        ("cuda", 1, Usage(0.25, 0, 0.75), (1000,), 0.75),
+    ],
+)
+def test_the_wait_for_a_core_is_subtracted_only_where_one_thread_works(device, threads, usage, samples_us, lost_share):
+    job = CoreJob("fx", None, "", device, tf32=False, stateful=False, threads=threads)
+    samples = without_waiting(Samples((1000,)), [250], usage, 1.0, job)
+    assert samples.wall_us == samples_us
+    assert samples.lost_share == lost_share

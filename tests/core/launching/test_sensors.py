@@ -127,5 +127,5 @@ def test_the_card_is_read_and_the_device_timed_only_outside_the_turns_that_count
     setup = rounds.RoundSetup(1, [0], card=Card())
     (group,) = rounds.take_round({"a": Launch, "b": Launch}, [("a", "b")], setup, Grouping.TOGETHER).groups
     steps = [step for step, _ in itertools.groupby(log)]
-    assert steps == ["latency", "read beside 2", "latency", "read beside 2", *["device", "energy"] * 2]
+    assert steps == ["latency", "read beside 2", "latency", "read beside 2", *["device", "energy"] * 2, "memory"]
     assert [record.sustained_power_w for record in group.values()] == [300, 300]

@@ -11,6 +11,7 @@ from scipy import stats
 from vitbench.core.speed import latency
 from vitbench.core.speed import ratios as speed
 from vitbench.core.speed.estimates import Estimate, benjamini_hochberg, share_of_alpha
+from vitbench.core.speed.findings import about_comparison
 from vitbench.records.launch import Comparison, Grouping, Observation, Round
 
 LIMIT = speed.limit_of(5)
@@ -22,7 +23,7 @@ def decided(ratios, case=CASE):
 
 
 def kinds(measured):
-    return [str(finding.kind) for finding in latency.speed_findings(measured, [], None)]
+    return [str(finding.kind) for finding in about_comparison(CASE, measured, [])]
 
 
 def noisy(generator, slowdown, rounds, noise=0.01):
@@ -71,7 +72,7 @@ def test_the_interval_holds_where_each_run_has_a_pace_of_its_own(rounds):
 @pytest.mark.parametrize("beyond", [-0.005, 0.005])
 def test_a_case_nearer_to_its_limit_than_runs_are_to_each_other_is_told_that_no_rounds_would_help(beyond):
     measured = decided([LIMIT + beyond + offset for offset in (-0.001, 0, 0.001)])
-    (finding,) = latency.speed_findings(measured, [], None)
+    (finding,) = about_comparison(CASE, measured, [])
     assert not measured.is_settled
     assert measured.is_at_its_limit
     assert "More rounds cannot settle it" in finding.remedy

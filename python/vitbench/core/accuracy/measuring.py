@@ -32,7 +32,9 @@ def scores_of(
             digest(eager.reference.fingerprint, eager.case.reference) if eager.reference.fingerprint else None,
             str(files.cache_folder() / "scores"),
             machine.threads_for_jobs(),
+            eager.case.labels,
         )
+        # All share one process, which must have the environment variables that a compiled file needs.
         compiled = next((file for file in job.files if launcher.settings(file)), job.eager)
         return launcher.ask(compiled, job, Validated, advance=advance)
 

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 
 from vitbench.records import secrets
@@ -40,6 +41,9 @@ class ArtifactStore:
         unique = digest(model.spec, model.location, reference.device, reference.variant)[:8]
         device = re.sub(r"\W", "", reference.device)
         return self.folder / f"{name}-{device}-{reference.precision}-b{reference.batch}-{size}-{unique}"
+
+    def reference_folders(self) -> list[Path]:
+        return sorted(manifest.parent for manifest in self.folder.glob(f"*/{_REFERENCE}"))
 
     def stored_model(self, reference: Reference, facts: ModelFacts) -> StoredModel:
         return StoredModel(reference, facts, str(self.reference_folder(reference)))
@@ -137,9 +141,14 @@ class ArtifactStore:
         return Path(tempfile.mkdtemp(dir=self._staging.folder))
 
     def put_plan(self, cases: Sequence[Case]) -> None:
-        files.write_record(
-            self.folder / _PLAN, Plan(FOLDER_SCHEMA, os.path.relpath(Path.cwd(), self.folder.resolve()), tuple(cases))
-        )
+        old, workdir = self.plan(), os.path.relpath(Path.cwd(), self.folder.resolve())
+        earlier = {
+            (self.reference_folder(case.reference), self.case_folder(case)): case
+            for case in ((*old.earlier, *old.cases) if old and old.workdir == workdir else ())
+            if self.reference_folder(case.reference).is_dir()
+            and not any(starmap(secrets.is_secret, case.reference.model.kwargs))
+        }
+        files.write_record(self.folder / _PLAN, Plan(FOLDER_SCHEMA, workdir, tuple(cases), tuple(earlier.values())))
         with contextlib.suppress(FileNotFoundError):
             (self.folder / _UNFINISHED).rmdir()
 

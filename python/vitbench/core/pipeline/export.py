@@ -25,6 +25,9 @@ def export(context: ExportContext, planned: Sequence[Case]) -> list[Exported]:
         toolchain.build_runner_in_background()
         requirements.require_validation_sets(toolchain.workers, planned)
         references = ensure_references(context, [case.reference for case in planned])
+        for case in planned:
+            if (facts := references[case.reference].facts) is not None:
+                facts.answers.require_classes(case.labels)
         exported = _export_or_reuse(context, _deduplicated(planned, references), references)
         if (idle := exporters.unused_runtime_error(exported)) is not None:
             store.mark_unfinished()

@@ -49,6 +49,8 @@ class Observer:
     def listed(self, group: Group) -> Group:
         """Gives each case its list of checks, before anything is launched."""
         options = self.options
+        for evidence in group.cases.values():
+            evidence.answers.require_classes(evidence.case.labels)
         under_load = options.callers is not None or options.soak_seconds is not None
         listing = functools.partial(
             with_checklist,

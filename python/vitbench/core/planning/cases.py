@@ -167,6 +167,7 @@ def _cases(model: Model, selection: Selection, device: str) -> Iterator[Case]:
                 runtime=selection.runtime if target.exporter else None,
                 allow=selection.allow or (),
                 max_startup_seconds=selection.max_startup,
+                labels=selection.labels,
             )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vitbench.core.planning.exporters import parse_exporter, parse_function
+from vitbench.core.planning.labels import read_labels
 from vitbench.core.planning.specs import existing, located
 from vitbench.formats import CUSTOM, FORMATS, NAMED, RUNTIME
 from vitbench.records import secrets
@@ -64,6 +65,7 @@ class Selection:
     expect: Mapping[Target, Verdict] | None = None
     allow: tuple[str, ...] | None = None
     max_startup: float | None = None
+    labels: tuple[str, ...] | None = None
 
     def over(self, base: "Selection") -> "Selection":
         """Returns this selection with its unset fields taken from `base`. Tables are merged key by key."""
@@ -105,6 +107,7 @@ def parse_selection(values: Mapping[str, Any], folder: Path = Path()) -> Selecti
         "preprocessing": lambda value: _one_of(value, ("library",)),
         "allow": lambda value: parse_waivers(value if isinstance(value, list) else [value]),
         "max_startup": _seconds,
+        "labels": lambda value: read_labels(existing(value, folder, file=True)),
         "min_cosine": _share,
         "min_top1": _share,
         "validation": lambda value: existing(value, folder),

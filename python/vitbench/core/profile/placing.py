@@ -4,12 +4,13 @@ Matrix products, convolutions and attention survive every compiler, and mostly k
 with eager's. Whatever lies between two of them belongs to a module that eager runs between the same two.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
-from vitbench.records.profile import Profile, ProfileStep
+from vitbench.records.profile import DIRECT_PRODUCT, GENERATED_CODE, RESOLVING, Profile, ProfileStep
 
 _FAMILIES = {
     "attention": re.compile(r"scaled_?dot_?product|attention", re.IGNORECASE),
@@ -29,6 +30,9 @@ def placed(profile: Profile) -> list[ProfileStep]:
     steps, eager = list(profile.steps), profile.eager_steps
     if all(step.module is not None for step in steps) or not (matches := _matches(steps, eager)):
         return steps
+    for index, eager_index in matches:
+        if steps[index].operator == DIRECT_PRODUCT:
+            _extend_product(steps, index, eager[eager_index])
     for (start, eager_start), (end, eager_end) in pairwise([(-1, -1), *matches, (len(steps), len(eager))]):
         between = eager[eager_start + 1 : eager_end]
         by_operator = {step.operator: step.module for step in between}
@@ -39,6 +43,21 @@ def placed(profile: Profile) -> list[ProfileStep]:
                 module = eager[eager_end].module if index == end else likely
                 steps[index] = replace(steps[index], module=module, is_inferred=module is not None)
     return steps
+
+
+def _extend_product(steps: list[ProfileStep], index: int, in_eager: ProfileStep) -> None:
+    """Gives a product whose end is not seen as much of the next gap as eager's takes, for both call the same kernel.
+
+    In another dtype they do not, and it gets the whole gap.
+    """
+    eager_us = in_eager.time_us if steps[index].dtype == in_eager.dtype else math.inf
+    following = takewhile(
+        lambda place: steps[place].operator in (GENERATED_CODE, RESOLVING), range(index + 1, len(steps))
+    )
+    if (gap := max(following, key=lambda place: steps[place].time_us, default=None)) is not None:
+        taken_us = min(eager_us, steps[gap].time_us) if steps[gap].operator == GENERATED_CODE else 0
+        steps[index] = replace(steps[index], time_us=steps[index].time_us + taken_us)
+        steps[gap] = replace(steps[gap], time_us=steps[gap].time_us - taken_us)
 
 
 def _matches(steps: Sequence[ProfileStep], eager: Sequence[ProfileStep]) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from vitbench.records.profile import BETWEEN_OPERATORS, GENERATED_CODE, ProfileStep
+from vitbench.records.profile import BETWEEN_OPERATORS, DIRECT_PRODUCT, GENERATED_CODE, RESOLVING, ProfileStep
 
 Event = Mapping[str, Any]
 
@@ -46,15 +46,30 @@ def steps_of(trace: Sequence[Event], call_name: str, *, is_compiled: bool = Fals
                 gap = ProfileStep(GENERATED_CODE if is_compiled else BETWEEN_OPERATORS, end - start, module_at(start))
                 timeline.append((start, gap))
         if "name" in outer:
-            module = _scripted_module(outer)
-            parts = tuple(_self_times([outer, *inner]))
-            step = ProfileStep(
-                outer["name"], outer["dur"], module_at(outer["ts"]) if module is None else module, _width(outer), parts
-            )
-            timeline.append((outer["ts"], step))
+            step = _operator_step(outer, inner, module_at(outer["ts"]))
+            timeline.append((outer["ts"], _as_a_direct_product(step, outer, timeline) if is_compiled else step))
         free_from = _end(outer)
     kernels = [event for event in inside if event.get("cat") in _KERNELS]
     return _by_kernels(timeline, kernels, inside) if kernels else [step for _, step in timeline]
+
+
+def _operator_step(event: Event, inner: Sequence[Event], marked_module: str | None) -> ProfileStep:
+    module, dtype = (
+        _scripted_module(event) or marked_module,
+        next(iter(event.get("args", {}).get("Input type", ())), None),
+    )
+    return ProfileStep(
+        event["name"], event["dur"], module, _width(event), tuple(_self_times([event, *inner])), dtype=dtype
+    )
+
+
+def _as_a_direct_product(step: ProfileStep, event: Event, earlier: Sequence[tuple[float, ProfileStep]]) -> ProfileStep:
+    """Compiled code calls BLAS directly. All that shows is that it first resolves its result and its operands."""
+    goes_on = len(earlier) > 1 and earlier[-2][1].operator in (DIRECT_PRODUCT, RESOLVING) and earlier[-1][1].time_us < 5
+    if step.operator != RESOLVING or goes_on:
+        return step
+    (result, *_) = event.get("args", {}).get("Input Dims") or [[]]
+    return replace(step, operator=DIRECT_PRODUCT, width=result[-1] if result else None, parts=())
 
 
 def _end(event: Event) -> float:

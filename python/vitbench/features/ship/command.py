@@ -1,5 +1,6 @@
 """`vitbench ship`: checks one artifact afresh, and writes it with all that a server needs."""
 
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping
@@ -16,26 +17,33 @@ from vitbench.core.parity.side_effects import effects_of
 from vitbench.core.parity.standard import WithinBudget, standard_of
 from vitbench.core.pipeline.pipeline import Pipeline
 from vitbench.core.presenting.image_names import without_image_names
-from vitbench.features.ship import destination, evidence_page, shipped_code
+from vitbench.features.ship import destination, evidence_page, shipped_code, triton
 from vitbench.features.ship.records import (
     EVIDENCE,
     LABELS,
     LOAD_SCRIPT,
     PAIRS,
+    PREDICT_SCRIPT,
     PREPROCESSING,
+    REQUIREMENTS,
+    Interface,
+    InterfaceJob,
     LoadScriptAnswer,
     LoadScriptJob,
     Packed,
     PackJob,
+    PredictJob,
     Shipment,
 )
 from vitbench.formats import FORMATS
 from vitbench.records import secrets
+from vitbench.records.accuracy import Scores
 from vitbench.records.case import Budget
 from vitbench.records.errors import Failure, UsageError
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Kind
 from vitbench.records.gate import Exit, Gate
+from vitbench.records.job import Done
 from vitbench.records.manifest import GIVEN_WEIGHTS, Hardware, Plan
 from vitbench.records.result import Command, Result
 from vitbench.records.words import Verdict
@@ -45,6 +53,7 @@ from vitbench.system.toolchain import Toolchain, open_toolchain
 from vitbench.system.workers import Imported
 
 T = TypeVar("T")
+_SLASHES_IN_AN_ID = 5
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,8 @@ class ShipRequest:
     with_inputs: bool = False
     reports: tuple[Path, ...] = ()
     """The files that the command writes afterwards."""
+    labels: tuple[str, ...] | None = None
+    for_triton: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,8 +84,12 @@ def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> S
     store = request.store
     with store.reading() as plan:
         selected = _select_artifact(store, plan, request.text)
+        selected[0][1].answers.require_classes(request.labels)
+        backend = triton.backend_for(selected[0][1]) if request.for_triton else None
         destination.require_free(request.folder, names := _planned_names(selected[0][1]))
-        destination.require_apart(request.folder, [*names, GIVEN_WEIGHTS], request.reports)
+        destination.require_apart(
+            request.folder, [*names, GIVEN_WEIGHTS, PREDICT_SCRIPT, PREPROCESSING, LABELS], request.reports
+        )
         with open_toolchain(sys.executable, request.timeout_seconds, store.workdir(plan)) as toolchain:
             pipeline = Pipeline(toolchain, replace(options, sets_the_runtime=True), progress)
             judged = pipeline.judge(pipeline.prepare_stored(store, selected), Command.RUN, partial=True)
@@ -82,16 +97,25 @@ def ship(request: ShipRequest, options: MeasureOptions, progress: Progress) -> S
             if not _may_ship(result, request.gate):
                 return _refused(result, request)
 
-            progress.phase("Writing the pairs, and trying load.py on them", 1)
+            progress.phase("Writing the folder, and trying its scripts", 1)
             with progress.step(str(request.folder)), secrets.concealing(selected[0][0].case.reference.model.kwargs):
                 staged = toolchain.workers.scratch()
                 shipment = _write_and_try_code(
                     toolchain, _pack(toolchain, request, judged.groups[0], result, staged), staged
                 )
+                if backend is not None:
+                    interface = Launcher([toolchain]).ask(shipment.loadable, InterfaceJob(shipment.loadable), Interface)
+                    triton.write_repository(
+                        shipment, backend, _require_success(interface, "Its shapes could not be read"), staged
+                    )
                 (staged / EVIDENCE).write_text(evidence_page.render(shipment), "utf-8", "replace")
                 written = destination.put(request.folder, staged)
     needs = [evidence_page.needs_in_words(shipment)] if shipment.needs else []
-    notes = [] if PREPROCESSING in written else [f"There is no {PREPROCESSING}. {shipment.packed.why_no_preprocessing}"]
+    if why := shipment.why_no_predict_script:
+        lacking = PREDICT_SCRIPT if PREPROCESSING in written else f"{PREPROCESSING}, and no {PREDICT_SCRIPT}"
+        notes = [f"There is no {lacking}. {why}"]
+    else:
+        notes = [f"To try it: {shlex.join(['python', str(request.folder / PREDICT_SCRIPT), 'photo.jpg'])}"]
     return Shipped(result, request.gate, [f"Shipped to {request.folder}: {', '.join(written)}.", *needs, *notes])
 
 
@@ -105,6 +129,7 @@ def _refused(result: Result, request: ShipRequest) -> Shipped:
 def _select_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[Evidence]]:
     """Returns [eager, case] for every row of the one file that `text` picks. The row that it names comes first."""
     wanted = text.strip()
+    plan = _plan_that_has(store, plan, wanted)
     matching = [case for cases in stored_cases.select(store, plan, text=text) for case in cases]
     named = [case for case in matching if case.id == wanted] or [
         case for case in matching if wanted.lower() in case.id.lower()
@@ -118,6 +143,24 @@ def _select_artifact(store: ArtifactStore, plan: Plan, text: str) -> list[list[E
     return sorted(file_rows, key=lambda row: row[1].id != with_files[0].id)
 
 
+def _plan_that_has(store: ArtifactStore, plan: Plan, text: str) -> Plan:
+    """A whole id may name a case of an earlier export or `tune`, whose files are still in the folder."""
+    latest, earlier = (
+        [case for cases in stored_cases.stored_evidence(store, side) for case in cases]
+        for side in (plan.cases, plan.earlier)
+    )
+    if any(case.id == text for case in latest):
+        return plan
+    if (named := next((case for case in earlier if case.id == text), None)) and named.export:
+        return replace(plan, cases=plan.earlier)
+    if text.count("/") >= _SLASHES_IN_AN_ID and not any(text.lower() in case.id.lower() for case in latest):
+        raise UsageError(
+            f"{store.shown} no longer holds {text}, or its model has changed. "
+            "Run the `vitbench tune` or `vitbench export` that made it again, and then this command."
+        )
+    return plan
+
+
 def _shipped_names(evidence: Evidence) -> dict[str, str]:
     """Maps each file's name in the store to its shipped name, which drops the folder of an exporter's files."""
     stored = evidence.export.stamps if evidence.export else {}
@@ -127,8 +170,8 @@ def _shipped_names(evidence: Evidence) -> dict[str, str]:
 def _planned_names(evidence: Evidence) -> list[str]:
     """Returns the names of the files that will be written, as far as they are known before the check."""
     artifact_files = list(_shipped_names(evidence).values())
-    added = [PAIRS, EVIDENCE, *shipped_code.names_for(evidence.file_format)]
-    if clash := next((name for name in artifact_files if name in (*added, GIVEN_WEIGHTS)), None):
+    added = [PAIRS, EVIDENCE, REQUIREMENTS, *shipped_code.names_for(evidence.file_format)]
+    if clash := next((name for name in artifact_files if name in (*added, GIVEN_WEIGHTS, PREDICT_SCRIPT)), None):
         raise UsageError(f"The artifact has a file {clash}, and ship writes one too. Have its exporter rename that.")
     return [*artifact_files, *added]
 
@@ -171,7 +214,11 @@ def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Resu
     if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=False):
         raise UsageError(f"{PAIRS} could not be written. {failure}\nNothing was written. {failure.remedy}")
     paths = tuple(str(staged / name) for name in stamps)
-    job = PackJob(loadable, str(staged / PAIRS), paths, request.with_inputs, is_lossy, notes)
+    labels = (
+        request.labels or evidence.case.labels,
+        eager.scores.class_names if isinstance(eager.scores, Scores) else None,
+    )
+    job = PackJob(loadable, str(staged / PAIRS), paths, request.with_inputs, is_lossy, notes, *labels)
     packed = _require_success(launcher.ask(loadable, job, Packed), f"{PAIRS} could not be written")
     for name, data in {PREPROCESSING: packed.preprocessing, LABELS: packed.labels_of_classes}.items():
         if data is not None and name not in stamps:  # An exporter may have saved its own.
@@ -204,15 +251,20 @@ def _copy(source: Path, names: Mapping[str, str], staged: Path) -> None:
 
 
 def _write_and_try_code(toolchain: Toolchain, shipment: Shipment, staged: Path) -> Shipment:
-    """Writes the shipped code, runs `load.py` once, and records the modules that it needed."""
+    """Writes the shipped code and runs it, and records the modules that it needed."""
+    loadable = shipment.loadable
     for name, text in shipped_code.render(shipment).items():
         (staged / name).write_text(text, "utf-8")
-    job = LoadScriptJob(shipment.loadable.model, str(staged))
+    job = LoadScriptJob(loadable.model, str(staged), shipped_code.packages_for(shipment))
     answer = toolchain.workers.call(job, LoadScriptAnswer, Imported.TORCH, environment=toolchain.loader_settings)
-    return replace(
-        shipment,
-        needs=_require_success(answer, f"The file is right, but fails when {LOAD_SCRIPT} loads or calls it").needs,
-    )
+    loaded = _require_success(answer, f"The file is right, but fails when {LOAD_SCRIPT} loads or calls it")
+    (staged / REQUIREMENTS).write_text("".join(f"{line}\n" for line in loaded.requirements), "utf-8")
+    if shipment.why_no_predict_script is None:
+        (staged / PREDICT_SCRIPT).write_text(shipped_code.render_predict_script(shipment), "utf-8")
+        is_lossy = any(finding.kind == Kind.LOSSY for finding in shipment.cases[0].findings)
+        check = PredictJob(loadable, str(staged), is_lossy, shipment.result.environment.threads or 1)
+        _require_success(Launcher([toolchain]).ask(loadable, check, Done), f"{PREDICT_SCRIPT} gives a wrong answer")
+    return replace(shipment, needs=loaded.needs)
 
 
 def _require_success(answer: T | Failure, what: str) -> T:

@@ -6,7 +6,16 @@ from collections.abc import Iterable, Iterator
 from vitbench.core.accuracy import report as accuracy
 from vitbench.core.presenting import details, mixed_precision, wording
 from vitbench.core.presenting.markdown_text import as_table, as_text
-from vitbench.features.ship.records import CMAKE_LISTS, CPP_EXAMPLE, LABELS, LOAD_SCRIPT, PAIRS, PREPROCESSING, Shipment
+from vitbench.features.ship.records import (
+    CMAKE_LISTS,
+    CPP_EXAMPLE,
+    LABELS,
+    LOAD_SCRIPT,
+    PAIRS,
+    PREDICT_SCRIPT,
+    PREPROCESSING,
+    Shipment,
+)
 from vitbench.formats import FORMATS
 from vitbench.formats.standalone import cpp_model_of
 from vitbench.records.answers import Varies
@@ -101,6 +110,11 @@ def _checked_on(shipment: Shipment) -> Iterator[str]:
         yield as_text(f"{PREPROCESSING} says how an image becomes such a tensor: resize, crop, scale, mean and std.")
     else:
         yield as_text(f"There is no {PREPROCESSING}. {packed.why_no_preprocessing}")
+    if shipment.why_no_predict_script is None:
+        yield as_text(
+            f"{PREDICT_SCRIPT} gave the pixels of the model's own preprocessing, and the right answers to them, for "
+            "drawn image files that were wide, tall, small, rotated by EXIF, grey, in a palette and transparent."
+        )
     if packed.labels_of_classes:
         yield as_text(f"{LABELS} names the classes, in order.")
 

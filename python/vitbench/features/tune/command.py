@@ -56,7 +56,8 @@ def tune(
         result = race.run(groups)
 
     notes = [*_left_out_notes(left_out), *_how_to_ship(result, gate, store.shown)]
-    return replace(result, left_out=left_out, notes=(*result.notes, *notes))
+    budget = next((case.budget for case in cases if case.budget), None)
+    return replace(result, budget=budget, left_out=left_out, notes=(*result.notes, *notes))
 
 
 def reason_to_skip_export(case: Case, rows: Sequence[CaseResult], leaders: Sequence[CaseResult]) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from vitbench.core.artifacts.store import ArtifactStore
 from vitbench.records.cache import CacheEntry, Content, Status
 from vitbench.records.errors import UsageError
 from vitbench.system import cache
@@ -38,3 +39,15 @@ def _status(entry: CacheEntry, needed: Collection[Path], prune: bool) -> Status:
     if prune:
         return Status.REMOVED if cache.remove(entry) else Status.IN_USE
     return Status.IN_USE if cache.is_in_use(entry) else Status.UNUSED
+
+
+def list_artifacts(store: ArtifactStore) -> list[CacheEntry]:
+    """Lists the folder of each model, batch and size that has been exported. They are the user's, and never pruned."""
+    latest = {store.reference_folder(case.reference) for case in plan.cases} if (plan := store.plan()) else set()
+    return [
+        replace(
+            cache.measure_entry(Content.ARTIFACTS, folder),
+            status=Status.LATEST_EXPORT if folder in latest else Status.EARLIER_EXPORT,
+        )
+        for folder in store.reference_folders()
+    ]

@@ -15,11 +15,7 @@ def print_cache(console: Console, entries: Sequence[CacheEntry], folder: Path) -
     if not entries:
         console.print(plain(f"The cache in {folder} holds nothing to remove.", "bold"))
         return
-    rows = [
-        [str(entry.content), entry.folder.name, _size([entry]), str(entry.unused_days), str(entry.status)]
-        for entry in entries
-    ]
-    print_table(console, ["what", "name", "size", "days unused", "status"], rows, right=("size", "days unused"))
+    _print_entries(console, entries)
     removed, unused = (
         [entry for entry in entries if entry.status is status] for status in (Status.REMOVED, Status.UNUSED)
     )
@@ -31,6 +27,24 @@ def print_cache(console: Console, entries: Sequence[CacheEntry], folder: Path) -
     if linked := sum(entry.linked_bytes for entry in [*removed, *unused]):
         shared = f"uv's own cache shares {wording.megabytes(linked)} of that"
         console.print(plain(f"{shared}, which is free only after `python -m uv cache clean` too."))
+
+
+def print_artifacts(console: Console, entries: Sequence[CacheEntry], folder: Path) -> None:
+    if entries:
+        _print_entries(console, entries)
+        earlier = [entry for entry in entries if entry.status is Status.EARLIER_EXPORT]
+        of_earlier = f", of which {_size(earlier)} are from earlier exports" if earlier else ""
+        console.print()
+        console.print(plain(f"{_size(entries)} of artifacts in {folder}{of_earlier}.", "bold"))
+        console.print(plain("`--prune` leaves them alone. Delete any of these folders, and `export` makes it again.\n"))
+
+
+def _print_entries(console: Console, entries: Sequence[CacheEntry]) -> None:
+    rows = [
+        [str(entry.content), entry.folder.name, _size([entry]), str(entry.unused_days), str(entry.status)]
+        for entry in entries
+    ]
+    print_table(console, ["what", "name", "size", "days unused", "status"], rows, right=("size", "days unused"))
 
 
 def _size(entries: Iterable[CacheEntry]) -> str:

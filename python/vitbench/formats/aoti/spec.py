@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from vitbench.formats.archive import Archive
-from vitbench.formats.description import Format, InputCheck, Route, Symptoms
+from vitbench.formats.description import Format, InputCheck, Route, Symptoms, TritonBackend
 from vitbench.formats.inductor.symptoms import MACHINE_FAULTS, SETTINGS
 from vitbench.formats.program import libraries
 from vitbench.records.errors import Cause, Failure
@@ -83,6 +83,7 @@ FORMAT = Format(
     compiles=True,
     settings=(*SETTINGS, "AOT_INDUCTOR_", "AOTINDUCTOR_"),
     tied_to="It is compiled against libtorch, and does not name the release. Check it again under any other.",
+    triton=TritonBackend('platform: "torch_aoti"', "model.pt2", "INTRA_OP_THREAD_COUNT"),
     kinds_of_file=("an AOTI package",),
     recognise=_recognise,
     input_check=InputCheck("AOTI_RUNTIME_CHECK_INPUTS", _refusal),

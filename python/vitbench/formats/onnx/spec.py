@@ -7,7 +7,7 @@ from types import FrameType
 from typing import BinaryIO
 
 from vitbench.formats.archive import Archive
-from vitbench.formats.description import Format, Route, Symptoms
+from vitbench.formats.description import Format, Route, Symptoms, TritonBackend
 from vitbench.records.errors import Cause
 from vitbench.records.user_file import FileFacts
 from vitbench.records.words import Precision
@@ -132,6 +132,14 @@ FORMAT = Format(
     may_hide_an_overflow=True,
     lowers_on_cpu=(Precision.FLOAT16,),
     tied_to="It needs ONNX Runtime, on a GPU as onnxruntime-gpu. load.py also needs torch and numpy.",
+    predicts_with="onnxruntime",
+    triton=TritonBackend(
+        'backend: "onnxruntime"',
+        "model.onnx",
+        "intra_op_thread_count",
+        'optimization { execution_accelerators { gpu_execution_accelerator { name: "cuda" '
+        'parameters { key: "use_tf32" value: "0" } } } }',
+    ),
     kinds_of_file=("an ONNX file",),
     recognise=_recognise,
     symptoms=Symptoms(machine_faults=_MACHINE_FAULTS, remedies=_REMEDIES, reason=_reason, places=_being_translated),

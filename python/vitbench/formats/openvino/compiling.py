@@ -29,9 +29,13 @@ def exact_settings(graph: Any) -> dict[str, str]:
 
 
 def compiled(graph: Any, settings: Mapping[str, str]) -> Any:
-    """Compiles a graph for the CPU with as many threads as torch has, without pinning them to cores."""
-    threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-    model = openvino.Core().compile_model(graph, "CPU", {**threads, **settings})
+    return compiled_with_threads(graph, settings, torch.get_num_threads())
+
+
+def compiled_with_threads(graph: Any, settings: Mapping[str, str], threads: int) -> Any:
+    """Compiles a graph for the CPU, without pinning its threads to cores."""
+    threading = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+    model = openvino.Core().compile_model(graph, "CPU", {**threading, **settings})
     if settings.get(PRECISION) == "bf16" and model.get_property(PRECISION) != openvino.Type.bf16:
         raise UsageError("The file computes in bfloat16, which this CPU lacks. Run it on a CPU that has it.")
     return model

@@ -54,6 +54,9 @@ FORMAT = Format(
     lowers_on_cpu=(),
     tied_to="It needs OpenVINO, which by default computes in bfloat16 or float16 on a CPU that can. load.py sets the "
     "precision that was checked, and also needs torch and numpy.",
+    predicts_with="openvino",
+    triton="Triton's OpenVINO backend has no setting for the precision, so on some CPUs it computes in bfloat16 or "
+    "float16 where the file was checked in float32",
     kinds_of_file=("OpenVINO's .xml",),
     recognise=_recognise,
     symptoms=Symptoms(

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 
 from vitbench.formats.archive import Archive
-from vitbench.formats.description import Format, RemovedFunctions, Route, Symptoms
+from vitbench.formats.description import Format, RemovedFunctions, Route, Symptoms, TritonBackend
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.user_file import FileFacts
 
@@ -62,6 +62,7 @@ FORMAT = Format(
     by_default=True,
     runs_in_cpp=True,
     tied_to="It needs torch or libtorch, with TorchScript. torch 2.16 has no public torch.jit.load.",
+    triton=TritonBackend('backend: "pytorch"', "model.pt", "INTRA_OP_THREAD_COUNT", takes_only_tuples=True),
     kinds_of_file=("a TorchScript file",),
     recognise=_recognise,
     removed_functions=RemovedFunctions(

@@ -25,6 +25,12 @@ class ClassOrder:
     in_words: str
     is_inferred: bool = True
 
+    def names(self, classes: int) -> tuple[str, ...] | None:
+        """Returns the labels in the model's order, unless some are missing or they only repeat the indexes."""
+        by_index = {index: label for label, index in self.indexes.items()}
+        are_names = len(by_index) == classes and any(label != str(index) for index, label in by_index.items())
+        return tuple(by_index[index] for index in range(classes)) if are_names else None
+
 
 def class_orders(images: ValidationSet, names: Sequence[str] | None, classes: int) -> list[ClassOrder]:
     """Returns each way to map the labels to class indexes, the usual one first. Eager's answers tell which is meant.

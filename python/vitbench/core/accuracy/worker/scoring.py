@@ -73,6 +73,7 @@ class TopOne:
             span=1.0,
             class_order=order.in_words,
             order_doubt=doubt,
+            class_names=None if doubt else order.names(self.classes),
             scored_outputs=(self.output,),
             classes=self.classes,
             commonest_share=float(images.max() / len(targets)),

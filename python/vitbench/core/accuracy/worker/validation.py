@@ -41,7 +41,7 @@ def run(job: ValidationJob) -> Validated:
     preprocessor, folder = preprocessor_for(built, slot, model.reference.model.preprocessing), None
     scorer: scoring.TopOne | scoring.ByMetric
     if (metric := job.validation.metric) is None:
-        scorer = scoring.TopOne.of(answers, images, built.labels() if built else None)
+        scorer = scoring.TopOne.of(answers, images, job.labels or (built.labels() if built else None))
         if job.eager_key:
             settings = job.eager_key, scorer.output, torch.__version__
             folder = kept_scores.folder_for(job.scores_folder, images, *settings)

@@ -2,6 +2,8 @@
 
 import runpy
 import sys
+from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -31,4 +33,12 @@ def run(job: LoadScriptJob) -> LoadScriptAnswer:
         else:
             if faults:
                 raise RuntimeError(faults[0])
-            return LoadScriptAnswer(tuple(needs))
+            return LoadScriptAnswer(tuple(needs), _requirements([*job.packages, *needs]))
+
+
+def _requirements(packages: Sequence[str]) -> tuple[str, ...]:
+    """Pins the distribution of each package to the version that was checked. The user's own modules have none."""
+    distributions = metadata.packages_distributions()
+    names = dict.fromkeys(distributions[package][0] for package in packages if package in distributions)
+    # numpy computes nothing that could change, and each of its releases suits only a few Pythons.
+    return tuple(name if name == "numpy" else f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)

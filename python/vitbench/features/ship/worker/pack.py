@@ -16,7 +16,7 @@ from vitbench.core.reference.answers.estimated_noise import NoiseEstimate
 from vitbench.core.reference.probes import promise
 from vitbench.core.reference.probes.anonymous import anonymous, find_file_with_example_image, is_a_picture
 from vitbench.features.ship.records import Packed, PackJob
-from vitbench.features.ship.worker.serving_data import labels_of, preprocessing_of
+from vitbench.features.ship.worker.serving_data import class_output_of, image_argument_of, labels_of, preprocessing_of
 from vitbench.formats import worker_of
 from vitbench.models.built import Built
 from vitbench.records.answers import Varies
@@ -70,6 +70,7 @@ def run(job: PackJob) -> Packed:
     results = [dict(zip(names, answer, strict=True)) if len(names) > 1 else answer[0] for answer in answers]
     torch.save({"inputs": inputs, "outputs": results, PAIRS_NOTES: notes}, job.file)
     steps = preprocessing_of(packer.built, checked[0].inputs, model.facts.size, model.reference.model.preprocessing)
+    labels = job.given_labels or labels_of(packer.built, model.facts) or job.validation_labels
     return Packed(
         promise.guards_of(
             promise.wholly_compared(checked, model.facts.answers.probes), model.precision.dtype, model.facts.size_step
@@ -80,7 +81,9 @@ def run(job: PackJob) -> Packed:
         is_sampled=any(output and output.stride > 1 for _, expected in kept for output in expected),
         preprocessing=None if isinstance(steps, str) else steps,
         why_no_preprocessing=steps if isinstance(steps, str) else "",
-        labels_of_classes=labels_of(packer.built, model.facts),
+        labels_of_classes=labels,
+        image_argument=None if isinstance(steps, str) else image_argument_of(checked, model.facts.size, dtype),
+        class_output=class_output_of(packer.built, model.facts, labels),
     )
 
 

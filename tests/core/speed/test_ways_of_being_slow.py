@@ -1,0 +1,128 @@
+"""Each way in which a file can be slow, beside a file that is not, on a fake launcher."""
+
+from dataclasses import replace
+
+import pytest
+
+from fake_launcher import PROBE, FakeLauncher, ready
+from vitbench.core.pipeline.pipeline import judged
+from vitbench.core.results.nights import CaseSummary
+from vitbench.features.compare.changes import costlier
+from vitbench.records.answers import Varies
+from vitbench.records.gate import Gate
+from vitbench.records.launch import Compile, Observation, Stage
+from vitbench.records.result import Command
+from vitbench.records.target import Target
+from vitbench.records.user_file import FileFacts
+
+SIZES = [
+    replace(PROBE, label=f"{side}x{side}", varies=Varies.SHAPE, timed_shape=False, shape=(1, (side, side)))
+    for side in (4, 12, 16, 20, 32)
+]
+
+
+def run(launcher, cases, **options):
+    result = judged(launcher.observer(**options), [cases], Command.RUN).result
+    return Gate().of_result(result), result.cases[-1]
+
+
+def kinds(case):
+    return {str(finding.kind) for finding in case.findings}
+
+
+def with_sizes(format):
+    def widened(case):
+        facts = replace(case.facts, answers=replace(case.answers, probes=(PROBE, *SIZES)))
+        return replace(case, loadable=replace(case.loadable, model=replace(case.loadable.model, facts=facts)))
+
+    eager, file = ready(format)
+    return [eager, widened(file)]
+
+
+@pytest.mark.parametrize(
+    ("calls_us", "allow", "code", "verdict"),
+    [((800, 1250), (), 2, None), ((800, 1250), ("inconclusive",), 0, "ok"), ((1020, 1045), (), 0, "ok")],
+)
+def test_an_unsettled_speed_passes_only_if_three_margins_are_ruled_out(calls_us, allow, code, verdict):
+    launcher = FakeLauncher({"fx": lambda number: calls_us[number % 2]})
+    exit_code, case = run(launcher, ready("fx"), patience_seconds=0, allow=allow)
+    assert exit_code == code
+    assert case.verdict == verdict
+    assert "inconclusive" in kinds(case)
+
+
+@pytest.mark.parametrize(("call_us", "code"), [(500, 0), (1040, 2)])
+def test_one_round_passes_only_a_file_that_is_far_from_its_limit(call_us, code):
+    assert run(FakeLauncher({"fx": call_us}), ready("fx"), rounds=1, patience_seconds=0)[0] == code
+
+
+def test_a_machine_that_is_too_busy_gives_no_ratio_and_no_pass():
+    code, case = run(FakeLauncher({"fx": 100}, observed={"eager": {"is_too_busy": True}}), ready("fx"))
+    assert code == 2
+    assert case.latency.speedup is None
+    assert "too busy" in case.findings[0].message
+
+
+@pytest.mark.parametrize(("largest_us", "code"), [(18_000, 3), (6000, 0)])
+def test_a_file_must_keep_up_at_its_largest_shape_too(largest_us, code):
+    launcher = FakeLauncher({"fx": 500}, at_largest={"fx": Observation(turns=((largest_us,),))})
+    exit_code, case = run(launcher, with_sizes("fx"))
+    assert exit_code == code
+    assert case.latency.speedup == 2
+    assert case.latency.largest.speedup == 9000 / largest_us
+    assert any("32x32" in finding.message for finding in case.findings) == bool(code)
+
+
+def test_a_largest_shape_that_could_not_be_timed_does_not_pass():
+    code, case = run(FakeLauncher({"fx": 500}, at_largest={"fx": Observation()}), with_sizes("fx"))
+    assert code == 2
+    assert "32x32" in case.findings[0].message
+
+
+@pytest.mark.parametrize(("call_bytes", "is_reported"), [(176_000_000, True), (40_000_000, False)])
+def test_a_call_that_takes_far_more_memory_than_eagers_is_reported(call_bytes, is_reported):
+    observed = {"eager": {"call_bytes": 9_000_000}, "fx": {"call_bytes": call_bytes}}
+    _, case = run(FakeLauncher({"fx": 500}, observed=observed), ready("fx"))
+    assert case.call_bytes == call_bytes
+    assert ("call_memory" in kinds(case)) == is_reported
+
+
+@pytest.mark.parametrize("parity_only", [False, True])
+@pytest.mark.parametrize("format", ["fx", "aoti"])
+@pytest.mark.parametrize(("seconds", "code"), [(1, 3), (3, 0)])
+def test_a_start_beyond_the_limit_is_slow(format, parity_only, seconds, code):
+    launcher = FakeLauncher({format: 500}, startup_us=2e6)
+    exit_code, case = run(launcher, ready(format), max_startup_seconds=seconds, parity_only=parity_only)
+    assert exit_code == code
+    assert case.startup_us == 2e6
+    assert ("startup" in kinds(case)) == bool(code)
+    assert (("load", format) in launcher.log) == (format == "aoti")
+
+
+@pytest.mark.parametrize(("before_us", "after_us", "changes"), [(1e6, 2e6, ["startup"]), (1e4, 9e4, [])])
+def test_a_start_that_grew_is_a_change(before_us, after_us, changes):
+    old, new = (CaseSummary.of(run(FakeLauncher(startup_us=time), ready("fx"))[1]) for time in (before_us, after_us))
+    assert [change.change for change in costlier("fx", old, new, None)] == changes
+
+
+@pytest.mark.parametrize(("compiled_probes", "code"), [((1, 2, 3, 4, 5), 3), ((1, 3), 0)])
+def test_a_compile_for_each_new_size_is_slow(compiled_probes, code):
+    compiles = tuple(Compile(Stage.OTHER_SHAPES, 1.5, probe) for probe in compiled_probes)
+    launcher = FakeLauncher({"fx": 500}, observed={"fx": {"compiles": compiles}})
+    exit_code, case = run(launcher, with_sizes("fx"))
+    assert exit_code == code
+    assert ("recompiles" in kinds(case)) == bool(code)
+
+
+@pytest.mark.parametrize(
+    ("exact_format", "exact_us", "exact_error", "verdict"),
+    [("fx", 300, 1e-7, "slow"), ("fx", 900, 1e-7, "ok"), ("fx", 300, 1.0, "ok"), ("torchscript", 300, 1e-7, "ok")],
+)
+def test_a_lossy_file_must_not_lose_to_a_right_exact_one_of_its_format(exact_format, exact_us, exact_error, verdict):
+    eager, exact, lossy = ready(exact_format, "onnx")
+    case = replace(lossy.case, target=Target("fx"))
+    lossy = replace(lossy, id="int8", case=case, file_facts=FileFacts(lossy="int8 weights"))
+    launcher = FakeLauncher({exact_format: exact_us, "onnx": 600}, errors={exact_format: exact_error})
+    _, row = run(launcher, [eager, exact, lossy])
+    assert row.verdict == verdict
+    assert row.latency.speedup > 1
