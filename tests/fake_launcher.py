@@ -128,7 +128,5 @@ class FakeLauncher:
             return Observation(Stage.LOAD, failure=Failure(Cause.MEMORY, "out of memory"))
         if as_graph and format in self.uncapturable:
             return Observation(Stage.CAPTURE, failure=Failure(Cause.RAISED, "it waits for the GPU"))
-        checks = (
-            Check(Stage.FIRST_CALLS, probe, answer(self.errors.get(format, 1e-7))) for probe in range(self.probes)
-        )
+        checks = (Check(Stage.FIRST_CALLS, probe, answer(self.errors.get(format, 1e-7))) for probe in range(probes))
         return Observation(Stage.LATER_CALLS, checks=tuple(checks), startup_us=self.startup_us)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fake_launcher import FakeLauncher, ready
-from vitbench.core.parity.other_precision import _missed
+from vitbench.core.parity.other_precision import _missed_limit
 from vitbench.core.pipeline.pipeline import judged
 from vitbench.core.presenting import wording
 from vitbench.records.case import Budget
@@ -96,4 +96,4 @@ def test_a_runtimes_defaults_may_not_lose_much_unless_somebody_sets_them(cosine,
     ],
 )
 def test_with_a_budget_the_defaults_are_held_to_that(budget, own_cosine, missed):
-    assert bool(_missed(ByDefault("f32", 0.1, 0.995, 0.9), budget, Parity(cosine=own_cosine))) == missed
+    assert bool(_missed_limit(ByDefault("f32", 0.1, 0.995, 0.9), budget, Parity(cosine=own_cosine))) == missed

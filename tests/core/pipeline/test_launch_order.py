@@ -22,7 +22,7 @@ def verdicts(result):
 
 
 def test_with_no_patience_only_a_right_case_that_looks_slow_gets_more_rounds_and_only_a_right_file_hazards():
-    calls_us = {"torchscript": wavering(1000, 50), "fx": wavering(1200, 80), "aoti": wavering(1200, 80)}
+    calls_us = {"torchscript": wavering(1000, 20), "fx": wavering(1200, 80), "aoti": wavering(1200, 80)}
     launcher = FakeLauncher(calls_us, errors={"aoti": 0.1})
     result = night(launcher, "torchscript", "fx", "aoti", patience_seconds=0)
     assert verdicts(result) == {"eager": "ok", "torchscript": "ok", "fx": "slow", "aoti": "broken"}
@@ -100,8 +100,9 @@ def test_patience_ends_an_open_case_but_one_that_looks_slow_gets_ten_rounds_anyw
     )
     case = night(launcher, "fx", patience_seconds=patience).cases[1]
     assert len(rounds_of(launcher)) == rounds
-    assert case.verdict == "ok"
-    assert case.findings[0].kind == "inconclusive"
+    # Rounds that scatter so widely cannot rule out a slowdown of three margins.
+    assert case.verdict is None
+    assert case.findings[0].waiver == "inconclusive"
 
 
 def test_latencies_agree_with_their_ratio_when_the_machine_changes_pace_between_rounds():
