@@ -25,8 +25,8 @@ class Speed:
     """Whether the case is shown to be within its limit."""
     cause: str | None = None
     """What in its file explains the time that it loses, and how to mend that."""
-
     tolerated: float = math.inf
+    """The log ratio that the interval must rule out, for an unsettled case to pass."""
 
     @property
     def upper_bound(self) -> float:

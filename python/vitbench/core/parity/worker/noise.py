@@ -51,9 +51,14 @@ class _Task:
     """One probe, and the answers to it that are waiting for more noise."""
 
     def __init__(self, model: StoredModel, probe: Probe, *, must_complete: bool = False) -> None:
-        self.probe, self.file, self._must_complete = probe, Path(model.folder, str(probe.answers)), must_complete
+        """With `must_complete`, all the noise runs are made even if the waiting answers pass with fewer."""
+        self.probe, self._must_complete = probe, must_complete
+        self.file = Path(model.folder, str(probe.answers))
+        """The file with this probe's true answers and the noise that has been measured so far."""
         self.checks: list[Check] = []
+        """The calls whose saved answers did not pass under that noise."""
         self.figures: dict[str, tuple[Remeasured | None, ...]] = {}
+        """Each output's error under the latest noise, by the path of the saved answer."""
 
     def is_settled_by(self, answers: ProbeAnswers) -> bool:
         """Compares the waiting answers with the current noise, and returns True if no more noise is needed."""

@@ -204,33 +204,40 @@ class Baseline:
                 yield changes.in_cost(id, kind, math.exp(excess.size), level.worse_since or tonight.created)
 
     def _verdict_changes(self, id: str, tonight: Night) -> Iterator[Change]:
-        """Compares the verdict with the case's best since it was accepted. A change is dated by its first night."""
+        """Yields how a case's verdict and findings differ tonight from its best since it was last accepted.
+
+        It replays the stored nights to find that best state, and the night on which each change first showed.
+        A case that is absent tonight has vanished only if earlier whole nights give reason to expect it.
+        """
         with_case = [night for night in [*self.local_nights, tonight] if id in night.cases]
-        relevant = [
-            night for night in self.local_nights if id in night.cases or night.misses(id, with_case[-1].command)
-        ]
+        command = with_case[-1].command
         best: CaseSummary | None = None
-        last, is_expected = best, False
-        since: Mapping[str, str | None] = {}
-        for night in relevant:
-            case = night.cases.get(id)
-            is_expected = (is_expected or not night.partial) if case else (is_expected and not night.accepted)
+        latest: CaseSummary | None = None
+        first_seen: Mapping[str, str | None] = {}
+        should_be_present = False
+        for night in (night for night in self.local_nights if id in night.cases or night.misses(id, command)):
+            if case := night.cases.get(id):
+                should_be_present = should_be_present or not night.partial
+            elif night.accepted:
+                should_be_present = False
             if case and case.verdict is None:
                 continue
             if night.accepted or best is None:
-                best, since = case, {}
+                best, first_seen = case, {}
             else:
-                dated = _dated_changes(id, best, case, night.created, since)
-                best, since = _best_of(best, case) if case else best, {change.change: change.since for change in dated}
-            last = case or last
+                dated = _dated_changes(id, best, case, night.created, first_seen)
+                first_seen = {change.change: change.since for change in dated}
+                best = _best_of(best, case) if case else best
+            latest = case or latest
         now = tonight.cases.get(id)
-        if now is None and not (is_expected and tonight.misses(id, with_case[-1].command)):
+        if now is None and not (should_be_present and tonight.misses(id, command)):
             return
-        for change in _dated_changes(id, best, now, tonight.created, since):
+        for change in _dated_changes(id, best, now, tonight.created, first_seen):
             lasts = change.change in _LASTING_CHANGES and change.current and not self.stored.accept
             yield replace(change, message=f"{change.message} {TO_ACCEPT}") if lasts else change
-        if now and best and last and now.is_right and best.is_right and not last.is_right:
-            yield from changes.between(id, last, now, tonight.created)
+        # A case that broke and was mended equals its best, so the mending is reported against the latest night.
+        if now and best and latest and now.is_right and best.is_right and not latest.is_right:
+            yield from changes.between(id, latest, now, tonight.created)
 
     def _no_baseline_finding(self) -> Finding:
         folder, first = self.stored.folder, "If this is the first night, run it with --accept."
