@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import photographs
+
+PRETRAINED = "google/vit-base-patch16-224"
 FORMATS = ("torchscript", "fx", "aoti:freezing", "onnx")
 ABSENT = ("vitbench", "timm", "torchvision", "transformers", "onnxscript")
 TOOLS = Path(sys.executable).parent
@@ -47,3 +50,23 @@ def test_it_runs_on_a_server(exported, python, tmp_path, format):
         run(TOOLS / "cmake", "-B", "build", f"-DPython_EXECUTABLE={python}")
         run(TOOLS / "cmake", "--build", "build")
         print(f"{format}, in C++: {run('build/example')}")
+
+
+def test_predict_gives_the_labels_of_the_transformers_pipeline(project, python, row):
+    from transformers import pipeline
+
+    photographs.copy_to(folder := project.folder / "photos")
+    files = sorted(map(str, folder.iterdir()))
+    for command in (
+        ("export", f"hf:{PRETRAINED}", "--format=onnx", "--device=cpu", "--artifacts=pretrained", "--strict"),
+        ("ship", "onnx", "--artifacts=pretrained", "--to=labelling", "--parity-only"),
+    ):
+        ran = project(*command)
+        assert ran.code == 0, ran.out + ran.err
+    script = [python, "-I", project.folder / "labelling/predict.py", *files]
+    printed = subprocess.run(script, capture_output=True, text=True, check=True).stdout
+    tops = pipeline("image-classification", PRETRAINED, device="cpu")(files, top_k=1)
+    expected = [f"{file}: {top['label']}" for file, (top,) in zip(files, tops, strict=True)]
+    print(printed)
+    row("labels that are the pipeline's", "12 of 12", f"{len({*expected} & {*printed.splitlines()})} of {len(files)}")
+    assert printed.splitlines() == expected

@@ -2,7 +2,9 @@
 
 import re
 import shlex
+import shutil
 import subprocess
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -31,6 +33,7 @@ def test_each_path_in_the_readme_runs(shared_project, path):
         (folder / name).write_text(script)
     commands = [shlex.split(line, comments=True) for line in lines_of_shell(text)]
     assert len(commands) >= 3
+    shutil.copyfile(resources.files("skimage") / "data" / "chelsea.png", folder / "photo.jpg")
     for words in commands:
         words += NO_CLOCK.get(words[1], [])
         if words[0] == "vitbench":
@@ -42,6 +45,7 @@ def test_each_path_in_the_readme_runs(shared_project, path):
             done = shared_project.python(*words[1:])
             assert words[0] == "python", (words, done.stdout, done.stderr)
             assert done.returncode == 0, (words, done.stdout, done.stderr)
+            assert not done.stdout or done.stdout in text
 
 
 def test_every_command_in_the_docs_is_one_that_vitbench_takes():

@@ -24,9 +24,10 @@ from vitbench.features.tune.command import reason_to_skip_export
 from vitbench.features.tune.elimination import Race
 from vitbench.formats import FORMATS
 from vitbench.formats.description import Format, Route
+from vitbench.records.case import Budget
 from vitbench.records.errors import UsageError
 from vitbench.records.gate import Exit, Gate, parse_gate
-from vitbench.records.result import Result
+from vitbench.records.result import Accuracy, Parity, Result
 from vitbench.records.words import Verdict
 from vitbench.reports import html
 
@@ -179,6 +180,23 @@ def test_the_plot_puts_the_fast_above_and_the_wrong_beyond_the_line_and_names_st
     assert aoti.y < fx.y and fx.x < plot.limit[0] < aoti.x
     page = html.render(replace(result, cases=tuple(replace(each, format="<i>") for each in result.cases)), Gate())
     assert page.count("<circle") == 4 and "<i>" not in page
+
+
+@pytest.mark.parametrize(
+    ("budget", "label"),
+    [
+        (Budget(min_cosine=0.97), "budget 0.97"),
+        (Budget(max_accuracy_drop=1.5), "budget 1.5 points"),
+        (Budget(min_top1=0.9), "budget 0.9"),
+    ],
+)
+def test_the_plots_limit_is_the_users_budget(budget, label):
+    result = ranked(FakeLauncher({"aoti": 300, "fx": 500}))
+    measured = {"parity": Parity(cosine=0.99, top1_agreement=0.95), "accuracy": Accuracy(1000, 0.9, 0.9, (-0.01, 0.01))}
+    cases = tuple(replace(case, **measured) for case in result.cases)
+    plot = tradeoff.plot(cases, budget=budget)
+    assert all(mark.x < plot.limit[0] for mark in plot.marks)
+    assert f">{label}<" in html.render(replace(result, cases=cases, budget=budget), Gate())
 
 
 @pytest.fixture(scope="module")
