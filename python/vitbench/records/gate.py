@@ -8,7 +8,7 @@ from vitbench.records.errors import UsageError, suggestion
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, GAPS, Kind
 from vitbench.records.result import CaseResult, Change, Command, Result, Shift
 from vitbench.records.target import EAGER
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 
 FAILING_CHANGES = (
     Shift.BROKE,
@@ -80,7 +80,7 @@ class Gate:
 
     def can_win_tuning(self, case: CaseResult) -> bool:
         """Tells whether `tune` may pick the case as its winner."""
-        is_late = any(finding.kind == Kind.OVER_P99 for finding in case.findings)
+        is_late = any(finding.kind in (Kind.OVER_P99, Kind.STARTUP) for finding in case.findings)
         return case.format != EAGER and not is_late and self.of_verdict(case) in (Exit.OK, Exit.SLOW)
 
     def _of_tuned(self, case: CaseResult, result: Result) -> Exit:
@@ -91,7 +91,8 @@ class Gate:
             if case.verdict is None:
                 return Exit.USAGE
             return _of_gaps(case) if self.can_win_tuning(case) else Exit.BROKEN
-        if case.format == EAGER and case.verdict is None:
+        # A case that may win has not won only because it could not be timed.
+        if case.verdict is None or (case.verdict in RIGHT_VERDICTS and self.can_win_tuning(case)):
             return Exit.USAGE
         return Exit.OK if self.lenient or (case.format == EAGER and len(result.cases) > 1) else Exit.BROKEN
 

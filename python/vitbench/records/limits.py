@@ -137,6 +137,9 @@ MAX_COMPILED_SHAPES = 2
 """`torch.compile` needs up to this many more compiles to reach code for all shapes, as it first takes equal sides
 for one symbol, and a batch of 1 for a constant. A model that needs more, and one for most shapes, never gets there."""
 
+COMPILES_NEAR_TORCHS_LIMIT = 6
+"""More compiles than this are too many however many shapes were tried, because torch stops compiling at eight."""
+
 MAX_CALL_MEMORY_FACTOR, MAX_CALL_MEMORY_EXCESS_BYTES = 2, 64_000_000
 """A call's memory is reported as a finding where it exceeds eager's by both of these. Arenas round up by less."""
 

@@ -37,6 +37,10 @@ def shown(key: str, literal: str) -> str:
     return f"{key}={HIDDEN if is_secret(key, _value(literal)) else literal}"
 
 
+def hold_a_secret(kwargs: Kwargs) -> bool:
+    return any(is_secret(key, _value(literal)) for key, literal in kwargs)
+
+
 def is_secret(key: str, value: object) -> bool:
     return any(_secrets(key, value))
 

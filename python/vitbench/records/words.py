@@ -51,6 +51,10 @@ class Verdict(Word):
     UNAVAILABLE = "unavailable"
 
 
+RIGHT_VERDICTS = (Verdict.OK, Verdict.SLOW)
+"""The verdicts of a case whose answers were all checked, and are right."""
+
+
 def cosine_text(cosine: float) -> str:
     """Formats a cosine to two figures of its distance from 1, rounded down so a missed budget never looks met."""
     if cosine > 1 - 1e-9:

@@ -8,7 +8,7 @@ from vitbench.core.presenting import severity, wording
 from vitbench.records.finding import GAPS
 from vitbench.records.gate import Exit, Gate, first_that_applies
 from vitbench.records.result import CaseResult, Change, Result
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -67,7 +67,7 @@ def _test(id: str, case: CaseResult | None, changes: list[Change], result: Resul
             test, "error" if code is Exit.USAGE else "failure", message=summary, type=reasons[0]
         ).text = "\n".join(lines)
         return test
-    if case and case.verdict not in (Verdict.OK, Verdict.SLOW):
+    if case and case.verdict not in RIGHT_VERDICTS:
         ElementTree.SubElement(test, "skipped", message=wording.verdict(case))
     if lines:
         ElementTree.SubElement(test, "system-out").text = "\n".join(lines)

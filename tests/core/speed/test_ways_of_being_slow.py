@@ -5,9 +5,13 @@ from dataclasses import replace
 import pytest
 
 from fake_launcher import PROBE, FakeLauncher, ready
+from vitbench.core.checks.groups import across_releases
+from vitbench.core.checks.rows import rows_of
 from vitbench.core.pipeline.pipeline import judged
 from vitbench.core.results.nights import CaseSummary
 from vitbench.features.compare.changes import costlier
+from vitbench.features.compare.nightly.history import follow
+from vitbench.features.compare.two_results import compare
 from vitbench.records.answers import Varies
 from vitbench.records.gate import Gate
 from vitbench.records.launch import Compile, Observation, Stage
@@ -108,8 +112,8 @@ def test_a_start_that_grew_is_a_change(before_us, after_us, changes):
 @pytest.mark.parametrize(("compiled_probes", "code"), [((1, 2, 3, 4, 5), 3), ((1, 3), 0)])
 def test_a_compile_for_each_new_size_is_slow(compiled_probes, code):
     compiles = tuple(Compile(Stage.OTHER_SHAPES, 1.5, probe) for probe in compiled_probes)
-    launcher = FakeLauncher({"fx": 500}, observed={"fx": {"compiles": compiles}})
-    exit_code, case = run(launcher, with_sizes("fx"))
+    launcher = FakeLauncher({"compile": 500}, observed={"compile": {"compiles": compiles}})
+    exit_code, case = run(launcher, with_sizes("compile"))
     assert exit_code == code
     assert ("recompiles" in kinds(case)) == bool(code)
 
@@ -126,3 +130,59 @@ def test_a_lossy_file_must_not_lose_to_a_right_exact_one_of_its_format(exact_for
     _, row = run(launcher, [eager, exact, lossy])
     assert row.verdict == verdict
     assert row.latency.speedup > 1
+
+
+def test_a_launch_on_a_busy_machine_gives_no_latency_for_a_later_comparison():
+    _, case = run(FakeLauncher(observed={"fx": {"is_too_busy": True}}), ready("fx"), allow=("inconclusive",))
+    assert case.latency is None
+
+
+def test_one_slow_start_among_three_is_no_verdict():
+    launcher, starts_us = FakeLauncher({"fx": 500}), iter([5e6, 1e5, 1e5])
+    take_round = launcher.take_round
+
+    def with_the_next_start(*arguments):
+        launcher.startup_us = next(starts_us)
+        return take_round(*arguments)
+
+    launcher.take_round = with_the_next_start
+    assert run(launcher, ready("fx"), max_startup_seconds=1)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "worse", [{"at_largest": {"fx": Observation(turns=((18_000,),))}}, {"startup_us": 1.2e6}], ids=["shape", "start"]
+)
+def test_a_limit_that_was_met_and_is_now_missed_fails_a_comparison(worse):
+    usual = {"at_largest": {"fx": Observation(turns=((6000,),))}, "startup_us": 0.9e6}
+    good, bad = (
+        judged(FakeLauncher({"fx": 500}, **how).observer(max_startup_seconds=1), [with_sizes("fx")], Command.RUN).result
+        for how in (usual, {**usual, **worse})
+    )
+
+    def changes(old, new):
+        return [change.change for change in compare(old, new, 5).changes]
+
+    assert changes(good, bad) == ["slower"]
+    assert changes(bad, bad) == changes(good, good) == changes(bad, good) == []
+    nights = [replace(night, created=f"2026-01-0{day}T00:00:00Z") for day, night in enumerate([good, bad, bad], 1)]
+    assert [change.change for change in follow(nights, 3).changes] == ["slower"]
+
+
+def across_two_sides(before_us, after_us, margin_percent, **how):
+    """Returns the verdicts of a file on both sides of a `diff`. Each time is a pair, for even and for odd rounds."""
+    sides = [ready("fx"), [case.in_release(1) for case in ready("fx")]]
+    launcher = FakeLauncher()
+    launcher._call_us = lambda loadable, number: (
+        1000 if loadable.format == "eager" else (before_us, after_us)[loadable.release][number % 2]
+    )
+    groups = launcher.observer(patience_seconds=0).observe([across_releases(sides, margin_percent, **how)])
+    return [row.verdict for row in rows_of(groups).values() if row.format == "fx"]
+
+
+def test_being_slower_than_eager_does_not_hide_an_unchecked_speed_against_the_first_side():
+    assert across_two_sides((3000, 3000), (2400, 4200), 5) == ["slow", None]
+
+
+def test_doubt_about_eager_blocks_a_comparison_only_where_it_is_judged_as_a_run():
+    assert across_two_sides((800, 1250), (800, 1250), 5) == ["ok", "ok"]
+    assert across_two_sides((800, 1250), (800, 1250), 5, is_accepted=True) == [None, None]

@@ -2,15 +2,19 @@
 
 import json
 import shlex
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from driving import table
+from fake_launcher import ready
 from vitbench.core.profile.times import Times
 from vitbench.core.profile.trace import steps_of
+from vitbench.features.explain import remedies
 from vitbench.features.explain.causes import causes_in
-from vitbench.records.profile import DIRECT_PRODUCT, GENERATED_CODE, ModuleTime, Profile, ProfileStep
+from vitbench.features.explain.records import FoundCause
+from vitbench.records.profile import DIRECT_PRODUCT, GENERATED_CODE, ModuleTime, Profile, ProfileStep, SlowCause
 
 
 def event(category, name, start, length, **args):
@@ -130,3 +134,14 @@ def test_shape_arithmetic_is_named_and_a_fixed_size_is_tried(project):
     assert cause["speedup"] is not None
     assert "its answers are right" in cause["outcome"]
     assert project(*shlex.split(cause["command"])[1:]).code == 0
+
+
+def test_a_remedy_shows_no_secret(monkeypatch):
+    secret = "hf_AbCdEfGhIjKlMnOpQr"
+    _, file = ready("onnx")
+    model = replace(file.case.reference.model, kwargs=(("depth", "2"), ("token", repr(secret))))
+    file = replace(file, case=replace(file.case, reference=replace(file.case.reference, model=model)))
+    monkeypatch.setattr(remedies, "_measured", lambda _, spec, flags, speedup: (None, f"It failed with {flags}."))
+    cause = remedies.tried(None, FoundCause(SlowCause.SHAPE_ARITHMETIC, None, ""), file, (1, (8, 8)), 1)
+    assert secret not in repr(cause)
+    assert "--model-kwargs=depth=2 '--model-kwargs=token=<hidden>'" in cause.command

@@ -147,6 +147,18 @@ def test_the_fastest_right_case_wins_and_a_wrong_one_costs_only_its_row():
     assert rows == [("1", "fx", "ok"), ("2", "torchscript", "ok?"), ("", "aoti", "broken"), ("", "eager", "ok")]
 
 
+@pytest.mark.parametrize("allow", [(), ("inconclusive",)])
+def test_a_machine_that_is_too_busy_for_a_ranking_exits_2(allow):
+    result = ranked(FakeLauncher(observed={"eager": {"is_too_busy": True}}), allow=allow)
+    assert result.best is None
+    assert Gate().of_result(result) is Exit.USAGE
+
+
+def test_a_file_that_starts_too_slowly_cannot_win():
+    launcher = FakeLauncher({"fx": 300, "torchscript": 500}, observed={"fx": {"startup_us": 5e6}})
+    assert ranked(launcher, max_startup_seconds=1).best == "torchscript"
+
+
 def test_eager_never_wins():
     result = ranked(FakeLauncher(errors=dict.fromkeys(("aoti", "fx", "torchscript"), 0.5)))
     assert result.best is None
@@ -217,7 +229,7 @@ def test_it_names_the_ship_command_and_a_second_time_reuses_the_files(tune, shar
     assert lowered["eager_precision"] == "float32"
     assert "lossy" in kinds(lowered) and "budget 0.99" in (shared_project.folder / "page.html").read_text()
     (command,) = (shlex.split(line) for line in ran.out.splitlines() if line.startswith("vitbench ship"))
-    assert command[2:] == [ran.result["best"], "--to", "shipped", "--artifacts", "my files"]
+    assert command[2:] == [ran.result["best"], "--to", "shipped", "--artifacts", "my files", "--margin", "100000"]
 
     def stamps():
         return {file: file.stat().st_mtime_ns for file in shared_project.folder.glob("my files/*/*/model.pt")}

@@ -8,7 +8,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import starmap
 from pathlib import Path
 
 from vitbench.records import secrets
@@ -145,8 +144,7 @@ class ArtifactStore:
         earlier = {
             (self.reference_folder(case.reference), self.case_folder(case)): case
             for case in ((*old.earlier, *old.cases) if old and old.workdir == workdir else ())
-            if self.reference_folder(case.reference).is_dir()
-            and not any(starmap(secrets.is_secret, case.reference.model.kwargs))
+            if self.reference_folder(case.reference).is_dir() and not secrets.hold_a_secret(case.reference.model.kwargs)
         }
         files.write_record(self.folder / _PLAN, Plan(FOLDER_SCHEMA, workdir, tuple(cases), tuple(earlier.values())))
         with contextlib.suppress(FileNotFoundError):

@@ -16,7 +16,7 @@ from vitbench.records.promise import Declared
 def with_checklist(
     evidence: Evidence,
     *,
-    timed: bool = False,
+    speed_limits: Sequence[CheckItem] = (),
     under_load: bool = False,
     cuda_graphs: bool = False,
     allow: Sequence[str] = (),
@@ -25,13 +25,13 @@ def with_checklist(
     """Adds the list of checks to a case. The keywords give the extra checks that flags ask for, and the waivers."""
     items = list(_correctness_items(evidence))
     is_captured = cuda_graphs and evidence.case.reference.device != "cpu" and not evidence.case.is_eager
-    asked = {Topic.UNDER_LOAD: under_load, Topic.CUDA_GRAPH: is_captured, Topic.SPEED: timed}
+    asked = {Topic.UNDER_LOAD: under_load, Topic.CUDA_GRAPH: is_captured}
     limit = None if evidence.case.is_eager else max_startup_seconds or evidence.case.max_startup_seconds
     asked[Topic.STARTUP] = limit is not None
     items += [CheckItem(topic) for topic, is_asked in asked.items() if is_asked]
     return replace(
         evidence,
-        checklist=tuple(dict.fromkeys(items)),
+        checklist=tuple(dict.fromkeys([*items, *speed_limits])),
         allowed=(*evidence.case.allow, *allow),
         max_startup_seconds=limit,
     )

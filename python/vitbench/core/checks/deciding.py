@@ -33,7 +33,7 @@ class Decider:
 
     evidence: Evidence
     eager: Evidence | None
-    speed: Decision | None
+    speeds: Mapping[CheckItem, Decision] | None
 
     def decide(self, item: CheckItem) -> Decision | None:
         if item.topic == Topic.FILE:
@@ -57,7 +57,7 @@ class Decider:
             Topic.ACCURACY: self.accuracy,
             Topic.UNDER_LOAD: self.under_load,
             Topic.STARTUP: lambda: startup.decision(self.evidence) if self.answers_are_right else None,
-            Topic.SPEED: lambda: self.speed if self.answers_are_right else None,
+            Topic.SPEED: lambda: self.speeds.get(item) if self.speeds and self.answers_are_right else None,
         }
         return deciders[item.topic]()
 

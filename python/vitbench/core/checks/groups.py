@@ -16,7 +16,7 @@ from vitbench.records.launch import Comparison, OtherShape, Round
 from vitbench.records.limits import CUDA_RELEASE_MARGIN_PERCENT, DEFAULT_MARGIN_PERCENT
 from vitbench.records.manifest import PROBES_FILE
 from vitbench.records.target import EAGER
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 
 
 def against_eager(cases: Sequence[Evidence], margin_percent: float | None, *, with_twins: bool = True) -> Group:
@@ -37,8 +37,14 @@ def against_eager(cases: Sequence[Evidence], margin_percent: float | None, *, wi
     return Group({evidence.key: evidence for evidence in cases}, (*comparisons, *twins))
 
 
-def across_releases(by_release: Sequence[Sequence[Evidence]], margin_percent: float | None) -> Group:
-    """Groups one reference's cases across torch releases. The margin applies only against the first release."""
+def across_releases(
+    by_release: Sequence[Sequence[Evidence]], margin_percent: float | None, *, is_accepted: bool = False
+) -> Group:
+    """Groups one reference's cases across torch releases. The margin applies only against the first release.
+
+    Being slower than eager fails nothing here, so doubt about that fails nothing either. The exception is a change
+    that `is_accepted`, which is judged as a run.
+    """
     groups = [against_eager(cases, None) for cases in by_release]
     cases = {key: case for group in groups for key, case in group.cases.items()}
     on_cpu = by_release[0][0].case.reference.device == "cpu"
@@ -50,7 +56,10 @@ def across_releases(by_release: Sequence[Sequence[Evidence]], margin_percent: fl
         for comparison in _at_both_shapes(case, case.id, usual if margin_percent is None else margin_percent)
         if comparison.shape in (None, cases[case.id].largest_shape)
     ]
-    return Group(cases, (*across, *(pair for group in groups for pair in group.comparisons)))
+    within = (
+        pair if is_accepted else replace(pair, tolerated=math.inf) for group in groups for pair in group.comparisons
+    )
+    return Group(cases, (*across, *within))
 
 
 def _comparison(evidence: Evidence, baseline: str, margin: float, min_speedup: float | None = None) -> Comparison:
@@ -98,7 +107,7 @@ def so_far(group: Group, evidence: Evidence) -> Judgement:
 
 
 def is_right(group: Group, key: str) -> bool:
-    return so_far(group, group.cases[key]).verdict in (Verdict.OK, Verdict.SLOW)
+    return so_far(group, group.cases[key]).verdict in RIGHT_VERDICTS
 
 
 def unsettled(group: Group, speeds: Mapping[Comparison, Speed]) -> list[Comparison]:

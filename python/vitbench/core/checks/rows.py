@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vitbench.core.accuracy import judging as accuracy
 from vitbench.core.checks.groups import speeds_of
-from vitbench.core.checks.speed import decide_speed
+from vitbench.core.checks.speed import decide_speeds
 from vitbench.core.checks.verdicts import Judgement, judge, judge_so_far
 from vitbench.core.findings.decision import Decision
 from vitbench.core.load import judging as serving
@@ -15,12 +15,13 @@ from vitbench.core.speed.ratios import Speed
 from vitbench.formats import FORMATS, RUNTIME
 from vitbench.records import secrets
 from vitbench.records.case import Preprocessing, Reference
+from vitbench.records.checklist import CheckItem
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Comparison, Observation
 from vitbench.records.result import CaseResult, Latency
 from vitbench.records.sketch import Sketch
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 
 
 def rows_of(
@@ -49,17 +50,13 @@ def _row(
     evidence: Evidence,
     speeds: Mapping[Comparison, Speed],
     slower: Finding | None,
-    judging: Callable[[Evidence, Evidence | None, Decision | None], Judgement],
+    judging: Callable[[Evidence, Evidence | None, Mapping[CheckItem, Decision]], Judgement],
 ) -> CaseResult:
     case, facts, export = evidence.case, evidence.facts, evidence.export
     eager = group.eager_of(evidence)
-    judgement = judging(evidence, eager, decide_speed(group, evidence, speeds, slower))
+    judgement = judging(evidence, eager, decide_speeds(group, evidence, speeds, slower))
     verdict, findings = judgement.verdict, list(judgement.findings)
-    if (
-        case.expected not in (None, verdict)
-        and verdict in (Verdict.OK, Verdict.SLOW)
-        and case.expected is not Verdict.OK
-    ):
+    if case.expected not in (None, verdict) and verdict in RIGHT_VERDICTS and case.expected is not Verdict.OK:
         message = f"The suite expects it to be {case.expected}, and it is {verdict}."
         findings.append(Finding(Kind.UNEXPECTED_PASS, message, "Take it out of `expect`, so that a relapse fails."))
     reference, first = case.reference, next(iter(evidence.launches), Observation())
@@ -67,7 +64,7 @@ def _row(
     findings += [gpu.not_captured(evidence.not_captured, True)] if evidence.not_captured and case.is_eager else []
     findings += compiles.findings(evidence.launches)
     findings += gpu.findings(timing) if timing else []
-    if eager and eager.launches and verdict in (Verdict.OK, Verdict.SLOW):
+    if eager and eager.launches and verdict in RIGHT_VERDICTS:
         largest = timing and timing.largest
         at_largest = about_memory(largest.call_bytes, largest.eager_call_bytes, largest.shape) if largest else []
         findings += at_largest or about_memory(first.call_bytes, eager.launches[0].call_bytes)
@@ -124,7 +121,9 @@ def _latency(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed
     speed = speeds.get(pairs.pop(None)) if pairs else None
     from_ratio_us = latency.latency_from_ratio_us(group, key, speeds)
     timing = latency.latency_of(key, eager_key, group.rounds, speed, facts.images, facts.flops, from_ratio_us)
-    largest = next((latency.at_largest_shape(group.rounds, pair, speeds.get(pair)) for pair in pairs.values()), None)
+    # Eager has no comparison of its own there, and so is paired with itself.
+    at_largest = next(iter(pairs.values()), Comparison(key, key, 0, shape=evidence.largest_shape))
+    largest = latency.at_largest_shape(group.rounds, at_largest, speeds.get(at_largest))
     settings = FORMATS[evidence.file_format].timed_with.format(threads=group.rounds[0].threads) if timing else None
     return timing and replace(timing, largest=largest, settings=settings)
 

@@ -1,4 +1,4 @@
-"""Decides a case's speed from all its comparisons: against eager, against an exact twin, and against the first side."""
+"""Lists and decides a case's speed limits: against eager, against an exact twin, and against the first side."""
 
 import functools
 from collections.abc import Mapping
@@ -9,46 +9,86 @@ from vitbench.core.findings.decision import Decision
 from vitbench.core.speed import compiles
 from vitbench.core.speed import findings as speed_findings
 from vitbench.core.speed.ratios import Speed
+from vitbench.formats import FORMATS
+from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Comparison
 from vitbench.records.words import Verdict
 
 _USE_THE_TWIN = "It gives up accuracy for nothing, so use the exact file. `vitbench explain` shows where it loses time."
+_AT_THE_TIMED_SHAPE, _AT_NEW_SHAPES = CheckItem(Topic.SPEED), CheckItem(Topic.SPEED, "at new shapes")
 
 
-def decide_speed(
+def speed_items(group: Group, evidence: Evidence) -> list[CheckItem]:
+    """Returns an item for each of the case's speed limits."""
+    recompiling = [_AT_NEW_SHAPES] if FORMATS[evidence.file_format].compiles_in_launch else []
+    return [_AT_THE_TIMED_SHAPE, *_comparisons(group, evidence), *recompiling, *_not_applicable(group, evidence)]
+
+
+def decide_speeds(
     group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed], slower: Finding | None
-) -> Decision | None:
-    """`slower` is the finding of a case that is slower than in earlier results."""
+) -> dict[CheckItem, Decision]:
+    """Decides each of those items. `slower` is the finding of a case that is slower than in earlier results."""
     if not group.rounds:
-        return None
-    comparisons = [pair for pair in group.comparisons if pair.key == evidence.key]
-    if slower is None and not comparisons and group.eager_of(evidence) is None:
-        return Decision(Verdict.OK, does_not_apply="saved pairs have no eager to time it against")
-    faults = [*filter(None, [slower, compiles.at_each_shape(evidence.launches, evidence.answers)])]
-    findings = [finding for pair in comparisons for finding in _findings(group, evidence, pair, speeds.get(pair))]
-    if comparisons and not evidence.case.is_eager:
-        findings = [*speed_findings.about_grouping(group.rounds), *findings]
-    if faults or any(finding.kind == Kind.SLOWER for finding in findings):
-        return Decision(Verdict.SLOW, [*faults, *findings])
+        return {}
+    findings = {
+        item: _findings(group, evidence, pair, speeds.get(pair)) for item, pair in _comparisons(group, evidence).items()
+    }
+    grouping = speed_findings.about_grouping(group.rounds) if findings and not evidence.case.is_eager else []
+    findings[_AT_THE_TIMED_SHAPE] = [*filter(None, [slower]), *grouping, *findings.get(_AT_THE_TIMED_SHAPE, ())]
+    findings[_AT_NEW_SHAPES] = [*filter(None, [compiles.at_each_shape(evidence.launches, evidence.answers)])]
+    reasons = _not_applicable(group, evidence)
+    if slower is None and group.eager_of(evidence) is None:
+        reasons[_AT_THE_TIMED_SHAPE] = "saved pairs have no eager to time it against"
+    return {
+        **{item: _decision(evidence, item_findings) for item, item_findings in findings.items()},
+        **{item: Decision(Verdict.OK, does_not_apply=reason) for item, reason in reasons.items()},
+    }
+
+
+def _comparisons(group: Group, evidence: Evidence) -> dict[CheckItem, Comparison]:
+    def subject(pair: Comparison) -> str:
+        baseline = group.cases[pair.baseline]
+        against = "" if baseline is group.eager_of(evidence) else f"against {_name(baseline, evidence)}"
+        return f"{against} at {pair.shape}".strip() if pair.shape else against
+
+    return {CheckItem(Topic.SPEED, subject(pair)): pair for pair in group.comparisons if pair.key == evidence.key}
+
+
+def _not_applicable(group: Group, evidence: Evidence) -> dict[CheckItem, str]:
+    """Returns the limits at the largest shape that cannot be measured, with the reasons."""
+    has_other_shapes = any(not probe.timed_shape for probe in evidence.answers.probes)
+    if evidence.facts and evidence.facts.stateful and has_other_shapes:
+        return {CheckItem(Topic.SPEED, "at other shapes"): "further calls would change the model's state"}
+    first_side = group.cases.get(evidence.id) if evidence.release else None
+    if first_side and evidence.largest_shape not in (None, first_side.largest_shape):
+        item = CheckItem(Topic.SPEED, f"against the first side at {evidence.largest_shape}")
+        return {item: "the first side has another largest shape"}
+    return {}
+
+
+def _decision(evidence: Evidence, findings: list[Finding]) -> Decision:
+    if any(finding.kind in (Kind.SLOWER, Kind.RECOMPILES) for finding in findings):
+        return Decision(Verdict.SLOW, findings)
     if evidence.is_outpaced and any(finding.waiver for finding in findings):
         findings = [replace(finding, waiver="") for finding in findings]
         return Decision(Verdict.OK, findings, does_not_apply="another case is faster, so it was timed only briefly")
     return Decision(Verdict.OK, findings)
 
 
+def _name(baseline: Evidence, evidence: Evidence) -> str:
+    return "the first side" if baseline.release != evidence.release else baseline.artifact or baseline.id
+
+
 def _findings(group: Group, evidence: Evidence, pair: Comparison, measured: Speed | None) -> list[Finding]:
-    baseline, about = (
-        group.cases[pair.baseline],
-        functools.partial(speed_findings.about_comparison, pair, measured, group.rounds),
-    )
+    baseline = group.cases[pair.baseline]
+    about = functools.partial(speed_findings.about_comparison, pair, measured, group.rounds)
     if baseline is group.eager_of(evidence):
         return about("eager", "the margin" if evidence.case.min_speedup is None else "min_speedup")
     if not is_right(group, baseline.key):
         return []
-    if baseline.release != evidence.release:
-        # Being slower than on the first side is a change between the two, and not this case's verdict.
-        return [] if measured and measured.slow else about("the first side")
-    findings = about(baseline.artifact or baseline.id)
+    if baseline.release != evidence.release and measured and measured.slow:
+        return []  # That is a change between the two sides, and not this case's verdict.
+    findings = about(_name(baseline, evidence))
     return [replace(finding, remedy=_USE_THE_TWIN) if finding.kind == Kind.SLOWER else finding for finding in findings]

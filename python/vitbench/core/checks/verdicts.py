@@ -1,6 +1,6 @@
 """A case's verdict, which is the worst outcome in its list of checks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vitbench.core.checks.checklist import is_a_gap, notes_of
@@ -16,7 +16,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Check, Observation, Stage
 from vitbench.records.result import Parity
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 
 _WORST_FIRST = (Verdict.BROKEN, Verdict.UNAVAILABLE, Verdict.UNVERIFIABLE, None, Verdict.SLOW, Verdict.OK)
 _LATER_STEPS = (Topic.OTHER_PRECISION, Topic.ACCURACY, Topic.UNDER_LOAD, Topic.SPEED, Topic.STARTUP)
@@ -36,12 +36,12 @@ class Judgement:
         return self.verdict is Verdict.BROKEN and any(finding.kind in WRONG_ANSWERS for finding in self.findings)
 
 
-def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = None) -> Judgement:
+def judge(evidence: Evidence, eager: Evidence | None, speeds: Mapping[CheckItem, Decision] | None = None) -> Judgement:
     """Decides whether a case is correct. `eager` is None where it is checked against saved pairs.
 
     An item on which there is no evidence stays "not checked", and a case with such an item never passes.
     """
-    decider = Decider(evidence, eager, speed)
+    decider = Decider(evidence, eager, speeds)
     decisions = {item: decider.decide(item) for item in evidence.checklist or (CheckItem(Topic.FILE),)}
     decisions = {
         item: decision and decision.with_waivers_applied(evidence.allowed) for item, decision in decisions.items()
@@ -52,9 +52,9 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
         finding for decision in sorted(decided, key=lambda decision: decision.passes) for finding in decision.findings
     ]
     untried = [item for item, decision in decisions.items() if decision is None]
-    if verdict in (Verdict.OK, Verdict.SLOW) and (untried or not evidence.checklist):
+    if verdict in RIGHT_VERDICTS and (untried or not evidence.checklist):
         verdict, findings = None, [_never_tried(untried), *findings]
-    passes = verdict in (Verdict.OK, Verdict.SLOW)
+    passes = verdict in RIGHT_VERDICTS
     findings += decider.hazard_findings if decider.answers_are_right else []
     findings += [finding for finding in notes_of(evidence) if not decider.was_launched or not is_a_gap(finding)]
     is_within_budget = passes or (verdict is None and decider.answers_are_right)
@@ -72,14 +72,16 @@ def judge(evidence: Evidence, eager: Evidence | None, speed: Decision | None = N
     )
 
 
-def judge_so_far(evidence: Evidence, eager: Evidence | None, speed: Decision | None = None) -> Judgement:
+def judge_so_far(
+    evidence: Evidence, eager: Evidence | None, speeds: Mapping[CheckItem, Decision] | None = None
+) -> Judgement:
     """Judges a case without the later steps that have not run yet, and with every waiver applied.
 
     The result only picks the next step, and is never reported. This way a user learns of every gap in one run.
     """
-    decider = Decider(evidence, eager, speed)
+    decider = Decider(evidence, eager, speeds)
     items = tuple(item for item in evidence.checklist if item.topic not in _LATER_STEPS or decider.decide(item))
-    return judge(replace(evidence, checklist=items, allowed=waivers.ALL), eager, speed)
+    return judge(replace(evidence, checklist=items, allowed=waivers.ALL), eager, speeds)
 
 
 def _never_tried(items: Sequence[CheckItem]) -> Finding:

@@ -13,7 +13,7 @@ from vitbench.core.load import leaks
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Kind
 from vitbench.records.serving import Served, UnderLoad
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS
 from vitbench.system import machine
 from vitbench.system.progress import Progress
 
@@ -46,7 +46,7 @@ def _answers_rightly(group: Group, evidence: Evidence) -> bool:
     judgement = so_far(group, evidence)
     kinds = {finding.kind for finding in judgement.findings}
     only_reuses = Kind.REUSES_OUTPUT in kinds and Kind.WRONG_OUTPUT not in kinds
-    return evidence.key in group.loadables() and (judgement.verdict in (Verdict.OK, Verdict.SLOW) or only_reuses)
+    return evidence.key in group.loadables() and (judgement.verdict in RIGHT_VERDICTS or only_reuses)
 
 
 def _has_leak(evidence: Evidence) -> bool:

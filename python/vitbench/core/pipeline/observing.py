@@ -3,7 +3,6 @@
 What has been judged so far picks what is launched next. The verdicts come afterwards, from the evidence alone.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from vitbench.core.checks import verdicts
 from vitbench.core.checks.checklist import with_checklist
 from vitbench.core.checks.groups import is_right, shapes_to_time, so_far, speeds_of, unsettled
 from vitbench.core.checks.rows import rows_of
+from vitbench.core.checks.speed import speed_items
 from vitbench.core.launching.launcher import Launcher
 from vitbench.core.launching.options import MeasureOptions
 from vitbench.core.load.step import put_under_load
@@ -52,16 +52,19 @@ class Observer:
         for evidence in group.cases.values():
             evidence.answers.require_classes(evidence.case.labels)
         under_load = options.callers is not None or options.soak_seconds is not None
-        listing = functools.partial(
-            with_checklist,
-            timed=not options.parity_only,
-            under_load=under_load,
-            cuda_graphs=options.cuda_graphs,
-            allow=options.allow,
-            max_startup_seconds=options.max_startup_seconds,
+        return group.updated(
+            *(
+                with_checklist(
+                    replace(case, is_served_as_checked=options.sets_the_runtime),
+                    speed_limits=() if options.parity_only else speed_items(group, case),
+                    under_load=under_load,
+                    cuda_graphs=options.cuda_graphs,
+                    allow=options.allow,
+                    max_startup_seconds=options.max_startup_seconds,
+                )
+                for case in group.cases.values()
+            )
         )
-        cases = (replace(case, is_served_as_checked=options.sets_the_runtime) for case in group.cases.values())
-        return group.updated(*map(listing, cases))
 
     def observe(self, groups: Sequence[Group]) -> list[Group]:
         groups = [self.listed(group) for group in groups]
@@ -232,9 +235,8 @@ class Observer:
             return is_asked and FORMATS[case.file_format].python_loader is not None and is_right(group, case.key)
 
         def start(evidence: Evidence, loadable: Loadable) -> Evidence:
-            return replace(
-                evidence, python_start=self.launcher.run(loadable, Mode.LOAD, from_python=True, environment={})
-            )
+            launch = self.launcher.run(loadable, Mode.LOAD, from_python=True, environment={})
+            return replace(evidence, python_start=launch, python_load=evidence.python_load or launch.failure)
 
         return self._run_on_cases("Timing a cold start in Python", groups, is_wanted, start, at_once=1)
 

@@ -9,6 +9,7 @@ from vitbench.core.presenting import severity
 from vitbench.core.speed import ranking
 from vitbench.formats import CUSTOM
 from vitbench.records.case import size_text
+from vitbench.records.checklist import Topic
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, GAPS, NON_FAILING_KINDS, WAIVABLE, Finding, Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.result import CaseResult, Change, Command, Environment, Release, Result, Shift
@@ -137,7 +138,8 @@ def _not_applicable(cases: Sequence[CaseResult]) -> list[str]:
     """Returns a line for each reason why checks did not apply, which names those checks."""
     subjects: dict[str, dict[str, None]] = {}
     for item in (item for case in cases if case.format != EAGER for item in case.checks if item.reason):
-        subjects.setdefault(item.reason, {})[item.subject or item.topic] = None
+        name = f"speed {item.subject}".strip() if item.topic == Topic.SPEED else item.subject or item.topic
+        subjects.setdefault(item.reason, {})[name] = None
     return [f"Does not apply: {', '.join(names)} ({reason})." for reason, names in subjects.items()]
 
 

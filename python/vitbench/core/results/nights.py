@@ -4,20 +4,20 @@ import datetime
 import math
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from vitbench.formats import FORMATS
-from vitbench.records.checklist import CheckItem, Topic
+from vitbench.records.checklist import CheckItem, CheckOutcome, Topic
 from vitbench.records.finding import ABOUT_THE_MEASUREMENT, Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.limits import MIN_STARTUP_US
 from vitbench.records.result import Accuracy, CaseResult, Command, Environment, Result
 from vitbench.records.sketch import Sketch
 from vitbench.records.target import EAGER
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 
 _MAX_SHARD_GAP = datetime.timedelta(hours=20)
-_IGNORED_KINDS = (*ABOUT_THE_MEASUREMENT, Kind.SLOWER, Kind.NOT_JUDGED)
+_IGNORED_KINDS = (*ABOUT_THE_MEASUREMENT, Kind.SLOWER, Kind.STARTUP, Kind.NOT_JUDGED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,8 @@ class CaseSummary:
     """Whether an earlier vitbench wrote it, so that it has no list of checks and a file's row has no sketch."""
     answers_were_not_compared: bool = False
     """Whether its night's comparison could not check the answers. They are then a baseline only if accepted."""
+    meets_limit: Mapping[str, bool] = field(default_factory=dict)
+    """Whether it met each speed limit that was settled, other than that against eager at the timed shape."""
 
     @classmethod
     def of(cls, case: CaseResult) -> "CaseSummary":
@@ -57,7 +59,7 @@ class CaseSummary:
             Kind.FLOPS: case.flops,
             Kind.ERROR_GREW: case.parity.error if case.parity else None,
         }
-        right = case.verdict in (Verdict.OK, Verdict.SLOW)
+        right = case.verdict in RIGHT_VERDICTS
         routes = FORMATS[case.format].routes if case.format in FORMATS else ()
         return cls(
             verdict=case.verdict,
@@ -74,11 +76,12 @@ class CaseSummary:
             accuracy=case.accuracy if case.format == EAGER else None,
             is_of_an_earlier_release=not case.checks,
             answers_were_not_compared=CheckItem(Topic.SAME_ANSWERS) in case.checks,
+            meets_limit=_settled_limits(case),
         )
 
     @property
     def is_right(self) -> bool:
-        return self.verdict in (Verdict.OK, Verdict.SLOW)
+        return self.verdict in RIGHT_VERDICTS
 
     @property
     def is_timed(self) -> bool:
@@ -92,6 +95,17 @@ class CaseSummary:
     @property
     def log_slowdown(self) -> float | None:
         return statistics.median(self.log_slowdowns) if self.log_slowdowns else None
+
+
+def _settled_limits(case: CaseResult) -> dict[str, bool]:
+    is_unsettled = any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
+    return {
+        f"{item.topic} {item.subject}".strip(): item.outcome is CheckOutcome.PASSED
+        for item in case.checks
+        if item.topic == Topic.STARTUP or (item.topic == Topic.SPEED and item.subject)
+        if item.outcome is CheckOutcome.FAILED
+        or (item.outcome is CheckOutcome.PASSED and not (is_unsettled and item.topic == Topic.SPEED))
+    }
 
 
 @dataclass(frozen=True)

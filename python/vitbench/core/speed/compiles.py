@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from vitbench.records.answers import Answers, Varies
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Observation, Stage
-from vitbench.records.limits import MAX_COMPILED_SHAPES
+from vitbench.records.limits import COMPILES_NEAR_TORCHS_LIMIT, MAX_COMPILED_SHAPES
 
 _AT_THE_TIMED_INPUTS = (Stage.WARM_UP, Stage.TIMING)
-_TORCHS_RECOMPILE_LIMIT = 8
 
 
 def seconds_of(launch: Observation) -> float | None:
@@ -38,7 +37,7 @@ def at_each_shape(launches: Sequence[Observation], answers: Answers) -> Finding 
         if event.stage is Stage.OTHER_SHAPES and probe.varies is Varies.SHAPE:
             seconds[probe.label] = seconds.get(probe.label, 0) + event.seconds
     shapes = {probe.label for probe in answers.probes if probe.varies is Varies.SHAPE}
-    if len(seconds) <= max(MAX_COMPILED_SHAPES, min(len(shapes) / 2, _TORCHS_RECOMPILE_LIMIT - 2)):
+    if len(seconds) <= max(MAX_COMPILED_SHAPES, min(len(shapes) / 2, COMPILES_NEAR_TORCHS_LIMIT)):
         return None
     message = (
         f"It compiled again for {len(seconds)} of the {len(shapes)} other shapes that it was tried at, "

@@ -30,7 +30,7 @@ def latency_of(
         )
         for rnd in rounds
         for group in rnd.groups
-        if key in group and group[key].failure is None and group[key].turns
+        if key in group and _is_timed(group[key])
     ]
     if not timed:
         return None
@@ -88,9 +88,12 @@ def at_largest_shape(rounds: Sequence[Round], comparison: Comparison, measured: 
 
 
 def _timed(rounds: Sequence[Round], key: str) -> list[Observation]:
-    """Returns the case's launches that were timed and did not fail."""
     launches = (together[key] for rnd in rounds for together in rnd.groups if key in together)
-    return [launch for launch in launches if launch.failure is None and launch.turns]
+    return [launch for launch in launches if _is_timed(launch)]
+
+
+def _is_timed(launch: Observation) -> bool:
+    return launch.failure is None and bool(launch.turns) and not launch.is_too_busy
 
 
 def typical(values: Iterable[float | None]) -> float | None:

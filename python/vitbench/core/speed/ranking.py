@@ -7,7 +7,7 @@ from vitbench.core.speed.estimates import Estimate
 from vitbench.records.limits import BETWEEN_RUNS, ONE_ROUND_ERROR_FACTOR
 from vitbench.records.result import CaseResult
 from vitbench.records.target import EAGER
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS
 
 
 def speedup_of(case: CaseResult) -> float:
@@ -17,7 +17,7 @@ def speedup_of(case: CaseResult) -> float:
 
 def ranks(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
     """Ranks the right, timed cases. Each rank holds the fastest one left and all whose intervals overlap its own."""
-    right = [case for case in cases if case.verdict in (Verdict.OK, Verdict.SLOW) and speedup_of(case)]
+    right = [case for case in cases if case.verdict in RIGHT_VERDICTS and speedup_of(case)]
     has_one_eager = len({(case.batch, case.threads) for case in right}) < 2
 
     def scale(case: CaseResult) -> float:

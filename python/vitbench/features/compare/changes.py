@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vitbench.core.results.nights import CaseSummary
 from vitbench.records.finding import Kind
 from vitbench.records.result import Change, Shift
-from vitbench.records.words import Verdict
+from vitbench.records.words import Verdict, listed
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,9 @@ def between(id: str, old: CaseSummary | None, new: CaseSummary | None, since: st
         if Kind.EAGER_FAILED not in old.kinds:  # With no model there was no file, which could have been right.
             yield Change(id, Shift.FIXED, f"It was {old.verdict}, and is {new.verdict}.", since=since)
     elif new.is_right:
+        if missed := [limit for limit, is_met in new.meets_limit.items() if old.meets_limit.get(limit) and not is_met]:
+            message = f"It met its limit on {listed(missed, 3)}, and now misses it."
+            yield Change(id, Shift.SLOWER, message, since=since, current=not new.is_expected)
         for kind in new.kinds:
             if kind == Kind.FALLBACK and (kind not in old.kinds or new.route_rank > old.route_rank):
                 yield Change(

@@ -20,7 +20,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Kind
 from vitbench.records.result import CaseResult, Command
 from vitbench.records.user_file import UserFile
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import open_toolchain
 
@@ -52,7 +52,7 @@ def explain_case(store: ArtifactStore, text: str, options: ExplainOptions, progr
         ready = pipeline.prepare_stored(store, selected)
         untimed = replace(pipeline, options=replace(options.measure, parity_only=True))
         explanation, evidence = _worst(untimed.judge(ready, Command.RUN), text)
-        if explanation.case.verdict in (Verdict.OK, Verdict.SLOW) and not options.measure.parity_only:
+        if explanation.case.verdict in RIGHT_VERDICTS and not options.measure.parity_only:
             explanation, evidence = _worst(pipeline.judge(ready, Command.RUN), text)
         in_store = store.case_folder(evidence.case).relative_to(store.folder)
         default_trace = store.shown / in_store / "trace.json" if evidence.artifact else None
@@ -83,7 +83,7 @@ def _worst(judged: Judged, text: str | None) -> tuple[Explanation, Evidence]:
 
 def _worst_first_key(row: CaseResult) -> tuple[object, ...]:
     """Sorts broken cases first, then unjudged, slow and right ones. Ties go to a file, then to the slowest."""
-    right, speedup = row.verdict in (Verdict.OK, Verdict.SLOW), (row.latency and row.latency.speedup) or 0
+    right, speedup = row.verdict in RIGHT_VERDICTS, (row.latency and row.latency.speedup) or 0
     return row.verdict is not Verdict.BROKEN, right, row.verdict is Verdict.OK, right and not row.artifact, speedup
 
 
@@ -93,7 +93,7 @@ def _investigate(
     """Locates a broken file's fault or profiles a timed one, ranks lossy layers, and writes the script if asked."""
     launcher, progress, loadable = pipeline.observer.launcher, pipeline.progress, evidence.loadable
     kinds = {finding.kind for finding in explanation.case.findings if finding.waiver and not finding.waived}
-    is_right = explanation.case.verdict in (Verdict.OK, Verdict.SLOW) or kinds == {Kind.INCONCLUSIVE}
+    is_right = explanation.case.verdict in RIGHT_VERDICTS or kinds == {Kind.INCONCLUSIVE}
     if loadable is not None and is_right and not evidence.case.is_eager:
         explanation = profiled(pipeline, explanation, evidence, trace)
     if loadable is not None and loadable.file is not None:

@@ -8,7 +8,7 @@ from vitbench.records.finding import Kind
 from vitbench.records.job import Tap
 from vitbench.records.launch import Check
 from vitbench.records.result import CaseResult
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS, Verdict
 
 VANISHED = (
     "The fault vanishes when the model is exported again so that it returns every layer's values. "
@@ -24,7 +24,7 @@ _SIDE_EFFECTS: dict[str, str] = {
 
 def of_verdict(row: CaseResult) -> str:
     """Returns the summary that follows from the case's verdict alone, without looking inside the file."""
-    if row.verdict in (Verdict.OK, Verdict.SLOW):
+    if row.verdict in RIGHT_VERDICTS:
         speedup = row.latency and row.latency.speedup
         is_lossy = any(finding.kind == Kind.LOSSY for finding in row.findings)
         how = "It is not exact, and is within its budget" if is_lossy else "It computes what eager does"

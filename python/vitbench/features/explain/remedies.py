@@ -14,13 +14,14 @@ from vitbench.core.planning.specs import parse_model
 from vitbench.core.presenting import severity, wording
 from vitbench.features.explain.records import FoundCause
 from vitbench.formats import FORMATS
+from vitbench.records import secrets
 from vitbench.records.case import Preprocessing, Size, size_text
 from vitbench.records.errors import UsageError
 from vitbench.records.evidence import Evidence
 from vitbench.records.limits import DEFAULT_MARGIN_PERCENT
 from vitbench.records.profile import SlowCause
 from vitbench.records.result import Command
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS
 from vitbench.system import machine
 
 
@@ -30,13 +31,21 @@ def tried(
     """Returns the cause with what its remedy gave. `speedup` is the slow file's over eager, at that batch and size."""
     if (flags := _flags(cause.cause, evidence, shape)) is None:
         return cause
-    spec, toolchain = evidence.case.reference.model.spec, pipeline.toolchain
+    model = evidence.case.reference.model
+    shown = {**flags, "model_kwargs": [secrets.shown(key, value) for key, value in model.kwargs]}
     words = [
         f"--{key.replace('_', '-')}" + ("" if item is True else f"={item}")
-        for key, value in flags.items()
+        for key, value in shown.items()
         for item in (value if isinstance(value, list) else [value])
     ]
-    cause = replace(cause, command=shlex.join(["vitbench", "export", spec, *words]))
+    gain, outcome = _measured(pipeline, model.spec, flags, speedup)
+    command = shlex.join(["vitbench", "export", model.spec, *words])
+    return replace(cause, speedup=gain, command=command, outcome=secrets.concealed(outcome, model.kwargs))
+
+
+def _measured(pipeline: Pipeline, spec: str, flags: dict[str, Any], speedup: float) -> tuple[float | None, str]:
+    """Exports with these flags. Returns the gain over the slow file if the new one is right, and what happened."""
+    toolchain = pipeline.toolchain
     store = ArtifactStore(toolchain.workers.scratch() / "artifacts")
     try:
         planned = plan_cases(Request((parse_model(spec),), None, parse_selection(flags)), toolchain.resolve)
@@ -44,10 +53,10 @@ def tried(
         ready = pipeline.prepare_exported(store, [outcome.case for outcome in exported])
         row = pipeline.judge(ready, Command.RUN).result.cases[-1]
     except UsageError as error:
-        return replace(cause, outcome=f"It could not be tried: {error}")
-    if row.verdict not in (Verdict.OK, Verdict.SLOW) or row.latency is None or row.latency.speedup is None:
+        return None, f"It could not be tried: {error}"
+    if row.verdict not in RIGHT_VERDICTS or row.latency is None or row.latency.speedup is None:
         why = next((finding.message.partition("\n")[0] for finding in severity.worst_first(row.findings)), "")
-        return replace(cause, outcome=f"It was tried, and its file is {wording.verdict(row)}. {why}".strip())
+        return None, f"It was tried, and its file is {wording.verdict(row)}. {why}".strip()
     gain = row.latency.speedup / speedup
     outcome = (
         f"It was tried{'' if gain > 1 + DEFAULT_MARGIN_PERCENT / 100 else ', and does not help'}: its answers are "
@@ -55,7 +64,7 @@ def tried(
         f"file's speed and {row.latency.speedup:.2f}× eager's."
     )
     memory = f" A call adds {wording.megabytes(row.call_bytes)}." if row.call_bytes is not None else ""
-    return replace(cause, speedup=round(gain, 3), outcome=outcome + memory)
+    return round(gain, 3), outcome + memory
 
 
 def _flags(cause: SlowCause, evidence: Evidence, shape: tuple[int, Size]) -> dict[str, Any] | None:

@@ -45,8 +45,8 @@ from vitbench.records.finding import Kind
 from vitbench.records.gate import Exit, Gate
 from vitbench.records.job import Done
 from vitbench.records.manifest import GIVEN_WEIGHTS, Hardware, Plan
-from vitbench.records.result import Command, Result
-from vitbench.records.words import Verdict
+from vitbench.records.result import CaseResult, Command, Result
+from vitbench.records.words import RIGHT_VERDICTS
 from vitbench.system import files, native
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain, open_toolchain
@@ -179,7 +179,7 @@ def _planned_names(evidence: Evidence) -> list[str]:
 def _may_ship(result: Result, gate: Gate) -> bool:
     """Returns whether every case is right, even if slow, and none is failed by --fail-on."""
     passes = gate.of_result(result) in (Exit.OK, Exit.SLOW)
-    return passes and all(case.verdict in (Verdict.OK, Verdict.SLOW) for case in result.cases)
+    return passes and all(case.verdict in RIGHT_VERDICTS for case in result.cases)
 
 
 def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Result, staged: Path) -> Shipment:
@@ -209,7 +209,6 @@ def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Resu
         "float64_problem": model.facts.float64_problem,
         "side_effects": effects_of(eager.checks),
     }
-    is_lossy = any(finding.kind == Kind.LOSSY for finding in cases[0].findings)
     launcher = Launcher([toolchain])
     if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=False):
         raise UsageError(f"{PAIRS} could not be written. {failure}\nNothing was written. {failure.remedy}")
@@ -218,7 +217,7 @@ def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Resu
         request.labels or evidence.case.labels,
         eager.scores.class_names if isinstance(eager.scores, Scores) else None,
     )
-    job = PackJob(loadable, str(staged / PAIRS), paths, request.with_inputs, is_lossy, notes, *labels)
+    job = PackJob(loadable, str(staged / PAIRS), paths, request.with_inputs, _is_lossy(cases[0]), notes, *labels)
     packed = _require_success(launcher.ask(loadable, job, Packed), f"{PAIRS} could not be written")
     for name, data in {PREPROCESSING: packed.preprocessing, LABELS: packed.labels_of_classes}.items():
         if data is not None and name not in stamps:  # An exporter may have saved its own.
@@ -236,6 +235,10 @@ def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Resu
         files.sha256(staged / PAIRS),
         native.parity_source(),
     )
+
+
+def _is_lossy(case: CaseResult) -> bool:
+    return any(finding.kind == Kind.LOSSY for finding in case.findings)
 
 
 def _budget_for_pairs(budget: Budget) -> dict[str, float | None] | None:
@@ -261,8 +264,9 @@ def _write_and_try_code(toolchain: Toolchain, shipment: Shipment, staged: Path) 
     (staged / REQUIREMENTS).write_text("".join(f"{line}\n" for line in loaded.requirements), "utf-8")
     if shipment.why_no_predict_script is None:
         (staged / PREDICT_SCRIPT).write_text(shipped_code.render_predict_script(shipment), "utf-8")
-        is_lossy = any(finding.kind == Kind.LOSSY for finding in shipment.cases[0].findings)
-        check = PredictJob(loadable, str(staged), is_lossy, shipment.result.environment.threads or 1)
+        check = PredictJob(
+            loadable, str(staged), _is_lossy(shipment.cases[0]), shipment.result.environment.threads or 1
+        )
         _require_success(Launcher([toolchain]).ask(loadable, check, Done), f"{PREDICT_SCRIPT} gives a wrong answer")
     return replace(shipment, needs=loaded.needs)
 

@@ -55,7 +55,7 @@ def tune(
     with store.reading():
         result = race.run(groups)
 
-    notes = [*_left_out_notes(left_out), *_how_to_ship(result, gate, store.shown)]
+    notes = [*_left_out_notes(left_out), *_how_to_ship(result, gate, store.shown, options)]
     budget = next((case.budget for case in cases if case.budget), None)
     return replace(result, budget=budget, left_out=left_out, notes=(*result.notes, *notes))
 
@@ -99,8 +99,10 @@ def _left_out_notes(left_out: Mapping[str, str]) -> Iterator[str]:
         yield f"Left out {', '.join(name for name, reason in left_out.items() if reason == why)}: {why}."
 
 
-def _how_to_ship(result: Result, gate: Gate, artifacts: Path) -> Iterator[str]:
+def _how_to_ship(result: Result, gate: Gate, artifacts: Path, options: MeasureOptions) -> Iterator[str]:
     for case in ranking.first_rank(row for row in result.cases if row.artifact and gate.can_win_tuning(row))[:1]:
-        folder = [] if artifacts == Path("artifacts") else ["--artifacts", str(artifacts)]
+        flags = [] if artifacts == Path("artifacts") else ["--artifacts", str(artifacts)]
+        flags += [] if options.threads == 1 else ["--threads", str(options.threads)]
+        flags += [] if options.margin_percent is None else ["--margin", f"{options.margin_percent:g}"]
         yield "To ship it:" if case.id == result.best else "The fastest case has no file. To ship the fastest file:"
-        yield shlex.join(["vitbench", "ship", case.id, "--to", "shipped", *folder])
+        yield shlex.join(["vitbench", "ship", case.id, "--to", "shipped", *flags])

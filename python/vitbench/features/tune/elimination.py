@@ -56,7 +56,7 @@ class Race:
             groups[place] = groups[place].updated(self._with_more_calls(evidence))
         groups = [
             group.updated(
-                *(replace(case, is_outpaced=best is None or case.id != best.id) for case in group.cases.values())
+                *(replace(case, is_outpaced=best is not None and case.id != best.id) for case in group.cases.values())
             )
             for group in groups
         ]

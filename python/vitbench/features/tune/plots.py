@@ -7,7 +7,7 @@ from vitbench.core.presenting.plots import LEAST_DISTANCE, Plot, PlotAxis, Point
 from vitbench.core.speed.ranking import speedup_of
 from vitbench.records.case import Budget
 from vitbench.records.result import CaseResult, Loss, Result
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS
 
 _SPEED = PlotAxis("speed against eager", "{:g}×".format, 1.6, always=1.0)
 
@@ -48,7 +48,7 @@ def throughput_plot(result: Result) -> Plot | None:
 
 
 def _tone(case: CaseResult, best: str | None) -> str:
-    return "good" if case.id == best else "" if case.verdict in (Verdict.OK, Verdict.SLOW) else "bad"
+    return "good" if case.id == best else "" if case.verdict in RIGHT_VERDICTS else "bad"
 
 
 def _budget_in(cases: Sequence[CaseResult]) -> Budget:

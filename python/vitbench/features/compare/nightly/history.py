@@ -166,6 +166,7 @@ class _Series:
                     {change.change: (index, change) for change in changes.between(id, last, now, None) if index}
                 )
                 true_now = {Shift.NEW, Shift.FIXED if now.is_right else Shift.BROKE, *now.kinds}
+                true_now |= set() if all(now.meets_limit.values()) else {Shift.SLOWER}
                 standing, last = {kind: entry for kind, entry in standing.items() if kind in true_now}, now
         accepted = [
             index for index, night in enumerate(self.nights) if night.accepted and _covers_case(night, id, command)

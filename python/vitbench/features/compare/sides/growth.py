@@ -7,6 +7,7 @@ from vitbench.core.launching.launcher import Launcher
 from vitbench.core.presenting import wording
 from vitbench.core.profile.measuring import profile_case
 from vitbench.core.profile.times import Times
+from vitbench.records import secrets
 from vitbench.records.errors import Failure
 from vitbench.records.evidence import Evidence
 from vitbench.records.result import CaseResult, Change
@@ -22,7 +23,10 @@ def with_what_grew(
         profile_case(launcher, evidence, row.latency, at_largest=at_largest) for evidence, row in sides if row.latency
     ]
     if failure := next((profile for profile in profiles if isinstance(profile, Failure)), None):
-        return replace(change, message=f"{change.message}\nIt could not be profiled: {failure}")
+        why = secrets.concealed(
+            str(failure), [kwarg for case, _ in sides for kwarg in case.case.reference.model.kwargs]
+        )
+        return replace(change, message=f"{change.message}\nIt could not be profiled: {why}")
     before, after = (profile for profile in profiles if isinstance(profile, Times))
     least_us = _LEAST_SHARE_OF_THE_GROWTH * (after.call_us - before.call_us)
     modules = ({row.module or "its own forward": row.time_us for row in side.modules} for side in (before, after))

@@ -20,7 +20,7 @@ from vitbench.features.compare.sides.growth import with_what_grew
 from vitbench.records.case import Case, Reference, Size
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.result import RESULT_SCHEMA, CaseResult, Change, Command, Release, Result, Shift
-from vitbench.records.words import Verdict
+from vitbench.records.words import RIGHT_VERDICTS
 from vitbench.system import machine
 from vitbench.system.progress import Progress
 from vitbench.system.toolchain import Toolchain
@@ -42,11 +42,16 @@ class Side:
 
 
 def compare_sides(
-    sides: Sequence[Side], labels: Sequence[str], options: MeasureOptions, progress: Progress, command: Command
+    sides: Sequence[Side],
+    labels: Sequence[str],
+    options: MeasureOptions,
+    progress: Progress,
+    command: Command,
+    is_accepted: bool = False,
 ) -> Result:
     """Checks and times all sides in the same rounds, and compares each with the first."""
     launcher = Launcher([side.toolchain for side in sides], options.threads)
-    groups = Observer(launcher, options, progress).observe(_groups(sides, options, progress))
+    groups = Observer(launcher, options, progress).observe(_groups(sides, options, progress, is_accepted))
     rows, speeds = rows_of(groups), speeds_of(groups)
     cases = [case for group in groups for case in group.cases.values()]
     by_pair = {(pair.key, pair.baseline): speed for pair, speed in speeds.items() if pair.shape is None}
@@ -98,7 +103,7 @@ def _with_slowdowns_explained(
     explained: dict[str, Change] = {}
     for pair, speed in speeds_of(groups).items():
         before, after = cases[pair.baseline], cases[pair.key]
-        are_right = all(rows[key].verdict in (Verdict.OK, Verdict.SLOW) for key in (pair.baseline, pair.key))
+        are_right = all(rows[key].verdict in RIGHT_VERDICTS for key in (pair.baseline, pair.key))
         if speed.slow and are_right and before.release != after.release and after.id not in explained:
             where = f" at its largest shape, {pair.shape}" if pair.shape else ""
             how = f" of {columns[0].label}{where}{speed.ratio.interval_text}"
@@ -111,7 +116,7 @@ def _with_slowdowns_explained(
     return [*(change for change in changes if change.change != Shift.SLOWER), *{**slower, **explained}.values()]
 
 
-def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress) -> list[Group]:
+def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress, is_accepted: bool) -> list[Group]:
     """Groups the cases that are timed together: those of one model, batch and size, from every side.
 
     Each case notes its side's index as its `release`.
@@ -127,7 +132,9 @@ def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress) 
     for index, by_model in enumerate(prepared):
         for cases in ([_with_a_size(case, sizes) for case in cases] for cases in by_model):
             by_reference.setdefault(cases[0].id, []).append([case.in_release(index) for case in cases])
-    return [across_releases(by_side, options.margin_percent) for by_side in by_reference.values()]
+    return [
+        across_releases(by_side, options.margin_percent, is_accepted=is_accepted) for by_side in by_reference.values()
+    ]
 
 
 def _with_a_size(evidence: Evidence, sizes: Mapping[Reference, Size]) -> Evidence:
