@@ -28,7 +28,8 @@ def measure_in_cpp(native, tmp_path_factory):
         folder = tmp_path_factory.mktemp("launch")
         answer_files.write(folder / "answers.pt", answer_files.ProbeAnswers(expected))
         probe = probes.Probe("", (torch.zeros(1),), 1, (1, (1, 1)), timed_shape=True, answers="answers.pt")
-        probes.save(folder / "probes.pt", [""] * len(expected), [1.0] * len(expected), [probe])
+        names = [f"output{index}" for index in range(len(expected))]
+        probes.save(folder / "probes.pt", names, [1.0] * len(expected), [probe])
         job |= {"format": "fx", "probes": "probes.pt", "mode": "load", "answers": "lines"}
         (folder / "job.json").write_text(json.dumps(job))
         _vitbench_core.launch(str(folder / "job.json"), lambda: lambda _: result, flatten)
