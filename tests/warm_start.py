@@ -147,7 +147,10 @@ def fork_the_servers():
 
 def vitbench():
     from vitbench.cli.main import main
+    from vitbench.core.launching import rounds
 
+    # Tests run side by side, and no outcome may depend on how long they keep each other waiting.
+    rounds.MAX_BUSY_SHARE = float("inf")
     fork_the_servers()
     return main()
 

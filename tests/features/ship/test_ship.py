@@ -69,7 +69,7 @@ def test_what_was_shipped_runs_without_vitbench_and_the_model(shipped):
     done = subprocess.run([sys.executable, "-I", "-c", WITH_TORCH_ALONE, shipped / "mixed/load.py"], cwd="/")
     assert done.returncode == 0
     assert {file.name for file in shipped.glob("tiny/[!.]*")} == {
-        *("model.pt", "pairs.pt", "EVIDENCE.md", "load.py", "example.cpp", "CMakeLists.txt")
+        *("model.pt", "pairs.pt", "EVIDENCE.md", "load.py", "requirements.txt", "example.cpp", "CMakeLists.txt")
     }
 
 

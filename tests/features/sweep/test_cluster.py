@@ -21,7 +21,7 @@ DRIVER = """
 import os, sys, ray
 from ray.util.client.worker import Worker
 from vitbench.system import machine
-from vitbench.system.cluster import open_cluster
+from vitbench.features.sweep.cluster import open_cluster
 
 def abort_once(*_, usual=Worker._server_init):
     Worker._server_init = usual

@@ -13,7 +13,7 @@ from vitbench.records.target import Exporter, Target, UserFunction
 
 
 def parse_exporter(text: str, folder: Path) -> Target:
-    """Parses a `--format` value that names a user's exporter. It may begin with `custom:`, as in a case's id."""
+    """Parses a `--format` value that names a user's exporter. It may have the prefix that a case's id gives it."""
     typed = re.sub(rf"^\s*{CUSTOM}\s*:(?=.*:)", "", text, flags=re.IGNORECASE).strip()
     location, _, name = (part.strip() for part in typed.rpartition(":"))
     if location.endswith(".py") and name.isidentifier():

@@ -437,8 +437,12 @@ def _winner(result: Result, gate: Gate) -> str:
         return f"Incomplete: the fastest case, {target(unjudged)}, was not fully checked."
     ranks = ranking.ranks(filter(gate.can_win_tuning, result.cases))
     if not ranks or ranks[0][0].id != result.best:
+        if result.best is None and gate.of_result(result) is Exit.USAGE:
+            return "Incomplete: no case could be both checked and timed against eager, so there is no winner."
         conditions = f" and passes --fail-on {','.join(sorted(gate.fail_on))}" if gate.fail_on else ""
         conditions += f" and has a p99 within {duration(result.max_p99_us)}" if result.max_p99_us else ""
+        is_late = any(finding.kind == Kind.STARTUP for case in result.cases for finding in case.findings)
+        conditions += " and starts within --max-startup" * is_late
         tried = tally(case for case in result.cases if case.format != EAGER) or "none was tried"
         return f"The winner fails --fail-on: {tried}." if result.best else f"No file is right{conditions}: {tried}."
     best, *tied = ranks[0]
