@@ -13,6 +13,7 @@ namespace {
 
 constexpr double kSettledRatio = 0.95;
 constexpr double kSteadyRatio = 1.2;
+constexpr double kStallRatio = 10;
 constexpr std::size_t kSteadyCalls = 5;
 
 double median(std::span<const double> given) {
@@ -103,7 +104,8 @@ std::size_t calls_until_steady(std::span<const double> wall_us) {
   std::size_t calls = 0;
   for (; calls < wall_us.size(); ++calls) {
     const auto next = wall_us.subspan(calls, std::min(kSteadyCalls, wall_us.size() - calls));
-    if (next[0] <= most_us && median(next) <= most_us) break;
+    if (next[0] <= most_us && median(next) <= most_us && std::ranges::max(next) <= kStallRatio * most_us)
+      break;
   }
   return calls;
 }

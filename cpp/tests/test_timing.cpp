@@ -78,6 +78,7 @@ void the_devices_time_leaves_out_its_waiting_for_a_slow_host() {
 void one_fast_call_is_not_yet_steady() {
   EXPECT(calls_until_steady(std::vector<double>{90, 10, 50, 50, 50, 11, 10, 10, 30, 10, 10, 10}) == 5);
   EXPECT(calls_until_steady(std::vector<double>{10, 10, 10}) == 0);
+  EXPECT(calls_until_steady(std::vector<double>{10, 10, 2000, 10, 10, 10, 10, 10, 10}) == 3);
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ def build(request: BuildRequest) -> Built:
         """Returns the image processor. It is only a guess for weights that were not saved along with it."""
         processor = hf_images.preprocessor(hf_images.processor_of(transformers, hf.processor, hf.revision), size)
         is_borrowed = hf.processor != model.name or (model.weights is not None and not os.path.isdir(model.name))
-        return replace(processor, is_a_guess=is_borrowed)
+        return replace(processor, is_a_guess=is_borrowed or processor.is_a_guess)
 
     return Built(
         hf.module,

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from vitbench.models.preprocessing import Preprocessor, steps_of
-from vitbench.records.case import Size
+from vitbench.records.case import Size, size_text
 from vitbench.records.errors import UsageError
 
 _NO_LIMIT = 1 << 20
@@ -28,7 +28,21 @@ def preprocessor(processor: Any, size: Size) -> Preprocessor:
         top, left = (max(0, have - want) // 2 for have, want in zip(pixels.shape[-2:], size, strict=True))
         return pixels[..., top : top + size[0], left : left + size[1]]
 
-    return Preprocessor(apply, "the model's own image processor", _steps(processor, sizes["size"], size))
+    source, steps, usual = (
+        "the model's own image processor",
+        _steps(processor, sizes["size"], size),
+        _size_of(processor),
+    )
+    if usual is None or usual == size:
+        return Preprocessor(apply, source, steps)
+    return Preprocessor(apply, f"{source}, scaled from its own --size {size_text(usual)}", steps, is_a_guess=True)
+
+
+def _size_of(processor: Any) -> Size | None:
+    """Returns the size that the processor makes of a square image. DINOv2's is not the one in its model's config."""
+    sides = dict(getattr(processor, "crop_size" if getattr(processor, "do_center_crop", False) else "size", None) or {})
+    height, width = (sides.get(side) or sides.get("shortest_edge") for side in ("height", "width"))
+    return (height, width) if height and width else None
 
 
 def _steps(processor: Any, resize: dict[str, int], size: Size) -> dict[str, Any] | None:

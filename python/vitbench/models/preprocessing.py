@@ -9,6 +9,10 @@ import torch
 from vitbench.records.case import Size
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+_KNOWN_STEPS = {
+    *("Resize", "CenterCrop", "Normalize", "ToTensor", "MaybeToTensor", "PILToTensor", "ToImage", "ToPureTensor"),
+    *("ToDtype", "ConvertImageDtype", "RGB"),
+}
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 HOW_TO_STATE_IT = (
     "To state it, give `export` or `check` all of --mean, --std and --crop-pct, or `--preprocessing library`. "
@@ -65,10 +69,13 @@ def _per_rgb_channel(values: Any) -> list[float]:
 
 
 def steps_of_a_transform(transform: Any, size: Size) -> dict[str, Any] | None:
-    """Returns the steps of a torchvision Compose, or None unless it has a Resize."""
+    """Returns the steps of a torchvision Compose, or None if it has no Resize or has a step of another kind.
+
+    Such a step may act only on some images, as trimming a border does, so no trial could show that it is harmless.
+    """
     parts = {type(step).__name__: step for step in getattr(transform, "transforms", ())}
     mean, std = (parts["Normalize"].mean, parts["Normalize"].std) if "Normalize" in parts else ([0], [1])
-    if "Resize" not in parts or len(mean) not in (1, 3):
+    if "Resize" not in parts or parts.keys() - _KNOWN_STEPS or len(mean) not in (1, 3):
         return None
     sides = torch.as_tensor(parts["Resize"].size).flatten().tolist()
     return steps_of(

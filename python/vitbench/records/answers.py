@@ -96,6 +96,10 @@ class OutputInfo:
     def title(self) -> str:
         return f"output {self.name!r}" if self.name else "the output"
 
+    @property
+    def is_named_logits(self) -> bool:
+        return self.name.rpartition(".")[2] == "logits"
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -128,7 +132,8 @@ class Answers:
             for index, (output, due) in enumerate(zip(self.outputs, first.due, strict=True))
             if output.floating and due and len(due.shape) == 2 and due.shape[0] == first.images and due.shape[1] > 1
         ]
-        return min(fitting, key=lambda index: "logits" not in self.outputs[index].name, default=None)
+        ranks = [(not output.is_named_logits, "logits" not in output.name) for output in self.outputs]
+        return min(fitting, key=ranks.__getitem__, default=None)
 
     def has_classes(self, count: int) -> bool:
         """Whether an output has that many classes. A detector's output has one more, for no object."""

@@ -127,17 +127,18 @@ class Evidence:
         return replace(check, outputs=tuple(outputs))
 
     @property
-    def largest_probe(self) -> int | None:
-        """The index of the probe with the most pixels, if it has more than the timed one."""
-        pixels = [probe.shape[0] * math.prod(probe.shape[1]) for probe in self.answers.probes]
-        shapes = [index for index, probe in enumerate(self.answers.probes) if probe.varies is Varies.SHAPE]
-        largest = max(shapes, key=pixels.__getitem__, default=0)
-        is_larger = self.facts is not None and not self.facts.stateful and largest and pixels[largest] > pixels[0]
-        return largest if is_larger else None
+    def largest_shapes(self) -> dict[str, int]:
+        """The labels and indexes of the probe with the most pixels and the one with the largest image.
 
-    @property
-    def largest_shape(self) -> str | None:
-        return None if self.largest_probe is None else self.answers.probes[self.largest_probe].label
+        Each is left out unless it exceeds the timed probe in that. A model with state is timed at one shape only.
+        """
+        probes = self.answers.probes
+        if self.facts is None or self.facts.stateful or not probes:
+            return {}
+        candidates = [0, *(index for index, probe in enumerate(probes) if probe.varies is Varies.SHAPE)]
+        by_pixels = max(candidates, key=lambda index: probes[index].shape[0] * math.prod(probes[index].shape[1]))
+        by_image = max([by_pixels, *candidates], key=lambda index: math.prod(probes[index].shape[1]))
+        return {probes[index].label: index for index in (by_pixels, by_image) if index}
 
     def in_release(self, release: int) -> "Evidence":
         """Returns a copy that belongs to the side of a comparison with this index."""

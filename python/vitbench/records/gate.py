@@ -90,7 +90,7 @@ class Gate:
                 return Exit.OK
             if case.verdict is None:
                 return Exit.USAGE
-            return _of_gaps(case) if self.can_win_tuning(case) else Exit.BROKEN
+            return self.of_case(case) if self.can_win_tuning(case) else Exit.BROKEN
         # A case that may win has not won only because it could not be timed.
         if case.verdict is None or (case.verdict in RIGHT_VERDICTS and self.can_win_tuning(case)):
             return Exit.USAGE

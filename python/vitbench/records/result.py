@@ -109,7 +109,7 @@ class LaunchTiming:
 
 @dataclass(frozen=True)
 class AtShape:
-    """A case's speed and memory at the largest shape that it was tried at."""
+    """A case's speed and memory at its largest batch or image size."""
 
     shape: str
     median_us: float | None = None
@@ -139,7 +139,7 @@ class Latency:
     plain_median_us: float | None = None
     """The median without a CUDA graph. It and `graph_gain` are set where all other figures are a CUDA graph's."""
     graph_gain: float | None = None
-    largest: AtShape | None = None
+    largest: tuple[AtShape, ...] = ()
     settings: str | None = None
     """The threads and the runtime's options that it was timed with."""
 

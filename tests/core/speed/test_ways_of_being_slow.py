@@ -8,9 +8,11 @@ from fake_launcher import PROBE, FakeLauncher, ready
 from vitbench.core.checks.groups import across_releases
 from vitbench.core.checks.rows import rows_of
 from vitbench.core.pipeline.pipeline import judged
-from vitbench.core.results.nights import CaseSummary
+from vitbench.core.results.nights import CaseSummary, Night
 from vitbench.features.compare.changes import costlier
+from vitbench.features.compare.nightly.baseline import StoredNights
 from vitbench.features.compare.nightly.history import follow
+from vitbench.features.compare.nightly.step import baseline_step
 from vitbench.features.compare.two_results import compare
 from vitbench.records.answers import Varies
 from vitbench.records.gate import Gate
@@ -34,13 +36,14 @@ def kinds(case):
     return {str(finding.kind) for finding in case.findings}
 
 
-def with_sizes(format):
-    def widened(case):
-        facts = replace(case.facts, answers=replace(case.answers, probes=(PROBE, *SIZES)))
-        return replace(case, loadable=replace(case.loadable, model=replace(case.loadable.model, facts=facts)))
+def widened(case, *more):
+    facts = replace(case.facts, answers=replace(case.answers, probes=(PROBE, *SIZES, *more)))
+    return replace(case, loadable=replace(case.loadable, model=replace(case.loadable.model, facts=facts)))
 
+
+def with_sizes(format, *more):
     eager, file = ready(format)
-    return [eager, widened(file)]
+    return [eager, widened(file, *more)]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +76,7 @@ def test_a_file_must_keep_up_at_its_largest_shape_too(largest_us, code):
     exit_code, case = run(launcher, with_sizes("fx"))
     assert exit_code == code
     assert case.latency.speedup == 2
-    assert case.latency.largest.speedup == 9000 / largest_us
+    assert case.latency.largest[0].speedup == 9000 / largest_us
     assert any("32x32" in finding.message for finding in case.findings) == bool(code)
 
 
@@ -162,7 +165,7 @@ def test_a_limit_that_was_met_and_is_now_missed_fails_a_comparison(worse):
     def changes(old, new):
         return [change.change for change in compare(old, new, 5).changes]
 
-    assert changes(good, bad) == ["slower"]
+    assert set(changes(good, bad)) == {"slower"}
     assert changes(bad, bad) == changes(good, good) == changes(bad, good) == []
     nights = [replace(night, created=f"2026-01-0{day}T00:00:00Z") for day, night in enumerate([good, bad, bad], 1)]
     assert [change.change for change in follow(nights, 3).changes] == ["slower"]
@@ -186,3 +189,31 @@ def test_being_slower_than_eager_does_not_hide_an_unchecked_speed_against_the_fi
 def test_doubt_about_eager_blocks_a_comparison_only_where_it_is_judged_as_a_run():
     assert across_two_sides((800, 1250), (800, 1250), 5) == ["ok", "ok"]
     assert across_two_sides((800, 1250), (800, 1250), 5, is_accepted=True) == [None, None]
+
+
+def test_a_large_batch_does_not_take_the_place_of_the_largest_image():
+    batch = replace(SIZES[0], label="batch 64", shape=(64, PROBE.shape[1]))
+    _, case = run(FakeLauncher({"fx": 500}), with_sizes("fx", batch))
+    assert [large.shape for large in case.latency.largest] == ["batch 64", "32x32"]
+
+
+@pytest.mark.parametrize(("lossy_us", "verdict"), [(6000, "slow"), (1000, "ok")])
+def test_a_lossy_file_must_not_lose_to_its_twin_at_the_largest_shape(lossy_us, verdict):
+    eager, exact, lossy = ready("fx", "onnx")
+    lossy = replace(lossy, id="int8", case=replace(lossy.case, target=Target("fx")), file_facts=FileFacts(lossy="int8"))
+    at_largest = {"fx": Observation(turns=((2000,),)), "int8": Observation(turns=((lossy_us,),))}
+    launcher = FakeLauncher({"fx": 600, "onnx": 300}, at_largest=at_largest)
+    assert run(launcher, [eager, widened(exact), widened(lossy)])[1].verdict == verdict
+
+
+@pytest.mark.parametrize(("later_us", "expected"), [(6000, ["slower"]), (2500, [])])
+def test_stored_results_show_a_slowdown_at_the_largest_shape_that_still_beats_eager(later_us, expected):
+    def night(day, largest_us, step=None):
+        launcher = FakeLauncher({"fx": 500}, at_largest={"fx": Observation(turns=((largest_us,),))})
+        result = judged(launcher.observer(), [with_sizes("fx")], Command.RUN, step).result
+        return replace(result, created=f"2026-01-{day:02}T00:00:00Z")
+
+    nights = [night(day, 2000 if day < 9 else later_us) for day in range(1, 13)]
+    gated = night(2, later_us, baseline_step(StoredNights([Night.of(nights[0])])))
+    for result in (compare(nights[0], nights[-1], 5), follow(nights, 3), gated):
+        assert [change.change for change in result.changes] == expected

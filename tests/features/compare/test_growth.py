@@ -22,7 +22,7 @@ def told(*profiles):
         scratch=Path, toolchains=[SimpleNamespace(compiler_cache="")], threads=1, ask=lambda *_: next(answers)
     )
     sides = [(cases[1], row) for row in rows]
-    return with_what_grew(launcher, Change("fx", Shift.SLOWER, "Slower."), sides, at_largest=False).message.splitlines()
+    return with_what_grew(launcher, Change("fx", Shift.SLOWER, "Slower."), sides).message.splitlines()
 
 
 def test_only_what_explains_a_share_of_the_growth_is_named():

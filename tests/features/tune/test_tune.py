@@ -107,7 +107,12 @@ def test_the_likely_winners_come_first_and_nothing_is_lost(device, first):
     assert Counter(case for step in steps for case in step) == Counter([*plan.cases, *plan.held_back])
 
 
-BATCHES = {("aoti", 1): 500, ("aoti", 4): 1500, ("aoti", 16): 5000, "fx": 20_000, "torchscript": 20_000}
+BATCHES = {
+    ("aoti", 1): 500,
+    ("aoti", 4): 1500,
+    ("aoti", 16): 5000,
+    **dict.fromkeys(("eager", "fx", "torchscript"), 20_000),
+}
 
 
 @pytest.mark.parametrize(
@@ -157,6 +162,12 @@ def test_a_machine_that_is_too_busy_for_a_ranking_exits_2(allow):
 def test_a_file_that_starts_too_slowly_cannot_win():
     launcher = FakeLauncher({"fx": 300, "torchscript": 500}, observed={"fx": {"startup_us": 5e6}})
     assert ranked(launcher, max_startup_seconds=1).best == "torchscript"
+
+
+def test_a_winner_that_is_slower_than_eager_exits_3():
+    result = ranked(FakeLauncher({"fx": 2000, "torchscript": 3000, "aoti": 4000}))
+    assert result.best == "fx"
+    assert Gate().of_result(result) is Exit.SLOW
 
 
 def test_eager_never_wins():

@@ -30,10 +30,10 @@ def against_eager(cases: Sequence[Evidence], margin_percent: float | None, *, wi
         margins = (margin_percent, evidence.case.margin_percent, DEFAULT_MARGIN_PERCENT)
         margin = next(margin for margin in margins if margin is not None)
         if cases[0].case.is_eager:
-            comparisons += _at_both_shapes(evidence, cases[0].key, margin, evidence.case.min_speedup)
+            comparisons += _at_each_shape(evidence, cases[0].key, margin, evidence.case.min_speedup)
         exact = (other for other in files if other.file_format == evidence.file_format and not why_lossy(other))
         if with_twins and why_lossy(evidence):
-            twins += [_comparison(evidence, twin.key, margin) for twin in exact]
+            twins += [pair for twin in exact for pair in _at_shared_shapes(evidence, twin, margin)]
     return Group({evidence.key: evidence for evidence in cases}, (*comparisons, *twins))
 
 
@@ -53,8 +53,7 @@ def across_releases(
         comparison
         for case in cases.values()
         if case.release and case.id in cases
-        for comparison in _at_both_shapes(case, case.id, usual if margin_percent is None else margin_percent)
-        if comparison.shape in (None, cases[case.id].largest_shape)
+        for comparison in _at_shared_shapes(case, cases[case.id], usual if margin_percent is None else margin_percent)
     ]
     within = (
         pair if is_accepted else replace(pair, tolerated=math.inf) for group in groups for pair in group.comparisons
@@ -62,18 +61,18 @@ def across_releases(
     return Group(cases, (*across, *within))
 
 
-def _comparison(evidence: Evidence, baseline: str, margin: float, min_speedup: float | None = None) -> Comparison:
-    return Comparison(
-        evidence.key, baseline, speed.limit_of(margin, min_speedup), speed.tolerated_of(margin, min_speedup)
-    )
-
-
-def _at_both_shapes(
+def _at_each_shape(
     evidence: Evidence, baseline: str, margin: float, min_speedup: float | None = None
 ) -> list[Comparison]:
-    """Returns the comparison at the timed shape, and one at the largest shape if that is another."""
-    timed = _comparison(evidence, baseline, margin, min_speedup)
-    return [timed, replace(timed, shape=evidence.largest_shape)] if evidence.largest_shape else [timed]
+    """Returns the comparisons at the timed shape and at the largest ones."""
+    limits = speed.limit_of(margin, min_speedup), speed.tolerated_of(margin, min_speedup)
+    return [Comparison(evidence.key, baseline, *limits, shape) for shape in (None, *evidence.largest_shapes)]
+
+
+def _at_shared_shapes(evidence: Evidence, baseline: Evidence, margin: float) -> list[Comparison]:
+    """Returns the comparisons with another file, which may not take every shape that this one does."""
+    pairs = _at_each_shape(evidence, baseline.key, margin)
+    return [pair for pair in pairs if pair.shape in (None, *baseline.largest_shapes)]
 
 
 def shapes_to_time(group: Group, keys: Collection[str]) -> dict[str, list[OtherShape]]:
@@ -93,7 +92,7 @@ def shapes_to_time(group: Group, keys: Collection[str]) -> dict[str, list[OtherS
             is_jit = evidence.file_format != EAGER and not is_warm
             calls = max(1, FORMATS[evidence.file_format].calls_at_a_shape - 1) if is_jit else 1
             shapes.setdefault(key, {}).setdefault(
-                pair.shape, OtherShape(pair.shape, file, case.largest_probe or 0, calls)
+                pair.shape, OtherShape(pair.shape, file, case.largest_shapes[pair.shape], calls)
             )
     return {key: list(by_label.values()) for key, by_label in shapes.items()}
 

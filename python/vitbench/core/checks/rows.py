@@ -65,8 +65,11 @@ def _row(
     findings += compiles.findings(evidence.launches)
     findings += gpu.findings(timing) if timing else []
     if eager and eager.launches and verdict in RIGHT_VERDICTS:
-        largest = timing and timing.largest
-        at_largest = about_memory(largest.call_bytes, largest.eager_call_bytes, largest.shape) if largest else []
+        at_largest = [
+            finding
+            for large in (timing.largest if timing else ())
+            for finding in about_memory(large.call_bytes, large.eager_call_bytes, large.shape)
+        ]
         findings += at_largest or about_memory(first.call_bytes, eager.launches[0].call_bytes)
     return CaseResult(
         id=evidence.id,
@@ -122,8 +125,10 @@ def _latency(group: Group, evidence: Evidence, speeds: Mapping[Comparison, Speed
     from_ratio_us = latency.latency_from_ratio_us(group, key, speeds)
     timing = latency.latency_of(key, eager_key, group.rounds, speed, facts.images, facts.flops, from_ratio_us)
     # Eager has no comparison of its own there, and so is paired with itself.
-    at_largest = next(iter(pairs.values()), Comparison(key, key, 0, shape=evidence.largest_shape))
-    largest = latency.at_largest_shape(group.rounds, at_largest, speeds.get(at_largest))
+    at_largest = [pairs.get(shape, Comparison(key, key, 0, shape=shape)) for shape in evidence.largest_shapes]
+    largest = tuple(
+        filter(None, (latency.at_largest_shape(group.rounds, pair, speeds.get(pair)) for pair in at_largest))
+    )
     settings = FORMATS[evidence.file_format].timed_with.format(threads=group.rounds[0].threads) if timing else None
     return timing and replace(timing, largest=largest, settings=settings)
 

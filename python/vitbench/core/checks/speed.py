@@ -62,10 +62,11 @@ def _not_applicable(group: Group, evidence: Evidence) -> dict[CheckItem, str]:
     if evidence.facts and evidence.facts.stateful and has_other_shapes:
         return {CheckItem(Topic.SPEED, "at other shapes"): "further calls would change the model's state"}
     first_side = group.cases.get(evidence.id) if evidence.release else None
-    if first_side and evidence.largest_shape not in (None, first_side.largest_shape):
-        item = CheckItem(Topic.SPEED, f"against the first side at {evidence.largest_shape}")
-        return {item: "the first side has another largest shape"}
-    return {}
+    return {
+        CheckItem(Topic.SPEED, f"against the first side at {shape}"): "the first side has another largest shape"
+        for shape in evidence.largest_shapes
+        if first_side and shape not in first_side.largest_shapes
+    }
 
 
 def _decision(evidence: Evidence, findings: list[Finding]) -> Decision:

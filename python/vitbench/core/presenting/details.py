@@ -48,7 +48,9 @@ def notes(cases: Sequence[CaseResult]) -> list[str]:
     for case, latency in ((case, case.latency) for case in cases if case.latency):
         if latency.settings:
             by_settings.setdefault(latency.settings, {})[wording.name(case)] = None
-        if (largest := latency.largest) and largest.speedup and largest.median_us:
+        for largest in latency.largest:
+            if not (largest.speedup and largest.median_us):
+                continue
             line = f"At {largest.shape}, {wording.name(case)} takes {wording.duration(largest.median_us)}, which is "
             line += f"{largest.speedup:.2f}× eager's speed."
             if largest.call_bytes is not None and largest.eager_call_bytes is not None:

@@ -12,12 +12,12 @@ from vitbench.system import files
 
 
 def profile_case(
-    launcher: Launcher, evidence: Evidence, latency: Latency, *, at_largest: bool = False, trace: Path | None = None
+    launcher: Launcher, evidence: Evidence, latency: Latency, *, shape: str | None = None, trace: Path | None = None
 ) -> Times | Failure:
-    """Profiles a call at the timed shape or at the largest, and copies torch's trace to `trace` if that is given."""
-    loadable, timing = evidence.loadable, latency.largest if at_largest and latency.largest else latency
+    """Profiles a call at the timed shape or at a larger `shape`, and copies torch's trace to `trace` if given."""
+    timing = next((large for large in latency.largest if large.shape == shape), None) or latency
+    loadable, probe = evidence.loadable, 0 if isinstance(timing, Latency) else evidence.largest_shapes[timing.shape]
     assert loadable is not None and timing.median_us is not None
-    probe = (evidence.largest_probe or 0) if timing is not latency else 0
     made, cache = launcher.scratch() / "trace.json", launcher.toolchains[loadable.release].compiler_cache
     profile = launcher.ask(loadable, ProfileJob(loadable, probe, str(made), launcher.threads, str(cache)), Profile)
     if isinstance(profile, Failure):

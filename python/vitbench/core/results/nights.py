@@ -44,10 +44,12 @@ class CaseSummary:
     """Whether its night's comparison could not check the answers. They are then a baseline only if accepted."""
     meets_limit: Mapping[str, bool] = field(default_factory=dict)
     """Whether it met each speed limit that was settled, other than that against eager at the timed shape."""
+    log_slowdowns_by_shape: Mapping[str, float] = field(default_factory=dict)
+    """The negated log of its speedup over eager at each of its largest shapes."""
 
     @classmethod
     def of(cls, case: CaseResult) -> "CaseSummary":
-        launches = case.latency.launches if case.latency else ()
+        launches, largest = (case.latency.launches, case.latency.largest) if case.latency else ((), ())
         medians = [statistics.median(launch.wall_us) for launch in launches if launch.wall_us]
         speedups = [] if case.format == EAGER else [launch.speedup for launch in launches if launch.speedup]
         costs = {
@@ -77,6 +79,9 @@ class CaseSummary:
             is_of_an_earlier_release=not case.checks,
             answers_were_not_compared=CheckItem(Topic.SAME_ANSWERS) in case.checks,
             meets_limit=_settled_limits(case),
+            log_slowdowns_by_shape={
+                large.shape: -math.log(large.speedup) for large in largest if right and large.speedup
+            },
         )
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from vitbench.core.results.nights import CaseSummary
 from vitbench.records.finding import Kind
+from vitbench.records.limits import STORED_SHAPE_SLOWDOWN
 from vitbench.records.result import Change, Shift
 from vitbench.records.words import Verdict, listed
 
@@ -91,3 +92,12 @@ def in_speed(id: str, log_ratio: float, since: str | None, how: str) -> Change:
     return Change(
         id, shift, f"It takes {math.exp(log_ratio):.3f}× the time{how}.", round(math.exp(log_ratio), 4), since
     )
+
+
+def least_slowdown_at_a_shape(log_margin: float) -> float:
+    return log_margin + math.log(STORED_SHAPE_SLOWDOWN)
+
+
+def at_shape(shape: str) -> str:
+    """Returns the `how` of a slowdown that stored results show at one of the largest shapes."""
+    return f" at {shape}, measured against eager"

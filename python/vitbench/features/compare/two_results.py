@@ -90,6 +90,11 @@ def _speed_changes(before: Night, after: Night, margin: float) -> dict[str, _Spe
         {id: (a.log_latencies, b.log_latencies) for id, (a, b) in pairs.items()}, margin, ""
     )
     both = {id: [moves[id] for moves in (by_speedup, by_latency) if id in moves] for id in pairs}
+    for id, (old, new) in pairs.items():
+        for shape in old.log_slowdowns_by_shape.keys() & new.log_slowdowns_by_shape.keys():
+            shift = new.log_slowdowns_by_shape[shape] - old.log_slowdowns_by_shape[shape]
+            if shift > changes.least_slowdown_at_a_shape(margin):
+                both[id].append(_SpeedChange(shift, True, changes.at_shape(shape)))
     return {id: max(moves, key=lambda move: (move.settled, move.log_ratio > 0)) for id, moves in both.items() if moves}
 
 

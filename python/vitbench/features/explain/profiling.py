@@ -23,14 +23,14 @@ def profiled(pipeline: Pipeline, explanation: Explanation, evidence: Evidence, t
     case, latency, format = explanation.case, explanation.case.latency, FORMATS[evidence.file_format]
     if latency is None or latency.speedup is None:
         return explanation
-    largest = latency.largest if _is_worse_at_its_largest(case, latency) else None
+    largest = _worse_shape(case, latency)
     trace = None if format.has_own_runtime else trace
     pipeline.progress.phase("Profiling its calls", 1)
     with pipeline.progress.step(explanation.id):
-        times = profile_case(pipeline.observer.launcher, evidence, latency, at_largest=largest is not None, trace=trace)
+        times = profile_case(pipeline.observer.launcher, evidence, latency, shape=largest, trace=trace)
     if isinstance(times, Failure):
         return replace(explanation, summary=f"{explanation.summary} It cannot be profiled: {times}")
-    shape = evidence.answers.probes[(evidence.largest_probe or 0) if largest else 0].shape
+    shape = evidence.answers.probes[evidence.largest_shapes[largest] if largest else 0].shape
     causes = [
         remedies.tried(pipeline, cause, evidence, shape, times.eager_call_us / times.call_us)
         for cause in causes_in(times, case, is_compiled=format.compiles)
@@ -42,17 +42,21 @@ def profiled(pipeline: Pipeline, explanation: Explanation, evidence: Evidence, t
         modules=times.modules,
         unplaced_share=round(times.share(step for step in times.steps if step.module is None), 3),
         inferred_share=round(times.share(step for step in times.steps if step.is_inferred), 3),
-        profiled_shape=largest.shape if largest else None,
+        profiled_shape=largest,
         causes=tuple(causes),
         trace=None if trace is None else str(trace),
     )
 
 
-def _is_worse_at_its_largest(case: CaseResult, latency: Latency) -> bool:
-    if latency.largest is None or latency.largest.speedup is None:
-        return False
+def _worse_shape(case: CaseResult, latency: Latency) -> str | None:
+    """Returns a large shape at which the file loses more than at the timed one, or takes too much memory."""
+    speedups = {large.shape: large.speedup for large in latency.largest if large.speedup}
+    if (slowest := min(speedups, key=speedups.__getitem__, default=None)) is None:
+        return None
     takes_memory = any(finding.kind == Kind.CALL_MEMORY for finding in case.findings)
-    return takes_memory or latency.largest.speedup < min(latency.least_speedup or 1, latency.speedup or 1)
+    return (
+        slowest if takes_memory or speedups[slowest] < min(latency.least_speedup or 1, latency.speedup or 1) else None
+    )
 
 
 def _where_time_is_lost(times: Times) -> list[str]:

@@ -57,6 +57,9 @@ def put(folder: Path, staged: Path) -> list[str]:
     for name in old.keys() - new.keys():
         if (folder / name).resolve().is_relative_to(folder.resolve()) and _is_replaceable(folder / name, old[name]):
             (folder / name).unlink(missing_ok=True)
+            for parent in Path(name).parents[:-1]:  # Triton would take an empty folder for a model.
+                with contextlib.suppress(OSError):
+                    (folder / parent).rmdir()
     files.write_record(folder / _RECORD, new)
     return list(new)
 

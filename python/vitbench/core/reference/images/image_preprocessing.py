@@ -59,7 +59,7 @@ def _preprocessor_from_flags(flags: Preprocessing, base: Preprocessor, size: Siz
         lambda image: transform(image.convert(mode)),
         "the preprocessing that the flags give" if flags.is_complete else f"the flags, and else {base.source}",
         steps_of_a_transform(transform, size),
-        is_a_guess=base.is_a_guess and not flags.is_complete,
+        is_a_guess=(base.is_a_guess or base.steps is None) and not flags.is_complete,
     )
 
 

@@ -68,12 +68,13 @@ class Baseline:
         return None
 
     def other_changes(self, tonight: Night) -> Iterator[Change]:
-        """Yields every change except slowdowns: in verdicts, in costs, and in the models' answers and accuracy."""
+        """Yields every change except slowdowns at the timed shape, which are timed again before they count."""
         for id in (
             {id: None for night in [*self.local_nights, tonight] for id in night.cases} if self.local_nights else ()
         ):
             yield from self._verdict_changes(id, tonight)
             yield from self._cost_changes(id, tonight)
+            yield from self._slowdowns_at_shapes(id, tonight)
         yield from self.model_changes(tonight)
 
     def model_outcomes(self, tonight: Night) -> Mapping[str, model_checks.Outcomes]:
@@ -202,6 +203,19 @@ class Baseline:
             )
             if level and (excess := level.excess(math.log(cost))):
                 yield changes.in_cost(id, kind, math.exp(excess.size), level.worse_since or tonight.created)
+
+    def _slowdowns_at_shapes(self, id: str, tonight: Night) -> Iterator[Change]:
+        limit, earlier = (
+            NightlyLimit(changes.least_slowdown_at_a_shape(self.margin)),
+            self._comparable(self.local_nights),
+        )
+        for shape, value in tonight.cases[id].log_slowdowns_by_shape.items() if id in tonight.cases else ():
+
+            def signal(case: CaseSummary, shape: str = shape) -> Sequence[float]:
+                return [case.log_slowdowns_by_shape[shape]] if shape in case.log_slowdowns_by_shape else []
+
+            if (level := Level.of(_readings(earlier, id, signal), limit)) and (excess := level.excess(value)):
+                yield changes.in_speed(id, excess.size, level.worse_since or tonight.created, changes.at_shape(shape))
 
     def _verdict_changes(self, id: str, tonight: Night) -> Iterator[Change]:
         """Yields how a case's verdict and findings differ tonight from its best since it was last accepted.

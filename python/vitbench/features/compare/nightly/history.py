@@ -177,13 +177,20 @@ class _Series:
         ]
 
     def _speed_changes(self, id: str) -> Iterator[tuple[int, Change]]:
-        signals: list[tuple[Callable[[CaseSummary], float | None], float, str]] = [
-            (lambda summary: summary.log_slowdown, HISTORY_SPEEDUP_DEVIATIONS, ", measured against eager"),
-            (lambda summary: summary.log_latency, HISTORY_LATENCY_DEVIATIONS, ""),
+        signals: list[tuple[Callable[[CaseSummary], float | None], float, float, str]] = [
+            (lambda summary: summary.log_slowdown, self.least, HISTORY_SPEEDUP_DEVIATIONS, ", measured against eager"),
+            (lambda summary: summary.log_latency, self.least, HISTORY_LATENCY_DEVIATIONS, ""),
         ]
-        for signal, deviations, how in signals:
+        for shape in self.nights[-1].cases[id].log_slowdowns_by_shape if id in self.nights[-1].cases else ():
+
+            def at_the_shape(summary: CaseSummary, shape: str = shape) -> float | None:
+                return summary.log_slowdowns_by_shape.get(shape)
+
+            least = changes.least_slowdown_at_a_shape(self.least)
+            signals.append((at_the_shape, least, HISTORY_SPEEDUP_DEVIATIONS, changes.at_shape(shape)))
+        for signal, least, deviations, how in signals:
             for stretch in self.stretches:
-                for index, step in self._steps(id, stretch, signal, self.least, deviations):
+                for index, step in self._steps(id, stretch, signal, least, deviations):
                     yield index, self._with_step_details(step, changes.in_speed(id, step.size, None, how))
 
     def _with_step_details(self, step: NightlyStep, change: Change) -> Change:

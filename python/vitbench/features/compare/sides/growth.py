@@ -16,12 +16,10 @@ _MOST_NAMED, _LEAST_SHARE_OF_THE_GROWTH = 4, 0.05
 
 
 def with_what_grew(
-    launcher: Launcher, change: Change, sides: Sequence[tuple[Evidence, CaseResult]], *, at_largest: bool
+    launcher: Launcher, change: Change, sides: Sequence[tuple[Evidence, CaseResult]], shape: str | None = None
 ) -> Change:
     """`sides` holds the case before and after."""
-    profiles = [
-        profile_case(launcher, evidence, row.latency, at_largest=at_largest) for evidence, row in sides if row.latency
-    ]
+    profiles = [profile_case(launcher, evidence, row.latency, shape=shape) for evidence, row in sides if row.latency]
     if failure := next((profile for profile in profiles if isinstance(profile, Failure)), None):
         why = secrets.concealed(
             str(failure), [kwarg for case, _ in sides for kwarg in case.case.reference.model.kwargs]

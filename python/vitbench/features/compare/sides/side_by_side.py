@@ -112,7 +112,7 @@ def _with_slowdowns_explained(
             )
             progress.phase(f"Profiling both sides of {after.id}", 0)
             sides = [(case, rows[case.key]) for case in (before, after)]
-            explained[after.id] = with_what_grew(launcher, change, sides, at_largest=pair.shape is not None)
+            explained[after.id] = with_what_grew(launcher, change, sides, pair.shape)
     return [*(change for change in changes if change.change != Shift.SLOWER), *{**slower, **explained}.values()]
 
 

@@ -70,7 +70,7 @@ def run(job: PackJob) -> Packed:
     results = [dict(zip(names, answer, strict=True)) if len(names) > 1 else answer[0] for answer in answers]
     torch.save({"inputs": inputs, "outputs": results, PAIRS_NOTES: notes}, job.file)
     steps = preprocessing_of(packer.built, checked[0].inputs, model.facts.size, model.reference.model.preprocessing)
-    labels = job.given_labels or labels_of(packer.built, model.facts) or job.validation_labels
+    labels = job.given_labels or labels_of(packer.built, model.reference.model, model.facts) or job.validation_labels
     return Packed(
         promise.guards_of(
             promise.wholly_compared(checked, model.facts.answers.probes), model.precision.dtype, model.facts.size_step

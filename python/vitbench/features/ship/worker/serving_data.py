@@ -16,8 +16,8 @@ from vitbench.core.reference.images.image_slot import ImageSlot
 from vitbench.features.ship.records import ImageArgument
 from vitbench.features.ship.worker.pixels import preprocess, read_image
 from vitbench.models.built import Built, first_line
-from vitbench.models.preprocessing import HOW_TO_STATE_IT
-from vitbench.records.case import Preprocessing, Size
+from vitbench.models.preprocessing import HOW_TO_STATE_IT, Preprocessor
+from vitbench.records.case import Model, Preprocessing, Size, Source
 from vitbench.records.limits import MAX_PIXEL_LEVELS
 from vitbench.records.manifest import ModelFacts
 from vitbench.worker.probes import Probe
@@ -26,9 +26,14 @@ from vitbench.worker.structure import Inputs
 _EXIF_ORIENTATION, _TURNED_RIGHT = 274, 6
 
 
-def labels_of(built: Built, facts: ModelFacts) -> tuple[str, ...] | None:
-    """Returns the model's own class names, if an output has that many classes."""
-    names = built.labels() or ()
+def labels_of(built: Built, model: Model, facts: ModelFacts) -> tuple[str, ...] | None:
+    """Returns the model's own class names, if an output has that many classes.
+
+    A library's names belong to its own weights. Other weights may have been trained on as many other classes.
+    """
+    names = (
+        () if model.weights and model.source in (Source.TIMM, Source.TORCHVISION, Source.HF) else built.labels() or ()
+    )
     return tuple(names) if names and facts.answers.has_classes(len(names)) else None
 
 
@@ -37,8 +42,11 @@ def class_output_of(built: Built, facts: ModelFacts, labels: Sequence[str] | Non
     answers = facts.answers
     if (index := answers.class_output) is None or (scores := answers.probes[0].due[index]) is None:
         return None
+    heads = [output for output in answers.probes[0].due if output and output.shape == scores.shape]
+    if len(heads) > 1 and not answers.outputs[index].is_named_logits:
+        return None
     classes = len(labels) if labels else getattr(built.module, "num_classes", None)
-    return index if classes == scores.shape[1] or (not labels and answers.outputs[index].name == "logits") else None
+    return index if classes == scores.shape[1] or (not labels and answers.outputs[index].is_named_logits) else None
 
 
 def image_argument_of(checked: Sequence[Probe], size: Size, dtype: torch.dtype) -> ImageArgument | None:
@@ -63,21 +71,28 @@ def preprocessing_of(built: Built, example: Inputs, size: Size, flags: Preproces
         preprocessor = preprocessor_for(built, slot, flags)
         if preprocessor.is_a_guess:
             return f"It would be a guess: {preprocessor.source}. {HOW_TO_STATE_IT}"
-        files = write_test_images(Path(tempfile.mkdtemp()), slot.size)
-        wanted = [np.asarray(preprocessor.apply(open_image(file))) for file in files]
-        # Libraries differ in how they halve an odd margin.
-        for steps in (
-            {**preprocessor.steps, "crop_offset": offset} for offset in ("round", "floor") if preprocessor.steps
-        ):
-            gaps = (
-                pixel_gap(preprocess(read_image(file), steps), pixels, steps)
-                for file, pixels in zip(files, wanted, strict=True)
-            )
-            if max(gaps) <= MAX_PIXEL_LEVELS:
-                return {**steps, "layout": "NHWC" if slot.channels_last else "NCHW"}
+        # Flags that leave something out take it from the model's own steps, so those must be the whole story too.
+        bases = [preprocessor_for(built, slot, None)] if flags and not flags.is_complete else []
+        for described in (*bases, preprocessor):
+            if (steps := _steps_that_repeat(described, slot.size)) is None:
+                return f"A resize, a crop, a mean and a std do not describe {described.source}. {HOW_TO_STATE_IT}"
     except Exception as error:  # The model may have none that can be loaded, or none for this size.
         return f"The model's preprocessing could not be tried: {first_line(error)}"
-    return f"A resize, a crop, a mean and a std do not describe {preprocessor.source}. {HOW_TO_STATE_IT}"
+    return {**(steps or {}), "layout": "NHWC" if slot.channels_last else "NCHW"}
+
+
+def _steps_that_repeat(preprocessor: Preprocessor, size: Size) -> dict[str, Any] | None:
+    """Returns its steps if following them gives its own pixels, and otherwise None."""
+    if preprocessor.steps is None:
+        return None
+    files = write_test_images(Path(tempfile.mkdtemp()), size)
+    wanted = {file: np.asarray(preprocessor.apply(open_image(file))) for file in files}
+    for offset in ("round", "floor"):  # Libraries differ in how they halve an odd margin.
+        steps = {**preprocessor.steps, "crop_offset": offset}
+        gaps = (pixel_gap(preprocess(read_image(file), steps), pixels, steps) for file, pixels in wanted.items())
+        if max(gaps) <= MAX_PIXEL_LEVELS:
+            return steps
+    return None
 
 
 def pixel_gap(pixels: np.ndarray, wanted: np.ndarray, steps: Mapping[str, Any]) -> float:
