@@ -1,6 +1,8 @@
 """Where the time of a call goes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from vitbench.records.job import GpuUse, Job, Loadable
 from vitbench.records.words import Word
@@ -45,9 +47,29 @@ class ProfileStep:
     """The file does not name the module, so it was inferred from the order of eager's operators."""
 
 
+def undisturbed(calls: Sequence[Sequence[ProfileStep]]) -> list[ProfileStep]:
+    """Returns the steps of the fastest call, each at its fastest in any call that ran the same operators.
+
+    Other work interrupts every long call somewhere, and seldom the same step twice.
+    """
+
+    def operators(steps: Sequence[ProfileStep]) -> list[tuple[str, str | None]]:
+        return [(step.operator, step.module) for step in steps if step.operator != BETWEEN_OPERATORS]
+
+    def by_place(steps: Sequence[ProfileStep]) -> dict[object, ProfileStep]:
+        counts = accumulate(step.operator != BETWEEN_OPERATORS for step in steps)
+        return {(count, step.operator, step.module): step for count, step in zip(counts, steps, strict=True)}
+
+    fastest = min(calls, key=lambda steps: sum(step.time_us for step in steps))
+    alike = [by_place(steps) for steps in calls if operators(steps) == operators(fastest)]
+    # A gap between operators that some call does not have was an interruption.
+    places = (place for place in by_place(fastest) if all(place in steps for steps in alike))
+    return [min((steps[place] for steps in alike), key=lambda step: step.time_us) for place in places]
+
+
 @dataclass(frozen=True)
 class Profile:
-    """The steps of the fastest profiled call of a case and of eager, in order."""
+    """The steps of a call of a case and of eager, in order."""
 
     steps: tuple[ProfileStep, ...]
     eager_steps: tuple[ProfileStep, ...]

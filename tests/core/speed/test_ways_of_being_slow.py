@@ -140,7 +140,7 @@ def test_a_launch_on_a_busy_machine_gives_no_latency_for_a_later_comparison():
     assert case.latency is None
 
 
-def test_one_slow_start_among_three_is_no_verdict():
+def test_later_launches_do_not_hide_a_slow_cold_start():
     launcher, starts_us = FakeLauncher({"fx": 500}), iter([5e6, 1e5, 1e5])
     take_round = launcher.take_round
 
@@ -149,7 +149,7 @@ def test_one_slow_start_among_three_is_no_verdict():
         return take_round(*arguments)
 
     launcher.take_round = with_the_next_start
-    assert run(launcher, ready("fx"), max_startup_seconds=1)[0] == 0
+    assert run(launcher, ready("fx"), max_startup_seconds=1)[0] == 3
 
 
 @pytest.mark.parametrize(

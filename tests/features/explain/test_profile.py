@@ -14,7 +14,16 @@ from vitbench.core.profile.trace import steps_of
 from vitbench.features.explain import remedies
 from vitbench.features.explain.causes import causes_in
 from vitbench.features.explain.records import FoundCause
-from vitbench.records.profile import DIRECT_PRODUCT, GENERATED_CODE, ModuleTime, Profile, ProfileStep, SlowCause
+from vitbench.records.profile import (
+    BETWEEN_OPERATORS,
+    DIRECT_PRODUCT,
+    GENERATED_CODE,
+    ModuleTime,
+    Profile,
+    ProfileStep,
+    SlowCause,
+    undisturbed,
+)
 
 
 def event(category, name, start, length, **args):
@@ -145,3 +154,14 @@ def test_a_remedy_shows_no_secret(monkeypatch):
     cause = remedies.tried(None, FoundCause(SlowCause.SHAPE_ARITHMETIC, None, ""), file, (1, (8, 8)), 1)
     assert secret not in repr(cause)
     assert "--model-kwargs=depth=2 '--model-kwargs=token=<hidden>'" in cause.command
+
+
+def test_an_interruption_is_charged_to_no_module():
+    first, second, gap = (
+        ProfileStep("add", 10, "a"),
+        ProfileStep("add", 20, "b"),
+        ProfileStep(BETWEEN_OPERATORS, 900, "a"),
+    )
+    calls = [[replace(first, time_us=3000), second], [first, replace(second, time_us=2000)], [first, gap, second]]
+    assert undisturbed(calls) == [first, second]
+    assert undisturbed([[first, gap, second]] * 2) == [first, gap, second]

@@ -14,6 +14,7 @@ from vitbench.records.evidence import Evidence
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.job import Loadable, StoredModel
 from vitbench.records.manifest import Hardware, Plan, ReferenceManifest
+from vitbench.records.words import listed
 from vitbench.system import files, machine
 from vitbench.system.parallel import in_parallel
 from vitbench.system.progress import Progress
@@ -33,7 +34,8 @@ def select(store: ArtifactStore, plan: Plan, device: str = "auto", text: str = "
     stored = stored_evidence(store, on_device)
     picked = [[evidence for evidence in cases if text.strip().lower() in evidence.id.lower()] for cases in stored]
     if not any(picked):
-        raise UsageError(f"No case's id contains {text!r}. They look like {stored[0][-1].id}.")
+        ids = [case.id for cases in stored for case in cases[1:] or cases]
+        raise UsageError(f"No case's id contains {text!r}. They look like {listed(ids, 4)}.")
     return [
         [cases[0], *(evidence for evidence in matches if evidence is not cases[0])]
         for cases, matches in zip(stored, picked, strict=True)

@@ -192,7 +192,7 @@ class Observer:
         def measure_noise(evidence: Evidence, _: Loadable) -> Evidence:
             return more_noise.decided(evidence, more_noise.asking(self.launcher, evidence))
 
-        title = "Measuring more noise, where an answer has not passed yet"
+        title = "Measuring the rounding noise more closely"
         return self._run_on_cases(
             title, groups, lambda _, evidence: more_noise.is_wanted(evidence), measure_noise, at_once=1
         )

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from vitbench.records.profile import BETWEEN_OPERATORS, DIRECT_PRODUCT, GENERATED_CODE, RESOLVING, ProfileStep
+from vitbench.records.profile import (
+    BETWEEN_OPERATORS,
+    DIRECT_PRODUCT,
+    GENERATED_CODE,
+    RESOLVING,
+    ProfileStep,
+    undisturbed,
+)
 
 Event = Mapping[str, Any]
 
@@ -18,12 +25,15 @@ _LEAST_GAP_US = 150
 
 
 def steps_of(trace: Sequence[Event], call_name: str, *, is_compiled: bool = False) -> list[ProfileStep]:
-    """Returns the steps of the fastest call with that name. In compiled code, the gaps are the generated kernels."""
+    """Returns the steps of the calls with that name. In compiled code, the gaps are the generated kernels."""
     events = sorted(
         (event for event in trace if event.get("ph") == "X"), key=lambda event: (event["ts"], -event["dur"])
     )
     calls = (event for event in events if event.get("cat") == "user_annotation" and event["name"] == call_name)
-    call = min(calls, key=lambda event: event["dur"])
+    return undisturbed([_steps_in(call, events, is_compiled) for call in calls])
+
+
+def _steps_in(call: Event, events: Sequence[Event], is_compiled: bool) -> list[ProfileStep]:
     inside = [event for event in events if call["ts"] <= event["ts"] < _end(call)]
     marks = [event for event in inside if event.get("cat") == "user_annotation" and event["name"].startswith("module")]
     mark_times = [mark["ts"] for mark in marks]

@@ -9,14 +9,13 @@ from vitbench.records.words import Verdict
 
 
 def _launch(evidence: Evidence) -> Observation | None:
-    """Returns a typical launch that loaded the case as its users do. Eager has none, for its load builds the model."""
-    format = FORMATS[evidence.file_format]
-    if evidence.case.is_eager or format.python_loader:
-        return None if evidence.case.is_eager else evidence.python_start
-    # Only the first launch of a format that compiles finds an empty cache.
-    cold = evidence.launches[:1] if format.compiles else evidence.launches
-    ordered = sorted((launch for launch in cold if launch.startup_us), key=lambda launch: launch.startup_us or 0)
-    return ordered[len(ordered) // 2] if ordered else None
+    """Returns the launch that loaded the case as its users do. Eager has none, because its load builds the model.
+
+    Later launches would not do, since they find libraries imported and caches filled.
+    """
+    if evidence.case.is_eager:
+        return None
+    return evidence.python_start if FORMATS[evidence.file_format].python_loader else next(iter(evidence.launches), None)
 
 
 def startup_us(evidence: Evidence) -> float | None:

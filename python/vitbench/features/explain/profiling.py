@@ -64,8 +64,9 @@ def _where_time_is_lost(times: Times) -> list[str]:
     worst = next(iter(times.modules), None)
     if worst is None or (share := (worst.time_us - worst.eager_time_us) / times.eager_call_us) < _LEAST_LOSS:
         return []
+    name = worst.module or "the model's own forward"
     steps = (step for step in times.steps if step.module == worst.module)
     return [
-        f"The most time is lost in {worst.module or 'its own forward'}, which adds {share:.0%} to a call of eager. "
+        f"The most time is lost in {name}, which adds {share:.0%} to a call of eager. "
         f"Its costliest operator is {costliest_operator(steps)}."
     ]

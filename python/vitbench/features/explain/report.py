@@ -74,14 +74,20 @@ def _operator_row(operator: Operator) -> list[str]:
 
 
 def _shown_modules(explanation: Explanation, count: int = _MOST_OPERATORS) -> list[ModuleTime]:
-    """Returns the modules that lose the most time against eager, and after them the costliest."""
+    """Returns the modules that lose the most time against eager, and the costliest, in the order of their loss."""
     losing = [row for row in explanation.modules[: count // 2] if row.time_us > row.eager_time_us]
-    return list(dict.fromkeys([*losing, *sorted(explanation.modules, key=lambda row: -row.time_us)]))[:count]
+    shown = list(dict.fromkeys([*losing, *sorted(explanation.modules, key=lambda row: -row.time_us)]))[:count]
+    return [row for row in explanation.modules if row in shown]
 
 
 def _module_row(row: ModuleTime) -> list[str]:
     lost = wording.duration(row.time_us - row.eager_time_us) if row.time_us > row.eager_time_us else ""
-    return [wording.duration(row.time_us), wording.duration(row.eager_time_us), lost, row.module or "(its own forward)"]
+    return [
+        wording.duration(row.time_us),
+        wording.duration(row.eager_time_us),
+        lost,
+        row.module or "(the model's own forward)",
+    ]
 
 
 def _about_the_modules(explanation: Explanation) -> str:

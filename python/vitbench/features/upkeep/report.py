@@ -8,7 +8,7 @@ from rich.console import Console
 from vitbench.core.presenting import wording
 from vitbench.core.presenting.console import plain, print_table
 from vitbench.features.upkeep.records import Diagnosis, Health
-from vitbench.records.cache import CacheEntry, Status
+from vitbench.records.cache import CacheEntry, Content, Status
 
 
 def print_cache(console: Console, entries: Sequence[CacheEntry], folder: Path) -> None:
@@ -35,14 +35,25 @@ def print_artifacts(console: Console, entries: Sequence[CacheEntry], folder: Pat
         earlier = [entry for entry in entries if entry.status is Status.EARLIER_EXPORT]
         of_earlier = f", of which {_size(earlier)} are from earlier exports" if earlier else ""
         console.print()
-        console.print(plain(f"{_size(entries)} of artifacts in {folder}{of_earlier}.", "bold"))
+        console.print(plain(f"The folder {folder} holds {_size(entries)}{of_earlier}.", "bold"))
         console.print(plain("`--prune` leaves them alone. Delete any of these folders, and `export` makes it again.\n"))
 
 
 def _print_entries(console: Console, entries: Sequence[CacheEntry]) -> None:
+    """Prints a row for each entry. Those that are many and have only a digest for a name share one."""
+    groups: dict[object, list[CacheEntry]] = {}
+    for entry in entries:
+        is_nameless = entry.content in (Content.REFERENCE, Content.SCORES)
+        groups.setdefault((entry.content, entry.status) if is_nameless else entry.folder, []).append(entry)
     rows = [
-        [str(entry.content), entry.folder.name, _size([entry]), str(entry.unused_days), str(entry.status)]
-        for entry in entries
+        [
+            str(group[0].content),
+            group[0].folder.name if len(group) == 1 else f"{len(group)} entries",
+            _size(group),
+            str(min(entry.unused_days for entry in group)),
+            str(group[0].status),
+        ]
+        for group in groups.values()
     ]
     print_table(console, ["what", "name", "size", "days unused", "status"], rows, right=("size", "days unused"))
 

@@ -12,7 +12,7 @@ import torch
 
 from vitbench.formats.onnx.graph import modules_around, read_model
 from vitbench.formats.onnx.session import open_session, session_caller
-from vitbench.records.profile import ProfileStep, SlowCause
+from vitbench.records.profile import ProfileStep, SlowCause, undisturbed
 from vitbench.records.user_file import Calling
 from vitbench.worker.arguments import flat_inputs
 from vitbench.worker.structure import Inputs
@@ -21,28 +21,27 @@ _CALLS = 6
 
 
 def profile(file: str, device: str, calling: Calling, inputs: Inputs) -> list[ProfileStep]:
-    """Returns the nodes of the fastest of a few calls."""
+    """Returns the nodes of a call, each at its fastest in a few."""
     session = open_session(file, torch.device(device), os.path.join(tempfile.gettempdir(), "profile"))
     run = session_caller(session, torch.device(device))
     for _ in range(_CALLS):
         run(flat_inputs(inputs, calling))
     events = json.loads(Path(session.end_profiling()).read_bytes())
-    call = min((event for event in events if event["name"] == "model_run"), key=lambda event: event["dur"])
     graph = read_model(file).graph
     modules, of_shapes = _modules(graph.node), _computed_from_shapes(graph)
-    steps = []
-    for event in events:
-        is_a_kernel = event["cat"] == "Node" and event["name"].endswith("_kernel_time")
-        if not is_a_kernel or not 0 <= event["ts"] - call["ts"] <= call["dur"]:
-            continue
+
+    def step(event: Any) -> ProfileStep:
         about, name = event["args"], _original_name(event["name"], modules)
         shape = next((dims for output in about.get("output_type_shape", ()) for dims in output.values()), None)
         is_on_the_cpu = device != "cpu" and about.get("provider") == "CPUExecutionProvider"
         cause = SlowCause.SHAPE_ARITHMETIC if name in of_shapes else SlowCause.FALLBACK if is_on_the_cpu else None
-        steps.append(
-            ProfileStep(about["op_name"], event["dur"], modules.get(name), shape[-1] if shape else None, cause=cause)
-        )
-    return steps
+        return ProfileStep(about["op_name"], event["dur"], modules.get(name), shape[-1] if shape else None, cause=cause)
+
+    calls = (event for event in events if event["name"] == "model_run")
+    kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith("_kernel_time")]
+    return undisturbed(
+        [[step(node) for node in kernels if 0 <= node["ts"] - call["ts"] <= call["dur"]] for call in calls]
+    )
 
 
 def _modules(nodes: Sequence[Any]) -> dict[str, str | None]:

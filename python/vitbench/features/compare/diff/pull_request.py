@@ -29,7 +29,8 @@ def first_sentence(result: Result, gate: Gate) -> str:
     for change in result.changes or ():
         if (gate.of_change(change) is not Exit.OK) if blocks else (change.change in _PHRASES):
             phrase = _PHRASES.get(change.change, f"{{}} gained {change.change}")
-            by_phrase.setdefault(phrase, {})[_name(cases[change.id])] = None
+            name = _name(cases[change.id], is_about_speed=change.change in (Shift.SLOWER, Shift.FASTER))
+            by_phrase.setdefault(phrase, {})[name] = None
     for case in (case for side in result.releases for case in side.cases):
         if blocks and gate.of_row(case, result) is not Exit.OK:
             phrase = "{} could not be compared" if gate.of_row(case, result) is Exit.USAGE else "{} failed"
@@ -56,5 +57,5 @@ def has_changed(case: CaseResult, result: Result, gate: Gate) -> bool:
     return any(change.id == case.id for change in result.changes or ()) or gate.of_row(case, result) is not Exit.OK
 
 
-def _name(case: CaseResult) -> str:
-    return case.model if case.format == EAGER else f"{wording.target(case)} of {case.model}"
+def _name(case: CaseResult, *, is_about_speed: bool = False) -> str:
+    return case.model if case.format == EAGER and not is_about_speed else f"{wording.target(case)} of {case.model}"

@@ -27,7 +27,9 @@ def with_what_grew(
         return replace(change, message=f"{change.message}\nIt could not be profiled: {why}")
     before, after = (profile for profile in profiles if isinstance(profile, Times))
     least_us = _LEAST_SHARE_OF_THE_GROWTH * (after.call_us - before.call_us)
-    modules = ({row.module or "its own forward": row.time_us for row in side.modules} for side in (before, after))
+    modules = (
+        {row.module or "the model's own forward": row.time_us for row in side.modules} for side in (before, after)
+    )
     operators = ({row.name: row.time_us for row in side.operators} for side in (before, after))
     grown = {"Modules": _grown(*modules, least_us=least_us), "Operators": _grown(*operators, least_us=least_us)}
     lines = (f"{title} that grew: {'; '.join(names)}." for title, names in grown.items() if names)
