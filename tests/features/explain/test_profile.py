@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from onnx import helper
 
 from driving import table
 from fake_launcher import ready
@@ -14,6 +15,7 @@ from vitbench.core.profile.trace import steps_of
 from vitbench.features.explain import remedies
 from vitbench.features.explain.causes import causes_in
 from vitbench.features.explain.records import FoundCause
+from vitbench.formats.onnx.profiling import _computed_from_shapes
 from vitbench.records.profile import (
     BETWEEN_OPERATORS,
     DIRECT_PRODUCT,
@@ -165,3 +167,13 @@ def test_an_interruption_is_charged_to_no_module():
     calls = [[replace(first, time_us=3000), second], [first, replace(second, time_us=2000)], [first, gap, second]]
     assert undisturbed(calls) == [first, second]
     assert undisturbed([[first, gap, second]] * 2) == [first, gap, second]
+
+
+def test_nodes_that_are_out_of_order_are_not_taken_for_shape_arithmetic():
+    nodes = [
+        helper.make_node("Shape", ["half"], ["shape"], "shape"),
+        helper.make_node("Reshape", ["half", "shape"], ["y"], "reshape"),
+        helper.make_node("Cast", ["x"], ["half"], "cast", to=10),
+    ]
+    graph = helper.make_graph(nodes, "", [helper.make_tensor_value_info("x", 1, [1])], [])
+    assert _computed_from_shapes(graph) == {"shape"}

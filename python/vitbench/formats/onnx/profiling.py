@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Container, Sequence
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def profile(file: str, device: str, calling: Calling, inputs: Inputs) -> list[Pr
         run(flat_inputs(inputs, calling))
     events = json.loads(Path(session.end_profiling()).read_bytes())
     graph = read_model(file).graph
-    modules, of_shapes = _modules(graph.node), _computed_from_shapes(graph)
+    modules, of_shapes = _modules(_in_running_order(graph)), _computed_from_shapes(graph)
 
     def step(event: Any) -> ProfileStep:
         about, name = event["args"], _original_name(event["name"], modules)
@@ -42,6 +43,13 @@ def profile(file: str, device: str, calling: Calling, inputs: Inputs) -> list[Pr
     return undisturbed(
         [[step(node) for node in kernels if 0 <= node["ts"] - call["ts"] <= call["dur"]] for call in calls]
     )
+
+
+def _in_running_order(graph: Any) -> list[Any]:
+    """Sorts the nodes. ONNX Runtime takes them in any order, and its float16 converter puts the input's cast last."""
+    makers = {value: index for index, node in enumerate(graph.node) for value in node.output if value}
+    needs = {index: [makers[value] for value in node.input if value in makers] for index, node in enumerate(graph.node)}
+    return [graph.node[index] for index in TopologicalSorter(needs).static_order()]
 
 
 def _modules(nodes: Sequence[Any]) -> dict[str, str | None]:
@@ -61,7 +69,7 @@ def _computed_from_shapes(graph: Any) -> set[str]:
     """Returns the nodes and values that depend on the inputs' shapes and not on their values."""
     from_values = {value.name for value in graph.input} - {weight.name for weight in graph.initializer}
     from_shapes: set[str] = set()
-    for node in graph.node:
+    for node in _in_running_order(graph):
         reads_a_shape = node.op_type in ("Shape", "Size")
         if not reads_a_shape and not from_values.isdisjoint(node.input):
             from_values |= {*node.output}
