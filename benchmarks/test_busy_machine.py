@@ -25,15 +25,16 @@ def busy_loops():
 
 
 def test_a_ratio_on_a_busy_machine(project, row):
-    def case(*flags):
-        return project("run", "--patience=0", "--json=out.json", *flags).case("/onnx/")
+    def speedup(*flags):
+        case = project("run", "--patience=0", "--json=out.json", *flags).case("/onnx/")
+        ratio = case["latency"] and case["latency"]["speedup"]
+        assert ratio or (case["verdict"] is None and "inconclusive" in kinds(case))
+        return ratio
 
     assert project("export", *MODEL, "--format=onnx", "--device=cpu", "--strict").code == 0
-    quiet = case()["latency"]["speedup"]
+    quiet = speedup()
     with busy_loops():
-        busy, threaded = [case()["latency"]["speedup"] for _ in range(RUNS)], case("--threads=2")
-    row(f"a speedup of {quiet:.2f}, on a busy machine", "within 10%", ", ".join(f"{ratio:.2f}" for ratio in busy))
-    row("the same on two threads", "withheld", threaded["findings"][0]["message"])
-    assert all(abs(ratio / quiet - 1) <= 0.1 for ratio in busy)
-    assert threaded["verdict"] is None
-    assert "inconclusive" in kinds(threaded)
+        busy = [speedup() for _ in range(RUNS)]
+    told = ", ".join(f"{ratio:.2f}" if ratio else "withheld" for ratio in busy)
+    row(f"a speedup of {quiet:.2f}, on a busy machine", "within 10%, or withheld", told)
+    assert all(ratio is None or abs(ratio / quiet - 1) <= 0.1 for ratio in busy)

@@ -145,12 +145,17 @@ def fork_the_servers():
         processes.subprocess = types.SimpleNamespace(**{**vars(subprocess), "Popen": _start_server})
 
 
-def vitbench():
-    from vitbench.cli.main import main
+def ignore_other_work():
+    """Tests run side by side, and no outcome may depend on how long they keep each other waiting."""
     from vitbench.core.launching import rounds
 
-    # Tests run side by side, and no outcome may depend on how long they keep each other waiting.
-    rounds.MAX_BUSY_SHARE = float("inf")
+    rounds.MAX_BUSY_SHARE = rounds.MAX_WAITING_SHARE = float("inf")
+
+
+def vitbench():
+    from vitbench.cli.main import main
+
+    ignore_other_work()
     fork_the_servers()
     return main()
 

@@ -14,6 +14,7 @@ def test_nothing_heavy_is_loaded_for_other_tests():
 
 def test_right(vitbench):
     warm_start.fork_the_servers()
+    warm_start.ignore_other_work()
     outcome = vitbench(tiny.vit, format="torchscript", device="cpu", rounds=2, patience=0, margin=10000)
     assert outcome.case("torchscript")["route"] == "script"
 

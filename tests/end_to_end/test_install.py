@@ -35,5 +35,6 @@ def test_a_wheel_made_from_the_sdist_runs(project, tmp_path_factory, builds_anew
 
     assert str(place) in run(python, "-c", "import vitbench; print(vitbench.__file__)")
     run(vitbench, "export", "tiny.py:vit", "--suite=cpu", "--format=torchscript,fx", "--device=cpu")
-    run(vitbench, "run", "--rounds=1", "--patience=0", "--margin=10000", "--json=out.json", "--html=out.html")
+    briefly = ("--rounds=1", "--patience=0", "--margin=10000", "--allow=inconclusive")
+    run(vitbench, "run", *briefly, "--json=out.json", "--html=out.html")
     assert [case["verdict"] for case in json.loads((project.folder / "out.json").read_text())["cases"]] == ["ok"] * 3

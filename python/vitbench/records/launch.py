@@ -128,7 +128,7 @@ class Samples:
     call_us: float | None = None
     """The mean of calls that were made back to back."""
     lost_share: float = 0.0
-    """The share of `wall_us` that was spent waiting for a core. It is 1 if the launch's container was throttled."""
+    """The share of `wall_us` that was spent waiting for a core. It is 1 for a turn that is of no use at all."""
     added_bytes: int | None = None
     """The memory that one call takes, on top of the loaded model."""
 

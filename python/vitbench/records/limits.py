@@ -124,6 +124,10 @@ MAX_WAITING_SHARE = 0.02
 MAX_BUSY_SHARE = 0.1
 """A turn whose wait cannot be subtracted is unusable beyond this share, which is the error that a ratio may have."""
 
+MAX_SUBTRACTED_SHARE = 1 / 3
+"""A turn that waited for longer is unusable even without its wait. Work that takes so much of a core also slows the
+calls themselves, and not both sides alike."""
+
 MAX_UNUSABLE_TURNS = 0.25
 """A round gives no ratio if more than this share of a launch's turns is unusable. A median withstands fewer."""
 

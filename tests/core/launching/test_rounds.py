@@ -204,7 +204,8 @@ def test_a_launch_that_is_disturbed_in_most_turns_gives_no_ratio(one_in, is_too_
 @pytest.mark.parametrize(
     ("device", "threads", "usage", "samples_us", "lost_share"),
     [
-        ("cpu", 1, Usage(0.25, 0, 0.75), (250,), 0),
+        ("cpu", 1, Usage(0.75, 0, 0.25), (750,), 0),
+        ("cpu", 1, Usage(0.25, 0, 0.75), (250,), 1),
         # Its own threads share the core, so its wait was their work.
         ("cpu", 1, Usage(0.25, 0.75, 3.0), (1000,), 0),
         ("cpu", 2, Usage(0.5, 0.5, 1.0), (1000,), 0.5),
@@ -213,6 +214,6 @@ def test_a_launch_that_is_disturbed_in_most_turns_gives_no_ratio(one_in, is_too_
 )
 def test_the_wait_for_a_core_is_subtracted_only_where_one_thread_works(device, threads, usage, samples_us, lost_share):
     job = CoreJob("fx", None, "", device, tf32=False, stateful=False, threads=threads)
-    samples = without_waiting(Samples((1000,)), [250], usage, 1.0, job)
+    samples = without_waiting(Samples((1000,)), [1000 * usage.main_ran], usage, 1.0, job)
     assert samples.wall_us == samples_us
     assert samples.lost_share == lost_share

@@ -14,7 +14,7 @@ from vitbench.formats import FORMATS
 from vitbench.records.errors import Cause, Failure
 from vitbench.records.job import COMPILED, CoreJob
 from vitbench.records.launch import Check, Compile, Observation, Purpose, Samples, Stage, Turn
-from vitbench.records.limits import MAX_HELPER_THREAD_SHARE
+from vitbench.records.limits import MAX_HELPER_THREAD_SHARE, MAX_SUBTRACTED_SHARE
 from vitbench.system import diagnosis, machine, scheduler
 from vitbench.system.cgroups import throttled_periods
 from vitbench.system.processes import Process
@@ -81,7 +81,8 @@ def without_waiting(
     """
     ran = usage.main_ran + usage.others_ran
     if running_us and job.device == "cpu" and usage.others_ran <= MAX_HELPER_THREAD_SHARE * ran:
-        return replace(samples, wall_us=tuple(running_us))
+        is_crowded = sum(running_us) < (1 - MAX_SUBTRACTED_SHARE) * sum(samples.wall_us)
+        return replace(samples, wall_us=tuple(running_us), lost_share=float(is_crowded))
     # Threads that share a core wait for each other too, but then leave none of its time unused.
     available = job.threads * seconds
     return replace(samples, lost_share=max(0, min(usage.waited, available - ran) / available))
