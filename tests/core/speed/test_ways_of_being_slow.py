@@ -217,3 +217,18 @@ def test_stored_results_show_a_slowdown_at_the_largest_shape_that_still_beats_ea
     gated = night(2, later_us, baseline_step(StoredNights([Night.of(nights[0])])))
     for result in (compare(nights[0], nights[-1], 5), follow(nights, 3), gated):
         assert [change.change for change in result.changes] == expected
+
+
+@pytest.mark.parametrize(("allow", "code"), [((), 2), (("inconclusive",), 0)])
+def test_shapes_at_which_a_model_with_state_is_not_timed_are_not_checked(allow, code):
+    eager, file = with_sizes("fx")
+    model = replace(file.loadable.model, facts=replace(file.facts, stateful=True))
+    file = replace(file, loadable=replace(file.loadable, model=model))
+    assert run(FakeLauncher({"fx": 500}), [eager, file], allow=allow)[0] == code
+
+
+@pytest.mark.parametrize(("before", "verdict"), [(ready("fx"), None), (with_sizes("fx"), "ok")])
+def test_a_largest_shape_that_the_first_side_lacks_is_not_checked(before, verdict):
+    sides = [before, [case.in_release(1) for case in with_sizes("fx")]]
+    groups = FakeLauncher().observer().observe([across_releases(sides, 5)])
+    assert list(rows_of(groups).values())[-1].verdict == verdict

@@ -12,7 +12,7 @@ from vitbench.core.speed.ratios import Speed
 from vitbench.formats import FORMATS
 from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.evidence import Evidence, Group
-from vitbench.records.finding import Finding, Kind
+from vitbench.records.finding import Finding, Kind, not_checked
 from vitbench.records.launch import Comparison
 from vitbench.records.words import Verdict
 
@@ -23,7 +23,7 @@ _AT_THE_TIMED_SHAPE, _AT_NEW_SHAPES = CheckItem(Topic.SPEED), CheckItem(Topic.SP
 def speed_items(group: Group, evidence: Evidence) -> list[CheckItem]:
     """Returns an item for each of the case's speed limits."""
     recompiling = [_AT_NEW_SHAPES] if FORMATS[evidence.file_format].compiles_in_launch else []
-    return [_AT_THE_TIMED_SHAPE, *_comparisons(group, evidence), *recompiling, *_not_applicable(group, evidence)]
+    return [_AT_THE_TIMED_SHAPE, *_comparisons(group, evidence), *recompiling, *_untimed(group, evidence)]
 
 
 def decide_speeds(
@@ -38,13 +38,14 @@ def decide_speeds(
     grouping = speed_findings.about_grouping(group.rounds) if findings and not evidence.case.is_eager else []
     findings[_AT_THE_TIMED_SHAPE] = [*filter(None, [slower]), *grouping, *findings.get(_AT_THE_TIMED_SHAPE, ())]
     findings[_AT_NEW_SHAPES] = [*filter(None, [compiles.at_each_shape(evidence.launches, evidence.answers)])]
-    reasons = _not_applicable(group, evidence)
+    for item, reason in _untimed(group, evidence).items():
+        message = f"Its speed {item.subject} was not measured, because {reason}."
+        findings[item] = [not_checked(Kind.INCONCLUSIVE, "", message, "Narrow --dynamic to the shapes that are timed.")]
+    decisions = {item: _decision(evidence, item_findings) for item, item_findings in findings.items()}
     if slower is None and group.eager_of(evidence) is None:
-        reasons[_AT_THE_TIMED_SHAPE] = "saved pairs have no eager to time it against"
-    return {
-        **{item: _decision(evidence, item_findings) for item, item_findings in findings.items()},
-        **{item: Decision(Verdict.OK, does_not_apply=reason) for item, reason in reasons.items()},
-    }
+        reason = "saved pairs have no eager to time it against"
+        decisions[_AT_THE_TIMED_SHAPE] = Decision(Verdict.OK, does_not_apply=reason)
+    return decisions
 
 
 def _comparisons(group: Group, evidence: Evidence) -> dict[CheckItem, Comparison]:
@@ -56,16 +57,18 @@ def _comparisons(group: Group, evidence: Evidence) -> dict[CheckItem, Comparison
     return {CheckItem(Topic.SPEED, subject(pair)): pair for pair in group.comparisons if pair.key == evidence.key}
 
 
-def _not_applicable(group: Group, evidence: Evidence) -> dict[CheckItem, str]:
-    """Returns the limits at the largest shape that cannot be measured, with the reasons."""
+def _untimed(group: Group, evidence: Evidence) -> dict[CheckItem, str]:
+    """Returns a file's limits at its largest shapes that vitbench cannot measure, with the reasons."""
+    if evidence.case.is_eager or group.eager_of(evidence) is None:
+        return {}
     has_other_shapes = any(not probe.timed_shape for probe in evidence.answers.probes)
     if evidence.facts and evidence.facts.stateful and has_other_shapes:
-        return {CheckItem(Topic.SPEED, "at other shapes"): "further calls would change the model's state"}
+        return {CheckItem(Topic.SPEED, "at other shapes"): "a model with state is timed at one shape only"}
     first_side = group.cases.get(evidence.id) if evidence.release else None
     return {
         CheckItem(Topic.SPEED, f"against the first side at {shape}"): "the first side has another largest shape"
         for shape in evidence.largest_shapes
-        if first_side and shape not in first_side.largest_shapes
+        if first_side and first_side.loadable and shape not in first_side.largest_shapes
     }
 
 
