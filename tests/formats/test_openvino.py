@@ -85,7 +85,7 @@ def test_its_routes_serve_a_range_under_load_and_ship_with_the_telemetry_off(pro
     flags = ("--format=openvino,openvino:int8", "--inputs=images.npy", "--min-cosine=0.8", "--device=cpu")
     project("export", "tiny.py:vit", *flags, "--dynamic=batch=1:3", "--batch=2")
 
-    ran = project.check_parity("--callers=2", "--soak=0.2", "--fail-on=race", "--allow=short_soak")
+    ran = project.check_parity("--callers=2", "--soak=0.2", "--fail-on=race")
     plain, lossy = ran.case("/openvino/"), ran.case("openvino:int8")
     assert plain["verdict"] == "ok", ran.out
     assert plain["route"] == "export", ran.out

@@ -15,7 +15,9 @@ from vitbench.core.presenting.progress import ProgressDisplay
 from vitbench.features.compare.nightly.baseline import StoredNights
 from vitbench.features.compare.nightly.step import baseline_step
 from vitbench.records.errors import UsageError
+from vitbench.records.gate import parse_gate
 from vitbench.records.waivers import parse_waivers
+from vitbench.records.words import Verdict
 
 
 def request_of(flags: argparse.Namespace, models: Sequence[str]) -> Request:
@@ -39,6 +41,7 @@ def baseline_of(flags: argparse.Namespace) -> BaselineStep | None:
 
 
 def measure_options(flags: argparse.Namespace) -> MeasureOptions:
+    fails_on_slow = Verdict.SLOW in parse_gate(flags.fail_on or []).fail_on
     return MeasureOptions(
         getattr(flags, "parity_only", False),
         flags.rounds,
@@ -50,6 +53,7 @@ def measure_options(flags: argparse.Namespace) -> MeasureOptions:
         patience_seconds=flags.patience,
         allow=parse_waivers(flags.allow or ()),
         max_startup_seconds=flags.max_startup,
+        sides_must_beat_eager=fails_on_slow or getattr(flags, "accept", False),
     )
 
 

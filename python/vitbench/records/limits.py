@@ -151,11 +151,8 @@ MIN_STARTUP_US = 250_000
 """Comparisons count a shorter start-up as this long, because the disk's cache alone can double one."""
 
 ONE_ROUND_ERROR_FACTOR = 1.15
-"""A single round may be off by this factor either way. It stands in for the interval that one round lacks."""
-
-STORED_SHAPE_SLOWDOWN = 1.5
-"""Between stored results, the speedup at a largest shape must fall by this factor beyond the margin. Each may come
-from one brief round, and is not timed again."""
+"""A single round may be off by this factor either way. It stands in for the interval that one round lacks.
+A stored speed at a largest shape may come from one round."""
 
 P99_ERROR_RATE = 0.01
 """How often a case whose p99 is beyond the limit may be taken for one within it."""

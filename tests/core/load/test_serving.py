@@ -62,8 +62,6 @@ def test_what_is_wrong_only_under_several_callers_is_a_race(loaded, name):
 
 def test_a_leak_is_found_and_sized(loaded):
     case = loaded.case("leaks.pt")
-    if "short_soak" in kinds(case):
-        pytest.skip("This machine is too busy to make a few dozen calls.")
     assert case["verdict"] == "broken", loaded.out
     assert case["findings"][0]["kind"] == "leak", loaded.out
     assert case["serving"]["growth_bytes_per_call"] == pytest.approx(65536, rel=0.1)
@@ -89,7 +87,5 @@ def test_on_a_gpu_each_caller_has_a_stream_and_a_leak_of_its_memory_is_found(che
     right, leaks = ran.case("right.pt"), ran.case("leaks.pt")
     assert right["verdict"] == "ok", ran.out
     assert right["serving"]["wrong_calls"] == 0, ran.out
-    if "short_soak" in kinds(leaks):
-        pytest.skip("This machine is too busy to make a few dozen calls.")
     assert "GPU memory grows by" in message(leaks, "leak"), ran.out
     assert leaks["serving"]["growth_bytes_per_call"] == pytest.approx(65536, rel=0.1)

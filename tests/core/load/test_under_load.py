@@ -217,3 +217,9 @@ def test_memory_that_is_given_back_is_no_leak():
 def test_a_load_that_cannot_be_meant_is_refused(options):
     with pytest.raises(UsageError, match=r"--callers|--soak"):
         MeasureOptions(**options)
+
+
+@pytest.mark.parametrize(("kept_bytes", "verdict"), [(0, "ok"), (65536, "broken")])
+def test_a_soak_with_too_few_calls_goes_on_for_a_few_seconds(kept_bytes, verdict):
+    slow = Behaviour(calls_a_second=30, kept_bytes=lambda callers, calls: kept_bytes * calls)
+    assert list(rows(callers=1, soak_seconds=0.2, aoti=slow).values())[-1].verdict == verdict

@@ -1,10 +1,13 @@
 """Each way in which a file can be slow, beside a file that is not, on a fake launcher."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from fake_launcher import PROBE, FakeLauncher, ready
+from vitbench.cli.options import measure_options
+from vitbench.cli.parser import parse
 from vitbench.core.checks.groups import across_releases
 from vitbench.core.checks.rows import rows_of
 from vitbench.core.pipeline.pipeline import judged
@@ -188,7 +191,7 @@ def test_being_slower_than_eager_does_not_hide_an_unchecked_speed_against_the_fi
 
 def test_doubt_about_eager_blocks_a_comparison_only_where_it_is_judged_as_a_run():
     assert across_two_sides((800, 1250), (800, 1250), 5) == ["ok", "ok"]
-    assert across_two_sides((800, 1250), (800, 1250), 5, is_accepted=True) == [None, None]
+    assert across_two_sides((800, 1250), (800, 1250), 5, must_beat_eager=True) == [None, None]
 
 
 def test_a_large_batch_does_not_take_the_place_of_the_largest_image():
@@ -206,17 +209,53 @@ def test_a_lossy_file_must_not_lose_to_its_twin_at_the_largest_shape(lossy_us, v
     assert run(launcher, [eager, widened(exact), widened(lossy)])[1].verdict == verdict
 
 
-@pytest.mark.parametrize(("later_us", "expected"), [(6000, ["slower"]), (2500, [])])
-def test_stored_results_show_a_slowdown_at_the_largest_shape_that_still_beats_eager(later_us, expected):
-    def night(day, largest_us, step=None):
-        launcher = FakeLauncher({"fx": 500}, at_largest={"fx": Observation(turns=((largest_us,),))})
-        result = judged(launcher.observer(), [with_sizes("fx")], Command.RUN, step).result
-        return replace(result, created=f"2026-01-{day:02}T00:00:00Z")
+@pytest.mark.parametrize(("twin_side", "code", "outcome"), [(None, 0, "does_not_apply"), (64, 2, "not_checked")])
+def test_a_largest_shape_that_the_twin_does_not_share_is_on_the_list(twin_side, code, outcome):
+    eager, exact, lossy = ready("fx", "onnx")
+    lossy = replace(lossy, id="int8", case=replace(lossy.case, target=Target("fx")), file_facts=FileFacts(lossy="int8"))
+    if twin_side:
+        exact = widened(exact, replace(SIZES[0], label="64x64", shape=(1, (twin_side, twin_side))))
+    exit_code, row = run(FakeLauncher({"fx": 600, "onnx": 300}), [eager, exact, widened(lossy)])
+    assert exit_code == code
+    assert [item.outcome for item in row.checks if re.fullmatch("against .* at 32x32", item.subject)] == [outcome]
 
-    nights = [night(day, 2000 if day < 9 else later_us) for day in range(1, 13)]
-    gated = night(2, later_us, baseline_step(StoredNights([Night.of(nights[0])])))
-    for result in (compare(nights[0], nights[-1], 5), follow(nights, 3), gated):
-        assert [change.change for change in result.changes] == expected
+
+def night(day, largest_us, step=None):
+    """`largest_us` is the file's time at its largest shape in the first round, and then in all later ones."""
+    launcher, (first_us, later_us) = FakeLauncher({"fx": 500}), largest_us
+    take_round = launcher.take_round
+
+    def with_the_next_time(loadables, pairs, as_graphs, earlier, shapes):
+        launcher.at_largest = {"fx": Observation(turns=((later_us if earlier else first_us,),))}
+        return take_round(loadables, pairs, as_graphs, earlier, shapes)
+
+    launcher.take_round = with_the_next_time
+    result = judged(launcher.observer(), [with_sizes("fx")], Command.RUN, step).result
+    return replace(result, created=f"2026-01-{day:02}T00:00:00Z")
+
+
+@pytest.mark.parametrize(("later_us", "codes"), [(6000, [3, 3, 3]), (2600, [2, 3, 3]), (2300, [0, 0, 0])])
+def test_stored_results_show_a_slowdown_at_the_largest_shape_that_still_beats_eager(later_us, codes):
+    nights = [night(day, [2000 if day < 9 else later_us] * 2) for day in range(1, 13)]
+    gated = night(2, [later_us] * 2, baseline_step(StoredNights([Night.of(nights[0])])))
+    results = compare(nights[0], nights[-1], 5), follow(nights, 3), gated
+    assert [Gate().of_result(result) for result in results] == codes
+
+
+def test_one_unlucky_round_at_the_largest_shape_does_not_fail_against_a_baseline():
+    step = baseline_step(StoredNights([Night.of(night(1, [2000, 2000]))]))
+    assert Gate().of_result(night(2, [4000, 2000], step)) == 0
+
+
+def test_a_limit_that_was_met_counts_although_another_was_not_settled():
+    def result(largest_us):
+        at_largest = {"fx": Observation(turns=((largest_us,),))}
+        launcher = FakeLauncher({"fx": lambda number: (1020, 1045)[number % 2]}, at_largest=at_largest)
+        return judged(launcher.observer(patience_seconds=0), [with_sizes("fx")], Command.RUN).result
+
+    good = result(8900)
+    assert "inconclusive" in kinds(good.cases[-1])
+    assert [change.change for change in compare(good, result(10_400), 5).changes] == ["slower"]
 
 
 @pytest.mark.parametrize(("allow", "code"), [((), 2), (("inconclusive",), 0)])
@@ -232,3 +271,8 @@ def test_a_largest_shape_that_the_first_side_lacks_is_not_checked(before, verdic
     sides = [before, [case.in_release(1) for case in with_sizes("fx")]]
     groups = FakeLauncher().observer().observe([across_releases(sides, 5)])
     assert list(rows_of(groups).values())[-1].verdict == verdict
+
+
+@pytest.mark.parametrize(("flags", "expected"), [((), False), (("--fail-on=slow",), True), (("--accept",), True)])
+def test_diff_judges_the_speed_against_eager_where_that_can_fail_it(flags, expected):
+    assert measure_options(parse(["diff", "HEAD", *flags])).sides_must_beat_eager == expected

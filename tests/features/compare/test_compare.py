@@ -64,6 +64,12 @@ def test_what_is_beyond_only_the_margin_is_inconclusive_even_if_its_own_launches
     assert compare([case("a"), *noisy], [case("a", 1.1), *noisy], "--fail-on=inconclusive")[0] == 1
 
 
+@pytest.mark.parametrize(("latency", "code"), [(1.3, 2), (0.7, 0)])
+def test_a_large_slowdown_that_noise_could_explain_is_not_a_pass(compare, latency, code):
+    noisy = [case(name, noise=0.2) for name in "bc"]
+    assert compare([case("a"), *noisy], [case("a", latency), *noisy]) == (code, {})
+
+
 @pytest.mark.parametrize("environment", [{"device_name": "A100"}, {"driver": "590"}, {"threads": 4}])
 def test_there_is_no_speed_verdict_across_a_change_of_machine(compare, capsys, environment):
     assert compare([case("a")], [case("a", 2)], **environment) == (2, {})
@@ -90,8 +96,8 @@ def test_what_was_not_compared_is_incomplete(tmp_path, capsys, old, new):
     assert "Fails: 1 incomplete (--fail-on incomplete)." in capsys.readouterr().out
 
 
-def test_a_doubled_latency_that_is_not_settled_is_not_called_no_worse(compare, capsys):
-    assert compare([case("a", noise=0.4)], [case("a", 2, noise=0.4)]) == (0, {})
+def test_a_small_slowdown_that_is_not_settled_is_not_called_no_worse(compare, capsys):
+    assert compare([case("a", noise=0.4)], [case("a", 1.1, noise=0.4)]) == (0, {})
     assert "Passes, but the speed of 1 case is not settled." in capsys.readouterr().out
 
 

@@ -38,12 +38,11 @@ def against_eager(cases: Sequence[Evidence], margin_percent: float | None, *, wi
 
 
 def across_releases(
-    by_release: Sequence[Sequence[Evidence]], margin_percent: float | None, *, is_accepted: bool = False
+    by_release: Sequence[Sequence[Evidence]], margin_percent: float | None, *, must_beat_eager: bool = False
 ) -> Group:
     """Groups one reference's cases across torch releases. The margin applies only against the first release.
 
-    Being slower than eager fails nothing here, so doubt about that fails nothing either. The exception is a change
-    that `is_accepted`, which is judged as a run.
+    Unless the cases `must_beat_eager`, being slower than eager fails nothing, and so neither does doubt about that.
     """
     groups = [against_eager(cases, None) for cases in by_release]
     cases = {key: case for group in groups for key, case in group.cases.items()}
@@ -56,7 +55,7 @@ def across_releases(
         for comparison in _at_shared_shapes(case, cases[case.id], usual if margin_percent is None else margin_percent)
     ]
     within = (
-        pair if is_accepted else replace(pair, tolerated=math.inf) for group in groups for pair in group.comparisons
+        pair if must_beat_eager else replace(pair, tolerated=math.inf) for group in groups for pair in group.comparisons
     )
     return Group(cases, (*across, *within))
 
@@ -75,15 +74,22 @@ def _at_shared_shapes(evidence: Evidence, baseline: Evidence, margin: float) -> 
     return [pair for pair in pairs if pair.shape in (None, *baseline.largest_shapes)]
 
 
-def shapes_to_time(group: Group, keys: Collection[str]) -> dict[str, list[OtherShape]]:
-    """Returns the other shapes at which these cases are still to be timed. Eager borrows each file's probe."""
-    speeds = speeds_of([group])
+def shapes_to_time(
+    group: Group, keys: Collection[str], suspects: Sequence[Comparison] | None = None
+) -> dict[str, list[OtherShape]]:
+    """Returns the other shapes at which these cases are still to be timed. Eager borrows each file's probe.
+
+    In a round that times `suspects` again, these are the suspects' shapes and no others.
+    """
+    speeds, suspected = speeds_of([group]), {(pair.key, pair.shape) for pair in suspects or ()}
     shapes: dict[str, dict[str, OtherShape]] = {}
     for pair in group.comparisons:
         case, measured = group.cases[pair.key], speeds.get(pair)
         if pair.shape is None or case.loadable is None or not {pair.key, pair.baseline} <= {*keys}:
             continue
-        if (measured and _needs_no_more_rounds(pair, measured)) or so_far(group, case).verdict is Verdict.BROKEN:
+        is_open = measured is None or not _needs_no_more_rounds(pair, measured)
+        is_wanted = (pair.key, pair.shape) in suspected if suspects else is_open
+        if not is_wanted or so_far(group, case).verdict is Verdict.BROKEN:
             continue
         file = os.path.join(case.loadable.model.folder, PROBES_FILE)
         for key in (pair.key, pair.baseline):

@@ -25,6 +25,8 @@ class MeasureOptions:
     max_startup_seconds: float | None = None
     sets_the_runtime: bool = False
     """Whether the file will be served with the settings that it is checked with, as in the script from `ship`."""
+    sides_must_beat_eager: bool = False
+    """Whether `diff` or `releases` fails a case that is slower than eager, as a run does."""
 
     def __post_init__(self) -> None:
         if min(self.rounds, self.threads) < 1:

@@ -1,6 +1,5 @@
 """Keeps a launch under load, a stretch at a time. cpp/core/serving.cpp is the other end."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +14,20 @@ from vitbench.records.serving import Served, Stretch
 WARM_UP_CALLS = 3
 _LEAST_STRETCHES, _FIRST_STRETCH_SECONDS, _LONGEST_STRETCH_SECONDS = 24, 0.02, 1.0
 _MOST_RISE_BYTES = 32 << 20
+_MOST_SECONDS_ADDED_TO_A_SOAK = 5.0
 
 
 class Stretcher(Protocol):
     def ask(self, request: str, until: Callable[[Mapping[str, Any]], bool]) -> Mapping[str, Any] | None: ...
     def finish(self) -> Observation: ...
+
+
+@dataclass(frozen=True)
+class Soak:
+    has_enough_calls: Callable[[Sequence[Stretch]], bool]
+    """While this is false, the load may go on for a few more seconds."""
+    looks_like_a_leak: Callable[[Sequence[Stretch]], bool]
+    """If this is true at the end, the load runs for as long again, so that a cache has time to fill."""
 
 
 @dataclass(frozen=True)
@@ -30,21 +38,20 @@ class Load:
     least_calls: int = 0
     spare_seconds: float = 0
     """How long the load may go on past `seconds` to reach `least_calls`."""
-    looks_like_a_leak: Callable[[Sequence[Stretch]], bool] | None = None
-    """Set for a soak. If it is true at the end, the load runs for as long again, so that a cache has time to fill."""
+    soak: Soak | None = None
 
 
 def serve(launch: Stretcher, load: Load, most_growth_bytes: int) -> Served:
     """Keeps the launch under load in short stretches, and returns its latencies, memory readings and faults."""
     tally, stretches, latencies = _Tally(load), list[Stretch](), Counter[float]()
-    longest_seconds = min(_LONGEST_STRETCH_SECONDS, load.seconds / (_LEAST_STRETCHES if load.looks_like_a_leak else 1))
+    longest_seconds = min(_LONGEST_STRETCH_SECONDS, load.seconds / (_LEAST_STRETCHES if load.soak else 1))
 
     def take(least_calls: int, seconds: float) -> Mapping[str, Any] | None:
         return launch.ask(f"{least_calls} {seconds * 1e6:.0f}", until=tally.add)
 
-    def run_for(seconds: float, until_calls: float = math.inf) -> bool:
-        """Runs stretches until the time or the calls are reached. Returns False on a failure or full memory."""
-        while seconds > 0 and tally.served.calls < until_calls:
+    def run_for(seconds: float, is_done: Callable[[], bool] = lambda: False) -> bool:
+        """Runs stretches until the time is up or `is_done`. Returns False on a failure or full memory."""
+        while seconds > 0 and not is_done():
             length = _next_seconds(stretches, most_growth_bytes / _LEAST_STRETCHES)
             if (line := take(1, min(length, longest_seconds, seconds))) is None:
                 return False
@@ -56,11 +63,12 @@ def serve(launch: Stretcher, load: Load, most_growth_bytes: int) -> Served:
                 return False
         return True
 
-    lasted = (
-        take(WARM_UP_CALLS, 0) is not None and run_for(load.seconds) and run_for(load.spare_seconds, load.least_calls)
-    )
-    if lasted and load.looks_like_a_leak and load.looks_like_a_leak(stretches):
-        run_for(load.seconds)
+    lasted = take(WARM_UP_CALLS, 0) is not None and run_for(load.seconds)
+    lasted = lasted and run_for(load.spare_seconds, lambda: tally.served.calls >= load.least_calls)
+    if lasted and (soak := load.soak):
+        lasted = run_for(_MOST_SECONDS_ADDED_TO_A_SOAK, lambda: soak.has_enough_calls(stretches))
+        if lasted and soak.looks_like_a_leak(stretches):
+            run_for(sum(stretch.wall_us for stretch in stretches) / 1e6)
     take(0, 0)  # The callers hand in the answers that they still hold.
     return replace(tally.served, stretches=tuple(stretches), latencies=latencies, failure=launch.finish().failure)
 

@@ -8,7 +8,7 @@ from vitbench.core.checks.deciding import fault_under_load
 from vitbench.core.checks.groups import so_far
 from vitbench.core.launching.launcher import Launcher
 from vitbench.core.launching.options import MeasureOptions
-from vitbench.core.launching.under_load import Load
+from vitbench.core.launching.under_load import Load, Soak
 from vitbench.core.load import leaks
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Kind
@@ -63,8 +63,8 @@ def _under_load(launcher: Launcher, options: MeasureOptions, evidence: Evidence,
     seconds = options.soak_seconds or _SECONDS_WITHOUT_A_SOAK
     brief = Load(1, min(seconds, _SECONDS_FOR_FIGURES), lambda check: fault(check) is not None)
     soaks = in_full and options.soak_seconds is not None
-    watch = (lambda stretches: bool(leaks.leaks(stretches))) if soaks else None
-    full = replace(brief, seconds=seconds, looks_like_a_leak=watch) if in_full else brief
+    soak = Soak(leaks.would_show_a_leak, lambda stretches: bool(leaks.leaks(stretches))) if soaks else None
+    full = replace(brief, seconds=seconds, soak=soak) if in_full else brief
 
     together = alone = launcher.serve(loadable, replace(full, callers=options.callers or 1))
     if together.callers > 1:

@@ -152,9 +152,7 @@ class Observer:
         as_graphs = {key for key in alive if self._is_to_be_captured(group.cases[key])}
         # A round that a case joins late is a first round, in which every probe is checked.
         earlier = group.rounds if all(group.cases[key].launches for key in alive) else ()
-        rnd = self.launcher.take_round(
-            alive, pairs, as_graphs, earlier, {} if confirms else shapes_to_time(group, alive)
-        )
+        rnd = self.launcher.take_round(alive, pairs, as_graphs, earlier, shapes_to_time(group, alive, confirms))
         for key, launch in (entry for together in rnd.groups for entry in together.items()):
             group = group.updated(_with_launch(group.cases[key], launch))
         if any(group.cases[key].not_captured for key in as_graphs):

@@ -43,7 +43,7 @@ class CaseSummary:
     answers_were_not_compared: bool = False
     """Whether its night's comparison could not check the answers. They are then a baseline only if accepted."""
     meets_limit: Mapping[str, bool] = field(default_factory=dict)
-    """Whether it met each speed limit that was settled, other than that against eager at the timed shape."""
+    """Whether it met each speed limit that was checked, other than that against eager at the timed shape."""
     log_slowdowns_by_shape: Mapping[str, float] = field(default_factory=dict)
     """The negated log of its speedup over eager at each of its largest shapes."""
 
@@ -78,7 +78,7 @@ class CaseSummary:
             accuracy=case.accuracy if case.format == EAGER else None,
             is_of_an_earlier_release=not case.checks,
             answers_were_not_compared=CheckItem(Topic.SAME_ANSWERS) in case.checks,
-            meets_limit=_settled_limits(case),
+            meets_limit=_limits_met(case),
             log_slowdowns_by_shape={
                 large.shape: -math.log(large.speedup) for large in largest if right and large.speedup
             },
@@ -102,14 +102,12 @@ class CaseSummary:
         return statistics.median(self.log_slowdowns) if self.log_slowdowns else None
 
 
-def _settled_limits(case: CaseResult) -> dict[str, bool]:
-    is_unsettled = any(finding.kind == Kind.INCONCLUSIVE for finding in case.findings)
+def _limits_met(case: CaseResult) -> dict[str, bool]:
     return {
         f"{item.topic} {item.subject}".strip(): item.outcome is CheckOutcome.PASSED
         for item in case.checks
         if item.topic == Topic.STARTUP or (item.topic == Topic.SPEED and item.subject)
-        if item.outcome is CheckOutcome.FAILED
-        or (item.outcome is CheckOutcome.PASSED and not (is_unsettled and item.topic == Topic.SPEED))
+        if item.outcome in (CheckOutcome.PASSED, CheckOutcome.FAILED)
     }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from vitbench.core.results.nights import CaseSummary
 from vitbench.records.finding import Kind
-from vitbench.records.limits import STORED_SHAPE_SLOWDOWN
+from vitbench.records.limits import ONE_ROUND_ERROR_FACTOR
 from vitbench.records.result import Change, Shift
 from vitbench.records.words import Verdict, listed
 
@@ -95,7 +95,8 @@ def in_speed(id: str, log_ratio: float, since: str | None, how: str) -> Change:
 
 
 def least_slowdown_at_a_shape(log_margin: float) -> float:
-    return log_margin + math.log(STORED_SHAPE_SLOWDOWN)
+    """Returns the margin, widened by how far off a stored speed at a largest shape may be."""
+    return log_margin + math.log(ONE_ROUND_ERROR_FACTOR)
 
 
 def at_shape(shape: str) -> str:

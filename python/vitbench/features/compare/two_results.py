@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from vitbench.core.results import incomplete, nights
 from vitbench.core.results.nights import Night
+from vitbench.core.speed.ratios import tolerated_of
 from vitbench.features.compare import changes, model_checks
 from vitbench.records.finding import Finding, Kind
-from vitbench.records.limits import TWO_RESULTS_DEVIATIONS
+from vitbench.records.limits import ONE_ROUND_ERROR_FACTOR, TWO_RESULTS_DEVIATIONS
 from vitbench.records.result import Change, Command, Release, Result
 
 Launches = tuple[Sequence[float], Sequence[float]]
@@ -41,7 +42,7 @@ def compare(old: Result, new: Result, margin_percent: float) -> Result:
     all_changes += [
         changes.in_speed(id, move.log_ratio, new.created, move.how) for id, move in moves.items() if move.settled
     ]
-    unsettled = {id: (_inconclusive(move),) for id, move in moves.items() if not move.settled}
+    unsettled = {id: (_unsettled(move, margin_percent),) for id, move in moves.items() if not move.settled}
     cases = tuple(
         dataclasses.replace(case, findings=case.findings + unsettled.get(case.id, ()))
         for case in map(model_checks.unmarked, new.cases)
@@ -81,7 +82,7 @@ def _gap(id: str, before: Night, after: Night) -> Finding | None:
 
 
 def _speed_changes(before: Night, after: Night, margin: float) -> dict[str, _SpeedChange]:
-    """Returns each case's speed change, against eager or in latency. It prefers a conclusive one, then a slowdown."""
+    """Returns each case's speed change, against eager or in latency. Of several, it picks the most important."""
     pairs = {id: (before.cases[id], case) for id, case in after.cases.items() if id in before.cases}
     by_speedup = _shifts_beyond_margin(
         {id: (a.log_slowdowns, b.log_slowdowns) for id, (a, b) in pairs.items()}, margin, ", measured against eager"
@@ -93,9 +94,15 @@ def _speed_changes(before: Night, after: Night, margin: float) -> dict[str, _Spe
     for id, (old, new) in pairs.items():
         for shape in old.log_slowdowns_by_shape.keys() & new.log_slowdowns_by_shape.keys():
             shift = new.log_slowdowns_by_shape[shape] - old.log_slowdowns_by_shape[shape]
-            if shift > changes.least_slowdown_at_a_shape(margin):
-                both[id].append(_SpeedChange(shift, True, changes.at_shape(shape)))
-    return {id: max(moves, key=lambda move: (move.settled, move.log_ratio > 0)) for id, moves in both.items() if moves}
+            if shift > (least := changes.least_slowdown_at_a_shape(margin)):
+                is_settled = shift > least + math.log(ONE_ROUND_ERROR_FACTOR)  # The newer speed may be off too.
+                both[id].append(_SpeedChange(shift, is_settled, changes.at_shape(shape)))
+    return {id: max(moves, key=_importance) for id, moves in both.items() if moves}
+
+
+def _importance(move: _SpeedChange) -> tuple[bool, bool, float]:
+    """Ranks a slowdown above a speedup, then a settled change above an unsettled one, and then by size."""
+    return move.log_ratio > 0, move.settled, abs(move.log_ratio)
 
 
 def _shifts_beyond_margin(launches: Mapping[str, Launches], margin: float, how: str) -> dict[str, _SpeedChange]:
@@ -118,10 +125,9 @@ def _pooled_deviation(sides: Launches) -> float | None:
     return math.sqrt(sum(len(side) * statistics.pvariance(side) for side in sides) / freedom) if freedom else None
 
 
-def _inconclusive(move: _SpeedChange) -> Finding:
-    message = (
-        f"It takes {math.exp(move.log_ratio):.3f}× the time{move.how}, which is within the spread of its launches."
-    )
-    return Finding(
-        Kind.INCONCLUSIVE, message, "Give both runs more --rounds, or let them take turns with `vitbench releases`."
-    )
+def _unsettled(move: _SpeedChange, margin_percent: float) -> Finding:
+    """A change that noise may explain passes, unless it is a slowdown of three margins or more."""
+    message = f"It takes {math.exp(move.log_ratio):.3f}× the time{move.how}, but noise could explain that."
+    remedy = "Give both runs more --rounds, or have the newer one timed again with --baseline."
+    kind = Kind.INCOMPLETE if move.log_ratio > tolerated_of(margin_percent) else Kind.INCONCLUSIVE
+    return Finding(kind, message, remedy)

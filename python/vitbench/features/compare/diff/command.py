@@ -75,7 +75,7 @@ def diff(asked: DiffRequest, options: MeasureOptions, progress: Progress) -> Res
         _require_isolation(before, root, own_files, named)
         _require_own_code(after, [root, head.place_of(root)])
         result = compare_sides(
-            [before, after], [asked.revision.strip(), "the working tree"], options, progress, Command.DIFF, asked.accept
+            [before, after], [asked.revision.strip(), "the working tree"], options, progress, Command.DIFF
         )
     first, last = result.releases
     changes = (

@@ -1,5 +1,6 @@
 """`--baseline`: compares tonight's result with the accepted night, and with the good nights since."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,15 @@ TO_ACCEPT = "If that is intended, run once with --accept."
 _LASTING_CHANGES = (Shift.BROKE, Shift.VANISHED, Kind.FALLBACK, Kind.REMOVED_API)
 
 Signal = Callable[[CaseSummary], Sequence[float]]
+
+
+@dataclass(frozen=True)
+class _SpeedSignal:
+    read: Signal
+    limit: NightlyLimit
+    how: str = ""
+    """The end of the message about a slowdown."""
+    shape: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,26 +65,29 @@ class Baseline:
         local = nights.in_order(night for night in stored.nights if nights.machine_of(night.environment) == machine)
         return cls(stored, here, nights.with_allocators(local, here.allocator), math.log1p(margin_percent / 100))
 
-    def is_suspect(self, id: str, tonight: CaseSummary) -> bool:
-        """Whether the case needs retiming: it looks slower tonight, or was slower last time and may just be lucky."""
+    def suspect_shapes(self, id: str, tonight: CaseSummary) -> set[str | None]:
+        """Returns where to time the case again: it looks slower tonight, or was slower last time and may just be lucky.
+
+        None stands for the timed shape.
+        """
         levels = self._speed_levels(id, tonight)
-        return any(level.worse_since or level.excess(value) for level, value, _ in levels)
+        return {signal.shape for signal, level, value in levels if level.worse_since or level.excess(value)}
 
     def slowdown(self, id: str, tonight: CaseSummary, created: str) -> Change | None:
-        for level, value, how in self._speed_levels(id, tonight):
+        for signal, level, value in self._speed_levels(id, tonight):
             if excess := level.excess(value):
                 when = f"the accepted night, {excess.accepted_on[:10]}" if excess.accepted_on else "earlier nights"
-                return changes.in_speed(id, excess.size, level.worse_since or created, f" that it took on {when}{how}")
+                how = f" that it took on {when}{signal.how}"
+                return changes.in_speed(id, excess.size, level.worse_since or created, how)
         return None
 
     def other_changes(self, tonight: Night) -> Iterator[Change]:
-        """Yields every change except slowdowns at the timed shape, which are timed again before they count."""
+        """Yields every change except slowdowns, which are timed again before they count."""
         for id in (
             {id: None for night in [*self.local_nights, tonight] for id in night.cases} if self.local_nights else ()
         ):
             yield from self._verdict_changes(id, tonight)
             yield from self._cost_changes(id, tonight)
-            yield from self._slowdowns_at_shapes(id, tonight)
         yield from self.model_changes(tonight)
 
     def model_outcomes(self, tonight: Night) -> Mapping[str, model_checks.Outcomes]:
@@ -163,18 +176,23 @@ class Baseline:
     def _comparable(self, timed: Sequence[Night]) -> list[Night]:
         return [night for night in timed if nights.incomparable(night.environment, self.here) is None]
 
-    def _speed_levels(self, id: str, tonight: CaseSummary) -> Iterator[tuple[Level, float, str]]:
-        """Yields the expected level, tonight's value and a message suffix, for speed against eager and for latency."""
+    def _speed_levels(self, id: str, tonight: CaseSummary) -> Iterator[tuple[_SpeedSignal, Level, float]]:
+        """Yields each measure of the case's speed, with its expected level and tonight's value."""
         # It takes a few nights to learn how much the machine's own speed varies.
         by_speedup, by_latency = NightlyLimit(self.margin, 2), NightlyLimit(self.margin, 3, LEAST_BASELINE_NIGHTS - 1)
-        signals: list[tuple[Signal, NightlyLimit, str]] = [
-            (lambda case: case.log_slowdowns, by_speedup, ", measured against eager"),
-            (lambda case: case.log_latencies, by_latency, ""),
+        at_a_shape = NightlyLimit(changes.least_slowdown_at_a_shape(self.margin), 2)
+        signals = [
+            _SpeedSignal(lambda case: case.log_slowdowns, by_speedup, ", measured against eager"),
+            _SpeedSignal(lambda case: case.log_latencies, by_latency),
+            *(
+                _SpeedSignal(functools.partial(_slowdown_at, shape), at_a_shape, changes.at_shape(shape), shape)
+                for shape in tonight.log_slowdowns_by_shape
+            ),
         ]
         comparable = self._comparable(self._timed_nights(id))
-        for signal, rule, how in signals:
-            if signal(tonight) and (level := Level.of(_readings(comparable, id, signal), rule)):
-                yield level, Reading("", signal(tonight)).value, how
+        for signal in signals:
+            if signal.read(tonight) and (level := Level.of(_readings(comparable, id, signal.read), signal.limit)):
+                yield signal, level, Reading("", signal.read(tonight)).value
 
     def _since_accepted(self, id: str) -> list[Night]:
         """Returns the nights on which the case was correct, starting at the last accepted one if there is any."""
@@ -203,19 +221,6 @@ class Baseline:
             )
             if level and (excess := level.excess(math.log(cost))):
                 yield changes.in_cost(id, kind, math.exp(excess.size), level.worse_since or tonight.created)
-
-    def _slowdowns_at_shapes(self, id: str, tonight: Night) -> Iterator[Change]:
-        limit, earlier = (
-            NightlyLimit(changes.least_slowdown_at_a_shape(self.margin)),
-            self._comparable(self.local_nights),
-        )
-        for shape, value in tonight.cases[id].log_slowdowns_by_shape.items() if id in tonight.cases else ():
-
-            def signal(case: CaseSummary, shape: str = shape) -> Sequence[float]:
-                return [case.log_slowdowns_by_shape[shape]] if shape in case.log_slowdowns_by_shape else []
-
-            if (level := Level.of(_readings(earlier, id, signal), limit)) and (excess := level.excess(value)):
-                yield changes.in_speed(id, excess.size, level.worse_since or tonight.created, changes.at_shape(shape))
 
     def _verdict_changes(self, id: str, tonight: Night) -> Iterator[Change]:
         """Yields how a case's verdict and findings differ tonight from its best since it was last accepted.
@@ -289,6 +294,10 @@ class Baseline:
         reason = next(why for night in reversed(timed) if (why := nights.incomparable(night.environment, self.here)))
         message = f"Speed is not compared with the {'accepted night' if comparable else 'baseline'}, because {reason}."
         return incomplete.finding(message, TO_ACCEPT)
+
+
+def _slowdown_at(shape: str, case: CaseSummary) -> Sequence[float]:
+    return [case.log_slowdowns_by_shape[shape]] if shape in case.log_slowdowns_by_shape else []
 
 
 def _ends_after(ordered: Sequence[Night], other: Night) -> bool:

@@ -1,6 +1,7 @@
 """The pipeline step for `--baseline`, which compares tonight's result with the stored nights."""
 
 import functools
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,14 +9,14 @@ from vitbench.core.pipeline.observing import Observer
 from vitbench.core.pipeline.pipeline import BaselineStep
 from vitbench.core.results import incomplete
 from vitbench.core.results.nights import CaseSummary, Night
-from vitbench.core.speed import latency
+from vitbench.core.speed import latency, ratios
 from vitbench.features.compare import model_checks
 from vitbench.features.compare.nightly.baseline import TO_ACCEPT, Baseline, StoredNights
 from vitbench.records.evidence import Group
 from vitbench.records.finding import Finding, Kind
 from vitbench.records.launch import Comparison
 from vitbench.records.limits import DEFAULT_MARGIN_PERCENT
-from vitbench.records.result import Change, Result
+from vitbench.records.result import CaseResult, Change, Result
 
 _SLOWDOWN_REMEDY = f"Look at what changed on its first slow night. {TO_ACCEPT}"
 
@@ -59,16 +60,34 @@ def _confirmed_slower(
     observer: Observer, groups: Sequence[Group], screened: Result, baseline: Baseline
 ) -> tuple[list[Group], list[Change]]:
     """Retimes the cases that look slower than the baseline. Only these fresh rounds can confirm a slowdown."""
-    rows = {row.id: row for row in screened.cases if baseline.is_suspect(row.id, CaseSummary.of(row))}
-    suspects = [tuple(Comparison(id, id, baseline.margin) for id in group.cases if id in rows) for group in groups]
+    rows = {row.id: row for row in screened.cases}
+    suspects = [
+        tuple(
+            Comparison(id, id, baseline.margin, shape=shape)
+            for id in group.cases
+            for shape in baseline.suspect_shapes(id, CaseSummary.of(rows[id]))
+        )
+        for group in groups
+    ]
     confirmed, slower = observer.confirm(groups, suspects), []
     for group, comparisons in zip(confirmed, suspects, strict=True):
-        fresh = [round for round in group.rounds if round.confirms == comparisons]
-        for id in (comparison.key for comparison in comparisons):
-            timing = latency.latency_of(
-                id, eager.key if (eager := group.eager_of(group.cases[id])) else None, fresh, None, 1
-            )
-            summary = CaseSummary.of(replace(rows[id], latency=timing or rows[id].latency))
+        for id in dict.fromkeys(comparison.key for comparison in comparisons):
+            summary = _retimed(rows[id], group, comparisons)
             if (slowdown := baseline.slowdown(id, summary, screened.created)) is not None:
                 slower.append(slowdown)
     return confirmed, slower
+
+
+def _retimed(row: CaseResult, group: Group, suspects: tuple[Comparison, ...]) -> CaseSummary:
+    """Summarises a case with the speeds of the fresh rounds. It keeps any first speed that they did not replace."""
+    fresh = [round for round in group.rounds if round.confirms == suspects]
+    eager_key = eager.key if (eager := group.eager_of(group.cases[row.id])) else None
+    timing = latency.latency_of(row.id, eager_key, fresh, None, 1)
+    by_shape = {
+        pair.shape: statistics.median(log_ratios)
+        for pair in group.comparisons
+        if pair.shape and (pair.key, pair.baseline) == (row.id, eager_key)
+        if (log_ratios := ratios.log_ratios(fresh, pair))
+    }
+    summary = CaseSummary.of(replace(row, latency=timing or row.latency))
+    return replace(summary, log_slowdowns_by_shape={**CaseSummary.of(row).log_slowdowns_by_shape, **by_shape})

@@ -19,6 +19,8 @@ def with_what_grew(
     launcher: Launcher, change: Change, sides: Sequence[tuple[Evidence, CaseResult]], shape: str | None = None
 ) -> Change:
     """`sides` holds the case before and after."""
+    if not all(row.latency for _, row in sides):
+        return replace(change, message=f"{change.message}\nIt was not profiled, because one side has no latency.")
     profiles = [profile_case(launcher, evidence, row.latency, shape=shape) for evidence, row in sides if row.latency]
     if failure := next((profile for profile in profiles if isinstance(profile, Failure)), None):
         why = secrets.concealed(

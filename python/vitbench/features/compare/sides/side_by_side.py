@@ -42,16 +42,11 @@ class Side:
 
 
 def compare_sides(
-    sides: Sequence[Side],
-    labels: Sequence[str],
-    options: MeasureOptions,
-    progress: Progress,
-    command: Command,
-    is_accepted: bool = False,
+    sides: Sequence[Side], labels: Sequence[str], options: MeasureOptions, progress: Progress, command: Command
 ) -> Result:
     """Checks and times all sides in the same rounds, and compares each with the first."""
     launcher = Launcher([side.toolchain for side in sides], options.threads)
-    groups = Observer(launcher, options, progress).observe(_groups(sides, options, progress, is_accepted))
+    groups = Observer(launcher, options, progress).observe(_groups(sides, options, progress))
     rows, speeds = rows_of(groups), speeds_of(groups)
     cases = [case for group in groups for case in group.cases.values()]
     by_pair = {(pair.key, pair.baseline): speed for pair, speed in speeds.items() if pair.shape is None}
@@ -116,7 +111,7 @@ def _with_slowdowns_explained(
     return [*(change for change in changes if change.change != Shift.SLOWER), *{**slower, **explained}.values()]
 
 
-def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress, is_accepted: bool) -> list[Group]:
+def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress) -> list[Group]:
     """Groups the cases that are timed together: those of one model, batch and size, from every side.
 
     Each case notes its side's index as its `release`.
@@ -133,7 +128,8 @@ def _groups(sides: Sequence[Side], options: MeasureOptions, progress: Progress, 
         for cases in ([_with_a_size(case, sizes) for case in cases] for cases in by_model):
             by_reference.setdefault(cases[0].id, []).append([case.in_release(index) for case in cases])
     return [
-        across_releases(by_side, options.margin_percent, is_accepted=is_accepted) for by_side in by_reference.values()
+        across_releases(by_side, options.margin_percent, must_beat_eager=options.sides_must_beat_eager)
+        for by_side in by_reference.values()
     ]
 
 

@@ -72,7 +72,8 @@ def preprocessing_of(built: Built, example: Inputs, size: Size, flags: Preproces
         if preprocessor.is_a_guess:
             return f"It would be a guess: {preprocessor.source}. {HOW_TO_STATE_IT}"
         # Flags that leave something out take it from the model's own steps, so those must be the whole story too.
-        bases = [preprocessor_for(built, slot, None)] if flags and not flags.is_complete else []
+        overrides_some = flags and not flags.is_complete and flags != Preprocessing(library=True)
+        bases = [preprocessor_for(built, slot, None)] if overrides_some else []
         for described in (*bases, preprocessor):
             if (steps := _steps_that_repeat(described, slot.size)) is None:
                 return f"A resize, a crop, a mean and a std do not describe {described.source}. {HOW_TO_STATE_IT}"
