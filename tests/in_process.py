@@ -53,7 +53,7 @@ def launched(native, stored, function, budget=None, allow=()):
 
 
 def judged(evidence):
-    return judge(more_noise.decided(evidence, noise.measured), None)
+    return judge(more_noise.measure_where_undecided(evidence, noise.measured), None)
 
 
 def told(judgement):

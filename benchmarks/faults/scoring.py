@@ -170,7 +170,7 @@ class Trial:
             seen = functools.reduce(with_line, map(json.loads, answers.read_text().splitlines()), Observation())
             manifest = ReferenceManifest("", self.stored.facts.size, self.stored.facts)
             evidence = Evidence("", Case(self.reference, Target(format)), manifest, loadable=loadable, launches=(seen,))
-            return more_noise.decided(with_checklist(evidence), noise.measured)
+            return more_noise.measure_where_undecided(with_checklist(evidence), noise.measured)
 
     def words(self, make, mode):
         """Each peer holds the answer to each of vitbench's probes against eager's, as soon as it is given."""

@@ -15,7 +15,7 @@ from vitbench.system import machine
 Ask = Callable[[NoiseJob], NoiseAnswer | Failure]
 
 
-def asking(launcher: Launcher, evidence: Evidence) -> Ask:
+def noise_worker(launcher: Launcher, evidence: Evidence) -> Ask:
     """Returns a function that runs a noise job for this case in a worker."""
     loadable = evidence.loadable
     assert loadable is not None
@@ -27,7 +27,7 @@ def is_wanted(evidence: Evidence) -> bool:
     return evidence.noise_failure is None and bool(_undecided(evidence) or _undecided_hazards(evidence))
 
 
-def decided(evidence: Evidence, ask: Ask) -> Evidence:
+def measure_where_undecided(evidence: Evidence, ask: Ask) -> Evidence:
     """Measures full noise for undecided checks. A probe that looks wrong goes first, as it alone may fail the case."""
     exact = Exact(evidence.answers)
     looks_wrong = [check for check in _undecided(evidence) if exact.excess(check) > 1]
@@ -35,8 +35,11 @@ def decided(evidence: Evidence, ask: Ask) -> Evidence:
     return _remeasured(evidence, ask, [*_undecided(evidence), *_undecided_hazards(evidence)])
 
 
-def completed(evidence: Evidence, ask: Ask, *, timed_only: bool) -> Failure | None:
-    """Measures the probes' full noise in advance, for answers that cannot be kept and measured again."""
+def measure_in_advance(launcher: Launcher, evidence: Evidence, *, timed_only: bool) -> Failure | None:
+    """Measures the full noise of the probes, for answers that cannot be saved and compared again.
+
+    Returns the failure if that could not be done.
+    """
     answers = evidence.answers
     standard = standard_of(evidence)
     needs_none = isinstance(standard, WithinBudget) and not standard.held_exactly
@@ -47,7 +50,8 @@ def completed(evidence: Evidence, ask: Ask, *, timed_only: bool) -> Failure | No
     ):
         return None
     wanted = tuple(index for index, probe in enumerate(answers.probes) if probe.timed_shape or not timed_only)
-    answer = ask(NoiseJob(evidence.loadable.model, machine.threads_for_jobs(), to_complete=wanted))
+    job = NoiseJob(evidence.loadable.model, machine.threads_for_jobs(), to_complete=wanted)
+    answer = launcher.ask(evidence.loadable, job, NoiseAnswer)
     if not isinstance(answer, Failure):
         return None
     reason = f"The rest of the noise could not be measured: {answer}"

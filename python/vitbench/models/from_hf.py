@@ -85,8 +85,8 @@ def hf_model(
     config = _config(transformers, name) if adapter is None else _adapted_config(transformers, adapter)
     vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
     two_towers = None if submodule else _two_towers(transformers, config)
-    embeds = two_towers is not None and _EMBEDDING in outputs and not arguments
-    if submodule or embeds or takes_text(arguments):
+    is_image_embedder = two_towers is not None and _EMBEDDING in outputs and not arguments
+    if submodule or is_image_embedder or takes_text(arguments):
         model_class = two_towers or _class_in_config(transformers, config) or transformers.MODEL_MAPPING[type(config)]
         settings = [vision, config]
     else:
@@ -103,9 +103,9 @@ def hf_model(
     loaded = merged(loaded, adapter) if adapter else loaded
     missing = {*report["missing_keys"], *_mismatched_names(report)} - set(adapter.tensors if adapter else ())
 
-    used = (submodule,) if submodule else ("vision_model", "visual_projection") if embeds else ()
+    used = (submodule,) if submodule else ("vision_model", "visual_projection") if is_image_embedder else ()
     _refuse_missing(loaded, missing, used)
-    module = _embedding_tower(loaded) if embeds else loaded
+    module = _embedding_tower(loaded) if is_image_embedder else loaded
     called = find_submodule(module, submodule) if submodule else module
     own_size = as_size(getattr(vision, "image_size", None))
     resized = dynamic_size or size not in (None, own_size)
@@ -113,8 +113,9 @@ def hf_model(
         called.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
 
     def rename(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Gives a checkpoint's tensors their names in `module`, and drops those of an unused text tower."""
         renamed = _rename_via_transformers(load, tensors, unused=report["unexpected_keys"])
-        if not embeds:
+        if not is_image_embedder:
             return renamed
         return {name.removeprefix("vision_model."): value for name, value in renamed.items() if name.startswith(used)}
 
@@ -125,7 +126,7 @@ def hf_model(
         inputs=taking(called, config, arguments),
         processor=place if has_a_processor else name,
         revision=None if has_a_processor else revision.get("revision"),
-        other_outputs=(_EMBEDDING,) if two_towers and not embeds and not arguments else (),
+        other_outputs=(_EMBEDDING,) if two_towers and not is_image_embedder and not arguments else (),
         rename=rename,
     )
 

@@ -50,6 +50,8 @@ class CheckItem:
     outcome: CheckOutcome = CheckOutcome.NOT_CHECKED
     reason: str = ""
     """The reason why the item does not apply."""
+    is_settled: bool = True
+    """It is False for a speed that is `inconclusive`, whether or not it passed."""
 
 
 Checklist = tuple[CheckItem, ...]

@@ -1,7 +1,7 @@
 """All that is known of a case when it is judged. Nothing here changes: more evidence makes a new record."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 
 from vitbench.records.accuracy import Scores
@@ -132,10 +132,19 @@ class Evidence:
 
         Each is left out unless it exceeds the timed probe in that. A model with state is timed at one shape only.
         """
+        return self.largest_among(self.other_shapes)
+
+    @property
+    def other_shapes(self) -> dict[str, int]:
+        """The label and index of each probe that tries another shape."""
+        return {probe.label: index for index, probe in enumerate(self.answers.probes) if probe.varies is Varies.SHAPE}
+
+    def largest_among(self, labels: Container[str]) -> dict[str, int]:
+        """Returns what `largest_shapes` would be if the case had been tried on only these other shapes."""
         probes = self.answers.probes
         if self.facts is None or self.facts.stateful or not probes:
             return {}
-        candidates = [0, *(index for index, probe in enumerate(probes) if probe.varies is Varies.SHAPE)]
+        candidates = [0, *(index for label, index in self.other_shapes.items() if label in labels)]
         by_pixels = max(candidates, key=lambda index: probes[index].shape[0] * math.prod(probes[index].shape[1]))
         by_image = max([by_pixels, *candidates], key=lambda index: math.prod(probes[index].shape[1]))
         return {probes[index].label: index for index in (by_pixels, by_image) if index}

@@ -40,11 +40,14 @@ class Gate:
     """It is set by `--fail-on none`."""
 
     def of_case(self, case: CaseResult) -> Exit:
-        """Returns the exit code for a case's verdict and for any of its checks that were left undone."""
+        """Returns the exit code for a case's verdict, and for findings that say that something was not checked."""
         return first_that_applies([self.of_verdict(case), _of_gaps(case)])
 
     def of_verdict(self, case: CaseResult) -> Exit:
-        """Returns the exit code for the verdict and the findings that `--fail-on` names, ignoring undone checks."""
+        """Returns the exit code for the verdict and for the findings that `--fail-on` names.
+
+        A case that could not be judged has no verdict, and exits 2.
+        """
         if case.verdict is None:
             return Exit.USAGE
         if self.fail_on & {str(case.verdict), *(str(finding.kind) for finding in case.findings)}:

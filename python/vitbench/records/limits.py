@@ -165,6 +165,9 @@ MIN_COMPILED_SHARE = 0.1
 DETECTABLE_LEAK_BYTES = 4096
 """A soak is long enough once a leak of this many bytes a call would have shown."""
 
+LEAK_HEADROOM = 2
+"""Such a leak must come to this many times the least rise that counts, because the heap also wanders by itself."""
+
 MIN_SHARE_OF_MEAN_GROWTH = 1 / 3
 """A leak grows in every part of a soak by this share of its mean rate. A cache that fills does not."""
 

@@ -116,6 +116,8 @@ class AtShape:
     speedup: float | None = None
     call_bytes: int | None = None
     eager_call_bytes: int | None = None
+    speedups: tuple[float, ...] = ()
+    """The speedup in each round, with the rounds in which `--baseline` timed it again."""
 
 
 @dataclass(frozen=True)

@@ -219,7 +219,14 @@ def test_a_load_that_cannot_be_meant_is_refused(options):
         MeasureOptions(**options)
 
 
-@pytest.mark.parametrize(("kept_bytes", "verdict"), [(0, "ok"), (65536, "broken")])
-def test_a_soak_with_too_few_calls_goes_on_for_a_few_seconds(kept_bytes, verdict):
-    slow = Behaviour(calls_a_second=30, kept_bytes=lambda callers, calls: kept_bytes * calls)
-    assert list(rows(callers=1, soak_seconds=0.2, aoti=slow).values())[-1].verdict == verdict
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("bytes_a_call", "most_calls", "verdict"), [(4096, 10**6, "broken"), (65536, 160, "ok")])
+def test_a_soak_with_too_few_calls_goes_on_until_it_can_tell_a_leak_from_a_cache(
+    bytes_a_call, most_calls, verdict, seed
+):
+    wander = random.Random(seed)
+    slow = Behaviour(
+        calls_a_second=30,
+        kept_bytes=lambda callers, calls: bytes_a_call * min(calls, most_calls) + wander.randrange(20_000),
+    )
+    assert rows(callers=1, soak_seconds=0.2, aoti=slow)["aoti"].verdict == verdict

@@ -83,7 +83,9 @@ def test_an_answer_that_was_wrong_once_is_not_forgotten(launched):
 
 
 def test_without_the_noise_that_it_needs_a_file_is_neither_right_nor_wrong(launched):
-    evidence = more_noise.decided(launched(wrong_in_the_dark(1e-3)), lambda job: Failure(Cause.RAISED, "No module"))
+    evidence = more_noise.measure_where_undecided(
+        launched(wrong_in_the_dark(1e-3)), lambda job: Failure(Cause.RAISED, "No module")
+    )
     judgement = judge(evidence, None)
     assert judgement.verdict is None
     assert "No module" in judgement.findings[0].message

@@ -1,6 +1,5 @@
 """Each way in which a file can be slow, beside a file that is not, on a fake launcher."""
 
-import re
 from dataclasses import replace
 
 import pytest
@@ -28,6 +27,7 @@ SIZES = [
     replace(PROBE, label=f"{side}x{side}", varies=Varies.SHAPE, timed_shape=False, shape=(1, (side, side)))
     for side in (4, 12, 16, 20, 32)
 ]
+LARGER = replace(SIZES[0], label="64x64", shape=(1, (64, 64)))
 
 
 def run(launcher, cases, **options):
@@ -191,7 +191,7 @@ def test_being_slower_than_eager_does_not_hide_an_unchecked_speed_against_the_fi
 
 def test_doubt_about_eager_blocks_a_comparison_only_where_it_is_judged_as_a_run():
     assert across_two_sides((800, 1250), (800, 1250), 5) == ["ok", "ok"]
-    assert across_two_sides((800, 1250), (800, 1250), 5, must_beat_eager=True) == [None, None]
+    assert across_two_sides((800, 1250), (800, 1250), 5, must_beat_eager=True) == ["ok", None]
 
 
 def test_a_large_batch_does_not_take_the_place_of_the_largest_image():
@@ -209,42 +209,83 @@ def test_a_lossy_file_must_not_lose_to_its_twin_at_the_largest_shape(lossy_us, v
     assert run(launcher, [eager, widened(exact), widened(lossy)])[1].verdict == verdict
 
 
-@pytest.mark.parametrize(("twin_side", "code", "outcome"), [(None, 0, "does_not_apply"), (64, 2, "not_checked")])
-def test_a_largest_shape_that_the_twin_does_not_share_is_on_the_list(twin_side, code, outcome):
+@pytest.mark.parametrize(("lossy_us", "verdict"), [(6000, "slow"), (1000, "ok")])
+@pytest.mark.parametrize("wider", ["fx", "int8"])
+def test_twins_with_other_ranges_are_compared_at_the_largest_shape_of_both(wider, lossy_us, verdict):
     eager, exact, lossy = ready("fx", "onnx")
     lossy = replace(lossy, id="int8", case=replace(lossy.case, target=Target("fx")), file_facts=FileFacts(lossy="int8"))
-    if twin_side:
-        exact = widened(exact, replace(SIZES[0], label="64x64", shape=(1, (twin_side, twin_side))))
-    exit_code, row = run(FakeLauncher({"fx": 600, "onnx": 300}), [eager, exact, widened(lossy)])
-    assert exit_code == code
-    assert [item.outcome for item in row.checks if re.fullmatch("against .* at 32x32", item.subject)] == [outcome]
+    files = [widened(file, *[LARGER] * (file.id == wider)) for file in (exact, lossy)]
+    at_largest = {"fx": Observation(turns=((2000,),)), "int8": Observation(turns=((lossy_us,),))}
+    assert run(FakeLauncher({"fx": 600, "onnx": 300}, at_largest=at_largest), [eager, *files])[1].verdict == verdict
 
 
-def night(day, largest_us, step=None):
+def night(day, largest_us, step=None, file_us=500, more=(), **options):
     """`largest_us` is the file's time at its largest shape in the first round, and then in all later ones."""
-    launcher, (first_us, later_us) = FakeLauncher({"fx": 500}), largest_us
+    launcher, (first_us, later_us) = FakeLauncher({"fx": file_us}), largest_us
     take_round = launcher.take_round
 
     def with_the_next_time(loadables, pairs, as_graphs, earlier, shapes):
-        launcher.at_largest = {"fx": Observation(turns=((later_us if earlier else first_us,),))}
+        call_us = later_us if earlier else first_us
+        launcher.at_largest = {"fx": Observation(turns=((call_us or 1,),), is_too_busy=call_us is None)}
         return take_round(loadables, pairs, as_graphs, earlier, shapes)
 
     launcher.take_round = with_the_next_time
-    result = judged(launcher.observer(), [with_sizes("fx")], Command.RUN, step).result
+    result = judged(launcher.observer(**options), [with_sizes("fx", *more)], Command.RUN, step).result
     return replace(result, created=f"2026-01-{day:02}T00:00:00Z")
 
 
-@pytest.mark.parametrize(("later_us", "codes"), [(6000, [3, 3, 3]), (2600, [2, 3, 3]), (2300, [0, 0, 0])])
+def after(*nights):
+    return baseline_step(StoredNights([Night.of(result) for result in nights]))
+
+
+@pytest.mark.parametrize(("later_us", "codes"), [(6000, [3, 3, 3]), (2500, [2, 3, 3]), (2200, [0, 0, 0])])
 def test_stored_results_show_a_slowdown_at_the_largest_shape_that_still_beats_eager(later_us, codes):
     nights = [night(day, [2000 if day < 9 else later_us] * 2) for day in range(1, 13)]
-    gated = night(2, [later_us] * 2, baseline_step(StoredNights([Night.of(nights[0])])))
+    gated = night(2, [later_us] * 2, after(nights[0]))
     results = compare(nights[0], nights[-1], 5), follow(nights, 3), gated
     assert [Gate().of_result(result) for result in results] == codes
 
 
-def test_one_unlucky_round_at_the_largest_shape_does_not_fail_against_a_baseline():
-    step = baseline_step(StoredNights([Night.of(night(1, [2000, 2000]))]))
-    assert Gate().of_result(night(2, [4000, 2000], step)) == 0
+def test_one_unlucky_round_at_the_largest_shape_fails_neither_that_night_nor_a_later_comparison():
+    first = night(1, [2000, 2000])
+    unlucky = night(2, [4000, 2000], after(first))
+    assert Gate().of_result(unlucky) == 0
+    assert Gate().of_result(compare(first, unlucky, 5)) == 0
+
+
+def test_lucky_first_rounds_at_the_largest_shape_do_not_clear_a_slowdown():
+    nights = [night(1, [2000, 2000])]
+    for day, first_us in enumerate([2600, 2350, 2350], 2):
+        nights.append(night(day, [first_us, 2600], after(*nights)))
+    assert [Gate().of_result(result) for result in nights[1:]] == [3, 3, 3]
+
+
+def test_a_suspect_that_cannot_be_timed_again_is_not_checked():
+    assert Gate().of_result(night(2, [4000, None], after(night(1, [2000, 2000])))) == 2
+
+
+def test_more_rounds_settle_a_slowdown_at_the_largest_shape():
+    old, new = (night(day, [call_us] * 2, rounds=12) for day, call_us in [(1, 2000), (2, 2500)])
+    assert Gate().of_result(compare(old, new, 5)) == 3
+
+
+def test_a_largest_shape_that_the_stored_result_lacks_is_not_checked():
+    old, new = night(1, [2000, 2000]), night(2, [2000, 2000], more=[LARGER])
+    gated = night(3, [2000, 2000], after(old, new), more=[LARGER])
+    assert [Gate().of_result(result) for result in (compare(old, new, 5), follow([old, new], 3), gated)] == [2, 2, 2]
+
+
+def test_history_keeps_a_slowdown_that_stands_when_another_one_recovers():
+    nights = [
+        night(day, [2600 if 12 <= day <= 14 else 2000] * 2, file_us=500 if day < 9 else 750) for day in range(1, 18)
+    ]
+    assert Gate().of_result(follow(nights, 3)) == 3
+
+
+def test_a_limit_that_was_not_settled_does_not_count_as_met():
+    _, case = run(FakeLauncher({"fx": 500}, at_largest={"fx": Observation(turns=((9500,),))}), with_sizes("fx"))
+    assert case.verdict == "ok"
+    assert CaseSummary.of(case).meets_limit == {}
 
 
 def test_a_limit_that_was_met_counts_although_another_was_not_settled():

@@ -49,7 +49,10 @@ def is_a_gap(finding: Finding) -> bool:
 
 
 def unprobed(evidence: Evidence) -> dict[CheckItem, list[Finding]]:
-    """Returns the parts of the promise that have no probe, with the findings that say why."""
+    """Returns an item for each thing that the file should take but no test input could cover, with findings on why.
+
+    An example is an argument whose values change nothing. The item is named as `--allow KIND:SUBJECT` names it.
+    """
     items: dict[CheckItem, list[Finding]] = {}
     for finding in (finding for finding in notes_of(evidence) if is_a_gap(finding)):
         subject = finding.waiver.partition(":")[2] or str(finding.kind)

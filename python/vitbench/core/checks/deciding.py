@@ -105,9 +105,10 @@ class Decider:
 
     @cached_property
     def diagnosis(self) -> mismatch_causes.Diagnosis | None:
+        """Why a user's file answers wrongly, if a known cause fits. A file with no floating output has no error."""
         return mismatch_causes.diagnosis_of(
             self.evidence,
-            None if self.measured is None else self.measured.error or 0.0,
+            error=None if self.measured is None else self.measured.error or 0.0,
             is_lossy=isinstance(self.standard, WithinBudget) and self.standard.why_lossy is not None,
         )
 

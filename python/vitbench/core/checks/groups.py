@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from vitbench.core.checks.verdicts import Judgement, judge_so_far
@@ -30,10 +30,10 @@ def against_eager(cases: Sequence[Evidence], margin_percent: float | None, *, wi
         margins = (margin_percent, evidence.case.margin_percent, DEFAULT_MARGIN_PERCENT)
         margin = next(margin for margin in margins if margin is not None)
         if cases[0].case.is_eager:
-            comparisons += _at_each_shape(evidence, cases[0].key, margin, evidence.case.min_speedup)
+            comparisons += _at_shapes(evidence, cases[0], evidence.largest_shapes, margin, evidence.case.min_speedup)
         exact = (other for other in files if other.file_format == evidence.file_format and not why_lossy(other))
-        if with_twins and why_lossy(evidence):
-            twins += [pair for twin in exact for pair in _at_shared_shapes(evidence, twin, margin)]
+        for twin in exact if with_twins and why_lossy(evidence) else ():
+            twins += _at_shapes(evidence, twin, evidence.largest_among(twin.other_shapes), margin)
     return Group({evidence.key: evidence for evidence in cases}, (*comparisons, *twins))
 
 
@@ -42,40 +42,35 @@ def across_releases(
 ) -> Group:
     """Groups one reference's cases across torch releases. The margin applies only against the first release.
 
-    Unless the cases `must_beat_eager`, being slower than eager fails nothing, and so neither does doubt about that.
+    Being slower than eager fails nothing here, and so neither does doubt about that, unless the later releases
+    `must_beat_eager`.
     """
     groups = [against_eager(cases, None) for cases in by_release]
     cases = {key: case for group in groups for key, case in group.cases.items()}
     on_cpu = by_release[0][0].case.reference.device == "cpu"
     usual = DEFAULT_MARGIN_PERCENT if on_cpu else CUDA_RELEASE_MARGIN_PERCENT
-    across = [
-        comparison
-        for case in cases.values()
-        if case.release and case.id in cases
-        for comparison in _at_shared_shapes(case, cases[case.id], usual if margin_percent is None else margin_percent)
-    ]
+    margin, across = usual if margin_percent is None else margin_percent, []
+    for case in (case for case in cases.values() if case.release and case.id in cases):
+        shared = [shape for shape in case.largest_shapes if shape in cases[case.id].largest_shapes]
+        across += _at_shapes(case, cases[case.id], shared, margin)
     within = (
-        pair if must_beat_eager else replace(pair, tolerated=math.inf) for group in groups for pair in group.comparisons
+        pair if must_beat_eager and cases[pair.key].release else replace(pair, tolerated=math.inf)
+        for group in groups
+        for pair in group.comparisons
     )
     return Group(cases, (*across, *within))
 
 
-def _at_each_shape(
-    evidence: Evidence, baseline: str, margin: float, min_speedup: float | None = None
+def _at_shapes(
+    evidence: Evidence, baseline: Evidence, shapes: Iterable[str], margin: float, min_speedup: float | None = None
 ) -> list[Comparison]:
-    """Returns the comparisons at the timed shape and at the largest ones."""
+    """Returns the comparisons with `baseline` at the timed shape and at these other shapes."""
     limits = speed.limit_of(margin, min_speedup), speed.tolerated_of(margin, min_speedup)
-    return [Comparison(evidence.key, baseline, *limits, shape) for shape in (None, *evidence.largest_shapes)]
-
-
-def _at_shared_shapes(evidence: Evidence, baseline: Evidence, margin: float) -> list[Comparison]:
-    """Returns the comparisons with another file, which may not take every shape that this one does."""
-    pairs = _at_each_shape(evidence, baseline.key, margin)
-    return [pair for pair in pairs if pair.shape in (None, *baseline.largest_shapes)]
+    return [Comparison(evidence.key, baseline.key, *limits, shape) for shape in (None, *shapes)]
 
 
 def shapes_to_time(
-    group: Group, keys: Collection[str], suspects: Sequence[Comparison] | None = None
+    group: Group, keys: Collection[str], least_rounds: int, suspects: Sequence[Comparison] | None = None
 ) -> dict[str, list[OtherShape]]:
     """Returns the other shapes at which these cases are still to be timed. Eager borrows each file's probe.
 
@@ -87,7 +82,7 @@ def shapes_to_time(
         case, measured = group.cases[pair.key], speeds.get(pair)
         if pair.shape is None or case.loadable is None or not {pair.key, pair.baseline} <= {*keys}:
             continue
-        is_open = measured is None or not _needs_no_more_rounds(pair, measured)
+        is_open = measured is None or measured.rounds < least_rounds or not _needs_no_more_rounds(pair, measured)
         is_wanted = (pair.key, pair.shape) in suspected if suspects else is_open
         if not is_wanted or so_far(group, case).verdict is Verdict.BROKEN:
             continue
@@ -98,7 +93,7 @@ def shapes_to_time(
             is_jit = evidence.file_format != EAGER and not is_warm
             calls = max(1, FORMATS[evidence.file_format].calls_at_a_shape - 1) if is_jit else 1
             shapes.setdefault(key, {}).setdefault(
-                pair.shape, OtherShape(pair.shape, file, case.largest_shapes[pair.shape], calls)
+                pair.shape, OtherShape(pair.shape, file, case.other_shapes[pair.shape], calls)
             )
     return {key: list(by_label.values()) for key, by_label in shapes.items()}
 

@@ -1,8 +1,7 @@
 """Lists and decides a case's speed limits: against eager, against an exact twin, and against the first side."""
 
 import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from vitbench.core.checks.groups import is_right
@@ -11,7 +10,6 @@ from vitbench.core.speed import compiles
 from vitbench.core.speed import findings as speed_findings
 from vitbench.core.speed.ratios import Speed
 from vitbench.formats import FORMATS
-from vitbench.records.answers import ProbeInfo
 from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind, not_checked
@@ -40,9 +38,10 @@ def decide_speeds(
     grouping = speed_findings.about_grouping(group.rounds) if findings and not evidence.case.is_eager else []
     findings[_AT_THE_TIMED_SHAPE] = [*filter(None, [slower]), *grouping, *findings.get(_AT_THE_TIMED_SHAPE, ())]
     findings[_AT_NEW_SHAPES] = [*filter(None, [compiles.at_each_shape(evidence.launches, evidence.answers)])]
+    for item, reason in _untimed(group, evidence).items():
+        message = f"Its speed {item.subject} was not measured, because {reason}."
+        findings[item] = [not_checked(Kind.INCONCLUSIVE, "", message, "Narrow --dynamic to the shapes that are timed.")]
     decisions = {item: _decision(evidence, item_findings) for item, item_findings in findings.items()}
-    for item, decision in _untimed(group, evidence).items():
-        decisions[item] = decision if decision.does_not_apply else _decision(evidence, decision.findings)
     if slower is None and group.eager_of(evidence) is None:
         reason = "saved pairs have no eager to time it against"
         decisions[_AT_THE_TIMED_SHAPE] = Decision(Verdict.OK, does_not_apply=reason)
@@ -58,41 +57,22 @@ def _comparisons(group: Group, evidence: Evidence) -> dict[CheckItem, Comparison
     return {CheckItem(Topic.SPEED, subject(pair)): pair for pair in group.comparisons if pair.key == evidence.key}
 
 
-def _untimed(group: Group, evidence: Evidence) -> dict[CheckItem, Decision]:
-    """Decides a file's limits at its largest shapes that vitbench cannot measure."""
+def _untimed(group: Group, evidence: Evidence) -> dict[CheckItem, str]:
+    """Returns a file's limits at its largest shapes that vitbench cannot measure, with the reasons."""
     if evidence.case.is_eager or group.eager_of(evidence) is None:
         return {}
     has_other_shapes = any(not probe.timed_shape for probe in evidence.answers.probes)
     if evidence.facts and evidence.facts.stateful and has_other_shapes:
-        subject = "at other shapes"
-        return {CheckItem(Topic.SPEED, subject): _not_timed(subject, "a model with state is timed at one shape only")}
-    decisions = {}
-    for baseline in (group.cases[pair.baseline] for pair in _comparisons(group, evidence).values()):
-        if baseline.case.is_eager or baseline.loadable is None:
-            continue
-        name, is_a_twin = _name(baseline, evidence), baseline.release == evidence.release
-        for shape in (shape for shape in evidence.largest_shapes if shape not in baseline.largest_shapes):
-            item = CheckItem(Topic.SPEED, f"against {name} at {shape}")
-            if is_a_twin and not _reaches(baseline, evidence.answers.probes[evidence.largest_shapes[shape]]):
-                decisions[item] = Decision(Verdict.OK, does_not_apply=f"{name} promises no shape that is as large")
-            else:
-                decisions[item] = _not_timed(item.subject, f"{name} has another largest shape")
-    return decisions
+        return {CheckItem(Topic.SPEED, "at other shapes"): "a model with state is timed at one shape only"}
+    first_side = group.cases.get(evidence.id) if evidence.release else None
+    return {
+        CheckItem(Topic.SPEED, f"against the first side at {shape}"): "the first side has another largest shape"
+        for shape in evidence.largest_shapes
+        if first_side and first_side.loadable and shape not in first_side.largest_shapes
+    }
 
 
-def _reaches(evidence: Evidence, large: ProbeInfo) -> bool:
-    """Whether the case was tried on a batch and on an image that are at least as large as those of that probe."""
-    batches, sizes = zip(*(probe.shape for probe in evidence.answers.probes), strict=True)
-    return bool(max(batches) >= large.shape[0] and max(map(math.prod, sizes)) >= math.prod(large.shape[1]))
-
-
-def _not_timed(subject: str, reason: str) -> Decision:
-    message = f"Its speed {subject} was not measured, because {reason}."
-    remedy = "Narrow --dynamic to the shapes that are timed."
-    return Decision(Verdict.OK, [not_checked(Kind.INCONCLUSIVE, "", message, remedy)])
-
-
-def _decision(evidence: Evidence, findings: Sequence[Finding]) -> Decision:
+def _decision(evidence: Evidence, findings: list[Finding]) -> Decision:
     if any(finding.kind in (Kind.SLOWER, Kind.RECOMPILES) for finding in findings):
         return Decision(Verdict.SLOW, findings)
     if evidence.is_outpaced and any(finding.waiver for finding in findings):

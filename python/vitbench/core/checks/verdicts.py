@@ -59,7 +59,9 @@ def judge(evidence: Evidence, eager: Evidence | None, speeds: Mapping[CheckItem,
     findings += [finding for finding in notes_of(evidence) if not decider.was_launched or not is_a_gap(finding)]
     is_within_budget = passes or (verdict is None and decider.answers_are_right)
     checks = tuple(
-        item if decision is None else replace(item, outcome=decision.outcome, reason=decision.does_not_apply)
+        item
+        if decision is None
+        else replace(item, outcome=decision.outcome, reason=decision.does_not_apply, is_settled=decision.is_settled)
         for item, decision in decisions.items()
     )
     return Judgement(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from vitbench.records import waivers
 from vitbench.records.checklist import CheckOutcome
-from vitbench.records.finding import Finding
+from vitbench.records.finding import Finding, Kind
 from vitbench.records.result import Parity
 from vitbench.records.words import Verdict
 
@@ -23,6 +23,10 @@ class Decision:
     @property
     def passes(self) -> bool:
         return self.verdict is Verdict.OK
+
+    @property
+    def is_settled(self) -> bool:
+        return all(finding.kind != Kind.INCONCLUSIVE for finding in self.findings)
 
     def with_waivers_applied(self, allowed: Sequence[str]) -> "Decision":
         """Applies the waivers, and turns a pass into "not judged" if a finding needs a waiver that was not given."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from vitbench.records.limits import DETECTABLE_LEAK_BYTES, MIN_SHARE_OF_MEAN_GROWTH
+from vitbench.records.limits import DETECTABLE_LEAK_BYTES, LEAK_HEADROOM, MIN_SHARE_OF_MEAN_GROWTH
 from vitbench.records.serving import Stretch
 
 _PARTS = 4
@@ -48,11 +48,12 @@ def bytes_per_call(stretches: Sequence[Stretch]) -> float | None:
     return max((growth.bytes_per_call for growth in leaks(stretches)[:1] or exact), default=None)
 
 
-def would_show_a_leak(stretches: Sequence[Stretch]) -> bool:
-    """Whether the soak made enough calls to show a leak of DETECTABLE_LEAK_BYTES per call."""
+def would_show_a_leak(stretches: Sequence[Stretch], times_over: float = 1) -> bool:
+    """Whether the soak made enough calls to show a leak of DETECTABLE_LEAK_BYTES per call, so many times over."""
     gauge = _HEAP if stretches and stretches[0].heap_bytes is not None else _RESIDENT
     parts = list(pairwise(calls for _, calls in _part_bounds(stretches)))
-    return bool(parts) and all((end - start) * DETECTABLE_LEAK_BYTES > gauge.least_bytes for start, end in parts)
+    least_bytes = times_over * LEAK_HEADROOM * gauge.least_bytes
+    return bool(parts) and all((end - start) * DETECTABLE_LEAK_BYTES > least_bytes for start, end in parts)
 
 
 def _part_bounds(stretches: Sequence[Stretch]) -> list[tuple[int, int]]:

@@ -19,6 +19,10 @@ from vitbench.system.progress import Progress
 
 _SECONDS_WITHOUT_A_SOAK = 5.0
 _SECONDS_FOR_FIGURES = 2.0
+_SOAK = Soak(
+    has_enough_calls=lambda stretches: leaks.would_show_a_leak(stretches, times_over=2),
+    looks_like_a_leak=lambda stretches: bool(leaks.leaks(stretches)),
+)
 
 
 def put_under_load(
@@ -54,23 +58,29 @@ def _has_leak(evidence: Evidence) -> bool:
 
 
 def _under_load(launcher: Launcher, options: MeasureOptions, evidence: Evidence, in_full: bool) -> UnderLoad:
-    """Runs a case with all callers, and then with one. Without `in_full` it runs briefly, just for its figures."""
-    loadable, fault = evidence.loadable, fault_under_load(evidence)
+    """Runs a case with all callers, and then with one, which shows whether a fault needs several callers.
+
+    Without `in_full` it runs only long enough to give a throughput and a p99, and looks for no leak.
+    """
+    loadable, fault, callers = evidence.loadable, fault_under_load(evidence), options.callers or 1
     assert loadable is not None
-    if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=True):
-        unserved = Served(options.callers or 1, failure=failure)
+    # Answers under load are not saved, so they cannot be compared again later.
+    if failure := more_noise.measure_in_advance(launcher, evidence, timed_only=True):
+        unserved = Served(callers, failure=failure)
         return UnderLoad(unserved, unserved)
     seconds = options.soak_seconds or _SECONDS_WITHOUT_A_SOAK
-    brief = Load(1, min(seconds, _SECONDS_FOR_FIGURES), lambda check: fault(check) is not None)
+    brief = Load(callers=1, seconds=min(seconds, _SECONDS_FOR_FIGURES), is_wrong=lambda check: fault(check) is not None)
     soaks = in_full and options.soak_seconds is not None
-    soak = Soak(leaks.would_show_a_leak, lambda stretches: bool(leaks.leaks(stretches))) if soaks else None
-    full = replace(brief, seconds=seconds, soak=soak) if in_full else brief
+    full = replace(brief, seconds=seconds, soak=_SOAK if soaks else None) if in_full else brief
 
-    together = alone = launcher.serve(loadable, replace(full, callers=options.callers or 1))
-    if together.callers > 1:
-        lacks_a_soak = evidence.case.is_eager and together.failure is not None
-        single = replace(full if lacks_a_soak else brief, least_calls=_calls_to_match(together), spare_seconds=seconds)
-        alone = launcher.serve(loadable, single)
+    together = alone = launcher.serve(loadable, replace(full, callers=callers))
+    if callers > 1:
+        # Eager's soak is what a file's leak is compared with. If several callers cut it short, one caller repeats it.
+        single = full if evidence.case.is_eager and together.failure is not None else brief
+        spare_seconds = max(seconds, sum(stretch.wall_us for stretch in together.stretches) / 1e6)
+        alone = launcher.serve(
+            loadable, replace(single, least_calls=_calls_to_match(together), spare_seconds=spare_seconds)
+        )
     return UnderLoad(together, alone, soaks, machine.cores_allowed())
 
 

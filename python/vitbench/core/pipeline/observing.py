@@ -38,6 +38,7 @@ from vitbench.system.parallel import in_parallel
 from vitbench.system.progress import Progress
 
 _MOST_CHECKS_AT_ONCE = 4
+_ROUNDS_FOR_ONE_AT_A_LARGEST_SHAPE = 3
 
 
 @dataclass(frozen=True)
@@ -152,13 +153,14 @@ class Observer:
         as_graphs = {key for key in alive if self._is_to_be_captured(group.cases[key])}
         # A round that a case joins late is a first round, in which every probe is checked.
         earlier = group.rounds if all(group.cases[key].launches for key in alive) else ()
-        rnd = self.launcher.take_round(alive, pairs, as_graphs, earlier, shapes_to_time(group, alive, confirms))
+        shapes = shapes_to_time(group, alive, self.options.rounds // _ROUNDS_FOR_ONE_AT_A_LARGEST_SHAPE, confirms)
+        rnd = self.launcher.take_round(alive, pairs, as_graphs, earlier, shapes)
         for key, launch in (entry for together in rnd.groups for entry in together.items()):
             group = group.updated(_with_launch(group.cases[key], launch))
         if any(group.cases[key].not_captured for key in as_graphs):
             return self._after_a_round(group, keys, confirms)
         for evidence in filter(more_noise.is_wanted, group.cases.values()):
-            group = group.updated(more_noise.decided(evidence, more_noise.asking(self.launcher, evidence)))
+            group = group.updated(self._with_full_noise(evidence))
         return replace(group, rounds=(*group.rounds, replace(rnd, confirms=confirms)))
 
     def _is_to_be_captured(self, evidence: Evidence) -> bool:
@@ -186,14 +188,17 @@ class Observer:
 
     def _with_more_noise(self, groups: Sequence[Group]) -> list[Group]:
         """Measures more noise for undecided cases, one at a time, since the next may reuse what was measured."""
-
-        def measure_noise(evidence: Evidence, _: Loadable) -> Evidence:
-            return more_noise.decided(evidence, more_noise.asking(self.launcher, evidence))
-
         title = "Measuring the rounding noise more closely"
         return self._run_on_cases(
-            title, groups, lambda _, evidence: more_noise.is_wanted(evidence), measure_noise, at_once=1
+            title,
+            groups,
+            lambda _, evidence: more_noise.is_wanted(evidence),
+            lambda evidence, _: self._with_full_noise(evidence),
+            at_once=1,
         )
+
+    def _with_full_noise(self, evidence: Evidence) -> Evidence:
+        return more_noise.measure_where_undecided(evidence, more_noise.noise_worker(self.launcher, evidence))
 
     def _check_eager_in_full(self, groups: Sequence[Group]) -> list[Group]:
         """Checks eager in full if a file has a side effect, since eager's brief launch may have missed the same one."""

@@ -303,20 +303,22 @@ def _min_speedups(value: Any, folder: Path) -> dict[Target, float]:
 
 
 def _kwargs(value: Any) -> dict[str, str]:
+    """Returns the source text of each model argument's value, from a table or from KEY=VALUE items."""
     if isinstance(value, Mapping):
-        if invalid := [key for key, item in value.items() if _literal(repr(item)) != repr(item)]:
+        if invalid := [key for key, item in value.items() if _literal_source(repr(item)) != repr(item)]:
             raise UsageError(f"the value of {invalid[0]} is no Python literal. Write it as text.")
         return {key: repr(item) for key, item in value.items()}
     kwargs = {}
     for item in value if isinstance(value, list) else [value]:
         key, equals, text = (part.strip() for part in str(item).partition("="))
         if not equals or not key.isidentifier():
-            raise UsageError(f"{secrets.HIDDEN if secrets.is_secret('', item) else repr(item)} is not KEY=VALUE.")
-        kwargs[key] = _literal(text)
+            shown = secrets.HIDDEN if secrets.is_secret(key="", value=item) else repr(item)
+            raise UsageError(f"{shown} is not KEY=VALUE.")
+        kwargs[key] = _literal_source(text)
     return kwargs
 
 
-def _literal(text: str) -> str:
+def _literal_source(text: str) -> str:
     """Returns the canonical text of a Python literal. Any other text is quoted as a string."""
     try:
         value = ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))

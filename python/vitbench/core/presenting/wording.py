@@ -377,12 +377,10 @@ def _caveats(result: Result) -> str:
         case.id for case in every_case(result) for finding in case.findings if finding.kind == Kind.INCONCLUSIVE
     }
     caveats = [f"the speed of {len(unsettled)} case{'s' * (len(unsettled) > 1)} is not settled"] if unsettled else []
-    worse = Counter(
-        change.change
-        for change in result.changes or ()
-        if change.current and change.change in _WORSE and (change.ratio or 1) >= 1
-    )
-    caveats += [f"{count} gained {word}" for word, count in worse.items()]
+    # A cost that fell has a ratio below 1, and a new finding has no ratio.
+    not_better = (change for change in result.changes or () if change.current and (change.ratio or 1) >= 1)
+    cases_by_kind = Counter(change.change for change in not_better if change.change in _WORSE)
+    caveats += [f"{cases} gained {kind}" for kind, cases in cases_by_kind.items()]  # For example, "2 gained hazard".
     if excused := _changes_in_words(change for change in result.changes or () if _is_notable(change)):
         caveats.append(f"it lists changes that fail nothing: {excused}")
     return "; ".join(caveats)

@@ -43,9 +43,9 @@ class CaseSummary:
     answers_were_not_compared: bool = False
     """Whether its night's comparison could not check the answers. They are then a baseline only if accepted."""
     meets_limit: Mapping[str, bool] = field(default_factory=dict)
-    """Whether it met each speed limit that was checked, other than that against eager at the timed shape."""
-    log_slowdowns_by_shape: Mapping[str, float] = field(default_factory=dict)
-    """The negated log of its speedup over eager at each of its largest shapes."""
+    """Whether it met each speed limit that was settled, other than that against eager at the timed shape."""
+    log_slowdowns_by_shape: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """The negated log of each round's speedup over eager, at each of its largest shapes."""
 
     @classmethod
     def of(cls, case: CaseResult) -> "CaseSummary":
@@ -80,7 +80,9 @@ class CaseSummary:
             answers_were_not_compared=CheckItem(Topic.SAME_ANSWERS) in case.checks,
             meets_limit=_limits_met(case),
             log_slowdowns_by_shape={
-                large.shape: -math.log(large.speedup) for large in largest if right and large.speedup
+                large.shape: tuple(-math.log(speedup) for speedup in large.speedups)
+                for large in largest
+                if right and large.speedups
             },
         )
 
@@ -107,7 +109,7 @@ def _limits_met(case: CaseResult) -> dict[str, bool]:
         f"{item.topic} {item.subject}".strip(): item.outcome is CheckOutcome.PASSED
         for item in case.checks
         if item.topic == Topic.STARTUP or (item.topic == Topic.SPEED and item.subject)
-        if item.outcome in (CheckOutcome.PASSED, CheckOutcome.FAILED)
+        if item.outcome in (CheckOutcome.PASSED, CheckOutcome.FAILED) and item.is_settled
     }
 
 

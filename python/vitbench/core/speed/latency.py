@@ -84,6 +84,7 @@ def at_largest_shape(rounds: Sequence[Round], comparison: Comparison, measured: 
         _rounded(math.exp(-measured.log_ratio)) if measured else None,
         launch.call_bytes,
         eager.call_bytes,
+        tuple(_rounded(math.exp(-ratio)) for ratio in speed.log_ratios(rounds, comparison)) if measured else (),
     )
 
 

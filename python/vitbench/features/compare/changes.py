@@ -95,8 +95,14 @@ def in_speed(id: str, log_ratio: float, since: str | None, how: str) -> Change:
 
 
 def least_slowdown_at_a_shape(log_margin: float) -> float:
-    """Returns the margin, widened by how far off a stored speed at a largest shape may be."""
+    """Returns the margin, widened by how far off a night's speed at a largest shape may be."""
     return log_margin + math.log(ONE_ROUND_ERROR_FACTOR)
+
+
+def shape_never_timed(old: CaseSummary, new: CaseSummary) -> str | None:
+    """Returns why the speed at one of the new case's largest shapes cannot be compared, if there is such a shape."""
+    shapes = [shape for shape in new.log_slowdowns_by_shape if shape not in old.log_slowdowns_by_shape]
+    return f"it was not timed at {listed(shapes, 2)} before" if shapes else None
 
 
 def at_shape(shape: str) -> str:

@@ -3,11 +3,11 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vitbench.core.results import incomplete, nights
-from vitbench.core.results.nights import Night
+from vitbench.core.results.nights import CaseSummary, Night
 from vitbench.core.speed.ratios import tolerated_of
 from vitbench.features.compare import changes, model_checks
 from vitbench.records.finding import Finding, Kind
@@ -77,8 +77,10 @@ def _gap(id: str, before: Night, after: Night) -> Finding | None:
         return None
     if old.is_timed != new.is_timed:
         return incomplete.untimed("the newer result" if old.is_timed else "the older result")
-    why = nights.incomparable(before.environment, after.environment)
-    return None if why is None else incomplete.incomparable(why, "Measure both on one machine, with the same settings.")
+    if why := nights.incomparable(before.environment, after.environment):
+        return incomplete.incomparable(why, "Measure both on one machine, with the same settings.")
+    why = changes.shape_never_timed(old, new)
+    return None if why is None else incomplete.incomparable(why, "Measure both with the same range of shapes.")
 
 
 def _speed_changes(before: Night, after: Night, margin: float) -> dict[str, _SpeedChange]:
@@ -92,12 +94,17 @@ def _speed_changes(before: Night, after: Night, margin: float) -> dict[str, _Spe
     )
     both = {id: [moves[id] for moves in (by_speedup, by_latency) if id in moves] for id in pairs}
     for id, (old, new) in pairs.items():
-        for shape in old.log_slowdowns_by_shape.keys() & new.log_slowdowns_by_shape.keys():
-            shift = new.log_slowdowns_by_shape[shape] - old.log_slowdowns_by_shape[shape]
-            if shift > (least := changes.least_slowdown_at_a_shape(margin)):
-                is_settled = shift > least + math.log(ONE_ROUND_ERROR_FACTOR)  # The newer speed may be off too.
-                both[id].append(_SpeedChange(shift, is_settled, changes.at_shape(shape)))
+        both[id] += _slowdowns_at_shapes(old, new, margin)
     return {id: max(moves, key=_importance) for id, moves in both.items() if moves}
+
+
+def _slowdowns_at_shapes(old: CaseSummary, new: CaseSummary, margin: float) -> Iterator[_SpeedChange]:
+    """Yields the slowdowns at the largest shapes. Those have too few rounds to show their noise, so it is assumed."""
+    for shape in (shape for shape in new.log_slowdowns_by_shape if shape in old.log_slowdowns_by_shape):
+        before, after = old.log_slowdowns_by_shape[shape], new.log_slowdowns_by_shape[shape]
+        error = math.log(ONE_ROUND_ERROR_FACTOR) * math.sqrt(1 / len(before) + 1 / len(after))
+        if (shift := statistics.median(after) - statistics.median(before)) > margin:
+            yield _SpeedChange(shift, shift > margin + error, changes.at_shape(shape))
 
 
 def _importance(move: _SpeedChange) -> tuple[bool, bool, float]:

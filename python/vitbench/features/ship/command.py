@@ -210,7 +210,7 @@ def _pack(toolchain: Toolchain, request: ShipRequest, group: Group, result: Resu
         "side_effects": effects_of(eager.checks),
     }
     launcher = Launcher([toolchain])
-    if failure := more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=False):
+    if failure := more_noise.measure_in_advance(launcher, evidence, timed_only=False):
         raise UsageError(f"{PAIRS} could not be written. {failure}\nNothing was written. {failure.remedy}")
     paths = tuple(str(staged / name) for name in stamps)
     labels = (

@@ -33,7 +33,7 @@ def render(shipment: Shipment) -> Mapping[str, str]:
         *["import importlib"] * bool(loadable.calling.imports),
     ]
     values = {
-        **_shared_values(shipment),
+        **_template_variables(shipment),
         "calling": vars(loadable.calling),
         "runtime_lines": excerpt(runtime[2], runtime[1]).splitlines(keepends=True)
         if (runtime := loadable.calling.runtime)
@@ -59,7 +59,7 @@ def render_predict_script(shipment: Shipment) -> str:
         ["import platform"] * bool(shipment.hardware) if format.predicts_with else ["import runpy", "import torch"]
     )
     return template("vitbench.features.ship", f"{PREDICT_SCRIPT}.jinja").render(
-        _shared_values(shipment),
+        _template_variables(shipment),
         packed=shipment.packed,
         argument=shipment.packed.image_argument,
         without_torch=format.predicts_with is not None,
@@ -76,7 +76,8 @@ def packages_for(shipment: Shipment) -> tuple[str, ...]:
     return runtime or "torch", "numpy", "PIL"
 
 
-def _shared_values(shipment: Shipment) -> dict[str, object]:
+def _template_variables(shipment: Shipment) -> dict[str, object]:
+    """Returns the values that the templates of all shipped scripts use. `environment` holds the variables to set."""
     loadable = shipment.loadable
     return {
         "environment": FORMATS[loadable.format].environment,

@@ -121,7 +121,7 @@ class Race:
         self.observer.progress.phase("Calling the leader, for its p99", 1)
         with self.observer.progress.step(evidence.id):
             launcher = self.observer.launcher
-            failure = more_noise.completed(evidence, more_noise.asking(launcher, evidence), timed_only=True)
+            failure = more_noise.measure_in_advance(launcher, evidence, timed_only=True)
             served = Served(1, failure=failure) if failure else launcher.serve(evidence.loadable, load)
         if before is not None:
             latencies = Counter(before.latencies) + Counter(served.latencies)

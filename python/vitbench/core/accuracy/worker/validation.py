@@ -1,5 +1,6 @@
 """Calls eager and some files on a validation set. Each image is decoded once, and none is kept."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -114,22 +115,23 @@ def _in_whole_batches(pixels: torch.Tensor, rows: int) -> Sequence[torch.Tensor]
 
 
 def _decode_chunks(
-    files: Sequence[str], preprocessor: Preprocessor, rows: int, cores: int
+    files: Sequence[str], preprocessor: Preprocessor, images_per_call: int, cores: int
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """Yields chunks of preprocessed images, each with the index of its first, and reports progress.
 
     The loader's workers send arrays, because tensors would need shared memory, of which a container has little.
     """
-    step, last_report = -(-_MIN_CHUNK_IMAGES // rows) * rows, 0.0
+    step, last_report = math.ceil(_MIN_CHUNK_IMAGES / images_per_call) * images_per_call, 0.0
 
-    def decode(starts: Sequence[int]) -> np.ndarray | str:
+    def decode(batch_of_one: Sequence[int]) -> np.ndarray | str:
+        (first,) = batch_of_one
         try:
-            return np.stack([_load_pixels(file, preprocessor).numpy() for file in files[starts[0] : starts[0] + step]])
+            return np.stack([_load_pixels(file, preprocessor).numpy() for file in files[first : first + step]])
         except UsageError as error:  # A loader would raise it anew, with a traceback in its message.
             return str(error)
 
     starts = range(0, len(files), step)
-    workers = min(cores, _MAX_DECODERS, len(starts) - 1) if starts else 0
+    workers = min(cores, _MAX_DECODERS, len(starts) - 1) if starts else 0  # One chunk is not worth a process.
     loader = torch.utils.data.DataLoader(starts, collate_fn=decode, num_workers=workers)
     for start, pixels in zip(starts, loader, strict=True):
         if isinstance(pixels, str):

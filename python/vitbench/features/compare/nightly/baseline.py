@@ -289,7 +289,9 @@ class Baseline:
             return incomplete.untimed("the baseline") if was_right else None
         comparable = self._comparable(timed)
         if comparable and (comparable[0] is timed[0] or any(night.accepted for night in comparable)):
-            return None
+            start = next((night for night in reversed(comparable) if night.accepted), comparable[0])
+            why = changes.shape_never_timed(start.cases[id], tonight)
+            return None if why is None else incomplete.incomparable(why, TO_ACCEPT)
         # This is reported until it is accepted, or a slowdown that came with the change would pass on a retry.
         reason = next(why for night in reversed(timed) if (why := nights.incomparable(night.environment, self.here)))
         message = f"Speed is not compared with the {'accepted night' if comparable else 'baseline'}, because {reason}."
@@ -297,7 +299,7 @@ class Baseline:
 
 
 def _slowdown_at(shape: str, case: CaseSummary) -> Sequence[float]:
-    return [case.log_slowdowns_by_shape[shape]] if shape in case.log_slowdowns_by_shape else []
+    return case.log_slowdowns_by_shape.get(shape, ())
 
 
 def _ends_after(ordered: Sequence[Night], other: Night) -> bool:

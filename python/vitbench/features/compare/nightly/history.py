@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -103,8 +104,7 @@ class _Series:
         for id in self.ids:
             latest: dict[str, tuple[int, Change]] = {}
             for index, change in [*self._verdict_changes(id), *self._speed_changes(id), *self._cost_changes(id)]:
-                # Where two signals show one step, the first of them dates it.
-                if change.change not in latest or index >= latest[change.change][0] + NIGHTS_IN_A_ROW:
+                if change.change not in latest or _supersedes((index, change), latest[change.change]):
                     latest[change.change] = index, change
             yield from (self._dated(index, change) for index, change in latest.values())
 
@@ -181,10 +181,11 @@ class _Series:
             (lambda summary: summary.log_slowdown, self.least, HISTORY_SPEEDUP_DEVIATIONS, ", measured against eager"),
             (lambda summary: summary.log_latency, self.least, HISTORY_LATENCY_DEVIATIONS, ""),
         ]
-        for shape in self.nights[-1].cases[id].log_slowdowns_by_shape if id in self.nights[-1].cases else ():
+        summaries = (night.cases[id] for night in self.nights if id in night.cases)
+        for shape in {shape: None for summary in summaries for shape in summary.log_slowdowns_by_shape}:
 
             def at_the_shape(summary: CaseSummary, shape: str = shape) -> float | None:
-                return summary.log_slowdowns_by_shape.get(shape)
+                return statistics.median(rounds) if (rounds := summary.log_slowdowns_by_shape.get(shape)) else None
 
             least = changes.least_slowdown_at_a_shape(self.least)
             signals.append((at_the_shape, least, HISTORY_SPEEDUP_DEVIATIONS, changes.at_shape(shape)))
@@ -230,6 +231,14 @@ class _Series:
         for step in find_steps([value for _, value in points], least, deviations, accepted):
             gradual = step.gradual and (points[step.gradual[0]][0], points[step.gradual[1]][0])
             yield points[step.index][0], dataclasses.replace(step, gradual=gradual)
+
+
+def _supersedes(new: tuple[int, Change], old: tuple[int, Change]) -> bool:
+    """Whether to show the new one of two changes of a kind, each with the index of its night.
+
+    One that still holds beats one that was undone. Where two signals show one step, the first of them dates it.
+    """
+    return new[1].current if new[1].current != old[1].current else new[0] >= old[0] + NIGHTS_IN_A_ROW
 
 
 def _covers_case(night: Night, id: str, command: Command) -> bool:

@@ -1,7 +1,6 @@
 """The pipeline step for `--baseline`, which compares tonight's result with the stored nights."""
 
 import functools
-import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,6 +18,9 @@ from vitbench.records.limits import DEFAULT_MARGIN_PERCENT
 from vitbench.records.result import CaseResult, Change, Result
 
 _SLOWDOWN_REMEDY = f"Look at what changed on its first slow night. {TO_ACCEPT}"
+_NOT_RETIMED = incomplete.incomparable(
+    "it had to be timed again, and those rounds gave no ratio", "Keep a core free for vitbench, and run it again."
+)
 
 
 def baseline_step(stored: StoredNights) -> BaselineStep:
@@ -34,7 +36,7 @@ def _compare_with_baseline(
     baseline = Baseline.of(stored, screened.environment, DEFAULT_MARGIN_PERCENT if margin is None else margin)
     if stored.accept:
         return _accepted(screened, baseline)
-    groups, slower = _confirmed_slower(observer, groups, screened, baseline)
+    groups, slower, not_retimed = _confirmed_slower(observer, groups, screened, baseline)
     findings = {change.id: Finding(Kind.SLOWER, change.message, _SLOWDOWN_REMEDY) for change in slower}
     result = replace(screened, cases=observer.result(groups, command, findings).cases)
     tonight = Night.of(result)
@@ -44,7 +46,8 @@ def _compare_with_baseline(
         notes=tuple(baseline.notes()),
     )
     result = model_checks.marked(result, baseline.model_outcomes(tonight), TO_ACCEPT)
-    return incomplete.marked(result, *baseline.gaps(tonight))
+    overall, by_id = baseline.gaps(tonight)
+    return incomplete.marked(result, overall, {**dict.fromkeys(not_retimed, _NOT_RETIMED), **by_id})
 
 
 def _accepted(result: Result, baseline: Baseline) -> Result:
@@ -58,8 +61,11 @@ def _accepted(result: Result, baseline: Baseline) -> Result:
 
 def _confirmed_slower(
     observer: Observer, groups: Sequence[Group], screened: Result, baseline: Baseline
-) -> tuple[list[Group], list[Change]]:
-    """Retimes the cases that look slower than the baseline. Only these fresh rounds can confirm a slowdown."""
+) -> tuple[list[Group], list[Change], list[str]]:
+    """Retimes the cases that look slower than the baseline. Only these fresh rounds can confirm a slowdown.
+
+    Returns the groups with those rounds, the slowdowns, and the ids of the cases that could not be timed again.
+    """
     rows = {row.id: row for row in screened.cases}
     suspects = [
         tuple(
@@ -69,25 +75,27 @@ def _confirmed_slower(
         )
         for group in groups
     ]
-    confirmed, slower = observer.confirm(groups, suspects), []
+    confirmed, slower, not_retimed = observer.confirm(groups, suspects), [], []
     for group, comparisons in zip(confirmed, suspects, strict=True):
         for id in dict.fromkeys(comparison.key for comparison in comparisons):
-            summary = _retimed(rows[id], group, comparisons)
-            if (slowdown := baseline.slowdown(id, summary, screened.created)) is not None:
+            if (summary := _retimed(rows[id], group, comparisons)) is None:
+                not_retimed.append(id)
+            elif (slowdown := baseline.slowdown(id, summary, screened.created)) is not None:
                 slower.append(slowdown)
-    return confirmed, slower
+    return confirmed, slower, not_retimed
 
 
-def _retimed(row: CaseResult, group: Group, suspects: tuple[Comparison, ...]) -> CaseSummary:
-    """Summarises a case with the speeds of the fresh rounds. It keeps any first speed that they did not replace."""
+def _retimed(row: CaseResult, group: Group, suspects: tuple[Comparison, ...]) -> CaseSummary | None:
+    """Summarises a case with the speeds of the fresh rounds alone. Returns None if they lack a suspected speed."""
     fresh = [round for round in group.rounds if round.confirms == suspects]
     eager_key = eager.key if (eager := group.eager_of(group.cases[row.id])) else None
-    timing = latency.latency_of(row.id, eager_key, fresh, None, 1)
+    summary = CaseSummary.of(replace(row, latency=latency.latency_of(row.id, eager_key, fresh, None, 1)))
     by_shape = {
-        pair.shape: statistics.median(log_ratios)
-        for pair in group.comparisons
-        if pair.shape and (pair.key, pair.baseline) == (row.id, eager_key)
-        if (log_ratios := ratios.log_ratios(fresh, pair))
+        pair.shape: ratios.log_ratios(fresh, replace(pair, baseline=eager_key))
+        for pair in suspects
+        if pair.key == row.id and pair.shape and eager_key
     }
-    summary = CaseSummary.of(replace(row, latency=timing or row.latency))
-    return replace(summary, log_slowdowns_by_shape={**CaseSummary.of(row).log_slowdowns_by_shape, **by_shape})
+    has_lost_its_ratio = bool(CaseSummary.of(row).log_slowdowns) and not summary.log_slowdowns
+    if not summary.is_timed or has_lost_its_ratio or not all(by_shape.values()):
+        return None
+    return replace(summary, log_slowdowns_by_shape=by_shape)
