@@ -72,7 +72,7 @@ class ProgressDisplay:
         while not self._closed.wait(self._last_shown + max_seconds - time.monotonic()):
             with self._lock:
                 if time.monotonic() - self._last_shown >= max_seconds:
-                    self._show(f"  {self._heartbeat_text()} ({time.monotonic() - self._start:.0f} s)")
+                    self._show(f"  {self._heartbeat_text()} ({time.monotonic() - self._start:.0f} s in all)")
 
     def _heartbeat_text(self) -> str:
         if not self._running:
