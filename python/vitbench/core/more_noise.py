@@ -51,7 +51,7 @@ def measure_in_advance(launcher: Launcher, evidence: Evidence, *, timed_only: bo
         return None
     wanted = tuple(index for index, probe in enumerate(answers.probes) if probe.timed_shape or not timed_only)
     job = NoiseJob(evidence.loadable.model, machine.threads_for_jobs(), to_complete=wanted)
-    answer = launcher.ask(evidence.loadable, job, NoiseAnswer)
+    answer = noise_worker(launcher, evidence)(job)
     if not isinstance(answer, Failure):
         return None
     reason = f"The rest of the noise could not be measured: {answer}"
