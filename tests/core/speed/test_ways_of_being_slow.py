@@ -219,6 +219,15 @@ def test_twins_with_other_ranges_are_compared_at_the_largest_shape_of_both(wider
     assert run(FakeLauncher({"fx": 600, "onnx": 300}, at_largest=at_largest), [eager, *files])[1].verdict == verdict
 
 
+@pytest.mark.parametrize(("twin_is_wider", "code"), [(True, 2), (False, 0)])
+def test_a_largest_shape_that_the_twin_takes_but_was_not_tried_on_is_not_checked(twin_is_wider, code):
+    eager, exact, lossy = ready("fx", "onnx")
+    lossy = replace(lossy, id="int8", case=replace(lossy.case, target=Target("fx")), file_facts=FileFacts(lossy="int8"))
+    between = replace(LARGER, label="48x48", shape=(1, (48, 48)))
+    files = [widened(exact, *[LARGER] * twin_is_wider), widened(lossy, between)]
+    assert run(FakeLauncher({"fx": 600, "onnx": 300}), [eager, *files])[0] == code
+
+
 def night(day, largest_us, step=None, file_us=500, more=(), **options):
     """`largest_us` is the file's time at its largest shape in the first round, and then in all later ones."""
     launcher, (first_us, later_us) = FakeLauncher({"fx": file_us}), largest_us

@@ -1,6 +1,7 @@
 """Lists and decides a case's speed limits: against eager, against an exact twin, and against the first side."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from vitbench.core.speed import compiles
 from vitbench.core.speed import findings as speed_findings
 from vitbench.core.speed.ratios import Speed
 from vitbench.formats import FORMATS
+from vitbench.records.answers import ProbeInfo
 from vitbench.records.checklist import CheckItem, Topic
 from vitbench.records.evidence import Evidence, Group
 from vitbench.records.finding import Finding, Kind, not_checked
@@ -65,11 +67,26 @@ def _untimed(group: Group, evidence: Evidence) -> dict[CheckItem, str]:
     if evidence.facts and evidence.facts.stateful and has_other_shapes:
         return {CheckItem(Topic.SPEED, "at other shapes"): "a model with state is timed at one shape only"}
     first_side = group.cases.get(evidence.id) if evidence.release else None
-    return {
+    untimed = {
         CheckItem(Topic.SPEED, f"against the first side at {shape}"): "the first side has another largest shape"
         for shape in evidence.largest_shapes
         if first_side and first_side.loadable and shape not in first_side.largest_shapes
     }
+    baselines = (group.cases[pair.baseline] for pair in _comparisons(group, evidence).values() if pair.shape is None)
+    files = (other for other in baselines if other.loadable and not other.case.is_eager)
+    for twin in (other for other in files if other.release == evidence.release):
+        name = _name(twin, evidence)
+        for shape, index in evidence.largest_shapes.items():
+            if shape not in twin.other_shapes and _reaches(twin, evidence.answers.probes[index]):
+                untimed[CheckItem(Topic.SPEED, f"against {name} at {shape}")] = f"{name} was not tried at that shape"
+    return untimed
+
+
+def _reaches(evidence: Evidence, large: ProbeInfo) -> bool:
+    """Whether the case was tried on a batch and on an image that are at least as large as those of that probe."""
+    shapes = [probe.shape for probe in evidence.answers.probes]
+    has_the_batch = any(batch >= large.shape[0] for batch, _ in shapes)
+    return has_the_batch and any(math.prod(size) >= math.prod(large.shape[1]) for _, size in shapes)
 
 
 def _decision(evidence: Evidence, findings: list[Finding]) -> Decision:
